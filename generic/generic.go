@@ -48,6 +48,8 @@ type SyncOptions struct {
 	Due bool
 	// FullRefresh rebuilds their tables from bronze; with Reread, bronze too, from the source.
 	FullRefresh, Reread bool
+	// AllowLoss lets a full refresh give up rows or history that cannot be had again. Without it, that is refused.
+	AllowLoss bool
 	// Wait waits for other runs, in place of reporting their streams as Busy.
 	Wait bool
 	// Actor is who asked, for the event log and the audit trail. The default is the system's user.

@@ -59,6 +59,9 @@ func chooseStreams(metadata *controltable.Metadata, options SyncOptions) ([]*con
 	if options.Reread && !options.FullRefresh {
 		return nil, fmt.Errorf("%w: --reread goes with --full-refresh", ErrOptions)
 	}
+	if options.AllowLoss && !options.FullRefresh {
+		return nil, fmt.Errorf("%w: --allow-loss goes with --full-refresh", ErrOptions)
+	}
 	var names, pipelines []string
 	var chosen []*controltable.Stream
 	for i := range metadata.Streams {

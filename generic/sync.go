@@ -130,6 +130,9 @@ func command(options SyncOptions) string {
 	if options.Reread {
 		words = append(words, "--reread")
 	}
+	if options.AllowLoss {
+		words = append(words, "--allow-loss")
+	}
 	if options.Pipeline != "" {
 		words = append(words, "--pipeline", options.Pipeline)
 	}
