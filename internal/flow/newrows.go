@@ -16,11 +16,11 @@ import (
 // newRows returns the rows that the source's changes amount to under options.on_change.
 func (r *refine) newRows(ctx context.Context, b *Batch, changes *lake.Changes, read lake.Read) (rows sqlb.SQL, columns schema.Schema, err error) {
 	switch {
-	case r.options.OnChange == "changes":
+	case r.flow.OnChange == graph.ReadChanges:
 		return r.asChanges(ctx, b, changes, read)
 	case changes.AppendOnly():
 		rows, err = changes.Inserts(ctx, b.Session, read)
-	case r.options.OnChange == "skip":
+	case r.flow.OnChange == graph.SkipChanges:
 		rows, err = insertsOnly(ctx, b, changes, read)
 	case r.flow.SQL == "" && holdsFiles(r.flow.From):
 		err = r.replaced()

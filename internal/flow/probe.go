@@ -94,7 +94,11 @@ func (p *probe) try(ctx context.Context, f *graph.Flow) error {
 			return Waiting{f.From.String()}
 		}
 	}
-	if readsChanges(f) {
+	if f.Unresolved != nil {
+		p.warn(f, "options", fmt.Errorf("its SQL was not checked: %w", f.Unresolved))
+		return nil
+	}
+	if f.OnChange == graph.ReadChanges {
 		return nil // its rows have the change feed's columns, which only a run can give
 	}
 	if f.Query != nil {
@@ -147,7 +151,7 @@ func (p *probe) unlessPremature(ctx context.Context, f *graph.Flow, b *Batch, se
 	return cause
 }
 
-func readsChanges(f *graph.Flow) bool { return string(f.Options["on_change"]) == `"changes"` }
+func readsChanges(f *graph.Flow) bool { return f.OnChange == graph.ReadChanges }
 
 // refine stores no rows into a blank table, which checks the keys and the layout, and gives its columns.
 func (p *probe) refine(ctx context.Context, f *graph.Flow, b *Batch, verdict *rules.Verdict) error {

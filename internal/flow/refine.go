@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"ingest/internal/connect"
 	"ingest/internal/graph"
 	"ingest/internal/lake"
 	"ingest/internal/rules"
@@ -25,16 +24,15 @@ var Arrival = schema.Field{Name: "__ingest_arrival", Type: schema.Of(schema.Int6
 // refine takes a table's new rows through a row's rules into another table.
 type refine struct {
 	stateless
-	env     *Env
-	flow    *graph.Flow
-	options graph.RefineOptions
+	env  *Env
+	flow *graph.Flow
 }
 
 func (r *refine) Step(ctx context.Context, b *Batch) error {
 	f := r.flow
 	b.Report.Technique = r.technique()
-	if problems := connect.Options(f.Options, r.env.Secrets, &r.options); len(problems) > 0 {
-		return connect.Join(problems)
+	if f.Unresolved != nil {
+		return f.Unresolved
 	}
 	shape, err := r.checkShape(b.Tx)
 	if err != nil {

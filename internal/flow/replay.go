@@ -122,7 +122,7 @@ func CheckReplayable(f *graph.Flow) error {
 	case len(f.Problems) > 0:
 		return f.Problems[0]
 	}
-	return nil
+	return f.Unresolved
 }
 
 // chosen returns a flow's quarantine and the condition for its chosen rows.

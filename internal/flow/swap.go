@@ -24,9 +24,8 @@ var trace = schema.Schema{
 // isTraced reports whether a flow stores the trace. A table with keys is rebuilt instead:
 // there a row's fate depends on other rows.
 func isTraced(f *graph.Flow) bool {
-	return f.Kind == templates.Refine && f.SQL == "" && len(f.CDCKeys)+len(f.DedupeKeys)+len(f.Options["on_change"]) == 0 &&
-		f.From.Node != nil && f.From.Node.Kind == templates.Load && f.From.Role == lake.Target &&
-		string(f.From.Node.Flows[0].Options["on_change"]) == `"replace"`
+	return f.Kind == templates.Refine && f.SQL == "" && len(f.CDCKeys)+len(f.DedupeKeys) == 0 && f.OnChange == graph.FailOnChange &&
+		f.From.Node != nil && f.From.Node.Kind == templates.Load && f.From.Role == lake.Target && f.From.Node.Flows[0].ReplacesFiles
 }
 
 // withTrace carries the trace past `columns`, which may change or hide what it is made of.

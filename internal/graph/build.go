@@ -3,14 +3,12 @@ package graph
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"ingest/controltable"
-	"ingest/internal/connect"
 	"ingest/internal/lake"
 	"ingest/internal/rules"
 	"ingest/internal/secret"
@@ -47,7 +45,8 @@ func (b Builder) Build(ctx context.Context, metadata *controltable.Metadata) *Gr
 		b.link(ctx, g, flow)
 	}
 	for _, flow := range flows {
-		b.checkOptions(flow)
+		b.resolveOptions(flow)
+		checkStreaming(flow)
 	}
 	for _, node := range g.Nodes {
 		// Where arrival decides between events, a backfill's come before a live feed's.
@@ -198,56 +197,19 @@ func (g *Graph) read(flow *Flow, field, name string) Table {
 	return table
 }
 
-func (b Builder) checkOptions(flow *Flow) {
-	var problems []connect.FieldError
-	switch flow.Kind {
-	case templates.Load:
-		_, problems = connect.NewSource(flow.Row, b.Dir, b.Secrets)
-		if len(flow.CDCKeys) > 0 {
-			b.implySnapshots(flow)
-		}
-	case templates.Deliver:
-		_, problems = connect.NewSink(flow.Row, b.Dir, b.Secrets)
-	case templates.Refine:
-		problems = connect.Options(flow.Options, b.Secrets, &RefineOptions{})
-		if flow.Query != nil && flow.From.Node != nil && !reaches(flow.Query, flow.From, flow.Reads, map[*Node]bool{}) {
-			flow.refuse("sql", "a streaming table's sql must read its source, "+flow.From.String())
-		}
-	default:
-	}
-	for _, problem := range problems {
-		// A secret that is missing here may be there at run time, where it is reported.
-		if !errors.Is(problem, connect.ErrSecret) {
-			flow.refuse(problem.Field, b.Secrets.Scrub(problem.Err.Error()))
-		}
-	}
-}
-
-// implySnapshots gives cdc_from: snapshots to a keyed row whose source is read whole, unless the row
-// says that the records are events: outright, or by ordering them itself without asking for a mode.
-func (b Builder) implySnapshots(load *Flow) {
-	if source, _ := connect.DraftSource(load.Row, b.Dir, b.Secrets); source == nil || !source.ReadsWhole() {
+// checkStreaming checks the SQL of a streaming table.
+func checkStreaming(flow *Flow) {
+	if flow.Kind != templates.Refine || flow.Query == nil || flow.From.Node == nil {
 		return
 	}
-	readers := load.KeyedReaders()
-	isOrdered := slices.ContainsFunc(readers, func(f *Flow) bool { return len(f.SequenceBy) > 0 })
-	if load.Stream.CDCFrom == "changes" || isOrdered && load.Options["mode"] == nil {
-		return
-	}
-	for _, f := range append(readers, load) {
-		f.CDCFrom = "snapshots"
+	if !reaches(flow.Query, flow.From, flow.Reads, map[*Node]bool{}) {
+		flow.refuse("sql", "a streaming table's sql must read its source, "+flow.From.String())
 	}
 }
 
 // KeyedReaders returns the flows of a load flow's own row that apply its rows by cdc_keys.
 func (f *Flow) KeyedReaders() []*Flow {
 	return slices.DeleteFunc(slices.Clone(f.Node.Readers), func(reader *Flow) bool { return reader.Step != f.Step || len(reader.CDCKeys) == 0 })
-}
-
-// RefineOptions are the options of a row whose source is a table.
-type RefineOptions struct {
-	OnChange   string `option:"on_change" choices:"fail|skip|changes" doc:"What to do when the source table gets updates or deletes: stop (the default), skip them, or read every change as a row with _change_type."`
-	AllowEmpty bool   `option:"allow_empty" doc:"Accept an empty snapshot, which deletes every row."`
 }
 
 // reaches reports whether a query reads a table, directly or through the named views among some nodes.

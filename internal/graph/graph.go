@@ -57,6 +57,14 @@ type Flow struct {
 	Query *sqlparse.Query
 	// Problems keep the flow from running.
 	Problems []controltable.Problem
+
+	// RefineOptions are a refine flow's options, with their variables filled in.
+	RefineOptions
+	// ReplacesFiles is set for a load flow under which a changed file's rows are swapped for its new ones.
+	ReplacesFiles bool
+	// Unresolved says why it is not known here how a refine flow keeps its rows, such as a variable that is not set.
+	// Its options and CDCFrom then mean nothing, and it must not write.
+	Unresolved error
 }
 
 // String is layer.table, a view's name, or sink.name.
@@ -96,13 +104,13 @@ func (f *Flow) IsBackfill() bool {
 
 // KeepsHistory reports whether a flow's rows tell of what tables once held, which a rebuild cannot find again.
 func (f *Flow) KeepsHistory() bool {
-	switch onChange := string(f.Options["on_change"]); {
+	switch {
 	case f.Kind != templates.Refine:
 		return false
-	case f.SQL != "" || onChange == `"skip"`:
+	case f.SQL != "" || f.OnChange == SkipChanges || f.Unresolved != nil:
 		return true
 	default:
-		return onChange == `"changes"` && (len(f.CDCKeys) == 0 || f.SCDType == 2)
+		return f.OnChange == ReadChanges && (len(f.CDCKeys) == 0 || f.SCDType == 2)
 	}
 }
 

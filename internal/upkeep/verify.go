@@ -124,7 +124,7 @@ func (v *Verified) checkCounts(ctx context.Context, env *flow.Env, node *graph.N
 		v.problem("its flows set %d rows aside, but %d are there; has another tool changed them?", total.Quarantined, rows[rejected])
 	}
 	for _, f := range node.Flows {
-		if f.Kind == templates.Refine && f.From.Node != nil && f.SQL == "" && len(f.Options["on_change"]) == 0 {
+		if f.Kind == templates.Refine && f.From.Node != nil && f.SQL == "" && f.OnChange == graph.FailOnChange && f.Unresolved == nil {
 			v.checkAgainstSource(ctx, env, f, head.Flows[f.ID()])
 		}
 	}
