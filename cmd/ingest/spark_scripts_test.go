@@ -31,10 +31,8 @@ func testScriptsOnSpark(t *testing.T, address string) {
 		for name := range strings.FieldsSeq(names) {
 			scripts = append(scripts, "testdata/script/"+area+"/"+name+".txtar")
 		}
-		if !testenv.Thorough() {
-			scripts = scripts[:1]
-		}
 		t.Run(area, func(t *testing.T) {
+			scripts := testenv.Sample(t, scripts, 1)
 			testscript.Run(t, testscript.Params{Files: scripts, RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
 				env.Setenv("SPARK_REMOTE", address)
 				env.Defer(func() {

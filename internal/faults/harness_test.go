@@ -11,7 +11,6 @@ import (
 	"ingest/internal/engine"
 	"ingest/internal/query"
 	"ingest/internal/storage"
-	"ingest/internal/testenv"
 	"ingest/internal/testenv/scenario"
 	"ingest/internal/upkeep"
 	"ingest/internal/workspace"
@@ -96,16 +95,8 @@ func finish(t *testing.T, dir string, step scenario.Step, after string) {
 	}
 }
 
-// stride is the distance between the faults that are tried. Trying each takes minutes, which CI spends.
-func stride() int {
-	switch {
-	case testing.Short():
-		return 29
-	case !testenv.Thorough():
-		return 11
-	}
-	return 1
-}
+// faultDistance is the distance between the faults that a sampled run tries.
+const faultDistance = 17
 
 func copyOf(t *testing.T, dir string) string {
 	t.Helper()

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"ingest/internal/storage"
+	"ingest/internal/testenv"
 	"ingest/internal/testenv/scenario"
 )
 
@@ -69,7 +70,8 @@ func (f faulty) Delete(ctx context.Context, key string) error {
 // everyN runs a step with its Nth counted operation spoiled, for each N until the step has no more.
 func everyN(t *testing.T, onlyWrites bool, spoil func(do func() error) error, judge func(err error) error) {
 	eachStep(t, func(t *testing.T, before string, step scenario.Step) {
-		for n := int64(1); ; n += int64(stride()) {
+		first, stride := testenv.Stride(t, faultDistance)
+		for n := int64(first + 1); ; n += int64(stride) {
 			var seen atomic.Int64
 			dir := copyOf(t, before)
 			err := attempt(t, dir, step, wrapWith(func(writes bool, do func() error) error {
@@ -79,7 +81,8 @@ func everyN(t *testing.T, onlyWrites bool, spoil func(do func() error) error, ju
 				return do()
 			}))
 			if seen.Load() < n {
-				if t.Logf("%d operations", seen.Load()); seen.Load() < 2 || err != nil {
+				t.Logf("%d operations", seen.Load())
+				if seen.Load() < 2 || err != nil {
 					t.Fatalf("the step ended after %d operations with %v", seen.Load(), err)
 				}
 				return
@@ -107,7 +110,7 @@ func TestAnyOperationMayFail(t *testing.T) {
 }
 
 func TestAWriteThatTimesOutAfterSucceedingIsRiddenOut(t *testing.T) {
-	everyN(t, true, func(do func() error) error { return errors.Join(do(), syscall.ETIMEDOUT) }, naming(syscall.ETIMEDOUT.Error()))
+	everyN(t, true, func(do func() error) error { return errors.Join(do(), syscall.ETIMEDOUT) }, func(err error) error { return err })
 }
 
 func TestPassingFaultsAreRetriedAndFinalOnesAreNot(t *testing.T) {
@@ -141,25 +144,49 @@ func TestPassingFaultsAreRetriedAndFinalOnesAreNot(t *testing.T) {
 	}
 }
 
-func TestTwoHostsOnOneLakeLoadEachRowOnce(t *testing.T) {
-	lake, hosts := t.TempDir(), []string{t.TempDir(), t.TempDir(), t.TempDir()}
-	shared := func(storage.Store) storage.Store { return storage.NewFolder(lake) }
-	if err := os.Symlink(lake, hosts[0]+"/lake"); err != nil {
-		t.Fatal(err)
+// overtaken lets a rival do all of its work just before this store's first write to a table's journal.
+type overtaken struct {
+	storage.Store
+	table string
+	rival func()
+}
+
+func (o overtaken) Create(ctx context.Context, key string, data []byte) error {
+	if strings.HasPrefix(key, o.table+"/_ingest/journal/") {
+		o.rival()
 	}
-	for _, step := range scenario.Steps(12)[:3] {
-		var group sync.WaitGroup
-		for _, host := range hosts {
-			step.Prepare(t, host)
-		}
-		for _, host := range hosts {
-			group.Go(func() {
-				if err := attempt(t, host, step, shared); err != nil {
-					t.Errorf("%s: %v", step.Name, err)
+	return o.Store.Create(ctx, key, data)
+}
+
+// Hosts share no locks, so only the journal keeps a batch that both have made from counting twice.
+func TestTwoHostsOnOneLakeLoadEachRowOnce(t *testing.T) {
+	for _, table := range []string{"bronze/events", "silver/events", "silver/history", "gold/totals"} {
+		t.Run(table, func(t *testing.T) {
+			t.Parallel()
+			slow, fast := t.TempDir(), t.TempDir()
+			landing := t.TempDir()
+			for _, host := range []string{slow, fast} {
+				if err := os.Symlink(landing, host+"/landing"); err != nil {
+					t.Fatal(err)
 				}
-			})
-		}
-		group.Wait()
-		finish(t, hosts[0], step, "a race")
+			}
+			shared := func(storage.Store) storage.Store { return storage.NewFolder(slow + "/lake") }
+			for _, step := range scenario.Steps(12)[:3] {
+				step.Prepare(t, fast)
+				step.Prepare(t, slow)
+				raced := false
+				rival := sync.OnceFunc(func() {
+					raced = true
+					if err := attempt(t, fast, step, shared); err != nil {
+						t.Errorf("%s, on the fast host: %v", step.Name, err)
+					}
+				})
+				err := attempt(t, slow, step, func(store storage.Store) storage.Store { return overtaken{store, table, rival} })
+				if err != nil || !raced {
+					t.Fatalf("%s, on the slow host: raced is %t, and the error %v", step.Name, raced, err)
+				}
+				finish(t, slow, step, "a race")
+			}
+		})
 	}
 }

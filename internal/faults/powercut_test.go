@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"ingest/internal/storage"
+	"ingest/internal/testenv"
 	"ingest/internal/testenv/scenario"
 )
 
@@ -101,8 +102,9 @@ func TestAPowerCutLosesOnlyWhatWasNotCommitted(t *testing.T) {
 		for _, file := range d.open {
 			_ = file.Close()
 		}
+		first, stride := testenv.Stride(t, faultDistance)
 		for n, image := range images {
-			if (len(images)-1-n)%stride() != 0 {
+			if n%stride != first && n != len(images)-1 {
 				continue
 			}
 			survivor := copyOf(t, before)

@@ -16,9 +16,6 @@ func Missing(t testing.TB, what string) {
 	t.Skipf("SKIPPED: %s is missing; scripts/install-tools installs it", what)
 }
 
-// Thorough reports whether to run the cases that take minutes, as CI does, or a sample of them.
-func Thorough() bool { return os.Getenv("INGEST_TEST_THOROUGH") != "" }
-
 // Program returns the path of a program: from the tools folder that scripts/install-tools
 // fills, from PATH, or else from one of the other paths given.
 func Program(t testing.TB, name string, elsewhere ...string) string {
