@@ -77,6 +77,11 @@ func (f *Folder) Import(_ context.Context, path, key string) error {
 	if err := f.makeDir(filepath.Dir(target)); err != nil {
 		return err
 	}
+	_, left := os.Lstat(path)
+	_, arrived := os.Lstat(target)
+	if errors.Is(left, fs.ErrNotExist) && arrived == nil { // an earlier try moved it, and failed after that
+		return f.sync(filepath.Dir(target))
+	}
 	return f.publishSynced(path, target, os.Rename)
 }
 

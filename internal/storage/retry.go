@@ -44,6 +44,10 @@ func (r retrying) Put(ctx context.Context, key string, data []byte) error {
 	return fault.Operation.Do(ctx, func() error { return r.Store.Put(ctx, key, data) })
 }
 
+func (r retrying) Import(ctx context.Context, path, key string) error {
+	return fault.Operation.Do(ctx, func() error { return r.Store.Import(ctx, path, key) })
+}
+
 func (r retrying) Delete(ctx context.Context, key string) error {
 	return fault.Operation.Do(ctx, func() error { return r.Store.Delete(ctx, key) })
 }
