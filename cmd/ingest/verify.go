@@ -15,8 +15,8 @@ var _ = register(func(a *app) *cobra.Command {
 		GroupID: groupInspect,
 		Short:   "Check files against logs, and row counts from layer to layer",
 		Long: `Check that every file in each table's log is there with its size and rows, that the progress records
-are whole, and that row counts add up from layer to layer. Nothing is changed. The exit status is 1 if
-something is wrong.`,
+are whole, that no table went back behind a flow that reads it, and that row counts add up from layer to
+layer. Nothing is changed. The exit status is 1 if something is wrong.`,
 		Example:           "  ingest verify\n  ingest verify orders --deep",
 		ValidArgsFunction: a.completeStreams,
 		RunE: func(command *cobra.Command, names []string) error {
@@ -48,7 +48,7 @@ something is wrong.`,
 			return exitStatus(err, false, problems > 0)
 		},
 	}
-	command.Flags().BoolVar(&deep, "deep", false, "also read every value")
+	command.Flags().BoolVar(&deep, "deep", false, "also compare each file with its checksum, and read every value")
 	command.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return command
 })

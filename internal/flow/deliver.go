@@ -57,6 +57,8 @@ type intent struct {
 	Through int64  `json:"through"`
 	MaxRows int64  `json:"max_rows"`
 	Restart bool   `json:"restart,omitempty"`
+	// End tells the version Through from another of that number, with which the id would stand for other rows.
+	End lake.Bookmark `json:"end,omitzero"`
 	// Earlier are the versions of the source whose rows the target may have had before a restart.
 	Earlier []int64 `json:"earlier,omitempty"`
 }
@@ -125,7 +127,7 @@ func (d *deliver) Step(ctx context.Context, b *Batch) error {
 func (s *deliveries) intend(source *lake.Head, role lake.Role, at lake.Bookmark) lake.Bookmark {
 	head := source.Bookmark(role)
 	s.Table = source.Tables[role].ID
-	s.Pending = &intent{ID: strings.ToLower(rand.Text()), Through: head.Version, MaxRows: deliveryRows}
+	s.Pending = &intent{ID: strings.ToLower(rand.Text()), Through: head.Version, MaxRows: deliveryRows, End: head}
 	if at.Epoch == "" {
 		at, at.Files = head, lake.NoFiles
 	}
@@ -150,6 +152,9 @@ func (s *deliveries) restart(source *lake.Head, role lake.Role, was lake.Bookmar
 // send delivers the pending batch, and returns the bookmark after it.
 func (d *deliver) send(ctx context.Context, b *Batch, source *lake.Head, state *deliveries, at lake.Bookmark) (lake.Bookmark, error) {
 	pending := state.Pending
+	if err := source.CheckBookmark(ctx, d.flow.From.Role, pending.End); err != nil {
+		return at, err
+	}
 	changes, err := source.Between(ctx, d.flow.From.Role, at, pending.Through, pending.MaxRows)
 	if err != nil {
 		return at, err
@@ -208,6 +213,8 @@ func (s *deliveries) followColumns(columns schema.Schema) bool {
 // explain gives the way out when the source's history is gone. Vacuum does not spare it across a rebuild.
 func (d *deliver) explain(err error, acrossRebuild bool) error {
 	switch gone := errors.Is(err, lake.ErrHistoryGone); {
+	case errors.Is(err, lake.ErrDiverged):
+		return sinkDiverged(d.flow, err)
 	case acrossRebuild && (gone || errors.Is(err, lake.ErrMissingFile)):
 		return Rebuild{d.flow.From.String() + " was rebuilt, and its earlier rows are gone"}
 	case gone:

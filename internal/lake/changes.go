@@ -12,34 +12,6 @@ import (
 	"ingest/internal/sqlb"
 )
 
-// Bookmark is how much of a table a flow has read. The zero value is nothing.
-type Bookmark struct {
-	Epoch   string `json:"epoch"`
-	Version int64  `json:"version"`
-	// Files, when not zero, means that only the first so many files of that version were read.
-	Files int `json:"files,omitempty"`
-}
-
-// NoFiles, as Bookmark.Files, means that the reader has chosen a version to start from, and read none of it.
-const NoFiles = -1
-
-// Bookmark returns the bookmark of one who has read all of a table.
-func (h *Head) Bookmark(role Role) Bookmark {
-	if !h.Has(role) {
-		return Bookmark{}
-	}
-	return Bookmark{Epoch: h.Epoch, Version: h.Tables[role].Version}
-}
-
-// Rebuilt reports whether the group was rebuilt or dropped after a bookmark was taken.
-func (h *Head) Rebuilt(since Bookmark) bool { return since.Epoch != "" && since.Epoch != h.Epoch }
-
-// Changed reports, without reading anything, whether a table has news after a bookmark.
-func (h *Head) Changed(role Role, since Bookmark) bool {
-	pin, ok := h.Tables[role]
-	return ok && (since.Epoch != h.Epoch || since.Files != 0 || pin.Changed > since.Version)
-}
-
 // ErrHistoryGone marks changes that can no longer be told, because the table was rebuilt or its log trimmed.
 var ErrHistoryGone = errors.New("the changes since the last run are no longer known")
 
@@ -75,6 +47,11 @@ func (h *Head) Between(ctx context.Context, role Role, from Bookmark, through, m
 	if h.Rebuilt(from) {
 		return nil, fmt.Errorf("%s was rebuilt: %w", h.name, ErrHistoryGone)
 	}
+	if err := h.CheckBookmark(ctx, role, from); errors.Is(err, ErrDiverged) {
+		return nil, fmt.Errorf("%w: %w", ErrHistoryGone, err)
+	} else if err != nil {
+		return nil, err
+	}
 	table, err := h.Table(ctx, role)
 	if err != nil {
 		return nil, err
@@ -84,7 +61,8 @@ func (h *Head) Between(ctx context.Context, role Role, from Bookmark, through, m
 	case !h.Has(role):
 		return changes, nil
 	case from.Epoch == "":
-		changes.Next = Bookmark{Epoch: h.Epoch, Version: through}
+		changes.Next = h.Bookmark(role)
+		changes.Next.Version, changes.Next.Commit = through, h.Tables[role].commitAt(through)
 		fallthrough
 	case from.Files != 0:
 		err = changes.readSnapshot(ctx, h, role, maxRows)
@@ -131,7 +109,7 @@ func (c *Changes) readLog(ctx context.Context, through, maxRows int64) error {
 		if err != nil {
 			return err
 		}
-		columns = step.after
+		columns, c.Next.Commit, c.Next.Before = step.after, commitID(actions), 0
 		if len(step.Added)+len(step.Removed)+len(step.Feed) > 0 {
 			c.Steps = append(c.Steps, step)
 			rows += RowsIn(step.Added)
@@ -259,6 +237,9 @@ func (c *Changes) query(ctx context.Context, s *Session, sources []source, read 
 	for _, from := range sources {
 		if len(from.files) == 0 {
 			continue
+		}
+		if err := c.Table.checkStored(ctx, from.files); err != nil {
+			return sqlb.SQL{}, err
 		}
 		query, err := c.Table.scan(ctx, s, from.files, from.columns, read)
 		if err != nil {

@@ -22,7 +22,7 @@ func (d *Draft) runs(onlySmall bool) [][]delta.File {
 	var runs [][]delta.File
 	open, sizes := map[string]int{}, map[string]int64{}
 	for _, file := range d.Files() {
-		partition, _ := json.Marshal(delta.File{PartitionValues: file.PartitionValues, Tags: file.Tags})
+		partition, _ := json.Marshal(delta.File{PartitionValues: file.PartitionValues, Tags: labelsOf(file)})
 		kind := string(partition)
 		i, ok := open[kind]
 		if !ok || sizes[kind]+file.Size > targetFileSize || len(runs[i]) >= mostFilesInRun {

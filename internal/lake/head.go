@@ -29,6 +29,7 @@ type Head struct {
 
 	name Name
 	lake *Lake
+	torn error
 }
 
 // Pin is one table of a group, at the version that belongs to the head.
@@ -45,6 +46,8 @@ type Pin struct {
 	Bytes     int64     `json:"bytes"`
 	// Commit is the txnId of the Delta commit that the head's batch made, if it made one.
 	Commit string `json:"commit,omitempty"`
+	// Trail identifies the last few commits, up to Version and at least from Changed, so that checking a bookmark reads nothing.
+	Trail []string `json:"trail,omitempty"`
 }
 
 func (p Pin) cacheKey() string { return p.Root + "@" + p.ID }
@@ -103,14 +106,6 @@ func (h *Head) Has(role Role) bool {
 	return ok
 }
 
-// InputKey is the key in Progress.Inputs for one of the group's tables.
-func (h *Head) InputKey(role Role) string {
-	if role == Target {
-		return h.name.String()
-	}
-	return h.name.String() + "#" + string(role)
-}
-
 // Table loads one of the group's tables. If the group has none in that role, it is empty and has no columns.
 func (h *Head) Table(ctx context.Context, role Role) (*Table, error) {
 	pin, ok := h.Tables[role]
@@ -139,12 +134,12 @@ func (l *Lake) pinned(ctx context.Context, pin Pin) (snapshot *delta.Snapshot, e
 	}
 	if snapshot == nil || err != nil {
 		if snapshot, err = log.Snapshot(ctx, pin.Version); err != nil {
-			return nil, fmt.Errorf("%w; restore it from a backup, or rebuild it with sync --full-refresh", err)
+			return nil, fmt.Errorf("%w; if a sync does not mend it, restore it from a backup, or %s", err, rebuildIt)
 		}
 	}
 	if snapshot.Metadata.ID != pin.ID || pin.Files >= 0 && len(snapshot.Files) != pin.Files {
-		return nil, fmt.Errorf("the log of %s does not match ingest's record of it; restore it from a backup, or rebuild it with sync --full-refresh",
-			l.store.Locate(pin.Root))
+		return nil, fmt.Errorf("the log of %s does not match ingest's record of it; restore it from a backup, or %s",
+			l.store.Locate(pin.Root), rebuildIt)
 	}
 	l.snapshots.Store(pin.cacheKey(), snapshot)
 	return snapshot, snapshot.CheckReadable()

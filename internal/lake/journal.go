@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -80,13 +82,19 @@ func (l *Lake) readRecord(ctx context.Context, name Name, batch int64) (record, 
 	if err != nil {
 		return record{}, l.damaged(key, err)
 	}
+	if head.Format == 1 {
+		head.dateBookmarks()
+	}
 	return record{head: head, commits: lines[1], marks: lines[2]}, nil
 }
 
-// append creates the journal's next record. This is the commit point.
-func (l *Lake) append(ctx context.Context, head *Head, commits []commit, marks map[string]string) error {
+// append creates the record of the head that follows base. This is the commit point.
+func (l *Lake) append(ctx context.Context, base, head *Head, commits []commit, marks map[string]string) error {
 	if l.readOnly {
 		return errors.New("the lake was opened for reading only")
+	}
+	if err := l.checkBase(ctx, base, head, commits); err != nil {
+		return err
 	}
 	var data bytes.Buffer
 	encoder := json.NewEncoder(&data)
@@ -105,12 +113,53 @@ func (l *Lake) append(ctx context.Context, head *Head, commits []commit, marks m
 	if err != nil {
 		return err
 	}
-	// A very slow writer may have taken a number whose record was already trimmed away.
+	// The number may have come free only after that look.
 	batches, err := l.batches(ctx, head.name)
-	if err == nil && len(batches) > 0 && batches[len(batches)-1] >= head.Batch+marksInterval {
+	switch {
+	case err != nil:
+	case base.Batch == 0:
+		err = l.checkBase(ctx, base, head, commits)
+	case !slices.Contains(batches, base.Batch):
+		err = ErrConflict
+	}
+	if errors.Is(err, ErrConflict) || len(batches) > 0 && batches[len(batches)-1] >= head.Batch+marksInterval {
 		return errors.Join(ErrConflict, l.store.Delete(ctx, key))
 	}
 	return err
+}
+
+// checkBase returns ErrConflict if a batch's number is free only because the journal was trimmed, or the group dropped, since it began.
+func (l *Lake) checkBase(ctx context.Context, base, head *Head, commits []commit) (err error) {
+	if head.Dropped {
+		return nil // a damaged group can be dropped too
+	}
+	if base.Batch > 0 {
+		var stored record
+		stored, err = l.readRecord(ctx, base.name, base.Batch)
+		if err == nil && (stored.head.Epoch != base.Epoch || !stored.head.Time.Equal(base.Time)) {
+			return ErrConflict
+		}
+	} else if key, ok := firstFile(head, commits); ok {
+		// A first batch follows no record, but a drop has deleted the files that it had written by then.
+		_, err = l.store.Stat(ctx, key)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return ErrConflict
+	}
+	return err
+}
+
+// firstFile returns the key of the file that a batch wrote first.
+func firstFile(head *Head, commits []commit) (key string, ok bool) {
+	var first string
+	for _, c := range commits {
+		for _, action := range c.Actions {
+			if action.Add != nil && (!ok || path.Base(action.Add.Path) < first) {
+				first, key, ok = path.Base(action.Add.Path), head.Tables[c.Role].Root+"/"+action.Add.Key(), true
+			}
+		}
+	}
+	return key, ok
 }
 
 // trim deletes the records before a batch.
@@ -164,6 +213,7 @@ func ApplyMarks(marks, changes map[string]string) map[string]string {
 
 func (h *Head) clone() *Head {
 	next := *h
+	next.torn = nil
 	next.Tables, next.Flows = map[Role]Pin{}, map[string]Progress{}
 	maps.Copy(next.Tables, h.Tables)
 	for flow, progress := range h.Flows {

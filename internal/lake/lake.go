@@ -15,6 +15,7 @@ import (
 	"io/fs"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -70,6 +71,7 @@ type Lake struct {
 	store    storage.Store
 	readOnly bool
 	scratch  scratch
+	opened   time.Time
 	// snapshots holds each table's last loaded *delta.Snapshot, by Pin.cacheKey.
 	snapshots sync.Map
 
@@ -79,11 +81,13 @@ type Lake struct {
 
 // New returns the lake in a store.
 func New(store storage.Store) *Lake {
-	return &Lake{store: store, scratch: scratch{parent: store.Scratch()}}
+	return &Lake{store: store, scratch: scratch{parent: store.Scratch()}, opened: time.Now()}
 }
 
 // NewReadOnly returns a lake that writes nothing, not even to finish a killed writer's batch.
-func NewReadOnly(store storage.Store) *Lake { return &Lake{store: store, readOnly: true} }
+func NewReadOnly(store storage.Store) *Lake {
+	return &Lake{store: store, readOnly: true, opened: time.Now()}
+}
 
 // Store returns where the lake is kept.
 func (l *Lake) Store() storage.Store { return l.store }
@@ -149,7 +153,8 @@ func (l *Lake) readID(ctx context.Context) (string, error) {
 }
 
 // formatVersion is the version of the journal's records, and of the layout around them.
-const formatVersion = 1
+// Format 2 adds what an older ingest would drop or misread: the identity of commits in pins and bookmarks, checksums, and flows' state.
+const formatVersion = 2
 
 func (l *Lake) checkFormat(key string, format int) error {
 	if format > formatVersion {

@@ -63,3 +63,24 @@ func (l *Lake) isQuarantineOfOther(ctx context.Context, name, group Name) (bool,
 	}
 	return false, nil
 }
+
+// GroupOf returns the group that a table is in, and its role there. A quarantine is in that of its last writer.
+func (l *Lake) GroupOf(ctx context.Context, table Name) (Name, Role, error) {
+	if table.Layer != Quarantine {
+		return table, Target, nil
+	}
+	snapshot, err := l.log(table.root()).Snapshot(ctx, delta.Latest)
+	if err != nil {
+		return table, Rejected, err
+	}
+	group, last := table, int64(0)
+	for app, txn := range snapshot.Txns {
+		if writer, ours := strings.CutPrefix(app, appPrefix); ours && txn.LastUpdated >= last {
+			group, last = ParseName(writer), txn.LastUpdated
+		}
+	}
+	return group, Rejected, nil
+}
+
+// Keeps reports whether a table is the one that the group has in a role.
+func (h *Head) Keeps(role Role, table Name) bool { return h.Tables[role].Root == table.root() }

@@ -2,10 +2,10 @@ package lake
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 	"strings"
 
@@ -31,28 +31,37 @@ func (l *Lake) Open(ctx context.Context, name Name) (*Head, error) {
 		return &Head{name: name, lake: l}, l.erase(ctx, last.head)
 	}
 	head := last.head
-	if finished, err := l.isFinished(ctx, head); err != nil {
-		return nil, err
-	} else if !finished {
-		if head, err = l.finish(ctx, last); err != nil {
-			return nil, err
-		}
+	finished, err := l.isFinished(ctx, head)
+	if err == nil && !finished {
+		head, err = l.finish(ctx, last)
 	}
-	return head, l.followOutsideWriters(ctx, head)
+	if err == nil {
+		err = l.followOutsideWriters(ctx, head)
+	}
+	if _, torn := errors.AsType[Torn](err); torn {
+		head.torn, err = err, nil // so that it can be rebuilt
+	}
+	if err != nil {
+		return nil, err
+	}
+	return head, nil
 }
 
-// isFinished looks for the batch's commit in each log, or only in the target's, which is written last.
+// isFinished looks for the batch's commit in the target's log, which is written last, or else in each log that it changed.
 func (l *Lake) isFinished(ctx context.Context, head *Head) (bool, error) {
 	for role, pin := range head.Tables {
-		if pin.Commit == "" || role != Target && head.Tables[Target].Commit != "" {
+		if role != Target && (pin.Commit == "" || head.Tables[Target].Commit != "") {
 			continue
 		}
 		actions, err := l.log(pin.Root).Entry(ctx, pin.Version)
 		if errors.Is(err, fs.ErrNotExist) {
 			return false, nil
 		}
-		if err != nil || commitInfo(actions).TxnID != pin.Commit {
+		if err != nil || pin.Commit != "" && commitInfo(actions).TxnID != pin.Commit {
 			return false, err
+		}
+		if want := pin.commitAt(pin.Version); want != "" && want != commitID(actions) {
+			return false, l.torn(head.name, pin.Root, "has other batches than")
 		}
 	}
 	return true, nil
@@ -76,21 +85,32 @@ func (l *Lake) finish(ctx context.Context, last record) (*Head, error) {
 		previous, err := l.readRecord(ctx, head.name, head.Batch-1)
 		return previous.head, err
 	}
-	var commits []commit
-	if err := json.Unmarshal(last.commits, &commits); err != nil {
-		return nil, l.damaged(recordKey(head.name, head.Batch), err)
+	commits, err := l.commitsOf(last)
+	if err != nil {
+		return nil, err
 	}
-	// Entries are never written after a gap: that would hide the loss of the ones before.
-	for i, c := range commits {
-		if c.Version > 0 && (i == 0 || commits[i-1].Role != c.Role) {
-			if _, err := l.log(head.Tables[c.Role].Root).Entry(ctx, c.Version-1); errors.Is(err, fs.ErrNotExist) {
-				return head, nil // loading the table names the damage
-			} else if err != nil {
-				return nil, err
-			}
+	var missed []commit
+	for _, role := range targetLast(head.Tables) {
+		version := head.Tables[role].Version
+		if i := slices.IndexFunc(commits, func(c commit) bool { return c.Role == role }); i >= 0 {
+			version = commits[i].Version - 1
 		}
+		earlier, err := l.missedCommits(ctx, head, role, version)
+		if err != nil {
+			return head, err
+		}
+		missed = append(missed, earlier...)
 	}
-	return head, l.rollForward(ctx, head, commits)
+	return head, l.rollForward(ctx, head, append(missed, commits...))
+}
+
+// targetLast returns a group's roles in the order in which their logs are written.
+func targetLast[V any](byRole map[Role]V) []Role {
+	roles := slices.Sorted(maps.Keys(byRole))
+	if i := slices.Index(roles, Target); i >= 0 {
+		roles = append(slices.Delete(roles, i, i+1), Target)
+	}
+	return roles
 }
 
 // rollForward copies a record's commits into the Delta logs. Any number of processes may do so at once.
@@ -115,6 +135,9 @@ func (l *Lake) rollForward(ctx context.Context, head *Head, commits []commit) er
 			if commitInfo(theirs).TxnID == commitInfo(c.Actions).TxnID {
 				break
 			}
+			if commitInfo(theirs).EngineInfo == engineInfo {
+				return l.torn(head.name, pin.Root, "has other batches than")
+			}
 			if clashes(theirs, c.Actions) {
 				return fmt.Errorf("another tool wrote version %d of %s while ingest was changing the same files; "+
 					"move that log entry away, and run sync again", version, l.store.Locate(pin.Root))
@@ -123,7 +146,10 @@ func (l *Lake) rollForward(ctx context.Context, head *Head, commits []commit) er
 		}
 	}
 	for role, shift := range shifts {
-		head.Tables[role] = head.Tables[role].movedTo(head.Tables[role].Version+shift, true)
+		pin := head.Tables[role].uncounted()
+		pin.Version += shift
+		pin.Changed, pin.Trail = pin.Version, pin.Trail[max(0, len(pin.Trail)-1):]
+		head.Tables[role] = pin
 	}
 	return nil
 }
@@ -140,12 +166,9 @@ func clashes(theirs, ours []delta.Action) bool {
 	})
 }
 
-// movedTo follows another tool's commit, after which our count of files no longer holds.
-func (p Pin) movedTo(version int64, changed bool) Pin {
-	p.Version, p.Files, p.Commit = version, -1, ""
-	if changed {
-		p.Changed = version
-	}
+// uncounted is for a table that another tool has written to, after which our count of files no longer holds.
+func (p Pin) uncounted() Pin {
+	p.Files, p.Commit = -1, ""
 	return p
 }
 
@@ -160,23 +183,12 @@ func (l *Lake) followOutsideWriters(ctx context.Context, head *Head) error {
 		if err != nil {
 			return err
 		}
-		if info := commitInfo(actions); info.EngineInfo == engineInfo {
-			return l.checkNotBehind(ctx, head, info)
+		if commitInfo(actions).EngineInfo == engineInfo {
+			return head.checkNotBehind(ctx, Target)
 		}
-		head.Tables[Target] = pin.movedTo(pin.Version+1, slices.ContainsFunc(actions, changesRows))
+		head.Tables[Target] = pin.uncounted().after(pin.Version+1, actions, slices.ContainsFunc(actions, changesRows))
 	}
 	return nil
-}
-
-// checkNotBehind is called when the table is ahead of the head. That is a rival's newer batch,
-// unless the journal has lost records, in which case going on would repeat rows.
-func (l *Lake) checkNotBehind(ctx context.Context, head *Head, ahead delta.CommitInfo) error {
-	batches, err := l.batches(ctx, head.name)
-	if err != nil || len(batches) == 0 || batches[len(batches)-1] > head.Batch {
-		return err
-	}
-	return fmt.Errorf("%s lacks the record of the table's batch %s; restore it from a backup",
-		l.store.Locate(journalDir(head.name)), ahead.Parameters["batch"])
 }
 
 func changesRows(action delta.Action) bool {
@@ -199,7 +211,7 @@ func (l *Lake) Drop(ctx context.Context, name Name) error {
 	}
 	last := head.clone()
 	last.Format, last.Batch, last.Dropped = formatVersion, head.Batch+1, true
-	if err := l.append(ctx, last, nil, nil); err != nil {
+	if err := l.append(ctx, head, last, nil, nil); err != nil {
 		return err
 	}
 	return l.erase(ctx, last)

@@ -115,6 +115,9 @@ func (tx *Tx) load(ctx context.Context, role Role) (string, *delta.Snapshot, err
 	case tx.base.name == blank:
 		return root, delta.Empty(), nil
 	case pinned && !tx.reset:
+		if err := tx.base.CheckCompanion(ctx, role); err != nil {
+			return "", nil, err
+		}
 		snapshot, err := lake.pinned(ctx, pin)
 		return pin.Root, snapshot, err
 	case pinned:
@@ -142,6 +145,9 @@ func (tx *Tx) load(ctx context.Context, role Role) (string, *delta.Snapshot, err
 		return "", nil, ErrConflict
 	}
 	if !pinned && !tx.reset && len(snapshot.Files) > 0 {
+		if tx.base.Batch > 0 && snapshot.Txns[appPrefix+tx.base.name.String()].Version > tx.base.Batch {
+			return "", nil, lake.torn(tx.base.name, root, "is ahead of")
+		}
 		return "", nil, fmt.Errorf("%s holds a table that ingest has no progress records for; "+
 			"restore %s, or replace the table with sync --full-refresh", lake.store.Locate(root), lake.store.Locate(journalDir(tx.base.name)))
 	}
@@ -152,6 +158,9 @@ func (tx *Tx) load(ctx context.Context, role Role) (string, *delta.Snapshot, err
 // A batch that changed nothing writes nothing. After an error, the batch may or may not be
 // committed: open the group again to see.
 func (tx *Tx) Commit(ctx context.Context, operation string) (*Head, error) {
+	if err := tx.checkSound(ctx); err != nil {
+		return nil, err
+	}
 	head := tx.base.clone()
 	head.Format, head.Batch, head.Time = formatVersion, head.Batch+1, time.Now().UTC().Truncate(time.Millisecond)
 	head.Flows, head.State = tx.Flows, tx.State
@@ -181,7 +190,7 @@ func (tx *Tx) Commit(ctx context.Context, operation string) (*Head, error) {
 	}
 	// From here on, stopping would only leave work for the next run.
 	ctx, lake := context.WithoutCancel(ctx), head.lake
-	if err := lake.append(ctx, head, commits, marks); err != nil {
+	if err := lake.append(ctx, tx.base, head, commits, marks); err != nil {
 		return nil, err
 	}
 	if err := lake.rollForward(ctx, head, commits); err != nil {
@@ -190,24 +199,37 @@ func (tx *Tx) Commit(ctx context.Context, operation string) (*Head, error) {
 	return head, lake.tidy(ctx, head, snapshots)
 }
 
+// checkSound keeps a batch from building on damage. A rebuild takes nothing from the tables as they were.
+func (tx *Tx) checkSound(ctx context.Context) error {
+	if tx.reset {
+		return nil
+	}
+	err := tx.base.Whole()
+	for _, draft := range tx.drafts {
+		if err == nil {
+			err = draft.checkRemoved(ctx)
+		}
+	}
+	return err
+}
+
 // seal turns the drafts into Delta commits, the target's last, and pins them in the head.
 func (tx *Tx) seal(head *Head, operation string) ([]commit, map[Role]*delta.Snapshot) {
 	for role, pin := range head.Tables {
 		pin.Commit = ""
 		head.Tables[role] = pin
 	}
-	roles := slices.DeleteFunc(slices.Sorted(maps.Keys(tx.drafts)), func(role Role) bool { return role == Target })
-	if tx.drafts[Target] != nil {
-		roles = append(roles, Target)
-	}
 	var commits []commit
 	snapshots := map[Role]*delta.Snapshot{}
-	for _, role := range roles {
+	for _, role := range targetLast(tx.drafts) {
 		draft := tx.drafts[role]
 		if draft.seal(true); len(draft.sealed) == 0 {
 			continue
 		}
 		pin, snapshot := head.Tables[role], draft.base
+		if tx.reset {
+			pin.Trail = nil // the log may not be the one that it describes
+		}
 		for _, entry := range draft.sealed {
 			pin.Commit = uuid.NewString()
 			actions := append([]delta.Action{
@@ -219,14 +241,12 @@ func (tx *Tx) seal(head *Head, operation string) ([]commit, map[Role]*delta.Snap
 			}, entry.actions...)
 			snapshot = snapshot.Next(actions)
 			commits = append(commits, commit{role, snapshot.Version, actions})
-			if entry.news {
-				pin.Changed = snapshot.Version
-			}
+			pin = pin.after(snapshot.Version, actions, entry.news)
 			if slices.ContainsFunc(actions, changesRows) {
 				pin.ChangedAt = head.Time
 			}
 		}
-		pin.Root, pin.ID, pin.Version = draft.root, snapshot.Metadata.ID, snapshot.Version
+		pin.Root, pin.ID = draft.root, snapshot.Metadata.ID
 		pin.Files, pin.Rows, pin.Bytes = len(snapshot.Files), 0, 0
 		for _, file := range snapshot.Files {
 			pin.Rows, pin.Bytes = pin.Rows+file.Rows(), pin.Bytes+file.Size

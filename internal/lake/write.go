@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"maps"
 	"net/url"
 	"path"
 	"slices"
@@ -44,7 +45,7 @@ func (d *Draft) Append(ctx context.Context, s *Session, query sqlb.SQL, columns 
 	}
 	files, err := d.write(ctx, s, query, engine.Output{Columns: stored, Ordered: layout.Ordered, Small: layout.Small, From: layout.From}, "", d.tx.nextName)
 	for i := range files {
-		files[i].Tags = layout.Tags
+		maps.Copy(files[i].Tags, layout.Tags)
 		d.files[files[i].Key()] = files[i]
 	}
 	return files, err
@@ -131,7 +132,8 @@ func (d *Draft) replace(ctx context.Context, s *Session, old []delta.File, query
 	}
 	d.Remove(old...)
 	for _, file := range files {
-		file.PartitionValues, file.Tags = first.PartitionValues, first.Tags
+		file.PartitionValues = first.PartitionValues
+		maps.Copy(file.Tags, labelsOf(first))
 		d.files[file.Key()] = file
 	}
 	return RowsIn(files), nil
@@ -171,6 +173,11 @@ func (t *Table) write(ctx context.Context, s *Session, query sqlb.SQL, out engin
 		if file.Rows() == 0 {
 			continue
 		}
+		sum, err := checksumOf(local.Path)
+		if err != nil {
+			return nil, err
+		}
+		file.Tags = map[string]string{checksumTag: sum}
 		key := folder + t.placeInPartition(s, &file, local) + stem() + "~" + strings.ToLower(rand.Text()[:12]) + ".parquet"
 		if err := t.lake.store.Import(ctx, local.Path, t.root+"/"+key); err != nil {
 			return nil, err

@@ -156,7 +156,7 @@ func (s *Session) quarantineOf(ctx context.Context, node *graph.Node, ref sqlpar
 	return ref
 }
 
-// stored goes by the Delta log alone, so it also reads tables whose row is gone.
+// stored goes by the lake's folders, so it also reads tables whose row is gone.
 func (s *Session) stored(ctx context.Context, ref sqlparse.TableRef, at *sqlparse.At) (sqlb.SQL, error) {
 	names, err := s.env.Lake.Names(ctx, ref.Layer)
 	if err != nil {
@@ -180,7 +180,7 @@ func (s *Session) stored(ctx context.Context, ref sqlparse.TableRef, at *sqlpars
 
 func (s *Session) load(ctx context.Context, name lake.Name, at *sqlparse.At) (*lake.Table, error) {
 	if at == nil {
-		return s.env.Lake.Load(ctx, name, delta.Latest)
+		return s.current(ctx, name)
 	}
 	value := sqlb.Cast(at.Value, schema.Of(schema.Int64))
 	if at.Unit == "TIMESTAMP" {
@@ -195,7 +195,7 @@ func (s *Session) load(ctx context.Context, name lake.Name, at *sqlparse.At) (*l
 	case err != nil || at.Unit == "VERSION" && number < 0:
 		return nil, fmt.Errorf("%s has no such %s", name, strings.ToLower(at.Unit))
 	case at.Unit == "TIMESTAMP":
-		return s.env.Lake.LoadAsOf(ctx, name, time.UnixMicro(number))
+		return s.asOf(ctx, name, time.UnixMicro(number))
 	}
 	return s.env.Lake.Load(ctx, name, number)
 }

@@ -167,7 +167,7 @@ func tableRows(ctx context.Context, s *Session, out *json.Encoder) error {
 		return err
 	}
 	for _, name := range names {
-		head, err := s.env.Lake.Open(ctx, name)
+		head, err := s.head(ctx, name)
 		if err != nil {
 			return err
 		}

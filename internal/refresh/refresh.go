@@ -230,13 +230,17 @@ func (r *run) loadChanges() string {
 func (r *run) mayFallBack(err error) bool {
 	_, judged := errors.AsType[rules.Error](err)
 	_, memory := errors.AsType[engine.MemoryError](err)
-	return err != nil && !judged && !memory && r.ctx.Err() == nil && !fault.IsPassing(err) && !errors.Is(err, lake.ErrConflict)
+	final := judged || memory || fault.IsPassing(err) || errors.Is(err, lake.ErrConflict) || errors.Is(err, lake.ErrDamagedFile)
+	return err != nil && !final && r.ctx.Err() == nil
 }
 
 // excuse turns an error into the reason for a full recompute.
 func excuse(err error) string {
 	if o, ok := errors.AsType[obstacle](err); ok {
 		return string(o)
+	}
+	if errors.Is(err, lake.ErrDiverged) {
+		return "an input was put back from an older copy"
 	}
 	if errors.Is(err, lake.ErrHistoryGone) || errors.Is(err, lake.ErrMissingFile) {
 		return "the files or the log that hold an input's changes are gone"

@@ -1,6 +1,7 @@
 package upkeep
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -28,12 +29,13 @@ func (v *Verified) problem(format string, args ...any) {
 }
 
 // Verify checks a group's files against its logs, and its row counts against its journal and its source's.
-// With deep, it also decodes every value.
+// With deep, it also compares each file with its checksum, and decodes every value.
 func Verify(ctx context.Context, env *flow.Env, name lake.Name, deep bool) Verified {
 	v := Verified{Table: name.String(), Problems: []string{}}
 	head, err := env.Lake.Open(ctx, name)
 	if err == nil {
 		_, err = head.Marks(ctx)
+		err = cmp.Or(head.Whole(), err)
 	}
 	if err != nil {
 		v.problem("%v", err)
@@ -47,7 +49,7 @@ func Verify(ctx context.Context, env *flow.Env, name lake.Name, deep bool) Verif
 	rows := map[lake.Role]int64{}
 	for _, role := range slices.Sorted(maps.Keys(head.Tables)) {
 		table, err := head.Table(ctx, role)
-		if err != nil {
+		if err = cmp.Or(err, head.CheckCompanion(ctx, role)); err != nil {
 			v.problem("%v", err)
 			return v
 		}
@@ -55,10 +57,32 @@ func Verify(ctx context.Context, env *flow.Env, name lake.Name, deep bool) Verif
 		v.checkFiles(ctx, env, table, deep)
 	}
 	v.Rows = rows[lake.Target]
+	if !v.checkBookmarks(ctx, env, head) {
+		return v
+	}
 	if table, declared := env.Graph.Find(name.String()); declared && head.Batch > 0 {
 		v.checkCounts(ctx, env, table.Node, head, rows)
 	}
 	return v
+}
+
+// checkBookmarks reports whether every table that the group's flows read still has the version that they got to.
+func (v *Verified) checkBookmarks(ctx context.Context, env *flow.Env, head *lake.Head) bool {
+	before := len(v.Problems)
+	for _, id := range slices.Sorted(maps.Keys(head.Flows)) {
+		progress := head.Flows[id]
+		for _, key := range slices.Sorted(maps.Keys(progress.Inputs)) {
+			name, role := lake.ParseInputKey(key)
+			source, err := env.Lake.Open(ctx, name) // after the head, so that it is not merely older
+			if err != nil || progress.Done {
+				continue // reported with that table, or read no more
+			}
+			if err := source.CheckBookmark(ctx, role, progress.Inputs[key]); err != nil {
+				v.problem("%s cannot carry on: %v; run ingest sync, which repairs this or names the way out", id, err)
+			}
+		}
+	}
+	return len(v.Problems) == before
 }
 
 func (v *Verified) checkFiles(ctx context.Context, env *flow.Env, table *lake.Table, deep bool) {
@@ -71,7 +95,7 @@ func (v *Verified) checkFiles(ctx context.Context, env *flow.Env, table *lake.Ta
 }
 
 func checkFile(ctx context.Context, env *flow.Env, table *lake.Table, file delta.File, deep bool) error {
-	const wayOut = "restore it from a backup, or rebuild the table with sync --full-refresh"
+	const wayOut = "restore it from a backup, or rebuild the table with sync --full-refresh (for bronze, with --reread)"
 	session := env.LocalSession()
 	defer session.Close()
 	paths, err := table.Paths(ctx, session, []delta.File{file})
@@ -87,6 +111,9 @@ func checkFile(ctx context.Context, env *flow.Env, table *lake.Table, file delta
 	}
 	if !deep {
 		return nil
+	}
+	if err := table.CheckFiles(ctx, file); err != nil {
+		return err
 	}
 	rows, err := table.QueryFiles(ctx, session, []delta.File{file}, lake.Read{})
 	if err == nil {

@@ -59,6 +59,8 @@ type sink struct {
 	*place.Place
 	config  sinks.Config
 	options *options
+	// next is the number of the batch that is known to follow the folder's files.
+	next int64
 }
 
 func open(_ context.Context, config sinks.Config) (sinks.Sink, error) {
@@ -75,20 +77,12 @@ func open(_ context.Context, config sinks.Config) (sinks.Sink, error) {
 
 func (s *sink) Deliver(ctx context.Context, batch sinks.Batch) error {
 	name := s.Name(batch) + "." + formatOf(s.config)
-	var earlier []string
-	if batch.Restart || batch.Number == 1 {
-		names, err := s.Store.List(ctx, "")
-		if err != nil {
-			return err
-		}
-		earlier = slices.DeleteFunc(names, func(other string) bool { return !s.Owns(other) || other == name })
-	}
-	if len(earlier) > 0 && !batch.Restart {
-		return fmt.Errorf("%s has files from an earlier sink of this name, which this one would repeat. "+
-			"Move them away, or to replace them run: ingest sync --full-refresh %s", s.Store.Locate(""), s.config.Stream)
+	earlier, err := s.earlierFiles(ctx, batch, name)
+	if err != nil {
+		return err
 	}
 	// Also for a batch that is already there: the run that wrote it was killed, perhaps before it tidied up.
-	err := s.WithScratch(func(dir string) error {
+	err = s.WithScratch(func(dir string) error {
 		if _, err := s.Store.Stat(ctx, name); !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
@@ -99,7 +93,32 @@ func (s *sink) Deliver(ctx context.Context, batch sinks.Batch) error {
 			err = s.Store.Delete(ctx, name)
 		}
 	}
+	if err == nil {
+		s.next = batch.Number + 1
+	}
 	return err
+}
+
+// earlierFiles returns the files that a restart replaces. It refuses any other batch that does not come after the sink's files.
+func (s *sink) earlierFiles(ctx context.Context, batch sinks.Batch, name string) ([]string, error) {
+	if batch.Number == s.next && !batch.Restart {
+		return nil, nil
+	}
+	names, err := s.Store.List(ctx, "")
+	names = slices.DeleteFunc(names, func(other string) bool { return !s.Owns(other) || other == name })
+	switch {
+	case err != nil || batch.Restart || len(names) == 0:
+		return names, err
+	case batch.Number == 1:
+		return nil, fmt.Errorf("%s has files from an earlier sink of this name, which this one would repeat. "+
+			"Move them away, or to replace them run: ingest sync --full-refresh %s", s.Store.Locate(""), s.config.Stream)
+	}
+	// Without its ID, a batch's name sorts before all files of its number, and after those of lower ones.
+	if last := slices.Max(names); last > s.Name(sinks.Batch{Number: batch.Number}) {
+		return nil, fmt.Errorf("%s is already there, but batch %d is next: the lake was restored from a backup, or a copy of it writes here too. "+
+			"To replace the sink's files with the whole table, run: ingest sync --full-refresh %s", s.Store.Locate(last), batch.Number, s.config.Stream)
+	}
+	return nil, nil
 }
 
 func (s *sink) write(ctx context.Context, batch sinks.Batch, temp, name string) error {
