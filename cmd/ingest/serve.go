@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 
 	"github.com/spf13/cobra"
@@ -19,7 +20,8 @@ var _ = register(func(a *app) *cobra.Command {
 		Short:   "Run schedules and continuous streams, with the web workbench",
 		Long: `Run each row on its schedule, and continuous ones in small batches, until stopped. Changes to the
 rows and the YAML are picked up within seconds, and tables are compacted and vacuumed. The workbench,
-its API, /healthz and /metrics are served on --listen; beyond loopback that needs a token.`,
+its API, /healthz and /metrics are served on --listen. The API and /metrics always take a token: until an
+admin has one, serve prints an address that signs you in. Beyond loopback, run "ingest token create" first.`,
 		Example: "  ingest serve\n  ingest serve --listen 0.0.0.0:8750 --retain 1d",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) (err error) {
@@ -36,6 +38,9 @@ its API, /healthz and /metrics are served on --listen; beyond loopback that need
 			}
 			if config.Workspace, err = a.open(); err != nil {
 				return err
+			}
+			config.OnSignIn = func(address string) {
+				fmt.Fprintf(a.stdout, "Open this address to sign in as admin. It works until serve stops.\n\n    %s\n\n", address)
 			}
 			if err = service.Run(command.Context(), config); errors.Is(err, service.ErrListen) {
 				return usageError{err}

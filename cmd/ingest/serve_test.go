@@ -48,11 +48,13 @@ type served struct {
 	*exec.Cmd
 	url    string
 	log    journal
+	out    journal
 	logged chan struct{}
 }
 
 func serveIn(t testing.TB, dir string, args ...string) *served {
 	s := &served{Cmd: ingestIn(dir, append([]string{"serve", "--listen", "127.0.0.1:0"}, args...)...), logged: make(chan struct{})}
+	s.Stdout = &s.out
 	stderr, _ := s.StderrPipe()
 	if err := s.Start(); err != nil {
 		t.Fatal(err)
@@ -82,7 +84,10 @@ func (s *served) stop(t testing.TB) {
 }
 
 func (s *served) get(path string) string {
-	response, err := http.Get(s.url + path)
+	request, _ := http.NewRequest(http.MethodGet, s.url+path, nil)
+	_, token, _ := strings.Cut(s.out.String(), s.url+"/#token=")
+	request.Header.Set("Authorization", "Bearer "+strings.TrimSpace(token))
+	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return err.Error()
 	}

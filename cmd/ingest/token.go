@@ -17,7 +17,7 @@ var _ = register(func(a *app) *cobra.Command {
 		Use:     "token",
 		GroupID: groupChange,
 		Short:   "Create, list or revoke the tokens of the workbench",
-		Long: `Tokens say who may use ingest serve. Once there is one, every request needs one.
+		Long: `Tokens say who may use ingest serve. Every request needs one.
 An admin may do anything. A viewer or a steward gets tables through grants in the metadata.`,
 		Example: "  ingest token create ops --role admin\n  ingest token list",
 		Args:    cobra.NoArgs,
@@ -93,7 +93,7 @@ func (a *app) tokenList() *cobra.Command {
 		case *asJSON:
 			return printJSON(a.stdout, list)
 		case len(list) == 0:
-			_, err = fmt.Fprintln(a.stderr, "no tokens, so serve listens only on loopback, where everyone is admin")
+			_, err = fmt.Fprintln(a.stderr, "no tokens, so serve listens only on loopback, and prints an address that signs you in")
 			return err
 		}
 		listing := newTable("NAME", "ROLE", "CREATED", "BY", "STATE")
@@ -116,7 +116,7 @@ func (a *app) tokenRevoke() *cobra.Command {
 			return err
 		}
 		if left, err := tokens.Any(command.Context()); err == nil && !left {
-			a.warn("that was the last token: a server on loopback now takes everyone for admin, and any other lets nobody in")
+			a.warn("that was the last token: create another, or restart serve on loopback for an address that signs you in")
 		}
 		_, err := fmt.Fprintln(a.stdout, "revoked", oneLine(args[0]))
 		return err

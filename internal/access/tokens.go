@@ -50,6 +50,9 @@ func hash(token string) string {
 
 func now() string { return time.Now().UTC().Format(time.RFC3339) }
 
+// NewToken returns a random token that is not stored.
+func NewToken() string { return tokenPrefix + strings.ToLower(rand.Text()+rand.Text()) }
+
 // Create makes a token and returns it. It cannot be shown again.
 func (t Tokens) Create(ctx context.Context, actor string, p Principal) (string, error) {
 	if !tokenName.MatchString(p.Name) {
@@ -58,7 +61,7 @@ func (t Tokens) Create(ctx context.Context, actor string, p Principal) (string, 
 	if strings.EqualFold(p.Name, "sql") {
 		return "", fmt.Errorf("%w: the history uses sql for edits made outside ingest; choose another", ErrName)
 	}
-	token := tokenPrefix + strings.ToLower(rand.Text()+rand.Text())
+	token := NewToken()
 	made, err := t.change(ctx, `INSERT INTO tokens (name, role, hash, created_at, created_by) VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`,
 		p.Name, p.Role.String(), hash(token), now(), actor)
 	if err != nil {
@@ -106,6 +109,12 @@ func (t Tokens) List(ctx context.Context) ([]Token, error) {
 // Any reports whether some token is in use.
 func (t Tokens) Any(ctx context.Context) (bool, error) {
 	tokens, err := t.where(ctx, "rowid = (SELECT min(rowid) FROM tokens WHERE revoked_at IS NULL)")
+	return len(tokens) > 0, err
+}
+
+// AnyAdmin reports whether an admin's token is in use.
+func (t Tokens) AnyAdmin(ctx context.Context) (bool, error) {
+	tokens, err := t.where(ctx, "role = 'admin' AND revoked_at IS NULL")
 	return len(tokens) > 0, err
 }
 

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"ingest/generic"
+	"ingest/internal/access"
 	"ingest/internal/web"
 	"ingest/internal/workspace"
 )
@@ -27,6 +28,8 @@ type Config struct {
 	// Retain is how long vacuum keeps old versions readable.
 	Retain time.Duration
 	Log    *slog.Logger
+	// OnSignIn is given the address that signs in as admin, if no admin has a token. It is a secret, so it is not logged.
+	OnSignIn func(address string)
 }
 
 // ErrListen marks an address that cannot, or may not, be served.
@@ -56,8 +59,12 @@ func Run(ctx context.Context, config Config) error {
 		return fmt.Errorf("%w: %w; choose another address with --listen", ErrListen, err)
 	}
 	defer listener.Close()
+	token, err := s.startToken(ctx, listener.Addr())
+	if err != nil {
+		return err
+	}
 	handler, err := web.New(web.Config{
-		Workspace: s.Workspace, Listen: listener.Addr().String(), Hosts: s.Hosts,
+		Workspace: s.Workspace, Listen: listener.Addr().String(), Hosts: s.Hosts, StartToken: token,
 		RunNow: s.runNow, Metrics: s.metrics.handler(), Health: http.HandlerFunc(s.healthz),
 	})
 	if err != nil {
@@ -65,6 +72,9 @@ func Run(ctx context.Context, config Config) error {
 	}
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn)}
 	s.Log.Info("serving", "url", "http://"+listener.Addr().String(), "workspace", config.Workspace.Config().Dir)
+	if token != "" {
+		s.OnSignIn("http://" + listener.Addr().String() + "/#token=" + token)
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		return (*generic.Workspace)(s.Workspace).Serve(ctx, generic.ServeOptions{Requests: s.requests, OnRun: s.ran, OnNotice: s.notice})
@@ -85,6 +95,19 @@ func Run(ctx context.Context, config Config) error {
 		return nil
 	}
 	return err
+}
+
+// startToken makes the token of a first use: on this machine alone, and before any admin has one.
+func (s *service) startToken(ctx context.Context, address net.Addr) (string, error) {
+	db, err := s.Workspace.DB()
+	if err != nil {
+		return "", err
+	}
+	some, err := access.NewTokens(db).AnyAdmin(ctx)
+	if some || err != nil || !web.IsPrivate(address.String(), s.Hosts) {
+		return "", err
+	}
+	return access.NewToken(), nil
 }
 
 // healthz answers 200 as long as the service runs: a stream that fails is no reason to restart it.

@@ -187,13 +187,26 @@ func TestOtherSitesAndHostsAreRefused(t *testing.T) {
 		{"POST", "/api/v1/runs", 403, []string{"Origin", "http://other.example"}},
 		{"POST", "/api/v1/runs", 403, []string{"Origin", "null"}},
 		{"POST", "/api/v1/runs", 415, []string{"Content-Type", "text/plain"}},
-		{"GET", "/api/v1/me", 401, []string{"X-Forwarded-For", "192.0.2.1"}},
+		{"GET", "/api/v1/me", 401, []string{"Authorization", ""}},
+		{"GET", "/metrics", 401, []string{"Authorization", "Bearer "}},
 	} {
-		got := s.request("", c.method, c.path, "{}", c.headers...)
+		got := s.request("starter", c.method, c.path, "{}", c.headers...)
 		if got.status != c.status || got.header.Get("Content-Security-Policy") != policy {
 			t.Errorf("%s %s with %q: status %d, want %d; headers %v", c.method, c.path, c.headers, got.status, c.status, got.header)
 		}
 	}
+}
+
+func TestLoopbackTakesATokenAlsoWhenThereIsNone(t *testing.T) {
+	s := newWorkspace(t, t.TempDir(), map[string]string{"metadata.yaml": "streams: []\n"}).listen(nil)
+	s.expect("", "GET /me", "", 401)
+	s.expect("starter", "GET /me", "", 200, `"role":"admin"`)
+	s.token("last", access.Viewer)
+	if err := access.NewTokens(must(s.workspace.DB())).Revoke(t.Context(), "test", "last"); err != nil {
+		t.Fatal(err)
+	}
+	s.expect("last", "GET /me", "", 401)
+	s.expect("", "GET /me", "", 401)
 }
 
 func TestBeyondLoopbackTakesTokens(t *testing.T) {
@@ -206,11 +219,7 @@ func TestBeyondLoopbackTakesTokens(t *testing.T) {
 			t.Errorf("%s %v: got %v", config.Listen, config.Hosts, err)
 		}
 	}
-	s.listen(nil)
-	s.expect("", "GET /me", "", 200, `"role":"admin"`, `"signed_in":false`)
 	s.token("ops", access.Admin)
-	s.expect("", "GET /me", "", 401)
-
 	s.mount(Config{Workspace: s.workspace, Listen: "0.0.0.0:1", Hosts: []string{"Lake.example"}})
 	for host, status := range map[string]int{"lake.example:443": 200, "192.0.2.7": 200, "other.example": 403} {
 		if got := s.request("ops", "GET", apiRoot+"/me", "", "Host", host); got.status != status {
@@ -221,6 +230,7 @@ func TestBeyondLoopbackTakesTokens(t *testing.T) {
 		t.Fatal(err)
 	}
 	s.expect("ops", "GET /me", "", 401)
+	s.expect("starter", "GET /me", "", 401)
 	s.expect("", "GET /me", "", 401)
 }
 

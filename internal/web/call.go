@@ -2,6 +2,7 @@ package web
 
 import (
 	"context"
+	"crypto/subtle"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -33,8 +34,6 @@ type call struct {
 	scope *access.Scope
 	// env sees the lake as it is now.
 	env *flow.Env
-	// signedIn is false for the admin that everyone on loopback is while there are no tokens.
-	signedIn bool
 }
 
 // failure is an error whose message is fit for the caller, whoever that is.
@@ -76,20 +75,14 @@ func (s *server) api(least access.Role, handle func(*call) error) http.Handler {
 }
 
 func (c *call) identify() (access.Principal, error) {
-	if header := c.r.Header.Get("Authorization"); header != "" {
-		scheme, token, _ := strings.Cut(header, " ")
-		if c.signedIn = strings.EqualFold(scheme, "Bearer"); c.signedIn {
-			return c.tokens.Find(c.ctx, strings.TrimSpace(token))
-		}
-	}
-	some, err := c.tokens.Any(c.ctx)
-	if err != nil {
-		return access.Principal{}, err
-	}
-	if some || !c.door.isLocal(c.r) {
+	scheme, token, _ := strings.Cut(c.r.Header.Get("Authorization"), " ")
+	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" {
 		return access.Principal{}, refuse(http.StatusUnauthorized, "send a token, as Authorization: Bearer TOKEN; `ingest token create` makes one")
 	}
-	return access.Principal{Name: workspace.Actor(), Role: access.Admin}, nil
+	if subtle.ConstantTimeCompare([]byte(token), []byte(c.StartToken)) == 1 {
+		return access.Principal{Name: workspace.Actor(), Role: access.Admin}, nil
+	}
+	return c.tokens.Find(c.ctx, token)
 }
 
 func (c *call) enter(principal access.Principal, least access.Role) error {
@@ -208,7 +201,7 @@ func (c *call) me() error {
 		Highest  access.Role          `json:"highest_role"`
 		SignedIn bool                 `json:"signed_in"`
 		Grants   []controltable.Grant `json:"grants"`
-	}{c.scope.Principal, c.scope.Highest(), c.signedIn, access.GrantsOf(c.env.Graph.Metadata, c.scope.Name)})
+	}{c.scope.Principal, c.scope.Highest(), true, access.GrantsOf(c.env.Graph.Metadata, c.scope.Name)})
 }
 
 func (c *call) metrics() error {

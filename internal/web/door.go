@@ -34,6 +34,9 @@ func newDoor(listen string, hosts []string) door {
 	return d
 }
 
+// IsPrivate reports whether only this machine can reach a server with an address and some further names.
+func IsPrivate(listen string, hosts []string) bool { return newDoor(listen, hosts).private }
+
 func hostOf(address string) string {
 	if host, _, err := net.SplitHostPort(address); err == nil {
 		address = host
@@ -49,11 +52,6 @@ func isLoopback(host string) bool {
 func (d door) knows(host string) bool {
 	_, notAddress := netip.ParseAddr(host)
 	return isLoopback(host) || d.anyAddress && notAddress == nil || host != "" && slices.Contains(d.names, host)
-}
-
-// isLocal reports whether a request can only have come from this machine, as one through a proxy has not.
-func (d door) isLocal(r *http.Request) bool {
-	return d.private && !slices.ContainsFunc([]string{"Forwarded", "X-Forwarded-For", "X-Real-Ip"}, func(name string) bool { return r.Header.Get(name) != "" })
 }
 
 func (d door) guard(next http.Handler) http.Handler {

@@ -32,7 +32,7 @@ func must[T any](value T, err error) T {
 }
 
 func newWorkspace(t *testing.T, dir string, files map[string]string) *site {
-	s := &site{t: t, dir: dir, tokens: map[string]string{}}
+	s := &site{t: t, dir: dir, tokens: map[string]string{"starter": access.NewToken()}}
 	for name, text := range files {
 		s.write(name, text)
 	}
@@ -64,7 +64,7 @@ func (s *site) serve() *site {
 
 func (s *site) listen(runNow func(string, []string) error) *site {
 	ok := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) })
-	return s.mount(Config{Workspace: s.workspace, Listen: "127.0.0.1:0", RunNow: runNow, Metrics: ok, Health: ok})
+	return s.mount(Config{Workspace: s.workspace, Listen: "127.0.0.1:0", StartToken: s.tokens["starter"], RunNow: runNow, Metrics: ok, Health: ok})
 }
 
 // mount serves on loopback, whatever address the handler is told.
@@ -74,6 +74,9 @@ func (s *site) mount(config Config) *site {
 	s.url = server.URL
 	return s
 }
+
+// signInAddress is what `ingest serve` prints.
+func (s *site) signInAddress() string { return s.url + "/#token=" + s.tokens["starter"] }
 
 func (s *site) write(name, text string) {
 	path := filepath.Join(s.dir, name)

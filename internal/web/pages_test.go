@@ -16,7 +16,7 @@ import (
 
 func TestOnboardSeeARuleFailFixItAndReplay(t *testing.T) {
 	s := newSite(t, map[string]string{"metadata.yaml": "streams: []\n", "landing/1.csv": "id,amount\n41,10\n42,0\n43,-5\n"})
-	b := newBrowser(t, s.url)
+	b := newBrowser(t, s.signInAddress())
 	for page, text := range map[string]string{"quality": "Nothing to measure", "quarantine": "Nothing is in quarantine", "events": "No events yet", "search?q=x": "Nothing matches"} {
 		b.open(page, text)
 		b.shoot("empty-" + page[:6])
@@ -37,7 +37,7 @@ func TestOnboardSeeARuleFailFixItAndReplay(t *testing.T) {
 	b.click("Review the plan")
 	b.sees("Columns of bronze.orders", "silver.orders is new")
 	b.shoot("new-plan")
-	s.expect("", "GET /streams/orders", "", 404)
+	s.expect("starter", "GET /streams/orders", "", 404)
 	b.click("Save and run")
 	b.sees("1 row · 2 held") // the graph follows the run by itself
 
@@ -67,7 +67,7 @@ func TestOnboardSeeARuleFailFixItAndReplay(t *testing.T) {
 	}
 	b.click("Replay 2 rows")
 	b.sees("1 passed, 1 still failed")
-	s.expect("", "GET /tables/silver.orders/rows", "", 200, `["42","0"]`, `["41","10"]`, "!43")
+	s.expect("starter", "GET /tables/silver.orders/rows", "", 200, `["42","0"]`, `["41","10"]`, "!43")
 	b.click("Discard 1 row")
 	b.sees("Discard 1 row?")
 	b.shoot("discard")
@@ -87,7 +87,7 @@ streams:
 `, "TEXT", text),
 	})
 	s.sync()
-	b := newBrowser(t, s.url)
+	b := newBrowser(t, s.signInAddress())
 	check := func() {
 		t.Helper()
 		if act(b, chromedp.Evaluate[bool]("document.querySelector('u, #planted') !== null")) {
@@ -114,7 +114,10 @@ streams:
 
 func TestSignInAndSeeOnlyWhatIsGranted(t *testing.T) {
 	s, _ := newShop(t)
-	b := newBrowser(t, s.url)
+	b := newBrowser(t, s.signInAddress())
+	b.sees("silver.secret_pay")
+	b.until("!location.href.includes('token')")
+	b.click("Sign out")
 	b.open("", "Sign in")
 	b.enter("token", "wrong\r")
 	b.sees("That token is not valid")
@@ -142,7 +145,7 @@ func TestPagesOfTheDemo(t *testing.T) {
 		must(demo.Land(dir))
 	}
 	s.sync()
-	b := newBrowser(t, s.url)
+	b := newBrowser(t, s.signInAddress())
 	b.do(chromedp.EmulateViewport(960, 512))
 	b.sees("gold.revenue_by_country")
 	b.shoot("workbench") // the picture in docs
@@ -209,7 +212,7 @@ func TestGraphOfAThousandStreams(t *testing.T) {
 	}
 	s := newSite(t, map[string]string{"metadata.yaml": yaml, "landing/1.csv": "id\n1\n"})
 	s.sync("feed_0777", "feed_0700", "feed_0701", "feed_0001")
-	b := newBrowser(t, s.url)
+	b := newBrowser(t, s.signInAddress())
 	b.open("", "2,000", "bronze.feed_0777 failed")
 	b.shoot("thousand")
 	b.click("region_7")

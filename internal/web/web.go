@@ -20,6 +20,8 @@ type Config struct {
 	Listen string
 	// Hosts are further names by which browsers reach it, such as a proxy's.
 	Hosts []string
+	// StartToken, if set, signs in as admin for as long as this server runs. It is not stored.
+	StartToken string
 	// RunNow queues a sync of some streams, or of all if there are none, and returns at once.
 	RunNow func(actor string, streams []string) error
 	// Metrics, if set, is served at /metrics behind the checks of host and token.
@@ -28,8 +30,8 @@ type Config struct {
 	Health http.Handler
 }
 
-// ErrNoTokens is the error of a server that others could reach, and that could not tell who they are.
-var ErrNoTokens = errors.New("anyone who can reach it would be admin; run `ingest token create NAME --role admin` first, or listen on 127.0.0.1")
+// ErrNoTokens is the error of a server that other machines could reach, and that has no token which can be revoked.
+var ErrNoTokens = errors.New("that takes a token which can be revoked; run `ingest token create NAME --role admin` first, or listen on 127.0.0.1")
 
 type server struct {
 	Config

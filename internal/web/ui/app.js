@@ -38,7 +38,16 @@ async function content(signal) {
   return page({ name: decodeURIComponent(name), query, signal, reload: show });
 }
 
+// The address that serve prints has a token after the #, which no server is sent. It must not stay in the browser's history.
+function takeTokenFromAddress() {
+  const [, token] = location.hash.match(/^#token=(\w+)$/) ?? [];
+  if (!token) return;
+  session.token = token;
+  history.replaceState(null, '', '#/');
+}
+
 async function show(event) {
+  takeTokenFromAddress();
   visit.abort();
   visit = new AbortController();
   const { signal } = visit;
@@ -67,8 +76,8 @@ function signInPage() {
   };
   return h('form.card.sign-in', { onsubmit },
     h('h1', 'Sign in'),
-    rejected && notice('bad', 'That token is not valid', 'It may have been revoked.'),
-    h('.field', h('label', { for: 'token' }, 'Token'), token, h('p.hint', 'An admin makes one with ', h('code', 'ingest token create'), '. It is kept until you close this tab.')),
+    rejected && notice('bad', 'That token is not valid', 'It may have been revoked. The one that ingest serve prints ends when it stops.'),
+    h('.field', h('label', { for: 'token' }, 'Token'), token, h('p.hint', 'Open the address that ', h('code', 'ingest serve'), ' printed, or make a token with ', h('code', 'ingest token create'), '. It is kept until you close this tab.')),
     h('button.primary', 'Sign in'));
 }
 
@@ -90,7 +99,7 @@ function showAccount() {
   search.hidden = !me;
   fill(account,
     me && h('span.who', me.name, tag(me.role)),
-    me?.signed_in && h('button.quiet', { onclick: signOut }, 'Sign out'),
+    me && h('button.quiet', { onclick: signOut }, 'Sign out'),
     h('button.quiet.theme', { onclick: switchTheme, 'aria-label': 'Switch between light and dark', title: 'Light or dark' }));
 }
 
