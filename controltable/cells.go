@@ -32,13 +32,18 @@ func cellsOf(row document.Value) cells {
 			out[member.Key] = "1"
 		case isTruth:
 			out[member.Key] = "0"
-		case member.IsScalar():
-			out[member.Key] = member.Text
 		default:
-			out[member.Key] = string(member.JSON())
+			out[member.Key] = cellOf(member)
 		}
 	}
 	return out
+}
+
+func cellOf(v document.Value) string {
+	if v.IsScalar() {
+		return v.Text
+	}
+	return string(v.JSON())
 }
 
 func parseCells(text string) (out cells) {
@@ -115,7 +120,7 @@ func jsonAdvice(f *Field, err error) string {
 }
 
 // shownCell is a cell as people see it: in shape where it can be, and with passwords masked.
-func shownCell(f *Field, cell string) document.Value {
+func (m masker) shownCell(f *Field, cell string) document.Value {
 	v, err := cellValue(f, strings.ToValidUTF8(cell, "\ufffd"))
 	if err != nil && f.Secrets {
 		return document.String(hidden) // nothing tells where in bad JSON a password is
@@ -124,14 +129,14 @@ func shownCell(f *Field, cell string) document.Value {
 	if shaped := (shaper{&c, true}).value(f, f.Name, v); c.errors == nil {
 		v = shaped
 	}
-	return mask(f.Name, v)
+	return m.mask(f.Name, v)
 }
 
-func (row cells) shown() document.Value {
+func (m masker) shown(row cells) document.Value {
 	out := document.Value{Kind: document.Map}
 	for i := range rowFields {
 		f := &rowFields[i]
-		if v := shownCell(f, row[f.Name]); !v.IsEmpty() && (f.Name != "enabled" || v.Text != "true") {
+		if v := m.shownCell(f, row[f.Name]); !v.IsEmpty() && (f.Name != "enabled" || v.Text != "true") {
 			v.Key = f.Name
 			out.Items = append(out.Items, v)
 		}
@@ -139,12 +144,12 @@ func (row cells) shown() document.Value {
 	return out
 }
 
-func (row cells) fields() Fields {
+func (m masker) fields(row cells) Fields {
 	if row == nil {
 		return nil
 	}
 	out := Fields{}
-	for _, member := range row.shown().Items {
+	for _, member := range m.shown(row).Items {
 		out[member.Key] = member.JSON()
 	}
 	return out
@@ -201,12 +206,17 @@ func sameCell(f *Field, a, b string) bool {
 		sameValue(f, s.value(f, "", first), s.value(f, "", second)) && c.errors == nil
 }
 
-// unmasked returns stored if cell is just its masked form, as it is after an export or in a form.
-func unmasked(f *Field, cell, stored string) string {
-	if strings.Contains(cell, hidden) && sameValue(f, shownCell(f, cell), shownCell(f, stored)) {
+// unmasked fills in the secrets that an export, a form or the history masked in a cell, from the stored one.
+func (m masker) unmasked(f *Field, cell, stored string) string {
+	if !f.Secrets || !strings.Contains(cell, hidden) {
+		return cell
+	}
+	if sameValue(f, m.shownCell(f, cell), m.shownCell(f, stored)) && sameCell(f, cell, cellOf(m.shownCell(f, cell))) {
 		return stored
 	}
-	return cell
+	v, _ := cellValue(f, cell) // bad JSON gives its text
+	known, _ := cellValue(f, stored)
+	return cellOf(m.unmask(f.Name, v, known))
 }
 
 // Difference is one field that differs. The values are JSON with passwords masked, or nil if not set.
@@ -217,9 +227,9 @@ type Difference struct {
 	Class Class           `json:"class"`
 }
 
-func differences(old, next cells) (found []Difference) {
+func (m masker) differences(old, next cells) (found []Difference) {
 	shown := func(f *Field, cell string) json.RawMessage {
-		if v := shownCell(f, cell); !v.IsEmpty() {
+		if v := m.shownCell(f, cell); !v.IsEmpty() {
 			return v.JSON()
 		}
 		return nil
@@ -233,11 +243,14 @@ func differences(old, next cells) (found []Difference) {
 }
 
 // Compare returns the fields in which two rows differ, in column order.
-func Compare(old, next Row) []Difference {
-	if reflect.DeepEqual(old, next) {
+func Compare(old, next Row) []Difference { return Stream{Row: next}.ChangesFrom(old) }
+
+// ChangesFrom is Compare with the stream's row. It also masks the parameters that a template uses as secrets.
+func (s Stream) ChangesFrom(old Row) []Difference {
+	if reflect.DeepEqual(old, s.Row) {
 		return nil
 	}
-	return differences(old.cells(), next.cells())
+	return s.masker.differences(old.cells(), s.cells())
 }
 
 func (row Row) cells() cells {

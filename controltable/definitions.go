@@ -100,7 +100,7 @@ func (m *merger) define(file string, shared document.Value) {
 	}
 }
 
-func definitionChanges(old, next *state) (found []Difference) {
+func (m masker) definitionChanges(old, next *state) (found []Difference) {
 	byPath := func(s *state) map[string]document.Value {
 		all := s.definitions()
 		paths := definitionsOf(all)
@@ -111,7 +111,7 @@ func definitionChanges(old, next *state) (found []Difference) {
 		if v.Kind == document.Null {
 			return nil
 		}
-		return mask(path, v).JSON()
+		return m.mask(path, v).JSON()
 	}
 	before, after := byPath(old), byPath(next)
 	paths := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))

@@ -16,12 +16,12 @@ func Export(ctx context.Context, dir string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	streams := document.Value{Kind: document.List}
+	m, streams := s.masker(), document.Value{Kind: document.List}
 	for _, key := range slices.Sorted(maps.Keys(s.rows)) {
-		streams.Items = append(streams.Items, s.rows[key].shown())
+		streams.Items = append(streams.Items, m.shown(s.rows[key]))
 	}
 	for _, row := range s.twins {
-		streams.Items = append(streams.Items, row.shown())
+		streams.Items = append(streams.Items, m.shown(row))
 	}
-	return mask("", s.definitions()).With("streams", streams).YAML()
+	return m.mask("", s.definitions()).With("streams", streams).YAML()
 }

@@ -58,6 +58,7 @@ type Stream struct {
 
 	stored cells
 	origin origin
+	masker masker
 }
 
 // Find returns the stream with a name, ignoring case, or nil.
@@ -69,14 +70,14 @@ func (m *Metadata) Find(name string) *Stream {
 }
 
 // Written returns the row as it is stored: variables unresolved, passwords masked.
-func (s Stream) Written() Fields { return s.stored.fields() }
+func (s Stream) Written() Fields { return s.masker.fields(s.stored) }
 
 // Locate returns where a field was written: "metadata.yaml:12:5", or "control.db, row users".
 // The field is a dotted path such as expectations.0.expr, or "" for the row itself.
 func (s Stream) Locate(field string) string {
 	field = strings.NewReplacer("[", ".", "]", "").Replace(field)
 	column, _, _ := strings.Cut(field, ".")
-	if f := findField(rowFields, column); s.File == "" || f != nil && !sameCell(f, s.stored[column], parseCells(s.origin.cells)[column]) {
+	if f := findField(rowFields, column); s.File == "" || f != nil && !sameCell(f, s.stored[column], s.origin.said(s.stored)[column]) {
 		return placeInTable(s.Name)
 	}
 	var places map[string][2]int
@@ -99,6 +100,7 @@ func (s *state) load(env string) (*Metadata, error) {
 	if err != nil {
 		return nil, err
 	}
+	vars.masker = s.masker()
 	var c checker
 	settings = shaper{checker: &c}.object(settingFields, "", vars.resolve(&c, settings, nil))
 	c.decode(settingFields, "", settings, reflect.ValueOf(&m.Settings).Elem())
@@ -202,11 +204,11 @@ func (vars *variables) inTemplate(t Template) Template {
 }
 
 func loadStream(stored cells, from origin, vars *variables) Stream {
-	s := Stream{stored: stored, origin: from}
+	s := Stream{stored: stored, origin: from, masker: vars.masker}
 	if !from.removed {
 		s.File = from.file
 	}
-	var c checker
+	c := checker{masker: vars.masker}
 	s.Row = c.row(vars.resolve(&c, stored.value(&c), nil))
 	if s.Name != stored["name"] && s.Name != "" {
 		c.fail("name", document.Position{}, "%q has spaces around it; remove them", stored["name"])

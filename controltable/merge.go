@@ -38,8 +38,9 @@ type Change struct {
 type merger struct {
 	*state
 	Report
-	files []*yamlFile
-	force bool
+	files  []*yamlFile
+	force  bool
+	masker masker
 }
 
 func merge(old *state, raw []rawFile, fingerprint string, force bool) (*state, Report) {
@@ -57,7 +58,15 @@ func merge(old *state, raw []rawFile, fingerprint string, force bool) (*state, R
 			m.files = append(m.files, unread)
 		}
 	}
-	old.unmaskDefinitions(m.files)
+	var written []document.Value
+	for _, file := range m.files {
+		written = append(append(written, file.shared), file.rows...)
+	}
+	m.masker = old.masker(written...)
+	stored := old.definitions()
+	for _, file := range m.files {
+		file.shared = m.masker.unmask("", file.shared, stored)
+	}
 	m.refuseRepeatedRows()
 	m.refuseRepeatedDefinitions()
 	present := map[string]bool{}
@@ -74,7 +83,7 @@ func merge(old *state, raw []rawFile, fingerprint string, force bool) (*state, R
 			m.remove(key)
 		}
 	}
-	m.Definitions = definitionChanges(old, m.state)
+	m.Definitions = m.masker.definitionChanges(old, m.state)
 	if m.fingerprint = ""; m.OK() {
 		m.fingerprint = fingerprint
 	}
@@ -137,7 +146,7 @@ func (m *merger) mergeFile(file *yamlFile, present map[string]bool) {
 		return
 	}
 	m.define(file.name, file.shared)
-	m.Warnings = append(m.Warnings, passwordsIn(file)...)
+	m.Warnings = append(m.Warnings, m.masker.passwordsIn(file)...)
 	for _, row := range file.rows {
 		present[keyOf(row.Get("name").Text)] = true
 		m.mergeRow(file.name, row)
@@ -149,7 +158,10 @@ func (m *merger) mergeRow(file string, row document.Value) {
 	name, key := written["name"], keyOf(written["name"])
 	current := m.rows[key]
 	was, known := m.origins[key]
-	base := parseCells(was.cells)
+	for name, cell := range written {
+		written[name] = m.masker.unmasked(findField(rowFields, name), cell, current[name])
+	}
+	base := was.said(written, current)
 	conflict := func(field, message string) Problem {
 		return Problem{placeInFile(file, positionAt(row, field)), name, field, message}
 	}
@@ -160,17 +172,16 @@ func (m *merger) mergeRow(file string, row document.Value) {
 		next = current
 		for i := range rowFields {
 			f := &rowFields[i]
-			cell, stored := unmasked(f, written[f.Name], current[f.Name]), current[f.Name]
-			written = written.with(f.Name, cell)
+			cell, stored := written[f.Name], current[f.Name]
 			if sameCell(f, cell, stored) || known && sameCell(f, cell, base[f.Name]) {
 				continue
 			}
 			if next = next.with(f.Name, cell); !known || !sameCell(f, stored, base[f.Name]) {
-				conflicts = append(conflicts, conflict(f.Name, conflictMessage(f, cell, stored, known)))
+				conflicts = append(conflicts, conflict(f.Name, m.conflictMessage(f, cell, stored, known)))
 			}
 		}
 	case !known || was.removed || m.force:
-	case len(differences(base, written)) == 0:
+	case len(m.masker.differences(base, written)) == 0:
 		m.Warnings = append(m.Warnings, conflict("", deletedBySQL))
 		next = nil
 	default:
@@ -188,9 +199,9 @@ func (m *merger) mergeRow(file string, row document.Value) {
 	m.change(key, next, file, "")
 }
 
-func conflictMessage(f *Field, written, stored string, known bool) string {
+func (m *merger) conflictMessage(f *Field, written, stored string, known bool) string {
 	show := func(cell string) string {
-		if v := shownCell(f, cell); !v.IsEmpty() {
+		if v := m.masker.shownCell(f, cell); !v.IsEmpty() {
 			return fmt.Sprintf("%.200s", v.JSON())
 		}
 		return "nothing"
@@ -213,7 +224,7 @@ func (m *merger) change(key string, next cells, file, action string) {
 		action = "insert"
 	}
 	m.rows[key] = next
-	m.Changes = append(m.Changes, Change{next["name"], cmp.Or(action, "update"), file, differences(current, next)})
+	m.Changes = append(m.Changes, Change{next["name"], cmp.Or(action, "update"), file, m.masker.differences(current, next)})
 }
 
 // remove disables a row that has left the YAML. It may instead have moved to a file that is refused.

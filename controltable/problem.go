@@ -52,6 +52,7 @@ type finding struct {
 // checker collects everything that is wrong, so that it can all be reported at once.
 type checker struct {
 	stream   string
+	masker   masker
 	errors   []finding
 	warnings []finding
 }

@@ -34,7 +34,11 @@ func Open(dir string) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Table{dir, db}, nil
+	t := &Table{dir, db}
+	if err := t.forgetSecrets(context.Background()); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return t, nil
 }
 
 // Close releases the database.
@@ -57,8 +61,11 @@ func (t *Table) Apply(ctx context.Context, actor string, force bool) (report Rep
 	}
 	var applied string
 	err = t.db.QueryRowContext(ctx, "SELECT ifnull(max(fingerprint), '') FROM yaml_applied").Scan(&applied)
-	if err != nil || applied == fingerprint && !force {
+	if err != nil {
 		return report, controldb.Explain(err)
+	}
+	if applied == fingerprint && !force {
+		return report, t.forgetSecrets(ctx)
 	}
 	err = t.edit(ctx, actor, func(s *state) error {
 		// Read again under the lock, so that a slow process cannot undo a later edit.
@@ -74,7 +81,7 @@ func (t *Table) Apply(ctx context.Context, actor string, force bool) (report Rep
 }
 
 func (t *Table) edit(ctx context.Context, actor string, change func(*state) error) error {
-	return controldb.Write(ctx, t.db, func(tx *sql.Tx) error {
+	err := controldb.Write(ctx, t.db, func(tx *sql.Tx) error {
 		old, err := readState(ctx, tx)
 		if err != nil {
 			return err
@@ -83,8 +90,12 @@ func (t *Table) edit(ctx context.Context, actor string, change func(*state) erro
 		if err := change(next); err != nil {
 			return err
 		}
-		return save(ctx, tx, actor, old, next)
+		return saveWithoutSecrets(ctx, tx, actor, old, next)
 	})
+	if err != nil {
+		return err
+	}
+	return controldb.Erase(ctx, t.db)
 }
 
 // Insert adds a row. It refuses one that is invalid whatever its variables hold.
@@ -107,7 +118,7 @@ func (t *Table) InsertFields(ctx context.Context, actor string, fields Fields) e
 		if s.rows[keyOf(name)] != nil {
 			return fmt.Errorf("%w %q; choose another name", ErrExists, name)
 		}
-		row, err := edited(cells{}, fields)
+		row, err := s.masker().edited(cells{}, fields)
 		s.rows[keyOf(name)] = row
 		return err
 	})
@@ -118,7 +129,7 @@ func (t *Table) Update(ctx context.Context, actor, name string, fields Fields) e
 	return t.edit(ctx, actor, func(s *state) error {
 		current, err := s.find(name)
 		if err == nil {
-			s.rows[keyOf(name)], err = edited(current, fields)
+			s.rows[keyOf(name)], err = s.masker().edited(current, fields)
 		}
 		return err
 	})
@@ -146,7 +157,7 @@ func nameIn(fields Fields) string {
 }
 
 // edited returns a row with some fields set. The error joins the Problems that the edit brings.
-func edited(current cells, fields Fields) (cells, error) {
+func (m masker) edited(current cells, fields Fields) (cells, error) {
 	var c checker
 	next := current
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
@@ -156,7 +167,7 @@ func edited(current cells, fields Fields) (cells, error) {
 		}
 		set := cellsOf(shaper{&c, true}.object(rowFields, "", document.Value{}.With(name, v)))
 		if f := findField(rowFields, name); f != nil && !sameCell(f, set[name], current[name]) {
-			next = next.with(name, unmasked(f, set[name], current[name]))
+			next = next.with(name, m.unmasked(f, set[name], current[name]))
 		}
 	}
 	if current["name"] != "" && next["name"] != current["name"] {
@@ -213,13 +224,16 @@ func Preview(ctx context.Context, dir string, p Proposal) (*Outcome, error) {
 		}
 		m.state, m.Report = merge(old, files, fingerprint, p.Force)
 	}
+	if len(p.Rows) > 0 {
+		m.masker = m.state.masker()
+	}
 	for _, fields := range p.Rows {
 		key := keyOf(nameIn(fields))
 		current := m.rows[key]
 		if current == nil {
 			current = cells{}
 		}
-		row, err := edited(current, fields)
+		row, err := m.masker.edited(current, fields)
 		if err != nil {
 			return nil, err
 		}

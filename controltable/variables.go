@@ -26,6 +26,7 @@ type variables struct {
 	open     []string
 	// elsewhere maps the variables that only another environment sets to that environment.
 	elsewhere map[string]string
+	masker    masker
 }
 
 func (vars *variables) lookup(name string) (document.Value, error) {
@@ -47,7 +48,7 @@ func (vars *variables) lookup(name string) (document.Value, error) {
 	var failure error
 	size := 0
 	v = v.Rewrite("vars."+name, func(path string, text document.Value) document.Value {
-		if isMasked(path, text.Text) {
+		if vars.masker.isMasked(path, text.Text) {
 			failure = fmt.Errorf("the variable ${%s}: %s", name, maskedInExport)
 		}
 		if failure == nil {

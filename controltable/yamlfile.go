@@ -150,8 +150,9 @@ func (f *yamlFile) unknownSection(v document.Value) {
 	f.fail("", v.KeyAt, "%s", message)
 }
 
+// setting checks one as far as its file can. Variables and masked secrets are filled in later.
 func (c *checker) setting(f *Field, path string, v document.Value) {
-	if v = (shaper{c, true}).value(f, path, v); !v.IsEmpty() && !isDeferred(v) {
+	if v = (shaper{c, true}).value(f, path, v); !v.IsEmpty() && !isDeferred(v) && !strings.Contains(v.Text, hidden) {
 		c.text(f, path, v)
 	}
 }

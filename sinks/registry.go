@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"ingest/internal/secret"
 	"ingest/internal/suggest"
 )
 
@@ -28,7 +29,10 @@ var connectors sync.Map
 
 // Register makes a connector serve the targets that start with scheme://.
 // Paths have the scheme "file". Any target has the scheme "delta" when that is the row's format.
-func Register(scheme string, connector Connector) { connectors.Store(scheme, connector) }
+func Register(scheme string, connector Connector) {
+	secret.DeclareOptions(connector.Options)
+	connectors.Store(scheme, connector)
+}
 
 // Lookup returns the connector for a row's target and format.
 func Lookup(target, format string) (Connector, error) {

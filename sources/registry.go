@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"ingest/internal/secret"
 	"ingest/internal/suggest"
 )
 
@@ -33,6 +34,7 @@ var registry = struct {
 // Register makes a connector serve the sources that start with scheme://.
 // Paths have the scheme "file", or "delta" when that is the row's format.
 func Register(scheme string, connector Connector) {
+	secret.DeclareOptions(connector.Options)
 	registry.Lock()
 	defer registry.Unlock()
 	registry.connectors[scheme] = connector

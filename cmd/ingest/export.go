@@ -14,7 +14,7 @@ var _ = register(func(a *app) *cobra.Command {
 		GroupID: groupChange,
 		Short:   "Print the control table as YAML",
 		Long: `Print every row of the control table, SQL edits included, as one YAML file, with the variables,
-environments, templates, grants and settings last applied. Passwords that were written out are masked.`,
+environments, templates, grants and settings last applied. Secrets that were written out are masked.`,
 		Example: "  ingest export > all.yaml",
 		Args:    cobra.NoArgs,
 		RunE:    func(command *cobra.Command, _ []string) error { return a.export(command.Context()) },

@@ -28,6 +28,7 @@ func Open(dir string) (*sql.DB, error) {
 	if info, err := os.Stat(filepath.Clean(dir)); err != nil || !info.IsDir() {
 		return nil, fmt.Errorf("the workspace %s is not a folder; make one with `ingest init`", dir)
 	}
+	makePrivate(filepath.Join(dir, FileName))
 	db, err := connect(dir, "mode=rwc&_txlock=immediate")
 	if err != nil {
 		return nil, err
@@ -40,6 +41,7 @@ func Open(dir string) (*sql.DB, error) {
 }
 
 // OpenExisting opens the database for reading, and changes nothing.
+// Its schema may be version 1, to which later ones only add.
 // The error is fs.ErrNotExist if there is none, or it has no tables yet.
 func OpenExisting(dir string) (*sql.DB, error) {
 	if _, err := os.Stat(filepath.Join(dir, FileName)); err != nil {
@@ -66,8 +68,6 @@ func openCurrent(dir, settings string) (*sql.DB, error) {
 	case err != nil:
 	case found == 0:
 		err = fs.ErrNotExist
-	case found < latest():
-		err = errors.New(FileName + " was written by an older ingest; run `ingest apply` to upgrade it")
 	default:
 		return db, nil
 	}

@@ -130,7 +130,7 @@ func newStream(stream controltable.Stream, old controltable.Row, changes []contr
 	if len(changes) > 0 {
 		s.Action = changes[0].Action
 	}
-	for _, d := range controltable.Compare(old, stream.Row) {
+	for _, d := range stream.ChangesFrom(old) {
 		if !slices.ContainsFunc(s.Fields, func(listed controltable.Difference) bool { return listed.Field == d.Field }) {
 			s.Fields = append(s.Fields, d)
 		}

@@ -7,10 +7,13 @@ import (
 
 var (
 	secretName = regexp.MustCompile(`(?i)(?:password|passwd|secret|authorization|cookie|(?:api|access|auth|secret|app|subscription)[_-]?key|` +
-		`(?:access|auth|api|bearer|session|security|private|refresh)[_-]?token|signature|^(?:key|pwd|sig|auth|token|appid))$`)
-	onlyReferences = regexp.MustCompile(`^(?:\w+ )?(?:\$\{[^{}]+\}|\{\{[^{}]+\}\})+$`)
+		`(?:access|auth|api|bearer|session|security|private|refresh)[_-]?token|signature|^(?:key|pwd|sig|auth|token|appid)|` +
+		`(?:consumer|user|license|client|service|private|account)[_-]?key|(?:app|user|client|id|sas|ws)[_-]?token|^(?:jwt|pass))$`)
+	onlyReferences = regexp.MustCompile(`^(?:\w+ )?(?:(?:\w+="?)?(?:\$\{[^{}]+\}|\{\{[^{}]+\}\})[":;, ]*)+$`)
 	// A password may hold an unescaped @, / or space, so it runs to the last @. A mistyped URL may lack a slash.
 	urlPassword = regexp.MustCompile(`(\w*://?(?:\$\{[^{}]*\}|[^:/\s"{])*:)([^\s"]+|[^\s"/][^"/\n]*[^\s"/])@`)
+	// A web address whose login has no password has a key there.
+	urlKey      = regexp.MustCompile(`(?i)(\bhttps?://)([^\s/:@"?#]+)(:?@)`)
 	portAndRest = regexp.MustCompile(`^(?:\d+|\$\{[^{}:]+\})(?:[/?]|[,;:)]?\s)`)
 	// A database's name has no @, so one before the parameters ends a password.
 	databaseLogin = regexp.MustCompile(`^(?:postgres|postgresql|mysql|mariadb|sqlserver):[^?\s]*$`)
@@ -37,6 +40,7 @@ func MaskWith(text, mask string) string {
 	if !strings.Contains(text, ":/") {
 		return text
 	}
+	text = maskBetween(urlKey, text, mask)
 	text = urlPassword.ReplaceAllStringFunc(text, func(match string) string {
 		parts := urlPassword.FindStringSubmatch(match)
 		if password, _, _ := strings.Cut(parts[2], "@"); IsReference(password) || !isPassword(parts) {

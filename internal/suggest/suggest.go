@@ -23,6 +23,12 @@ func Nearest(typed string, valid []string) string {
 	return best
 }
 
+// IsTypo reports whether a word is a name, or one slip from it; two, if the name is long.
+func IsTypo(typed, name string) bool {
+	slips := 1 + min(len(name)/8, 1)
+	return max(len(typed)-len(name), len(name)-len(typed)) <= slips && distance([]rune(typed), []rune(name)) <= slips
+}
+
 // Hint is the end of an error message: the nearest valid name, else a short list of them.
 func Hint(typed string, valid []string) string {
 	const mostListed = 40

@@ -14,6 +14,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"ingest/internal/bucket"
+	"ingest/internal/controldb"
 	"ingest/internal/fault"
 	"ingest/internal/lake"
 )
@@ -101,7 +102,7 @@ func openLockFile(path string) (*lockFile, error) {
 	if file, ok := lockFiles.byPath[path]; ok {
 		return file, nil
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+	if err := makeWorkDir(filepath.Dir(path)); err != nil {
 		return nil, err
 	}
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o666)
@@ -110,6 +111,13 @@ func openLockFile(path string) (*lockFile, error) {
 	}
 	lockFiles.byPath[path] = &lockFile{file, map[int64]bool{}}
 	return lockFiles.byPath[path], nil
+}
+
+// makeWorkDir makes the folder for locks, spilled rows and a bucket's files, which other users have no business to read.
+func makeWorkDir(path string) error {
+	err := os.MkdirAll(path, 0o777)
+	controldb.Restrict(path)
+	return err
 }
 
 func (f *lockFile) set(command int, kind int16, offset int64) error {

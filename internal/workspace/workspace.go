@@ -197,6 +197,9 @@ func (w *Workspace) lake(setting, shared string) (*lake.Lake, error) {
 	if err != nil {
 		return nil, fmt.Errorf("lake: %w", err)
 	}
+	if bucket.IsURL(location) && shared == "" {
+		_ = makeWorkDir(filepath.Join(w.config.Dir, bucket.WorkDir)) // the cache says so if it cannot be written
+	}
 	if w.config.WrapStore != nil {
 		store = w.config.WrapStore(store)
 	}
