@@ -79,6 +79,10 @@ type Config struct {
 	Keys []string
 	// Snapshots is set when each file, sub-folder or query result is the whole table.
 	Snapshots bool
+	// Sequenced is set when the snapshots' own rows say in which order they come.
+	Sequenced bool
+	// Settings differs whenever the row's format or options do.
+	Settings string
 	// Identity is the same for every run of this bronze table, and differs for any other.
 	Identity string
 	// Wait is how long Read may wait for data to arrive. When zero, Read takes only what was

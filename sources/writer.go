@@ -32,6 +32,9 @@ type File struct {
 	Columns []Column
 	// Replaces removes the rows that came from an earlier file with this Name.
 	Replaces bool
+	// Loaded is how many of the file's first bytes an earlier batch had, under this Name. Only the
+	// records that they lacked are added, and one that they had in part is replaced.
+	Loaded int64
 	// Snapshot names the snapshot that the file is part of, when Config.Snapshots is set.
 	// All the files of one snapshot belong in one batch.
 	Snapshot string
@@ -58,6 +61,8 @@ type FileResult struct {
 	// Digest is the 128-bit XXH3 hash of the file's bytes, in hex.
 	Digest string
 	Rows   int64
+	// Unended is set if the last record is a line without a break, and so may be cut short.
+	Unended bool
 	// Err is set if the file is truncated, corrupt or unreadable. None of it is in the batch.
 	Err error
 }

@@ -68,6 +68,8 @@ type FileReport struct {
 	Malformed int64
 	// Parts are those of Result.Parts that hold the file's rows.
 	Parts []engine.Part
+	// Cut and CutMalformed hold the records of a grown file that were loaded before they were whole.
+	Cut, CutMalformed []engine.Part
 	// Guesses has what was detected, under the name of the option that would set it.
 	Guesses map[string]string
 }

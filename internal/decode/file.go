@@ -30,7 +30,9 @@ import (
 // file is a source's file. An archive has several inputs, and an empty file none.
 type file struct {
 	sources.File
-	inputs   []*input
+	inputs []*input
+	// earlier are the inputs of a grown file as it was.
+	earlier  []*input
 	warnings []string
 	digest   string
 	// share is how many cores the file deserves, by its part of the batch's bytes.
@@ -59,6 +61,9 @@ type input struct {
 	delimiter byte
 	document  *xml.Document
 	changes   bool
+	// skippedLines counts the lines that were left out of a grown file, and unended is set if the last has no break.
+	skippedLines int64
+	unended      bool
 }
 
 // piece is a range of an input's bytes, and what its passes found.
@@ -80,7 +85,7 @@ func (b *Batch) Files(ctx context.Context, list []sources.File) ([]sources.FileR
 	files, results := b.share(list), make([]sources.FileResult, len(list))
 	err := inParallel(ctx, len(files), func(ctx context.Context, i int) error {
 		f := files[i]
-		err := b.scan(ctx, f)
+		err := b.scanFile(ctx, f)
 		if failsBatch(err) {
 			return fmt.Errorf("%s: %w", f.Name, err)
 		}
@@ -90,10 +95,9 @@ func (b *Batch) Files(ctx context.Context, list []sources.File) ([]sources.FileR
 		if results[i] = (sources.FileResult{Digest: f.digest, Err: err}); err != nil {
 			return ctx.Err()
 		}
-		for _, in := range f.inputs {
-			rows, _, _ := in.count()
-			results[i].Rows += rows
-		}
+		rows, _ := recordsIn(f.inputs)
+		earlier, _ := recordsIn(f.earlier)
+		results[i].Rows, results[i].Unended = max(rows-earlier, 0), f.isUnended()
 		return nil
 	})
 	if err != nil {
@@ -182,6 +186,7 @@ func (b *Batch) scanInput(ctx context.Context, in *input) (err error) {
 	if err = formats[in.format](b, ctx, in); err != nil {
 		return err
 	}
+	in.unended = in.lacksLastBreak()
 	in.head = "" // a batch may have many files
 	return in.addConstants()
 }

@@ -28,12 +28,17 @@ func (b *Batch) Finish(ctx context.Context) (Result, error) {
 		return Result{}, err
 	}
 	t := b.newTable(outcome.Schema)
-	var jobs []func(context.Context) error
+	jobs := b.planEarlier(t)
 	for _, in := range inputs {
 		jobs = append(jobs, b.plan(in, t)...)
 	}
 	if err := inParallel(ctx, len(jobs), func(ctx context.Context, i int) error { return jobs[i](ctx) }); err != nil {
 		return Result{}, err
+	}
+	for _, f := range b.files {
+		if err := b.dropShared(f); err != nil {
+			return Result{}, err
+		}
 	}
 	result := Result{Schema: t.schema, MalformedSchema: t.malformed}
 	if result.Memory, err = json.Marshal(outcome.Memory); err != nil {
@@ -99,7 +104,7 @@ func (b *Batch) plan(in *input, t *table) (jobs []func(context.Context) error) {
 			return nil
 		}
 	}
-	lines := int64(0)
+	lines := in.skippedLines
 	for _, piece := range in.pieces {
 		p := &pass{table: t, changes: in.changes, firstLine: lines, constants: in.constants}
 		jobs = append(jobs, func(ctx context.Context) error { return b.rewrite(ctx, in, t, piece, p) })
@@ -159,6 +164,7 @@ func (b *Batch) collect(result *Result) {
 	}
 	for _, f := range b.files {
 		report := FileReport{File: f.File, Guesses: map[string]string{}}
+		report.Cut, report.CutMalformed = side(rowsSide).parts(f.earlier), side(malformedSide).parts(f.earlier)
 		for _, in := range f.inputs {
 			one := add(in)
 			report.Parts, report.Rows, report.Malformed = append(report.Parts, one.Parts...), report.Rows+one.Rows, report.Malformed+one.Malformed

@@ -22,6 +22,8 @@ type pass struct {
 	table   *table
 
 	rows, malformed, lines int64
+	// firstReason says what is wrong with the first malformed record.
+	firstReason string
 	// odd is set if an engine could not read the records where they are.
 	odd      bool
 	findings profile.Findings
@@ -77,7 +79,10 @@ func cleanUnchanged(fields []record.Field) {
 
 // Malformed implements record.Sink.
 func (p *pass) Malformed(raw, reason string) error {
-	if p.malformed++; p.encoder == nil {
+	if p.malformed++; p.malformed == 1 {
+		p.firstReason = reason
+	}
+	if p.encoder == nil {
 		return nil
 	}
 	line := append(p.rejects.begin(), p.envelope...)

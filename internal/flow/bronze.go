@@ -85,13 +85,14 @@ func (l *load) write(ctx context.Context, b *Batch, result decode.Result, totals
 			b.Report.Guesses = append(b.Report.Guesses, describeGuesses(file))
 		}
 	}
-	landing := landing{batch: b, now: now, replaced: replaced, totals: totals}
+	landing := landing{batch: b, now: now, replaced: replaced, files: result.Files, totals: totals}
 	landing.unbounded = len(result.Files) > 0 && result.Files[0].File.Columns != nil && result.Files[0].File.Format == "csv" &&
 		l.flow.Engine != "spark"
 	if err := landing.write(ctx, lake.Target, result.Parts, result.Schema, result.Rows, l); err != nil {
 		return err
 	}
-	if result.MalformedRows > 0 || len(replaced) > 0 {
+	wasCut := slices.ContainsFunc(result.Files, func(file decode.FileReport) bool { return len(file.CutMalformed) > 0 })
+	if result.MalformedRows > 0 || len(replaced) > 0 || wasCut {
 		if err := landing.write(ctx, lake.Malformed, result.Malformed, result.MalformedSchema, result.MalformedRows, nil); err != nil {
 			return err
 		}
@@ -126,6 +127,7 @@ func describeGuesses(file decode.FileReport) string {
 type landing struct {
 	batch    *Batch
 	now      time.Time
+	files    []decode.FileReport
 	replaced []sqlb.SQL
 	// unbounded is set for rows that the source landed itself.
 	unbounded bool
@@ -159,16 +161,15 @@ func (l landing) write(ctx context.Context, role lake.Role, parts []engine.Part,
 			return err
 		}
 	}
+	if err := l.retractCut(ctx, role, table, columns); err != nil {
+		return err
+	}
 	if len(l.replaced) > 0 {
 		deleted, err := table.DeleteWhere(ctx, session, sqlb.F("$1 IN ($2)", sqlb.Ident(schema.SourceFile), sqlb.List(l.replaced...)))
 		if err != nil {
 			return err
 		}
-		if l.totals.Read -= deleted; role == lake.Target {
-			l.totals.Written -= deleted
-		} else {
-			l.totals.Quarantined -= deleted
-		}
+		l.discount(role, deleted)
 	}
 	if rows == 0 {
 		return nil
@@ -190,6 +191,47 @@ func (l landing) write(ctx context.Context, role lake.Role, parts []engine.Part,
 	if written != rows {
 		return fmt.Errorf("the source has %d records but the engine read %d, so nothing was committed; "+
 			"if no file changed meanwhile, this is a fault in ingest", rows, written)
+	}
+	return nil
+}
+
+// discount takes rows that have left a table off the flow's totals.
+func (l landing) discount(role lake.Role, rows int64) {
+	if l.totals.Read -= rows; role == lake.Target {
+		l.totals.Written -= rows
+	} else {
+		l.totals.Quarantined -= rows
+	}
+}
+
+// retractCut takes back what was loaded of the records that grown files have now completed.
+func (l landing) retractCut(ctx context.Context, role lake.Role, table *lake.Draft, columns schema.Schema) error {
+	for _, file := range l.files {
+		parts, compared := file.Cut, append(columns.Data().Names(), schema.SourceFile)
+		if role == lake.Malformed {
+			parts, compared = file.CutMalformed, []string{schema.Raw}
+		}
+		if len(parts) == 0 {
+			continue
+		}
+		cut, err := l.batch.Session.Read(ctx, parts, columns)
+		if err != nil {
+			return err
+		}
+		ofFile := sqlb.F("$1 = $2", sqlb.Ident(schema.SourceFile), sqlb.String(file.File.Name))
+		found, err := table.Retract(ctx, l.batch.Session, cut, compared, ofFile)
+		if err != nil {
+			return err
+		}
+		l.discount(role, found)
+		var loaded int64
+		for _, part := range parts {
+			loaded += part.Rows
+		}
+		if found != loaded {
+			return fmt.Errorf("the last record of %s was cut when it was loaded, and bronze no longer has it as it reads now, "+
+				"so it cannot be corrected; put back the options that it was read with, or run sync --full-refresh --reread", file.File.Name)
+		}
 	}
 	return nil
 }

@@ -3,9 +3,13 @@ package flow
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
+
+	"github.com/zeebo/xxh3"
 
 	"ingest/internal/connect"
 	"ingest/internal/decode"
@@ -64,7 +68,8 @@ func OpenSource(ctx context.Context, env *Env, f *graph.Flow, warn func(string))
 	}
 	config := &connection.Config
 	config.Stream, config.Identity, config.Warn = f.Step, id+"/"+f.Node.String(), warn
-	config.Wait = env.Wait
+	config.Wait, config.Settings = env.Wait, fmt.Sprintf("%s %x", f.Format, xxh3.HashString(fmt.Sprintf("%s", f.Options)))
+	config.Sequenced = slices.ContainsFunc(f.Node.Readers, func(reader *graph.Flow) bool { return len(reader.SequenceBy) > 0 })
 	source, err := connection.Connector.Open(ctx, *config)
 	return source, connection, err
 }

@@ -5,11 +5,29 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path"
+	"slices"
 	"strings"
+	"time"
 
 	"ingest/sources"
 )
+
+const (
+	// inArchive starts the name of the mark of an archived file that its writer may still have open.
+	inArchive = "archive://"
+	// watchedFor is how long after its last write an archived file is watched.
+	watchedFor = 24 * time.Hour
+	// longestPause is how long a file must have rested to be moved, where a later write could not be followed.
+	longestPause = time.Minute
+)
+
+// moved is a file in the archive, with the mark that it had.
+type moved struct {
+	stored, place string
+	modified      time.Time
+}
 
 // Ack moves the files that the lake holds to the archive, if there is one.
 func (s *Source) Ack(ctx context.Context, at sources.Position) error {
@@ -25,7 +43,7 @@ func (s *Source) Ack(ctx context.Context, at sources.Position) error {
 		// A snapshot moves whole, or what stayed behind would look like the whole table.
 		whole := true
 		for i := range entries {
-			whole = whole && isCurrent(b.markOf(&entries[i]), entries[i])
+			whole = whole && b.isFinished(b.markOf(&entries[i]), entries[i])
 		}
 		for _, entry := range entries {
 			moved := false
@@ -41,16 +59,33 @@ func (s *Source) Ack(ctx context.Context, at sources.Position) error {
 	return problem
 }
 
-func (s *Source) archive(ctx context.Context, entry Entry, stored string) (moved bool, err error) {
-	err = s.store.Archive(ctx, entry, entry.Path)
+// isFinished reports whether all of a file is loaded, and nothing says that more is to come.
+func (s *Source) isFinished(stored string, entry Entry) bool {
+	read, err := parseMark(entry.Name, stored)
+	if err != nil || entry.archived || !s.isCurrent(stored, entry) {
+		return false
+	}
+	local, isLocal := s.store.(*folder)
+	if !isLocal {
+		return true
+	}
+	// A writer that opens the name again for each write would start a new file with the rest of a record.
+	isOpen, _ := isOpenForWriting(local.locateEntry(entry))
+	return !isOpen && (read.state != unended || time.Since(entry.Modified).Abs() >= longestPause)
+}
+
+func (s *Source) archive(ctx context.Context, entry Entry, stored string) (isMoved bool, err error) {
+	place := entry.Path
+	err = s.store.Archive(ctx, entry, place)
 	// The later names are needed only after a crash in the middle of a move that copies.
 	const mostTries = 10
 	for try, suffix := 0, stampOf(entry); errors.Is(err, fs.ErrExist) && try < mostTries; try, suffix = try+1, suffix+"_" {
-		err = s.store.Archive(ctx, entry, withSuffix(entry.Path, suffix))
+		place = withSuffix(entry.Path, suffix)
+		err = s.store.Archive(ctx, entry, place)
 	}
 	switch {
 	case err == nil:
-		s.archived[entry.Name] = stored
+		s.archived[entry.Name] = moved{stored, place, entry.Modified}
 		return true, nil
 	case errors.Is(err, ErrChanged), errors.Is(err, fs.ErrNotExist):
 		return false, nil
@@ -70,29 +105,94 @@ func withSuffix(file, suffix string) string {
 
 // forgetArchived removes the marks of the files that were moved, so that their names are new again.
 func (b *batch) forgetArchived() {
-	for name, stored := range b.archived {
-		if b.known[name] == stored {
-			b.marks[name] = ""
-		} else {
-			delete(b.archived, name)
+	for name, file := range b.archived {
+		if b.known[name] == file.stored {
+			b.forget(name, file)
 		}
+	}
+	maps.DeleteFunc(b.marks, func(name, stored string) bool { return b.known[name] == stored })
+	if len(b.marks) == 0 {
+		clear(b.archived)
 	}
 }
 
-// wasArchived reports whether the file that a mark describes was moved by a run that died before
-// it could forget it. What is there now is then another file.
-func (b *batch) wasArchived(ctx context.Context, file *candidate) (bool, error) {
-	if b.options.Archive == "" || file.previous.stamp == stampOf(file.Entry) {
-		return false, nil
+// forget leaves a snapshot's mark, which tells later whether it was sent again.
+func (b *batch) forget(name string, file moved) {
+	if !b.config.Snapshots {
+		b.marks[name] = ""
 	}
-	for _, place := range []string{withSuffix(file.Path, file.previous.stamp), file.Path} {
-		digest, err := b.store.Archived(ctx, place)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return false, err
+	read, err := parseMark(name, file.stored)
+	_, isLocal := b.store.(*folder)
+	isRecent := file.modified.IsZero() || time.Since(file.modified) < watchedFor
+	if err == nil && isLocal && isRecent && file.place == printable(file.place) {
+		read.label, read.snapshotTime = read.labelOr(name), max(file.modified.UnixMicro(), 0)
+		b.marks[inArchive+file.place] = read.String()
+	}
+}
+
+// watchArchive lists the archived files that were written to after they were moved, by a writer that had them open.
+func (b *batch) watchArchive(ctx context.Context) error {
+	local, isLocal := b.store.(*folder)
+	if !isLocal || b.options.Archive == "" || b.watched || len(b.marks) > 0 {
+		return nil
+	}
+	b.listing = slices.DeleteFunc(b.listing, func(entry Entry) bool { return entry.archived })
+	listed := make(map[string]bool, len(b.listing))
+	for _, entry := range b.listing {
+		listed[entry.Name], listed[entry.Alias] = true, true
+	}
+	for name, stored := range b.known {
+		read, err := parseMark(name, stored)
+		if err != nil {
+			return err
 		}
-		if digest == file.previous.digest {
-			return true, nil
+		if place, isWatched := strings.CutPrefix(name, inArchive); isWatched {
+			if b.marks[name] == "" { // or a newer file has the place
+				b.watch(local.archivedEntry(name, place), read)
+			}
+		} else if !listed[name] && !b.config.Snapshots {
+			// The run that moved it may have died before it could say so.
+			if place, err = b.placeInArchive(ctx, name, read); place != "" {
+				b.forget(name, moved{stored: stored, place: place})
+			}
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return false, nil
+	b.watched = len(b.marks) == 0
+	return nil
+}
+
+func (b *batch) watch(entry Entry, read mark) {
+	isAsRead := read.state != changed && read.stamp != "" && entry.Modified.UnixMicro() == read.snapshotTime
+	switch {
+	case errors.Is(entry.Err, fs.ErrNotExist), isAsRead && time.Since(entry.Modified) >= watchedFor:
+		b.marks[entry.Name] = ""
+	case isAsRead && (entry.Size == read.size || wasPackedSince(read.label, entry.Name)):
+	case b.config.Snapshots:
+		entry.Path, entry.Err = "", errors.New("it was written to after it was archived; move its snapshot back into the source")
+		fallthrough
+	default:
+		b.listing = slices.Insert(b.listing, 0, entry)
+	}
+}
+
+// placeInArchive returns where the archive has the file that a mark describes, or "".
+func (b *batch) placeInArchive(ctx context.Context, name string, read mark) (string, error) {
+	for below, more := name, b.options.Archive != ""; more; _, below, more = strings.Cut(below, "/") {
+		if !fs.ValidPath(below) {
+			continue
+		}
+		for _, place := range []string{withSuffix(below, read.stamp), below} {
+			digest, err := b.store.Archived(ctx, place, read.size)
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return "", err
+			}
+			if digest == read.digest {
+				return place, nil
+			}
+		}
+	}
+	return "", nil
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -18,8 +17,8 @@ import (
 const parallelFetches = 8
 
 // read hands the chosen files to out, and sets their marks.
-func (b *batch) read(ctx context.Context, out sources.Writer) error {
-	if err := b.examineAll(ctx, sync.OnceValues(out.Scratch)); err != nil {
+func (b *batch) read(ctx context.Context, out sources.Writer, scratch scratcher) error {
+	if err := b.examineAll(ctx, scratch); err != nil {
 		return err
 	}
 	var loading []unit
@@ -48,10 +47,14 @@ func (b *batch) read(ctx context.Context, out sources.Writer) error {
 		}
 		files, results = files[len(u.files):], results[len(u.files):]
 	}
-	return errors.Join(again, b.Verify(ctx))
+	if err := errors.Join(again, b.Verify(ctx)); err != nil {
+		return err
+	}
+	b.warnOfTwins()
+	return nil
 }
 
-func (b *batch) examineAll(ctx context.Context, scratch func() (string, error)) error {
+func (b *batch) examineAll(ctx context.Context, scratch scratcher) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelFetches)
 	for _, u := range b.units {
@@ -68,32 +71,14 @@ func (b *batch) examineAll(ctx context.Context, scratch func() (string, error)) 
 	return group.Wait()
 }
 
-// examine fetches a file, and compares it with what was read before.
-func (b *batch) examine(ctx context.Context, file *candidate, scratch func() (string, error)) (err error) {
-	if file.local, err = b.store.Fetch(ctx, file.Entry, scratch); err != nil || file.previous == nil {
-		return err
-	}
-	if moved, err := b.wasArchived(ctx, file); moved || err != nil {
-		file.previous = nil
-		return err
-	}
-	if file.Size != file.previous.size {
-		return nil
-	}
-	digest, err := digestFile(file.local)
-	if !b.store.Intact(file.Entry) {
-		return ErrChanged
-	}
-	file.same = digest == file.previous.digest
-	return err
-}
-
 // holdFailed sets aside the files of a unit that failed, and reports whether any did.
 func (b *batch) holdFailed(u unit) (failed bool) {
 	for _, file := range u.files {
 		switch {
 		case file.err == nil:
 			continue
+		case b.faultAtEnd(file.Entry) != nil:
+			b.held[file.Name] = b.cutShort[file.Name]
 		case errors.Is(file.err, ErrChanged):
 			b.holdBusy(file.Entry)
 		case errors.Is(file.err, fs.ErrNotExist):
@@ -108,34 +93,76 @@ func (b *batch) holdFailed(u unit) (failed bool) {
 	return failed
 }
 
-// mustLoad reports whether a unit has content to load. If it has not, its marks are brought up to date.
+// mustLoad reports whether a unit has content to load. If it has not, it is held or its marks are brought up to date.
 func (b *batch) mustLoad(u unit) bool {
-	for _, file := range u.files {
-		isNew := file.previous == nil || file.previous.state == rowless
-		if !file.same && (isNew || b.config.Snapshots || b.options.OnChange != warn) {
-			return true
+	hasNews := slices.ContainsFunc(u.files, func(file *candidate) bool {
+		return !file.same && (file.previous == nil || file.previous.isRowless() || file.grown || b.config.Snapshots || b.readsRewritten())
+	})
+	first := u.files[0]
+	if hasNews || first.sentAgain {
+		if successor := b.successorOf(u); successor == "" {
+			return b.canReplace(u)
+		} else if hasNews {
+			b.held[first.Name] = hold{first.Version, errRollsBack(u, successor)}
+			return false
 		}
 	}
 	for _, file := range u.files {
 		seen := *file.previous
-		seen.stamp = stampOf(file.Entry)
 		if !file.same {
-			seen.state, b.changed[file.Name] = changed, seen.stamp
+			seen.state = changed
+			b.noteChanged(file)
 		} else if seen.state == changed {
 			seen.state = loaded
 		}
-		b.marks[file.Name] = seen.String()
+		b.setMark(file, seen)
 	}
 	return false
+}
+
+// canReplace holds back a file whose earlier rows cannot be told from another's.
+func (b *batch) canReplace(u unit) bool {
+	file := u.files[0]
+	if !b.replaces(file) || !b.sharesLabel(file) {
+		return true
+	}
+	b.held[file.Name] = hold{file.Version, fmt.Errorf("%s was rewritten, but its rows cannot be swapped, since those of another file "+
+		"have the _source_file %s too; run sync --full-refresh --reread", file.Name, file.previous.labelOr(file.Name))}
+	return false
+}
+
+// replaces reports whether what bronze has under a file's name is to go.
+func (b *batch) replaces(file *candidate) bool {
+	switch {
+	case file.previous == nil || file.grown || file.previous.state == rowless || b.config.Snapshots:
+		return false
+	case file.previous.state == unparsed:
+		return b.options.Archive == "" // or earlier files may have had the name
+	}
+	return b.options.OnChange == replace
+}
+
+func (b *batch) setMark(file *candidate, read mark) {
+	if read.stamp = b.stampFor(file.Entry, read.state); b.faultAtEnd(file.Entry) != nil {
+		read.stamp = "" // its end is yet to be read
+	}
+	if file.archived {
+		read.snapshotTime = file.Modified.UnixMicro()
+	}
+	b.marks[file.Name] = read.String()
 }
 
 // describe returns a unit's files for the writer. taken has the times of the batch's snapshots so far.
 func (b *batch) describe(u unit, taken map[int64]bool) []sources.File {
 	files := make([]sources.File, len(u.files))
 	for i, file := range u.files {
-		files[i] = sources.File{
-			Path: file.local, Name: file.Name, Modified: file.Modified, Constants: constants(file.Name),
-			Replaces: file.previous != nil && b.options.OnChange == replace,
+		name := file.Name
+		if file.previous != nil {
+			name = file.previous.labelOr(name)
+		}
+		files[i] = sources.File{Path: file.local, Name: name, Modified: file.Modified, Constants: constants(name), Replaces: b.replaces(file)}
+		if file.grown {
+			files[i].Loaded = file.previous.size
 		}
 	}
 	if b.config.Snapshots {
@@ -147,35 +174,11 @@ func (b *batch) describe(u unit, taken map[int64]bool) []sources.File {
 	return files
 }
 
-// snapshotTime is the time of a snapshot's newest file. It is moved on by microseconds where it
-// would not come after the content that it supersedes, or would tie with an earlier path.
-func snapshotTime(u unit, taken map[int64]bool) time.Time {
-	at := u.files[0].Modified.UnixMicro()
-	for _, file := range u.files {
-		at = max(at, file.Modified.UnixMicro())
-		if file.previous != nil {
-			at = max(at, file.previous.snapshotTime+1)
-		}
-	}
-	for taken[at] {
-		at++
-	}
-	taken[at] = true
-	return time.UnixMicro(at).UTC()
-}
-
 // record marks a unit as read, or holds it back.
 func (b *batch) record(u unit, modified time.Time, results []sources.FileResult) error {
 	for i, file := range u.files {
-		file.err = results[i].Err
-		if fault.IsPassing(file.err) {
-			return file.err
-		}
-		if file.err != nil && !b.store.Intact(file.Entry) {
-			file.err = ErrChanged
-		} else if errors.Is(file.err, fs.ErrNotExist) {
-			// The file is there, so it is something else that is missing, and that must be told.
-			file.err = errors.New(file.err.Error())
+		if err := b.judgeFailure(file, results[i].Err); err != nil {
+			return err
 		}
 	}
 	if b.holdFailed(u) {
@@ -185,15 +188,51 @@ func (b *batch) record(u unit, modified time.Time, results []sources.FileResult)
 		return nil
 	}
 	for i, file := range u.files {
-		read := mark{stamp: stampOf(file.Entry), digest: results[i].Digest, size: file.Size}
-		if results[i].Rows == 0 && (file.previous == nil || file.previous.state == rowless) {
+		read := mark{digest: results[i].Digest, size: file.Size}
+		isNew := file.previous == nil || file.previous.isRowless()
+		if file.previous != nil {
+			read.label = file.previous.label
+		}
+		switch {
+		case results[i].Unended && b.options.Archive != "":
+			read.state = unended
+		case results[i].Rows == 0 && isNew:
 			read.state = rowless
 		}
 		if b.config.Snapshots {
 			read.snapshotTime = modified.UnixMicro()
+		} else if isNew && results[i].Rows > 0 {
+			b.added = append(b.added, file.Name)
 		}
-		b.marks[file.Name] = read.String()
-		b.handed = append(b.handed, file.Entry)
+		b.setMark(file, read)
+		if cause := b.faultAtEnd(file.Entry); cause != nil {
+			b.held[file.Name] = hold{file.Version, cause}
+		} else if file.partial {
+			b.config.Warn(file.Name + " is still being written, so its last lines are left for the next sync")
+		} else {
+			b.handed = append(b.handed, file.Entry)
+		}
+	}
+	return nil
+}
+
+// judgeFailure says in file.err why a file is to be held, or returns what fails the batch or has it read again.
+func (b *batch) judgeFailure(file *candidate, err error) error {
+	switch {
+	case err == nil || fault.IsPassing(err):
+		return err
+	case file.partial:
+		file.err = ErrChanged
+	case !b.store.Intact(file.Entry):
+		return fmt.Errorf("%s changed while it was being read: %w", file.Name, sources.ErrAgain)
+	case file.grown:
+		b.cutShort[file.Name] = hold{file.Version, err}
+		return fmt.Errorf("the whole lines of %s may be sound: %w", file.Name, sources.ErrAgain)
+	case errors.Is(err, fs.ErrNotExist):
+		// The file is there, so it is something else that is missing, and that must be told.
+		file.err = errors.New(err.Error())
+	default:
+		file.err = err
 	}
 	return nil
 }

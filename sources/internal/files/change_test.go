@@ -10,7 +10,7 @@ import (
 )
 
 func TestTouchedAndCopiedFilesAreNotChanged(t *testing.T) {
-	for _, mode := range []string{warn, reread, replace} {
+	for _, mode := range []string{fail, warn, reread, replace} {
 		w := newWorkspace(t, "landing")
 		w.options.OnChange = mode
 		w.write("landing/a", "a", "landing/b", "b")
@@ -38,15 +38,19 @@ func TestRewriteOfTheSameSizeAndTimeIsSeen(t *testing.T) {
 	}
 }
 
-func TestWarningStandsUntilItIsSettled(t *testing.T) {
+func TestRewrittenFileFailsUntilItIsSettled(t *testing.T) {
 	w := newWorkspace(t, "landing")
 	w.write("landing/a", "old", "landing/b", "old")
 	w.sync("old old")
 	w.write("landing/a", "new", "landing/b", "longer")
 	for range 2 {
 		w.sync("")
-		w.says(w.warnings, "landing/a", "landing/b", "options.on_change", "--reread")
+		w.says(w.unreadable, "landing/a", "landing/b", "options.on_change")
 	}
+	w.options.OnChange = warn
+	w.sync("")
+	w.says(w.warnings, "landing/a", "landing/b", "options.on_change", "--reread")
+	w.says(w.unreadable)
 	w.write("landing/b", "old")
 	w.options.OnChange = replace
 	w.sync("new")
@@ -118,6 +122,9 @@ func TestSnapshots(t *testing.T) {
 	w.must(os.Rename(w.path("landing/4/b.part"), w.path("landing/4/b")))
 	w.sync("2a 2b 4a 4b")
 	w.write("landing/1/c", "1c")
+	w.sync("")
+	w.says(w.unreadable, "landing/1", "roll the table back")
+	w.options.OnChange = reread
 	w.sync("1a 1c 1b")
 
 	for _, content := range []string{"", "3"} {
@@ -140,7 +147,8 @@ func TestArchiveTakesOnlyWhatWasLoaded(t *testing.T) {
 	}
 	w.holds("done/x", "a", "a", "c")
 	w.holds("landing", "corrupt")
-	if len(w.lake.At.Marks) > 0 {
+	w.must(os.Rename(w.path("done"), w.path("stored")))
+	if w.sync(""); len(w.lake.At.Marks) > 0 {
 		t.Errorf("archived files are remembered: %v", w.lake.At.Marks)
 	}
 
@@ -151,9 +159,9 @@ func TestArchiveTakesOnlyWhatWasLoaded(t *testing.T) {
 	w.lake.Commit(batch)
 	w.write("landing/d.csv", "d unread")
 	w.must(source.Ack(t.Context(), w.lake.At))
-	w.sync("")
-	w.says(w.warnings, "landing/d.csv")
 	w.holds("landing", "corrupt", "d unread")
+	w.sync("unread")
+	w.holds("done", "d unread")
 }
 
 func TestArchiveAcrossCrashes(t *testing.T) {

@@ -1,6 +1,7 @@
 package files
 
 import (
+	"fmt"
 	"strings"
 	"time"
 
@@ -15,6 +16,12 @@ type batch struct {
 	units []unit
 	// changed has the stamps of the files whose new content is not loaded.
 	changed map[string]string
+	// rewritten are those of them that the row has yet to say what to do with.
+	rewritten []error
+	// added names the files that are read for the first time.
+	added []string
+	// labels counts the marks that have each label. It is nil until it is needed.
+	labels map[string]int
 }
 
 // unit is what is loaded whole or not at all: a file, or the files of a snapshot.
@@ -29,9 +36,13 @@ type candidate struct {
 	// previous is nil for a new file.
 	previous *mark
 	local    string
-	// same is set if its content is that of previous.
-	same bool
-	err  error
+	// same is set if its content is that of previous, and grown if it is that and more.
+	same, grown bool
+	// sentAgain is set if previous is of a file that went to the archive.
+	sentAgain bool
+	// partial is set if local is a copy of its whole lines only.
+	partial bool
+	err     error
 }
 
 // choose fills the batch from the listing, and reports whether a limit left something out.
@@ -79,7 +90,7 @@ func (b *batch) nextUnit(listing []Entry) (name string, entries []Entry) {
 func (b *batch) consider(name string, entries []Entry) (unit, error) {
 	due := false
 	for i := range entries {
-		due = !isCurrent(b.markOf(&entries[i]), entries[i]) || due
+		due = !b.isCurrent(b.markOf(&entries[i]), entries[i]) || due
 	}
 	if !due {
 		return unit{}, nil
@@ -110,9 +121,6 @@ func (b *batch) markOf(entry *Entry) string {
 	if b.known[entry.Name] == "" && entry.Alias != "" && b.known[entry.Alias] != "" {
 		entry.Name = entry.Alias
 	}
-	if _, forgotten := b.marks[entry.Name]; forgotten {
-		return ""
-	}
 	return b.known[entry.Name]
 }
 
@@ -142,12 +150,26 @@ func (b *batch) warnLongWait(unit string, entry Entry) {
 func (b *batch) needsLook(file *candidate) bool {
 	previous, stamp := file.previous, stampOf(file.Entry)
 	// An empty file may be an upload that has begun.
-	if previous == nil || previous.state == rowless {
+	if previous == nil || previous.isRowless() {
 		return file.Size > 0
 	}
-	if file.Size == 0 || previous.state == changed && previous.stamp == stamp && b.options.OnChange == warn {
-		b.changed[file.Name] = stamp
+	if file.Size == 0 || previous.state == changed && previous.stamp == stamp && !b.readsRewritten() {
+		b.noteChanged(file)
 		return false
 	}
 	return true
+}
+
+func (b *batch) readsRewritten() bool {
+	return b.options.OnChange == reread || b.options.OnChange == replace
+}
+
+// noteChanged reports a file whose new content is not loaded. An empty one has none.
+func (b *batch) noteChanged(file *candidate) {
+	if b.options.OnChange != fail || file.Size == 0 {
+		b.changed[file.Name] = stampOf(file.Entry)
+		return
+	}
+	b.rewritten = append(b.rewritten, fmt.Errorf("%s was rewritten after it was read, and the new content is not loaded; "+
+		"set options.on_change to replace (swap its rows), append (add the new ones) or warn (ignore it)", file.Name))
 }

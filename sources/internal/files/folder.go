@@ -150,6 +150,9 @@ func exists(path string) bool {
 }
 
 func (f *folder) locateEntry(entry Entry) string {
+	if entry.archived {
+		return filepath.Join(f.archive, filepath.FromSlash(entry.Path))
+	}
 	return filepath.Join(f.root, filepath.FromSlash(entry.Path))
 }
 
@@ -177,7 +180,9 @@ func (f *folder) check(entry Entry) (fs.FileInfo, error) {
 // could be written again and keep its version.
 func (f *folder) Fetch(ctx context.Context, entry Entry, _ func() (string, error)) (string, error) {
 	info, err := f.check(entry)
-	if err != nil {
+	if errors.Is(err, ErrChanged) {
+		return f.locateEntry(entry), err
+	} else if err != nil {
 		return "", err
 	}
 	changed, tick := changeTime(info), 12*time.Millisecond

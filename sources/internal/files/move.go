@@ -7,10 +7,26 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 )
 
-func (f *folder) Archived(_ context.Context, path string) (string, error) {
-	return digestFile(filepath.Join(f.archive, filepath.FromSlash(path)))
+func (f *folder) Archived(_ context.Context, path string, size int64) (string, error) {
+	path = filepath.Join(f.archive, filepath.FromSlash(path))
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return "", fs.ErrNotExist
+	}
+	digests, err := digestPrefixes(path, []int64{size})
+	return digests[size], err
+}
+
+// archivedEntry lists the file at a place in the archive.
+func (f *folder) archivedEntry(name, place string) Entry {
+	entry := Entry{Name: name, Path: place, archived: true}
+	info, err := os.Stat(f.locateEntry(entry))
+	if entry.Err = err; err == nil {
+		entry.Size, entry.Modified, entry.Version = info.Size(), info.ModTime(), versionOf(info)
+	}
+	return entry
 }
 
 func (f *folder) Archive(_ context.Context, entry Entry, to string) error {
@@ -50,6 +66,10 @@ func keepIfSame(before fs.FileInfo, from, to string) error {
 func (f *folder) moveByCopy(entry Entry, from, to string) error {
 	if exists(to) {
 		return fs.ErrExist
+	}
+	// What is written after the copy would be lost.
+	if _, isKnown := isOpenForWriting(from); !isKnown && time.Since(entry.Modified).Abs() < longestPause {
+		return ErrChanged
 	}
 	copied, err := copyBeside(from, to, entry)
 	defer os.Remove(copied)

@@ -9,6 +9,7 @@ import (
 
 // The values of on_change.
 const (
+	fail    = "fail"
 	warn    = "warn"
 	reread  = "append"
 	replace = "replace"
@@ -17,7 +18,7 @@ const (
 // Options are the settings of every source of files.
 type Options struct {
 	MinAge   time.Duration `option:"min_age" doc:"Leave a file until it has not been modified for this long."`
-	OnChange string        `option:"on_change" choices:"warn|append|replace" doc:"What to do when a file's content changes after it was read: warn, read it again, or swap its rows."`
+	OnChange string        `option:"on_change" choices:"fail|warn|append|replace" doc:"What to do when a file that was read is rewritten: fail, ignore it with a warning, read it again, or swap its rows."`
 	MaxFiles int           `option:"max_files" doc:"The most files in one batch."`
 	MaxBytes option.Size   `option:"max_bytes" doc:"The most bytes of files in one batch. A larger file is a batch of its own."`
 	Archive  string        `option:"archive" doc:"A folder to move files to once their rows are committed."`
@@ -25,7 +26,7 @@ type Options struct {
 
 // DefaultOptions returns the options of a row that sets none.
 func DefaultOptions() *Options {
-	return &Options{OnChange: warn, MaxFiles: 10_000, MaxBytes: 1e9}
+	return &Options{OnChange: fail, MaxFiles: 10_000, MaxBytes: 1e9}
 }
 
 // Check reports an option that cannot work.

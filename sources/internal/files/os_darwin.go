@@ -14,3 +14,5 @@ func changeTime(info fs.FileInfo) time.Time {
 
 // renameNew renames a file unless the new name is taken.
 func renameNew(from, to string) error { return unix.RenamexNp(from, to, unix.RENAME_EXCL) }
+
+func isOpenForWriting(string) (isOpen, isKnown bool) { return false, false }

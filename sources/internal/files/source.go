@@ -1,5 +1,5 @@
 // Package files reads the files that are new in a folder, or in anything else that can list and
-// fetch them. A file is known by its name, and is unchanged while its content is.
+// fetch them. A file is known by its name, and by its content once that name no longer has it.
 package files
 
 import (
@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"ingest/internal/fault"
@@ -21,19 +22,23 @@ type Source struct {
 	config  sources.Config
 	options *Options
 
-	// listing is sorted by name. It is kept until all that is in it has been read.
+	// listing is sorted by name, but for files that have moved. It is kept until all that is in it has been read.
 	listing  []Entry
 	listedAt time.Time
 	listTook time.Duration
 	drained  bool
+	// followed and watched are set once the listing has been searched for moved files, and the archive for grown ones.
+	followed, watched bool
 
 	// held has the files that are not tried again while they keep their version. It is not
 	// stored, so every run tries them once, with the row's options as they are then.
 	held map[string]hold
+	// cutShort has the grown files that could not be read to their end, and of which only whole lines are tried.
+	cutShort map[string]hold
 	// warned has the stamp at which each changed file was reported.
 	warned map[string]string
-	// archived has the marks of the files moved away, until the position forgets them.
-	archived map[string]string
+	// archived has the files moved away, until the position forgets them.
+	archived map[string]moved
 	// handed are the files of the last batch.
 	handed []Entry
 }
@@ -51,7 +56,7 @@ func New(ctx context.Context, store Store, config sources.Config, options *Optio
 	}
 	s := &Source{
 		store: store, config: config, options: options,
-		held: map[string]hold{}, warned: map[string]string{}, archived: map[string]string{},
+		held: map[string]hold{}, warned: map[string]string{}, archived: map[string]moved{}, cutShort: map[string]hold{},
 	}
 	err := options.Check(config)
 	if err == nil {
@@ -82,6 +87,7 @@ func (s *Source) list(ctx context.Context) error {
 	}
 	slices.SortFunc(listing, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
 	s.listing, s.listedAt, s.listTook, s.drained = listing, time.Now(), time.Since(began), false
+	s.followed, s.watched = false, false
 	return nil
 }
 
@@ -119,9 +125,24 @@ func (s *Source) Read(ctx context.Context, at sources.Position, out sources.Writ
 func (s *Source) readListed(ctx context.Context, at sources.Position, out sources.Writer) (sources.Advance, error) {
 	b := batch{Source: s, known: at.Marks, marks: map[string]string{}}
 	b.forgetArchived()
+	if err := b.watchArchive(ctx); err != nil {
+		return sources.Advance{}, err
+	}
+	// Files are judged by the marks that the lake holds, so those that have changed are committed first.
+	if len(b.marks) > 0 {
+		return sources.Advance{Marks: b.marks, More: true}, nil
+	}
+	scratch := sync.OnceValues(out.Scratch)
 	more, err := b.choose()
+	if err == nil && len(b.units) > 0 && len(b.known) > 0 && !s.followed {
+		var anyMoved bool
+		if anyMoved, err = b.followMoves(ctx, scratch); anyMoved {
+			return sources.Advance{Marks: b.marks, More: true}, nil
+		}
+	}
 	if err == nil && len(b.units) > 0 {
-		err = b.read(ctx, out)
+		s.followed = true
+		err = b.read(ctx, out, scratch)
 	}
 	if err != nil {
 		return sources.Advance{}, err
@@ -133,7 +154,7 @@ func (s *Source) readListed(ctx context.Context, at sources.Position, out source
 	}
 	s.warnChanged(b.changed)
 	if !advance.More {
-		advance.Unreadable = s.unreadable()
+		advance.Unreadable = append(s.unreadable(), b.rewritten...)
 	}
 	return advance, nil
 }
@@ -143,7 +164,6 @@ func (s *Source) Verify(context.Context) error {
 	var err error
 	for _, entry := range s.handed {
 		if !s.store.Intact(entry) {
-			s.holdBusy(entry)
 			s.drained = false
 			err = fmt.Errorf("%s changed while it was being read: %w", entry.Name, sources.ErrAgain)
 		}

@@ -15,15 +15,15 @@ type Store interface {
 	// Pattern does not want. A missing source is an error that names it.
 	List(ctx context.Context) ([]Entry, error)
 	// Fetch returns the path of a file on this machine with the content that was listed. If that
-	// is gone, the error matches ErrChanged or fs.ErrNotExist.
+	// is gone, the error matches ErrChanged or fs.ErrNotExist. With ErrChanged, the path may be that of the file as it is now.
 	Fetch(ctx context.Context, entry Entry, scratch func() (string, error)) (string, error)
 	// Intact reports whether what Fetch returned still has that content. A private copy always has.
 	Intact(entry Entry) bool
 	// Archive moves a listed file to a path beneath the archive. It never overwrites (fs.ErrExist),
 	// and never moves content other than that listed (ErrChanged).
 	Archive(ctx context.Context, entry Entry, to string) error
-	// Archived returns the Digest of a file beneath the archive, or an error that matches fs.ErrNotExist.
-	Archived(ctx context.Context, path string) (string, error)
+	// Archived returns the Digest of the first so many bytes of a file beneath the archive, or an error that matches fs.ErrNotExist.
+	Archived(ctx context.Context, path string, size int64) (string, error)
 	Close() error
 }
 
@@ -44,6 +44,9 @@ type Entry struct {
 	Version string
 	// Err is set for a file or folder that cannot be examined.
 	Err error
+
+	// archived is set for a file that was written to after it was moved to the archive.
+	archived bool
 }
 
 // printable escapes the bytes of a name that are not UTF-8, which JSON and tables cannot hold.

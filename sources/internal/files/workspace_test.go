@@ -40,7 +40,7 @@ func newWorkspace(t *testing.T, source string) *workspace {
 		if bytes.Contains(content, []byte("corrupt")) {
 			return nil, errors.New("it is truncated")
 		}
-		return strings.Fields(string(content)), nil
+		return strings.Fields(string(content[file.Loaded:])), nil
 	}}
 	return w
 }

@@ -195,9 +195,9 @@ func (s *store) Archive(ctx context.Context, entry files.Entry, to string) error
 	return translate(s.bucket.Delete(ctx, key, tag))
 }
 
-func (s *store) Archived(ctx context.Context, path string) (digest string, err error) {
+func (s *store) Archived(ctx context.Context, path string, size int64) (digest string, err error) {
 	err = s.archive.Read(ctx, s.archive.Folder()+path, "", func(content io.Reader) (err error) {
-		digest, err = files.Digest(content)
+		digest, err = files.Digest(io.LimitReader(content, size))
 		return err
 	})
 	return digest, err
