@@ -38,6 +38,8 @@ const (
 	Upsert   = "upsert"
 	Delete   = "delete"
 	Truncate = "truncate"
+	// Leave is a delete that the filter made of a row. dedupe_keys does not see it.
+	Leave = "leave"
 )
 
 // The columns that SCD 2 adds.
@@ -57,6 +59,8 @@ type Batch struct {
 	Exact bool
 	// Rows selects Columns, Meta, Arrival and Op. Keys and sequences are not NULL.
 	Rows sqlb.SQL
+	// Left selects, as Rows does, a table's rows that fail the filter, with Leave. It may be zero.
+	Left sqlb.SQL
 	// Snapshots is set for cdc_from: snapshots.
 	Snapshots *Snapshots
 }

@@ -29,6 +29,8 @@ type deriver struct {
 	barriers *barriers
 	// leftOut are the columns whose value some event did not carry.
 	leftOut []string
+	// ofSnapshots is set when each event says what a whole table held, so that one which comes again is news.
+	ofSnapshots bool
 }
 
 // derive returns a SELECT of versions that is cheap to run again. The events have the columns that shape.events gives.
@@ -147,7 +149,11 @@ func (d deriver) joinRuns(ctx context.Context, steps sqlb.SQL) (sqlb.SQL, error)
 // settleTies keeps one event for each key and sequence: of the distinct ones, that which first arrived last.
 func (d deriver) settleTies(ctx context.Context, events sqlb.SQL) (sqlb.SQL, error) {
 	content := sqlb.List(names(d.stored), names(d.extras), sequence, op)
-	distinct := sqlb.F("SELECT $1, min($2) AS $2, bool_and($3) AS $3 FROM ($4) AS q GROUP BY $1", content, arrival, isNew, events)
+	came := sqlb.F("min($1) AS $1, bool_and($2) AS $2", arrival, isNew)
+	if d.ofSnapshots {
+		came = sqlb.F("max($1) AS $1, bool_or($2) AS $2", arrival, isNew)
+	}
+	distinct := sqlb.F("SELECT $1, $2 FROM ($3) AS q GROUP BY $1", content, came, events)
 	place, rivals, anyNew := sqlb.Ident(prefix+"place"), sqlb.Ident(prefix+"rivals"), sqlb.Ident(prefix+"any_new")
 	tie, real := sqlb.F("PARTITION BY $1, $2", names(d.keys), sequence), sqlb.F("NOT $1", opIs(hold))
 	// An empty snapshot has no arrival of its own, so its deletes share that of the row before them.

@@ -44,7 +44,7 @@ func (r *run) merge(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d := deriver{shape: r.shape, s: r.s, result: &r.result}
+	d := deriver{shape: r.shape, s: r.s, result: &r.result, ofSnapshots: r.store.Schema.Has(SnapshotID)}
 	if hasBarriers(r.news) || touched.late && hasBarriers(r.past) || r.store.Schema.Has(SnapshotID) {
 		d.barriers = &bars
 	}

@@ -30,6 +30,8 @@ type snapshot struct {
 	rows    []event
 	// withheld are the keys whose rows a rule rejected.
 	withheld []int
+	// filtered are the keys whose rows fail the filter.
+	filtered []int
 	partial  bool
 }
 
@@ -51,7 +53,7 @@ func (m model) timeline(key int) []event {
 	for _, s := range m.snapshots {
 		offered = append(offered, s.rows...)
 		has := slices.ContainsFunc(s.rows, func(e event) bool { return e.key == key })
-		if !has && !s.partial && !slices.Contains(s.withheld, key) {
+		if !has && (!s.partial || slices.Contains(s.filtered, key)) && !slices.Contains(s.withheld, key) {
 			offered = append(offered, event{key: key, seq: s.seq, op: Delete})
 		}
 	}
@@ -60,7 +62,7 @@ func (m model) timeline(key int) []event {
 	for _, e := range offered {
 		if e.op == Truncate {
 			timeline = append(timeline, e)
-		} else if e.key == key && !seen[e] {
+		} else if e.key == key && (!seen[e] || m.feed == "snapshots") {
 			winners[e.seq], seen[e] = e, true
 		}
 	}

@@ -64,7 +64,10 @@ func (r *run) settleOrder(ctx context.Context) error {
 		return nil
 	case r.Row.Once && orderedBy(r.order, arrivalOrder) && orderedBy(stored, positionOrder):
 		r.order = schema.Schema{positionOrder}
-		r.Rows = selecting(r.Rows, sqlb.F("*"), sqlb.As(sqlb.Cast(sqlb.Int(0), positionOrder.Type), positionOrder.Name))
+		start := sqlb.As(sqlb.Cast(sqlb.Int(0), positionOrder.Type), positionOrder.Name)
+		if r.Rows = selecting(r.Rows, sqlb.F("*"), start); !r.Left.IsZero() {
+			r.Left = selecting(r.Left, sqlb.F("*"), start)
+		}
 		return nil
 	case orderedBy(r.order, positionOrder) && orderedBy(stored, arrivalOrder) && len(tagged(r.store.Files(), backfillFile)) == len(r.store.Files()):
 		return r.moveBackfillToStart(ctx)

@@ -29,16 +29,19 @@ type options struct {
 	ignoreNulls, leftOut bool
 	// dedupe keeps the first event of each key and sequence.
 	dedupe bool
+	// filter makes some rows leave.
+	filter bool
 }
 
 func everyCombination() []options {
 	var all []options
 	for _, history := range []options{{scd: 1}, {scd: 2}, {scd: 2, tracked: "listed"}, {scd: 2, tracked: "excepted"}} {
 		for _, feed := range []string{"changes", "truncates", "snapshots"} {
-			all = append(all, options{scd: history.scd, tracked: history.tracked, feed: feed, sequenceParts: 1, dedupe: true})
+			all = append(all, options{scd: history.scd, tracked: history.tracked, feed: feed, sequenceParts: 1, dedupe: true, filter: history.scd == 2})
 			for n := range 12 {
 				o := history
 				o.feed, o.sequenceParts, o.ignoreNulls, o.leftOut = feed, n%3, n/3%2 == 1, n/6 == 1
+				o.filter = (n+len(all))%4 < 2
 				if !o.leftOut || feed != "snapshots" { // only a change log leaves values out
 					all = append(all, o)
 				}
@@ -146,6 +149,16 @@ func (tr *trial) admit(e event) bool {
 	return first
 }
 
+// fails reports whether the next row fails the filter.
+func (tr *trial) fails() bool { return tr.filter && tr.random.IntN(5) == 0 }
+
+func (tr *trial) selectLeft(left []arrived) sqlb.SQL {
+	if len(left) == 0 {
+		return sqlb.SQL{}
+	}
+	return tr.selectRows(left, false)
+}
+
 func (tr *trial) randomEvent(key, seq int) event {
 	e := event{key: key, seq: seq, op: Upsert, values: [2]int{tr.random.IntN(3), tr.random.IntN(3)}}
 	for i := range e.leftOut {
@@ -165,7 +178,7 @@ func (tr *trial) randomSequence(batch, lateOneIn int) int {
 }
 
 func (tr *trial) changes(number int) Batch {
-	var rows []arrived
+	var rows, left []arrived
 	lateOneIn := []int{1, 8, 1000}[tr.random.IntN(3)]
 	for range []int{0, 3, 20, 45, 45}[tr.random.IntN(5)] {
 		e := tr.randomEvent(tr.random.IntN(keyCount), tr.randomSequence(number, lateOneIn))
@@ -185,11 +198,18 @@ func (tr *trial) changes(number int) Batch {
 		if tr.arrivals++; tr.sequenceParts == 0 {
 			e.seq = tr.arrivals
 		}
+		if e.op == Upsert && tr.fails() {
+			gone := event{key: e.key, seq: e.seq, op: Leave, note: e.note}
+			left = append(left, arrived{event: gone, arrival: tr.arrivals})
+			gone.op = Delete
+			tr.events = append(tr.events, gone)
+			continue
+		}
 		if rows = append(rows, arrived{event: e, arrival: tr.arrivals}); tr.admit(e) {
 			tr.events = append(tr.events, e)
 		}
 	}
-	batch := Batch{Row: tr.row(), Columns: testColumns, Rows: tr.selectRows(rows, false)}
+	batch := Batch{Row: tr.row(), Columns: testColumns, Rows: tr.selectRows(rows, false), Left: tr.selectLeft(left)}
 	if tr.leftOut {
 		batch.Meta = testMeta
 	}
@@ -211,6 +231,11 @@ func (tr *trial) randomSnapshot(number int) (snapshot, []arrived) {
 		}
 		tr.arrivals++
 		row := arrived{event: tr.randomEvent(key, s.seq), arrival: tr.arrivals, snapshot: s.id, withheld: tr.random.IntN(8) == 0}
+		if tr.fails() {
+			row.event, row.withheld = event{key: key, seq: s.seq, op: Leave}, false
+			rows, s.filtered = append(rows, row), append(s.filtered, key)
+			continue
+		}
 		if rows = append(rows, row); row.withheld {
 			tr.quarantined = append(tr.quarantined, row)
 		}
@@ -242,6 +267,9 @@ func (tr *trial) snapshotBatch(number int) Batch {
 		tr.snapshots, rows = append(tr.snapshots, s), append(rows, more...)
 		listed = append(listed, []sqlb.SQL{sqlb.Int(s.id), sqlb.Time(time.Unix(int64(s.seq), 0)), sqlb.String(fmt.Sprint(s.partial)), sqlb.Int(s.id)})
 	}
+	leaves := func(row arrived) bool { return row.op == Leave }
+	batch.Left = tr.selectLeft(slices.DeleteFunc(slices.Clone(rows), func(row arrived) bool { return !leaves(row) }))
+	rows = slices.DeleteFunc(rows, leaves)
 	batch.Rows, batch.Snapshots.Withheld = tr.selectRows(rows, false), tr.selectRows(rows, true)
 	batch.Snapshots.Listed = values(slices.Concat(testHelpers[2:], schema.Schema{{Name: Place, Type: bigint}}), listed)
 	return batch

@@ -85,7 +85,9 @@ func (s shape) events(stored sqlb.SQL, fresh bool) sqlb.SQL {
 	if fresh {
 		flag = sqlb.F("TRUE")
 	}
-	return selecting(stored, names(s.stored), names(s.extras), sqlb.As(s.wholeSequence(), sequenceName), op, arrival, sqlb.F("$1 AS $2", flag, isNew))
+	kind := sqlb.F("CASE WHEN $1 THEN $2 ELSE $3 END", opIs(Leave), sqlb.String(Delete), op)
+	return selecting(stored, names(s.stored), names(s.extras), sqlb.As(s.wholeSequence(), sequenceName),
+		sqlb.As(kind, Op), arrival, sqlb.F("$1 AS $2", flag, isNew))
 }
 
 // seeds reads open versions as events.

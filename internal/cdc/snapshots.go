@@ -30,6 +30,8 @@ type Snapshots struct {
 	// Withheld selects, as Batch.Rows does and with Unsure, the rows that rules dropped or quarantined.
 	// Their keys are not missing.
 	Withheld sqlb.SQL
+	// Ignored selects the SnapshotID of the rows that the filter did not pick, or is zero. A snapshot that has no others is none.
+	Ignored sqlb.SQL
 	// Listed selects SnapshotID, SnapshotTime, Unsure and Place, once or more for a snapshot.
 	// Nothing else tells of one that is empty, or has malformed records.
 	Listed sqlb.SQL
@@ -37,11 +39,17 @@ type Snapshots struct {
 	LastArrival int64
 }
 
-var snapshotID = sqlb.Ident(SnapshotID)
+var (
+	snapshotID = sqlb.Ident(SnapshotID)
+	bySnapshot = schema.Schema{{Name: SnapshotID, Type: varchar}}
+)
 
 // storeSnapshots stores the rows as events and each snapshot as a barrier, from which deletes follow.
-func (r *run) storeSnapshots(ctx context.Context, events sqlb.SQL, columns schema.Schema) error {
-	if err := r.add(ctx, events, columns, ""); err != nil || r.Snapshots.Replay {
+func (r *run) storeSnapshots(ctx context.Context, events, leaves sqlb.SQL, columns schema.Schema) error {
+	if r.Snapshots.Replay {
+		return r.add(ctx, union(events, leaves), columns, "")
+	}
+	if err := r.add(ctx, events, columns, ""); err != nil {
 		return err
 	}
 	list, err := r.listSnapshots(ctx)
@@ -53,6 +61,12 @@ func (r *run) storeSnapshots(ctx context.Context, events sqlb.SQL, columns schem
 		return err
 	}
 	keys := pick(columns, r.Row.CDCKeys)
+	if !leaves.IsZero() { // a whole snapshot deletes them for being missing
+		leaves = without(within(leaves, where(list, opIs(partial)), bySnapshot), r.Snapshots.Withheld, slices.Concat(keys, bySnapshot))
+		if err := r.add(ctx, leaves, columns, ""); err != nil {
+			return err
+		}
+	}
 	held := selecting(r.Snapshots.Withheld, names(keys), arrival, snapshotID)
 	if !r.repeated.IsZero() {
 		held = union(held, selecting(r.repeated, names(keys), arrival, snapshotID))
@@ -105,8 +119,15 @@ func (r *run) summarize(ctx context.Context) (sqlb.SQL, error) {
 	unsure, place := sqlb.Ident(Unsure), sqlb.Ident(Place)
 	records := union(
 		selecting(r.Rows, snapshotID, arrival, sqlb.F("$1 AS passed, $1 AS given, FALSE AS $2, NULL AS $3", own, unsure, place)),
-		selecting(r.Snapshots.Withheld, snapshotID, arrival, sqlb.F("NULL, $1, $2, NULL", own, unsure)),
-		selecting(r.Snapshots.Listed, snapshotID, sqlb.F("NULL, NULL, $1, $2, $3", listed, unsure, place)))
+		selecting(r.Snapshots.Withheld, snapshotID, arrival, sqlb.F("NULL, $1, $2, NULL", own, unsure)))
+	if !r.Left.IsZero() {
+		records = union(records, selecting(r.Left, snapshotID, arrival, sqlb.F("NULL, $1, FALSE, NULL", own)))
+	}
+	files := r.Snapshots.Listed
+	if !r.Snapshots.Ignored.IsZero() {
+		files = without(files, without(r.Snapshots.Ignored, records, bySnapshot), bySnapshot)
+	}
+	records = union(records, selecting(files, snapshotID, sqlb.F("NULL, NULL, $1, $2, $3", listed, unsure, place)))
 	return r.s.Stage(ctx, sqlb.F("SELECT $1, max($2) AS $2, coalesce(min(passed), min(given)) AS own, max(passed) AS highest, "+
 		"bool_or($3) AS unsure, min($4) AS $4 FROM ($5) AS q GROUP BY $1", snapshotID, arrival, unsure, place, records))
 }

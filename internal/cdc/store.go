@@ -45,8 +45,8 @@ func (r *run) takeIn(ctx context.Context) error {
 	}
 	r.warnOfUnknownColumns()
 	events, columns := r.asEvents(r.Rows)
-	before := storedOrder(r.store.Schema)
-	if _, err := r.store.Evolve(ctx, r.s, lake.Incoming{Columns: columns, Rows: events, Exact: r.Exact}); err != nil {
+	before, leaves := storedOrder(r.store.Schema), r.leaves()
+	if _, err := r.store.Evolve(ctx, r.s, lake.Incoming{Columns: columns, Rows: union(events, leaves), Exact: r.Exact}); err != nil {
 		return storeError{err}
 	}
 	// Under another type the same values may sort otherwise: 9 is below 10, but '9' is not below '10'.
@@ -60,7 +60,7 @@ func (r *run) takeIn(ctx context.Context) error {
 		return err
 	}
 	if r.Snapshots != nil {
-		return r.storeSnapshots(ctx, events, columns)
+		return r.storeSnapshots(ctx, events, leaves, columns)
 	}
 	if r.Row.ApplyAsTruncates != "" || r.Meta.Has(schema.ChangeOp) || r.Columns.Has(schema.ChangeOp) {
 		if err := r.add(ctx, where(events, opIs(Truncate)), columns, barrierFile); err != nil {
@@ -68,7 +68,42 @@ func (r *run) takeIn(ctx context.Context) error {
 		}
 		events = where(events, sqlb.F("NOT $1", opIs(Truncate)))
 	}
-	return r.add(ctx, events, columns, "")
+	return r.add(ctx, union(events, leaves), columns, "")
+}
+
+// leaves returns Left as events, or nothing. Keys may be unique only among the rows that pass the
+// filter, as in a history of which it takes the open versions: so a row that passes at the same moment stays.
+func (r *run) leaves() sqlb.SQL {
+	if r.Left.IsZero() {
+		return r.Left
+	}
+	gone := r.Left
+	if moment := r.moment(); !moment.IsZero() {
+		same := slices.Concat(pick(r.scope(), r.Row.CDCKeys), pick(r.scope(), r.Row.SequenceBy), schema.Schema{{Name: prefix + "moment"}})
+		timed := func(rows sqlb.SQL) sqlb.SQL { return selecting(rows, sqlb.F("*"), sqlb.As(moment, prefix+"moment")) }
+		staying := where(r.Rows, opIs(Upsert))
+		gone = without(timed(gone), timed(staying), same)
+	}
+	events, _ := r.asEvents(gone)
+	return events
+}
+
+// moment returns what the rows of one state of the source table share. It is NULL, or nothing, for events that follow one another.
+func (r *run) moment() sqlb.SQL {
+	has, position := r.scope().Has, sqlb.Ident(schema.ChangeSequence)
+	switch {
+	case r.Snapshots != nil:
+		return snapshotID
+	case r.Meta.Has(delta.CommitVersion):
+		return sqlb.Ident(delta.CommitVersion)
+	case has(schema.ChangeSequence) && has(schema.ChangeUnchanged) && has(schema.ChangeOp): // a database's log
+		return sqlb.F("CASE WHEN $1 = $2 THEN $3 END", sqlb.Ident(schema.ChangeOp), sqlb.String(schema.OpSnapshot), position)
+	case has(schema.ChangeSequence): // a Delta table's version
+		return position
+	case has(schema.IngestedAt) && len(r.Row.SequenceBy) > 0: // one query
+		return sqlb.Ident(schema.IngestedAt)
+	}
+	return sqlb.SQL{}
 }
 
 func (r *run) add(ctx context.Context, events sqlb.SQL, columns schema.Schema, kind string) error {

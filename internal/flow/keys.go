@@ -54,8 +54,9 @@ func (l *load) sourceKeys(ctx context.Context) []string {
 	return keys
 }
 
-// warnOfUnorderedDeletes speaks up when a source's deletes, which carry only a key, lack the row's sequence_by.
-func (r *refine) warnOfUnorderedDeletes(ctx context.Context, b *Batch, verdict *rules.Verdict) error {
+// checkDeletesOrdered stops the flow when a source's deletes, which carry only a key, lack the row's sequence_by.
+// In quarantine no replay could place them, and their rows would stay for good.
+func (r *refine) checkDeletesOrdered(ctx context.Context, b *Batch, verdict *rules.Verdict) error {
 	if verdict.Quarantined == 0 || len(r.flow.SequenceBy) == 0 || !verdict.Meta.Has(schema.ChangeOp) {
 		return nil
 	}
@@ -63,8 +64,9 @@ func (r *refine) warnOfUnorderedDeletes(ctx context.Context, b *Batch, verdict *
 		sqlb.Ident(schema.ChangeOp), sqlb.String(schema.OpDelete), sqlb.String(schema.OpTruncate),
 		sqlb.Contains(sqlb.Ident(schema.FailedRules), sqlb.String(rules.NullSequence))))
 	if lost > 0 {
-		b.Report.Warnings = append(b.Report.Warnings, fmt.Sprintf("%d deletes have no value for sequence_by, so they are quarantined and their rows stay in %s; "+
-			"to go by the source's own order, remove sequence_by and run: ingest sync --full-refresh %s", lost, r.flow.Node, r.flow.Name))
+		return rules.Error{Field: "sequence_by", Err: fmt.Errorf("%d deletes have no value for sequence_by, so their rows would stay in %s; "+
+			"nothing was written. To go by the source's own order, remove sequence_by and run: ingest sync --full-refresh %s",
+			lost, r.flow.Node, r.flow.Name)}
 	}
 	return err
 }

@@ -187,6 +187,9 @@ func (r *refine) take(ctx context.Context, b *Batch, set *rules.Set, source *lak
 	if err != nil {
 		return err
 	}
+	if err := r.checkLateValues(ctx, b, rows); err != nil {
+		return err
+	}
 	if rows, err = FillUnchanged(ctx, r.env, b.Session, r.flow, rows); err != nil {
 		return err
 	}
@@ -249,6 +252,10 @@ func (r *refine) judge(ctx context.Context, b *Batch, set *rules.Set, in rules.I
 	if isTraced(r.flow) {
 		in = withTrace(in)
 	}
+	in, err := r.describeEvents(ctx, in)
+	if err != nil {
+		return nil, err
+	}
 	verdict, err := Judge(ctx, b, set, in)
 	if err != nil && !hasWritten(b.Tx) && set.Premature(ctx, b.Session, in, err) {
 		return nil, Waiting{r.flow.From.String()}
@@ -257,7 +264,7 @@ func (r *refine) judge(ctx context.Context, b *Batch, set *rules.Set, in rules.I
 		return nil, fmt.Errorf("the records of %s have no columns; see ingest query 'FROM %[1]s'", r.flow.From)
 	}
 	if err == nil {
-		err = r.warnOfUnorderedDeletes(ctx, b, verdict)
+		err = r.checkDeletesOrdered(ctx, b, verdict)
 	}
 	return verdict, err
 }

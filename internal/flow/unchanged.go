@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"ingest/internal/engine"
 	"ingest/internal/graph"
 	"ingest/internal/lake"
 	"ingest/internal/rules"
@@ -17,32 +18,17 @@ var (
 	logSequence = sqlb.Ident(schema.ChangeSequence)
 )
 
-// FillUnchanged gives PostgreSQL's events the large values that its log left out, from each key's earlier events in bronze.
+// FillUnchanged gives events the large values that PostgreSQL's log left out, from each key's earlier events in bronze.
 // CDC could keep such a value by itself, but the row's SQL would see NULL, and the event that had it may never have passed.
-// It relies on bronze having every earlier event, which a feed from elsewhere does not promise.
 func FillUnchanged(ctx context.Context, env *Env, session *lake.Session, f *graph.Flow, in rules.Input) (rules.Input, error) {
-	hasSQL := f.Filter != "" || len(f.Columns)+len(f.Expectations) > 0 || f.ApplyAsDeletes+f.ApplyAsTruncates != ""
-	if !hasSQL || len(f.CDCKeys) == 0 || f.SQL != "" || !in.Columns.Meta().Has(schema.ChangeUnchanged) {
+	keys := historyKeys(ctx, env, f, in.Columns)
+	if keys == nil {
 		return in, nil
-	}
-	source, err := env.Head(ctx, f.From.Node)
-	if err != nil || source.Flows[f.From.Node.Flows[0].ID()].Shape[sourceKindKey] != "postgres" {
-		return in, err
 	}
 	partial := sqlb.F("SELECT * FROM ($1) AS events WHERE $2 IS NOT NULL", in.Rows, leftOut)
-	listed, err := session.Rows(ctx, sqlb.Either("SELECT DISTINCT unnest($1) FROM ($2) AS partial", "SELECT DISTINCT explode($1) FROM ($2) AS partial", leftOut, partial))
-	if err != nil || len(listed) == 0 {
+	names, err := leftOutOf(ctx, session, partial, in.Columns)
+	if err != nil || names == nil {
 		return in, err
-	}
-	var names []string
-	for _, row := range listed {
-		if in.Columns.Has(row[0].String) { // schema_evolution may have kept it out
-			names = append(names, row[0].String)
-		}
-	}
-	keys := inputKeys(ctx, env, f, in.Columns)
-	if keys == nil || names == nil {
-		return in, nil
 	}
 	bronze, _, err := env.rowsOf(ctx, session, f.From)
 	if err != nil {
@@ -54,6 +40,68 @@ func FillUnchanged(ctx context.Context, env *Env, session *lake.Session, f *grap
 	}
 	in.Rows = withCarried(in, found, keys, names)
 	return in, nil
+}
+
+// historyKeys returns the columns of bronze that tell one source row's events from another's, or nil if no value needs reading back.
+func historyKeys(ctx context.Context, env *Env, f *graph.Flow, columns schema.Schema) []string {
+	hasSQL := f.Filter != "" || len(f.Columns)+len(f.Expectations) > 0 || f.ApplyAsDeletes+f.ApplyAsTruncates != ""
+	meta := columns.Meta()
+	if !hasSQL || len(f.CDCKeys) == 0 || f.SQL != "" || !meta.Has(schema.ChangeUnchanged) || !meta.Has(schema.ChangeSequence) {
+		return nil
+	}
+	keys := inputKeys(ctx, env, f, columns)
+	if keys != nil && meta.Has(schema.ChangeTable) && !slices.Contains(keys, schema.ChangeTable) {
+		keys = append(keys, schema.ChangeTable)
+	}
+	return keys
+}
+
+// leftOutOf returns the columns that some events lack.
+func leftOutOf(ctx context.Context, session *lake.Session, events sqlb.SQL, columns schema.Schema) (names []string, err error) {
+	items := sqlb.Either("unnest($1)", "explode($1)", leftOut)
+	listed, err := session.Rows(ctx, sqlb.F("SELECT DISTINCT $1 FROM ($2) AS partial", items, events))
+	for _, row := range listed {
+		if columns.Has(row[0].String) { // schema_evolution may have kept it out
+			names = append(names, row[0].String)
+		}
+	}
+	return names, err
+}
+
+// checkLateValues asks for a rebuild when an event comes late with a value that a later one left out.
+// That one has been judged already, with an older value or none.
+func (r *refine) checkLateValues(ctx context.Context, b *Batch, in rules.Input) error {
+	keys := historyKeys(ctx, r.env, r.flow, in.Columns)
+	if keys == nil || r.flow.From.Node.Flows[0].Format != "debezium" || b.Tx.IsReset() || b.Tx.Flows[r.flow.ID()].Totals.Read == 0 {
+		return nil
+	}
+	bronze, _, err := r.env.rowsOf(ctx, b.Session, r.flow.From)
+	if err != nil {
+		return err
+	}
+	read := sqlb.Ident(schema.IngestedAt)
+	least, err := engine.One(ctx, b.Session, sqlb.F("SELECT min($1), min($2) FROM ($3) AS events", logSequence, read, in.Rows))
+	if err != nil || !least[0].Valid {
+		return err
+	}
+	// By literals, the engine skips the files of a feed that is in order.
+	literal := func(i int, column string) sqlb.SQL {
+		f, _ := in.Columns.Find(column)
+		return sqlb.Cast(sqlb.String(least[i].String), f.Type)
+	}
+	earlier := sqlb.F("SELECT * FROM ($1) AS events WHERE $2 < $3", bronze, read, literal(1, schema.IngestedAt))
+	overtaking := sqlb.F("SELECT * FROM ($1) AS events WHERE $2 > $3 AND $4 IS NOT NULL",
+		earlier, logSequence, literal(0, schema.ChangeSequence), leftOut)
+	names, err := leftOutOf(ctx, b.Session, overtaking, in.Columns)
+	if err != nil || names == nil {
+		return err
+	}
+	changed, err := engine.Count(ctx, b.Session, sqlb.F("($1) EXCEPT ($2)",
+		lastCarried(bronze, overtaking, keys, names), lastCarried(earlier, overtaking, keys, names)))
+	if changed > 0 {
+		return Rebuild{"an event came late with a value that later ones left out"}
+	}
+	return err
 }
 
 // inputKeys returns the columns of the input that cdc_keys are made from, or nil if that cannot be told.
@@ -79,7 +127,9 @@ func lacks(list sqlb.SQL, name string) sqlb.SQL {
 
 // equalIn joins the aliases a and b.
 func equalIn(names []string) sqlb.SQL {
-	return sqlb.And(sqlb.Each(names, func(name string) sqlb.SQL { return sqlb.F("a.$1 = b.$1", sqlb.Ident(name)) })...)
+	return sqlb.And(sqlb.Each(names, func(name string) sqlb.SQL {
+		return sqlb.Same(sqlb.F("a.$1", sqlb.Ident(name)), sqlb.F("b.$1", sqlb.Ident(name)))
+	})...)
 }
 
 // lastCarried gives, for each partial event, the value of each named column in the last event of its key that had one.
@@ -91,7 +141,8 @@ func lastCarried(bronze, partial sqlb.SQL, keys, names []string) sqlb.SQL {
 		values = append(values, sqlb.As(sqlb.F("$1 OVER (PARTITION BY $2 ORDER BY $3)", last, sqlb.Idents(keys...), logSequence), carried(i)))
 	}
 	history := sqlb.F("SELECT $1 FROM (SELECT a.* FROM ($2) AS a SEMI JOIN ($3) AS b ON $4) AS history", sqlb.List(values...), bronze, partial, equalIn(keys))
-	return sqlb.F("SELECT a.* FROM ($1) AS a SEMI JOIN ($2) AS b ON $3", history, partial, equalIn(event))
+	// A feed may repeat an event.
+	return sqlb.F("SELECT DISTINCT a.* FROM ($1) AS a SEMI JOIN ($2) AS b ON $3", history, partial, equalIn(event))
 }
 
 // withCarried puts the values that were found into the rows, and takes their columns off each event's list.

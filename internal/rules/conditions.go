@@ -34,46 +34,51 @@ type condition struct {
 // bindConditions gives the filter, the conditions of CDC and the rules as SQL.
 func (j *judge) bindConditions(ctx context.Context) (err error) {
 	j.conditions = map[string]condition{}
-	bind := func(e *expression, among schema.Schema, isRule bool) {
+	bind := func(e *expression, among schema.Schema, unknown doubt) {
 		if e != nil && err == nil {
-			if j.conditions[e.field], err = j.bindCondition(ctx, e.Expr, among, isRule); err != nil {
-				err = e.blame(err)
-			}
+			j.conditions[e.field], err = j.bindCondition(ctx, *e, among, unknown)
 		}
 	}
-	bind(j.set.filter, j.in.Columns, false)
-	bind(j.set.deletes, j.scope(), false)
-	bind(j.set.truncates, j.scope(), false)
-	for _, r := range j.set.rules {
-		bind(&r.expression, j.scope(), true)
+	// A value that the event left out, and that could not be read back, is not held against it.
+	var inputLeftOut, outputLeftOut doubt
+	if j.mayLeaveOut() {
+		inputLeftOut = func(t sqlparse.Test) sqlb.SQL {
+			return sqlb.ContainsAnyName(sqlb.Ident(schema.ChangeUnchanged), t.Reads)
+		}
+		outputLeftOut = func(t sqlparse.Test) sqlb.SQL { return j.leavesOut(t.Reads) }
 	}
-	return err
+	bind(j.set.filter, j.in.Columns, inputLeftOut)
+	bind(j.set.deletes, j.scope(), nil)
+	bind(j.set.truncates, j.scope(), nil)
+	for _, r := range j.set.rules {
+		bind(&r.expression, j.scope(), outputLeftOut)
+	}
+	if err != nil {
+		return err
+	}
+	return j.bindEventFilter(ctx)
 }
 
-// bindCondition takes COLUMNS(…) as WHERE does: the condition must hold for each.
-func (j *judge) bindCondition(ctx context.Context, e *sqlparse.Expr, among schema.Schema, isRule bool) (condition, error) {
-	terms, partial := []*sqlparse.Expr{e}, isRule && j.mayLeaveOut()
-	if partial {
-		terms = e.Terms()
+// doubt gives the condition under which a test cannot be judged on a row, and counts in its favour.
+type doubt func(sqlparse.Test) sqlb.SQL
+
+// bindCondition takes COLUMNS(…) as WHERE does: the condition must hold for each. unknown may be nil.
+func (j *judge) bindCondition(ctx context.Context, e expression, among schema.Schema, unknown doubt) (condition, error) {
+	each, err := j.spellOut(ctx, e.Expr, among)
+	if err != nil {
+		return condition{}, e.blame(err)
 	}
 	var all []sqlb.SQL
 	var reads []string
-	for _, term := range terms {
-		each, err := j.spellOut(ctx, term, among)
+	for _, one := range each {
+		value, err := one.Bind(j.in.Resolve)
+		if unknown != nil {
+			value, err = one.BindInDoubt(j.in.Resolve, unknown)
+		}
 		if err != nil {
-			return condition{}, err
+			return condition{}, e.blame(err)
 		}
-		for _, one := range each {
-			value, err := one.Bind(j.in.Resolve)
-			if err != nil {
-				return condition{}, err
-			}
-			// A value that the event left out was checked when it came.
-			if value = sqlb.Cast(value, schema.Of(schema.Bool)); partial {
-				value = sqlb.F("CASE WHEN $1 THEN TRUE ELSE $2 END", j.leavesOut(one.Columns()), value)
-			}
-			all, reads = append(all, value), append(reads, one.Columns()...)
-		}
+		all, reads = append(all, sqlb.Cast(value, schema.Of(schema.Bool))), append(reads, one.Columns()...)
 	}
 	return condition{sqlb.And(all...), reads}, nil
 }

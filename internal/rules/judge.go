@@ -25,6 +25,10 @@ type Input struct {
 	Carry schema.Schema
 	// Resolve binds the tables that subqueries read.
 	Resolve sqlparse.Resolver
+	// TableRows says that each row is the state of a table's row, even if it has no _change_op.
+	TableRows bool
+	// Partners take other rows of the same source into the same target. A row that one of them takes does not leave it.
+	Partners []*Set
 }
 
 // Count is how one rule fared. Rows that it did not check (filtered ones, deletes) are in neither number.
@@ -45,6 +49,11 @@ type Verdict struct {
 	Passed sqlb.SQL
 	// Withheld selects, as Passed does, the rows that were dropped or quarantined.
 	Withheld sqlb.SQL
+	// Left selects, as Passed does, the key and sequence of each filtered row that takes its key out of the target.
+	// It is zero if there is none.
+	Left sqlb.SQL
+	// Filtered rows that are not in Left are ignored. Ignored selects them as Passed does, or is zero if there is none.
+	Ignored sqlb.SQL
 	// Origins names the input columns that each computed or renamed column is made from.
 	Origins map[string][]string
 	// Rejected selects the rows for quarantine: RejectedColumns, then the input's Carry.
@@ -54,6 +63,8 @@ type Verdict struct {
 	Warning string
 	// Failure is set when a row broke a `fail` rule. Nothing of the batch may then be committed.
 	Failure error
+
+	left int64
 }
 
 type judge struct {
@@ -64,6 +75,7 @@ type judge struct {
 	columns schema.Schema
 	// conditions has the filter, the conditions of CDC and the rules, by field.
 	conditions map[string]condition
+	events     eventFilter
 }
 
 func (s *Set) judge(ctx context.Context, session engine.Session, in Input) (*Verdict, error) {
@@ -88,8 +100,10 @@ func (s *Set) judge(ctx context.Context, session engine.Session, in Input) (*Ver
 	} else if again != nil {
 		return nil, again
 	}
-	cause, _, _ := strings.Cut(err.Error(), "\n")
-	verdict.Warning = "some rows were quarantined as " + ExpressionError + ", one of them for this: " + cause
+	if verdict.Quarantined > 0 { // else no row needed the value
+		cause, _, _ := strings.Cut(err.Error(), "\n")
+		verdict.Warning = "some rows were quarantined as " + ExpressionError + ", one of them for this: " + cause
+	}
 	return verdict, nil
 }
 
@@ -159,6 +173,9 @@ func (p *plan) count(ctx context.Context) (v *Verdict, failed int64, err error) 
 	if f, ok := p.in.Columns.Find(schema.RescuedData); ok && f.Meta {
 		count(&v.Rescued, sqlb.F("$1 IS NOT NULL", p.asArrived(f.Name)))
 	}
+	if !p.events.leaves.IsZero() {
+		count(&v.left, p.leaving())
+	}
 	reasons := p.reasons()
 	for n, r := range p.set.rules {
 		v.Rules[n] = Count{Name: r.name, Action: r.action}
@@ -191,6 +208,13 @@ func (p *plan) route(v *Verdict) {
 	v.Withheld = sqlb.F("$1 WHERE $2", p.over(p.query, passed...), sqlb.Or(fateIs(fateQuarantined), fateIs(fateDropped)))
 	if v.Passed = p.over(p.query, passed...); v.Written < v.Read {
 		v.Passed = sqlb.F("$1 WHERE $2", v.Passed, fateIs(fatePassed))
+	}
+	ignored := fateIs(fateFiltered)
+	if v.left > 0 {
+		v.Left, ignored = p.left(), sqlb.And(ignored, sqlb.F("NOT $1", p.leaving()))
+	}
+	if v.Filtered > v.left {
+		v.Ignored = sqlb.F("$1 WHERE $2", p.over(p.query, passed...), ignored)
 	}
 	v.RejectedColumns = RejectedColumns(p.in.Columns)
 	var rejected []sqlb.SQL

@@ -8,11 +8,8 @@ import (
 	"ingest/internal/sqlb"
 )
 
-// Helper columns of the judged rows.
-const (
-	kept = "__ingest_kept"
-	fate = "__ingest_fate"
-)
+// fate is the helper column that says what becomes of a judged row.
+const fate = "__ingest_fate"
 
 // The values of fate, strongest first.
 const (
@@ -34,6 +31,8 @@ type plan struct {
 	traps []trap
 	// checks pairs each step's input with its expressions, to find the one that an engine refuses.
 	checks []check
+	// marks are the columns that filter added.
+	marks []string
 }
 
 type trap struct {
@@ -63,16 +62,16 @@ func when(condition, value sqlb.SQL) sqlb.SQL {
 
 func (j *judge) plan(careful bool) *plan {
 	p := &plan{judge: j, careful: careful, query: j.in.Rows}
-	live := p.filter()
-	p.project(live)
-	checked := p.classify(live)
+	live, placed := p.filter()
+	p.project(live, placed)
+	checked := p.classify(live, placed)
 	var results []sqlb.SQL
 	for n, r := range j.set.rules {
 		value, flags := p.condition(r.expression, checked, p.scope())
 		results = append(append(results, sqlb.As(when(checked, value), passed(n))), flags...)
 	}
 	p.add(results...)
-	p.add(sqlb.As(p.fate(live), fate))
+	p.add(sqlb.As(p.fate(p.withRemovals(live)), fate))
 	return p
 }
 
@@ -100,21 +99,6 @@ func (p *plan) condition(from expression, live sqlb.SQL, scope schema.Schema) (s
 	return sqlb.F("coalesce($1, FALSE)", value), flags
 }
 
-// filter returns the condition for a row that the filter keeps, or nothing if there is no filter.
-func (p *plan) filter() sqlb.SQL {
-	if p.set.filter == nil {
-		return sqlb.SQL{}
-	}
-	var applies sqlb.SQL
-	if p.hasChangeOps() {
-		// A source's delete may carry nothing but its key, and must not be lost for that.
-		applies = sqlb.F("coalesce($1 NOT IN ($2, $3), TRUE)", sqlb.Ident(schema.ChangeOp), sqlb.String(schema.OpDelete), sqlb.String(schema.OpTruncate))
-	}
-	value, flags := p.condition(*p.set.filter, applies, p.in.Columns)
-	p.add(append(flags, sqlb.As(sqlb.F("coalesce($1, TRUE)", when(applies, value)), kept))...)
-	return sqlb.Ident(kept)
-}
-
 func (j *judge) hasChangeOps() bool {
 	return len(j.set.row.CDCKeys) > 0 && j.in.Columns.Meta().Has(schema.ChangeOp)
 }
@@ -127,17 +111,21 @@ func (j *judge) meta() schema.Schema {
 // scope is what rules, keys and CDC see.
 func (j *judge) scope() schema.Schema { return slices.Concat(j.columns, j.meta()) }
 
-func (p *plan) project(live sqlb.SQL) {
-	outputs := p.inSteps(p.outputs, func(o output) { p.add(p.compute(o, live)...) })
-	var columns []sqlb.SQL
-	if !live.IsZero() {
-		columns = append(columns, live)
+func (p *plan) project(live, placed sqlb.SQL) {
+	placing := p.placing()
+	compute := func(o output) []sqlb.SQL {
+		if slices.ContainsFunc(placing, func(needed output) bool { return needed.name == o.name }) {
+			return p.compute(o, placed)
+		}
+		return p.compute(o, live)
 	}
+	outputs := p.inSteps(p.outputs, func(o output) { p.add(compute(o)...) })
+	columns := sqlb.Each(p.marks, sqlb.Ident)
 	for n := range p.traps {
 		columns = append(columns, sqlb.Ident(trapped(n)))
 	}
 	for _, o := range outputs {
-		columns = append(columns, p.compute(o, live)...)
+		columns = append(columns, compute(o)...)
 	}
 	for i, f := range p.in.Columns {
 		columns = append(columns, sqlb.As(sqlb.Ident(f.Name), original(i)))
@@ -163,7 +151,7 @@ func (j *judge) asArrived(name string) sqlb.SQL {
 }
 
 // classify adds Op, and returns the condition for a row that expectations check.
-func (p *plan) classify(live sqlb.SQL) sqlb.SQL {
+func (p *plan) classify(live, placed sqlb.SQL) sqlb.SQL {
 	if len(p.set.row.CDCKeys) == 0 {
 		return live
 	}
@@ -177,8 +165,8 @@ func (p *plan) classify(live sqlb.SQL) sqlb.SQL {
 			conditions = append(conditions, sqlb.F("$1 = $2", p.asArrived(schema.ChangeOp), sqlb.String(kind.sourceOp)))
 		}
 		if kind.condition != nil {
-			value, more := p.condition(*kind.condition, live, p.scope())
-			conditions, flags = append(conditions, when(live, value)), append(flags, more...)
+			value, more := p.condition(*kind.condition, placed, p.scope())
+			conditions, flags = append(conditions, when(placed, value)), append(flags, more...)
 		}
 		cases = append(cases, sqlb.F("WHEN $1 THEN $2", sqlb.Or(conditions...), sqlb.String(kind.op)))
 	}

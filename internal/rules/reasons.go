@@ -28,14 +28,19 @@ func (p *plan) sound(matters func(trap) bool) sqlb.SQL {
 	return sqlb.F("NOT $1", sqlb.Or(erred...))
 }
 
-// spoils tells the traps after which some columns, or what kind of event a row is, are unknown.
-func (p *plan) spoils(columns ...string) func(trap) bool {
-	for _, e := range []*expression{p.set.deletes, p.set.truncates} {
+// kindColumns returns the columns that tell a delete or a truncate.
+func (j *judge) kindColumns() (columns []string) {
+	for _, e := range []*expression{j.set.deletes, j.set.truncates} {
 		if e != nil {
-			columns = slices.Concat(columns, p.conditions[e.field].reads)
+			columns = append(columns, j.conditions[e.field].reads...)
 		}
 	}
-	needed := p.behind(columns...)
+	return columns
+}
+
+// spoils tells the traps after which some columns, or what kind of event a row is, are unknown.
+func (p *plan) spoils(columns ...string) func(trap) bool {
+	needed := p.behind(slices.Concat(columns, p.kindColumns())...)
 	return func(t trap) bool {
 		if t.column == "" {
 			return !slices.ContainsFunc(p.set.rules, func(r rule) bool { return r.field == t.field })

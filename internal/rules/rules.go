@@ -30,12 +30,14 @@ const (
 	NullSequence    = "null_sequence"
 )
 
-// Op is a column of the rows that pass when the row has cdc_keys. It holds one of the three words below.
+// Op is a column of the rows that pass when the row has cdc_keys. It holds one of the words below.
 const (
 	Op       = "__ingest_op"
 	Upsert   = "upsert"
 	Delete   = "delete"
 	Truncate = "truncate"
+	// Leave is only in Verdict.Left.
+	Leave = "leave"
 )
 
 // Set is a row's checked expressions.

@@ -103,31 +103,3 @@ func (e *Expr) WithRow(table string, columns []string) *Expr {
 	})
 	return e.edited(rows, columns...)
 }
-
-// Terms splits a condition at its outermost ANDs, where it can tell them from those of BETWEEN and CASE.
-func (e *Expr) Terms() []*Expr {
-	var ends []int
-	for i := 0; i < len(e.tokens); i = e.tokens.next(i) {
-		if e.tokens[i].is("and") {
-			ends = append(ends, i)
-		}
-	}
-	inDoubt := func(t token) bool { return t.is("between", "case") }
-	if e.tree.text("type") != "CONJUNCTION_AND" || len(e.patterns()) > 0 || slices.ContainsFunc(e.tokens, inDoubt) {
-		return []*Expr{e}
-	}
-	var terms []*Expr
-	start := 0
-	for _, end := range append(ends, len(e.tokens)) {
-		others := map[int]edit{end: {end: len(e.tokens)}}
-		if start > 0 {
-			others[0] = edit{end: start}
-		}
-		term := e.edited(others)
-		term.columns = slices.DeleteFunc(term.columns, func(name string) bool {
-			return !slices.ContainsFunc(e.tokens[start:end], func(t token) bool { return t.isName() && strings.EqualFold(t.value, name) })
-		})
-		terms, start = append(terms, term), end+1
-	}
-	return terms
-}
