@@ -209,6 +209,8 @@ func updates(f *graph.Flow, of graph.Table) string {
 		text = "appends every record that arrives"
 	case f.Kind == templates.View:
 		text = "a named query, not stored"
+	case f.Aggregates():
+		text = "streaming table: one row for each group of all the rows so far"
 	case f.Kind == templates.Materialize:
 		text = "materialized view: kept equal to its query (refresh: " + f.Refresh + ")"
 	case f.Kind == templates.Deliver:

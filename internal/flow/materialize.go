@@ -9,6 +9,7 @@ import (
 	"ingest/internal/graph"
 	"ingest/internal/lake"
 	"ingest/internal/refresh"
+	"ingest/internal/rules"
 	"ingest/internal/sqlparse"
 	"ingest/templates"
 )
@@ -21,6 +22,14 @@ type materialize struct {
 }
 
 func (m *materialize) Step(ctx context.Context, b *Batch) error {
+	if m.flow.Once && b.Tx.Flows[m.flow.ID()].Done {
+		return nil
+	}
+	if m.flow.Aggregates() {
+		if err := m.checkAggregate(ctx, b); err != nil {
+			return err
+		}
+	}
 	shape, err := CheckShape(m.flow, b.Tx, nil)
 	if err != nil {
 		return err
@@ -44,13 +53,57 @@ func (m *materialize) Step(ctx context.Context, b *Batch) error {
 	if maps.Equal(progress.Shape, shape) && len(result.SchemaChanges) == 0 && result.Technique != Full {
 		return nil
 	}
-	progress.Shape = shape
+	progress.Shape, progress.Done = shape, m.flow.Once
 	b.Tx.Flows[m.flow.ID()] = progress
 	table, err := b.Tx.Table(ctx, lake.Target)
 	if err == nil {
 		table.Annotate(m.flow.Comment, m.flow.ColumnComments)
 	}
 	return err
+}
+
+// checkAggregate holds an aggregate in a streaming table to what a streaming table promises.
+func (m *materialize) checkAggregate(ctx context.Context, b *Batch) error {
+	f, progress := m.flow, b.Tx.Flows[m.flow.ID()]
+	if f.Unresolved != nil {
+		return f.Unresolved
+	}
+	// A full refresh upstream is consent, also for a protected table, which is recomputed and not rebuilt.
+	if !b.FullRefresh {
+		if err := m.checkSource(ctx, progress); err != nil {
+			return err
+		}
+	}
+	// The first release kept a row for each group of each batch.
+	if progress.Shape["kind"] == string(templates.Refine) && progress.Shape[definitionKey] == definition(f) && len(b.Tx.Flows) == 1 {
+		return Rebuild{"it held a row for each group of each batch"}
+	}
+	return nil
+}
+
+// checkSource stops when rows have left the source for another cause than a corrected file, since the groups would lose them.
+func (m *materialize) checkSource(ctx context.Context, progress lake.Progress) error {
+	f := m.flow
+	source, err := m.env.Head(ctx, f.From.Node)
+	if err != nil {
+		return err
+	}
+	read := progress.Inputs[source.InputKey(f.From.Role)]
+	switch {
+	case source.Rebuilt(read) && f.From.Node.Kind == templates.Load:
+		return fmt.Errorf("its source %s was started again; to aggregate what is there now, run: ingest sync --full-refresh %s", f.From, f.Name)
+	case read.Epoch == "" || source.Rebuilt(read) || !source.Changed(f.From.Role, read):
+		return nil
+	}
+	changes, err := changesOf(ctx, source, f.From.Role, &lake.Progress{Inputs: maps.Clone(progress.Inputs)}, 0)
+	if err != nil || changes.AppendOnly() {
+		return err
+	}
+	if holdsFiles(f.From) && !slices.ContainsFunc(changes.Steps, func(step lake.Step) bool { return step.Foreign }) {
+		return nil
+	}
+	return fmt.Errorf("its source %s had updates or deletes, but a streaming table reads each row once; "+
+		"make this a materialized_view, or start again with: ingest sync --full-refresh %s", f.From, f.Name)
 }
 
 // View returns a materialized view with all that it reads, at the heads that this run sees.
@@ -60,10 +113,10 @@ func (e *Env) View(ctx context.Context, f *graph.Flow) (*refresh.View, error) {
 		Named: map[string]*sqlparse.Query{}, Inputs: map[string]refresh.Input{},
 	}
 	names := f.Query.Tables()
-	for _, expectation := range f.Expectations {
-		if sqlparse.MayReadTables(expectation.Expr) {
-			if rule, err := e.Parser.Expr(ctx, expectation.Expr, f.Dialect()); err == nil { // else the refresh reports it
-				names = append(names, rule.Tables()...)
+	for _, text := range rules.Texts(f.Row) {
+		if sqlparse.MayReadTables(text) {
+			if item, err := e.Parser.Item(ctx, text, f.Dialect()); err == nil { // else the refresh reports it
+				names = append(names, item.Tables()...)
 			}
 		}
 	}

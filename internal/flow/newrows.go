@@ -22,7 +22,7 @@ func (r *refine) newRows(ctx context.Context, b *Batch, changes *lake.Changes, r
 		rows, err = changes.Inserts(ctx, b.Session, read)
 	case r.flow.OnChange == graph.SkipChanges:
 		rows, err = insertsOnly(ctx, b, changes, read)
-	case r.flow.SQL == "" && holdsFiles(r.flow.From):
+	case r.flow.FollowsSource() && holdsFiles(r.flow.From):
 		err = r.replaced()
 	default:
 		err = fmt.Errorf("its source %s had updates or deletes, but a streaming table reads each row once; "+

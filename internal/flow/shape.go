@@ -52,6 +52,12 @@ func compareShapes(f *graph.Flow, stored, now map[string]string) error {
 	if field == "kind" {
 		field, from, to = "template", stored["template"], f.Template
 	}
+	if from == to {
+		field, from, to = "sql", "one row for each row", "one row for each group"
+		if !f.Aggregates() {
+			from, to = to, from
+		}
+	}
 	if f.Node.Name.Layer == lake.Bronze && field != "template" {
 		flags += " --reread"
 	}

@@ -46,7 +46,6 @@ func (b Builder) Build(ctx context.Context, metadata *controltable.Metadata) *Gr
 	}
 	for _, flow := range flows {
 		b.resolveOptions(flow)
-		checkStreaming(flow)
 	}
 	for _, node := range g.Nodes {
 		// Where arrival decides between events, a backfill's come before a live feed's.
@@ -55,6 +54,7 @@ func (b Builder) Build(ctx context.Context, metadata *controltable.Metadata) *Gr
 	}
 	g.sort()
 	for _, flow := range flows {
+		g.checkStreaming(flow)
 		g.checkRefresh(flow)
 	}
 	return g
@@ -197,31 +197,7 @@ func (g *Graph) read(flow *Flow, field, name string) Table {
 	return table
 }
 
-// checkStreaming checks the SQL of a streaming table.
-func checkStreaming(flow *Flow) {
-	if flow.Kind != templates.Refine || flow.Query == nil || flow.From.Node == nil {
-		return
-	}
-	if !reaches(flow.Query, flow.From, flow.Reads, map[*Node]bool{}) {
-		flow.refuse("sql", "a streaming table's sql must read its source, "+flow.From.String())
-	}
-}
-
 // KeyedReaders returns the flows of a load flow's own row that apply its rows by cdc_keys.
 func (f *Flow) KeyedReaders() []*Flow {
 	return slices.DeleteFunc(slices.Clone(f.Node.Readers), func(reader *Flow) bool { return reader.Step != f.Step || len(reader.CDCKeys) == 0 })
-}
-
-// reaches reports whether a query reads a table, directly or through the named views among some nodes.
-func reaches(query *sqlparse.Query, table Table, nodes []*Node, seen map[*Node]bool) bool {
-	if query == nil || slices.Contains(query.Tables(), strings.ToLower(table.String())) {
-		return true
-	}
-	return slices.ContainsFunc(nodes, func(node *Node) bool {
-		if node.Kind != templates.View || seen[node] {
-			return false
-		}
-		seen[node] = true
-		return reaches(node.Flows[0].Query, table, node.Flows[0].Reads, seen)
-	})
 }

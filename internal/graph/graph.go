@@ -65,6 +65,9 @@ type Flow struct {
 	// Unresolved says why it is not known here how a refine flow keeps its rows, such as a variable that is not set.
 	// Its options and CDCFrom then mean nothing, and it must not write.
 	Unresolved error
+
+	// isPure is set if SQL reads nothing but the flow's source: no other table, and not the clock.
+	isPure bool
 }
 
 // String is layer.table, a view's name, or sink.name.
@@ -107,7 +110,7 @@ func (f *Flow) KeepsHistory() bool {
 	switch {
 	case f.Kind != templates.Refine:
 		return false
-	case f.SQL != "" || f.OnChange == SkipChanges || f.Unresolved != nil:
+	case !f.FollowsSource() || f.OnChange == SkipChanges || f.Unresolved != nil:
 		return true
 	default:
 		return f.OnChange == ReadChanges && (len(f.CDCKeys) == 0 || f.SCDType == 2)

@@ -9,11 +9,9 @@ func (g *Graph) AlwaysFull(flow *Flow) string {
 	}
 	invalid := false
 	_, reason := flow.Query.Shape(func(name string) *sqlparse.Query {
-		if view, ok := g.Find(name); ok && len(view.Node.Flows[0].Problems) == 0 {
-			return view.Node.Flows[0].Query
-		}
-		invalid = true
-		return nil
+		query := g.viewQuery(name)
+		invalid = invalid || query == nil
+		return query
 	})
 	if invalid {
 		return ""

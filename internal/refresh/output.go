@@ -1,6 +1,7 @@
 package refresh
 
 import (
+	"cmp"
 	"fmt"
 
 	"ingest/internal/lake"
@@ -12,15 +13,21 @@ import (
 // The view holds the rows of its SQL that pass the rules, and its quarantine those that are
 // quarantined. Both follow the SQL: a row that the SQL no longer gives leaves either.
 
-func (r *run) shape() shape {
-	return shape{r.columns, r.Row.PartitionBy, lake.Layout{ClusterBy: r.Row.ClusterBy}, r.identity, r.Unread}
+// hasRules reports whether anything stands between the rows of the SQL and the table.
+func (r *run) hasRules() bool {
+	return len(r.Row.Expectations)+len(r.Row.Columns) > 0 || r.Row.Filter != ""
+}
+
+func (r *run) shape(columns schema.Schema) shape {
+	return shape{columns, r.Row.PartitionBy, lake.Layout{ClusterBy: r.Row.ClusterBy}, r.identity, r.Unread}
 }
 
 func (r *run) judge(rows sqlb.SQL) (*rules.Verdict, error) {
 	if rows.IsZero() {
 		return &rules.Verdict{}, nil
 	}
-	return r.rules.Judge(r.ctx, r.session, rules.Input{Name: r.head.Name().Table, Rows: rows, Columns: r.columns, Resolve: r.resolver(now)})
+	name := cmp.Or(lake.ParseName(r.Row.Source).Table, r.head.Name().Table)
+	return r.rules.Judge(r.ctx, r.session, rules.Input{Name: name, Rows: rows, Columns: r.columns, Resolve: r.resolver(now)})
 }
 
 // admit judges rows that are new to the view.
@@ -42,7 +49,8 @@ func (r *run) admit(result *Result, rows sqlb.SQL) (*rules.Verdict, error) {
 // replace makes the view hold exactly these rows.
 func (r *run) replace(result *Result, rows sqlb.SQL) (err error) {
 	rows, rejected := asStored(rows, r.columns), sqlb.Empty(r.rejectedColumns())
-	if len(r.Row.Expectations) > 0 {
+	columns := r.columns
+	if r.hasRules() {
 		if rows, err = r.session.Stage(r.ctx, rows); err != nil {
 			return err
 		}
@@ -50,9 +58,9 @@ func (r *run) replace(result *Result, rows sqlb.SQL) (err error) {
 		if err != nil {
 			return err
 		}
-		rows, rejected = verdict.Passed, verdict.Rejected
+		rows, rejected, columns = verdict.Passed, verdict.Rejected, verdict.Columns
 	}
-	if len(r.Row.Expectations) > 0 || r.head.Has(lake.Rejected) {
+	if r.hasRules() || r.head.Has(lake.Rejected) {
 		if err := r.replaceRejected(result.Tx, rejected); err != nil {
 			return err
 		}
@@ -61,11 +69,11 @@ func (r *run) replace(result *Result, rows sqlb.SQL) (err error) {
 	if err != nil {
 		return err
 	}
-	result.SchemaChanges = describeChanges(table.Schema, r.columns)
-	if result.Effect, err = replaceRows(r.ctx, r.session, table, rows, r.shape()); err != nil {
+	result.SchemaChanges = describeChanges(table.Schema, columns)
+	if result.Effect, err = replaceRows(r.ctx, r.session, table, rows, r.shape(columns)); err != nil {
 		return err
 	}
-	if len(r.Row.Expectations) == 0 {
+	if !r.hasRules() {
 		result.Read, result.Written = table.Rows(), table.Rows()
 	}
 	return nil
@@ -85,7 +93,7 @@ func (r *run) replaceRejected(tx *lake.Tx, rows sqlb.SQL) error {
 
 // apply changes the view's rows.
 func (r *run) apply(result *Result, change Change) error {
-	if len(r.Row.Expectations) > 0 {
+	if r.hasRules() {
 		var err error
 		if change, err = r.sift(result, change); err != nil {
 			return err
@@ -95,7 +103,7 @@ func (r *run) apply(result *Result, change Change) error {
 	if err != nil {
 		return err
 	}
-	if result.Effect, err = changeRows(r.ctx, r.session, table, change, r.shape()); len(r.Row.Expectations) == 0 {
+	if result.Effect, err = changeRows(r.ctx, r.session, table, change, r.shape(table.Schema)); !r.hasRules() {
 		result.Read, result.Written = result.Added, result.Added
 	}
 	return err

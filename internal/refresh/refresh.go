@@ -97,7 +97,11 @@ func (v *View) definition() string {
 	for name, query := range v.Named {
 		named[name] = query.Text()
 	}
-	return digest(v.Row.SQL, named, v.Row.Expectations, v.Row.PartitionBy, v.Dialect)
+	parts := []any{v.Row.SQL, named, v.Row.Expectations, v.Row.PartitionBy, v.Dialect}
+	if v.Row.Filter != "" || len(v.Row.Columns) > 0 { // an aggregate in a streaming table may have them
+		parts = append(parts, v.Row.Filter, v.Row.Columns)
+	}
+	return digest(parts...)
 }
 
 func (v *View) remembered(head *lake.Head) (m memory) {

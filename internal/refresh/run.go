@@ -79,7 +79,8 @@ func (r *run) load() (err error) {
 			return err
 		}
 	}
-	r.rules, err = rules.Parse(r.ctx, r.Parser, controltable.Row{Expectations: r.Row.Expectations}, r.Dialect)
+	row := controltable.Row{Filter: r.Row.Filter, Columns: r.Row.Columns, Expectations: r.Row.Expectations}
+	r.rules, err = rules.Parse(r.ctx, r.Parser, row, r.Dialect)
 	return err
 }
 
@@ -129,6 +130,14 @@ func (r *run) obstacle() (why string) {
 			why = cmp.Or(why, "the rule "+expectation.Name+" reads a table")
 		}
 	}
+	for _, text := range append([]string{r.Row.Filter}, r.Row.Columns...) {
+		if !sqlparse.MayReadTables(text) {
+			continue
+		}
+		if item, err := r.Parser.Item(r.ctx, text, r.Dialect); err == nil && len(item.Tables()) > 0 {
+			why = cmp.Or(why, "its filter or columns read a table")
+		}
+	}
 	if r.Row.Refresh == Full {
 		return "the row says refresh: full"
 	}
@@ -152,7 +161,7 @@ func (r *run) makePlan() error {
 		}
 	}
 	p.root = p.linear(relation)
-	if positions, found := p.identities[relation]; found {
+	if positions, found := p.identities[relation]; found && len(r.Row.Columns) == 0 {
 		r.identity = make([]string, len(positions))
 		for i, position := range positions {
 			r.identity[i] = r.columns[position].Name
