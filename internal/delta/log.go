@@ -97,7 +97,8 @@ type listing struct {
 	names          []string
 }
 
-func versionOf(name string) (int64, bool) {
+// VersionOf returns the version of an entry or a checkpoint, by its name in the log's folder.
+func VersionOf(name string) (int64, bool) {
 	digits, _, _ := strings.Cut(name, ".")
 	version, err := strconv.ParseInt(digits, 10, 64)
 	return version, err == nil && len(digits) == 20
@@ -107,7 +108,7 @@ func (l Log) list(ctx context.Context) (listing, error) {
 	names, err := l.Store.List(ctx, l.key(""))
 	found := listing{oldest: -1, newest: -1, names: names}
 	for _, name := range names {
-		version, ok := versionOf(name)
+		version, ok := VersionOf(name)
 		if !ok {
 			continue
 		}
@@ -204,7 +205,7 @@ func (l Log) Trim(ctx context.Context, keep int64) (int, error) {
 	}
 	deleted := 0
 	for _, name := range found.names {
-		if version, ok := versionOf(name); ok && version < base.Version {
+		if version, ok := VersionOf(name); ok && version < base.Version {
 			if err := l.Store.Delete(ctx, l.key(name)); err != nil {
 				return deleted, err
 			}

@@ -114,6 +114,8 @@ func (l *Lake) Names(ctx context.Context, layers ...string) ([]Name, error) {
 	return names, nil
 }
 
+const identityKey = "_ingest/lake.json"
+
 // ID returns a random name that the lake is given once, and keeps wherever it is moved.
 func (l *Lake) ID(ctx context.Context) (id string, err error) {
 	l.idMu.Lock()
@@ -128,28 +130,27 @@ func (l *Lake) ID(ctx context.Context) (id string, err error) {
 }
 
 func (l *Lake) readID(ctx context.Context) (string, error) {
-	const key = "_ingest/lake.json"
 	identity := struct {
 		Format int    `json:"format"`
 		ID     string `json:"id"`
 	}{formatVersion, uuid.NewString()}
-	data, err := l.store.Get(ctx, key)
+	data, err := l.store.Get(ctx, identityKey)
 	if errors.Is(err, fs.ErrNotExist) {
 		data, _ = json.Marshal(identity)
 		if l.readOnly {
 			return identity.ID, nil
 		}
-		if err = l.store.Create(ctx, key, data); errors.Is(err, fs.ErrExist) {
-			data, err = l.store.Get(ctx, key)
+		if err = l.store.Create(ctx, identityKey, data); errors.Is(err, fs.ErrExist) {
+			data, err = l.store.Get(ctx, identityKey)
 		}
 	}
 	if err != nil {
 		return "", err
 	}
 	if err := json.Unmarshal(data, &identity); err != nil {
-		return "", l.damaged(key, err)
+		return "", l.damaged(identityKey, err)
 	}
-	return identity.ID, l.checkFormat(key, identity.Format)
+	return identity.ID, l.checkFormat(identityKey, identity.Format)
 }
 
 // formatVersion is the version of the journal's records, and of the layout around them.

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+
+	"ingest/internal/delta"
 )
 
 // A slow copy of a live lake, or the restoring of one folder, leaves a journal and its tables' logs at different batches.
@@ -26,6 +28,21 @@ func (l *Lake) torn(group Name, root, how string) Torn {
 
 // Whole returns the Torn error that opening the group found, if any.
 func (h *Head) Whole() error { return h.torn }
+
+// CheckJournal returns an error if the group's target has rows, but its journal is gone.
+func (h *Head) CheckJournal(ctx context.Context) error {
+	if h.Batch > 0 {
+		return nil
+	}
+	if table, err := h.lake.load(ctx, h.name.root(), delta.Latest); err != nil || table.Rows() == 0 {
+		return nil
+	}
+	batches, err := h.lake.batches(ctx, h.name)
+	if err != nil || len(batches) > 0 { // a first batch has come since
+		return err
+	}
+	return fmt.Errorf("%s has rows but no progress records; restore its folder _ingest, or %s", h.name, rebuildIt)
+}
 
 // CheckCompanion returns a Torn error if a companion's log has batches that the journal lacks. Open checks the target's.
 func (h *Head) CheckCompanion(ctx context.Context, role Role) error {
@@ -52,11 +69,11 @@ func (h *Head) checkNotBehind(ctx context.Context, role Role) error {
 	return h.lake.torn(h.name, h.Tables[role].Root, "is ahead of")
 }
 
-// missedCommits returns, oldest first, a table's commits up to a version that its log lacks, from the records before the head's.
+// missedCommits returns, oldest first, a table's commits up to a version that its log lacks, from the journal.
 // Entries are never written after a gap: that would hide the loss of the ones before.
 func (l *Lake) missedCommits(ctx context.Context, head *Head, role Role, version int64) ([]commit, error) {
 	var missed []commit
-	for batch := head.Batch - 1; version >= 0; batch-- {
+	for batch := head.Batch; version >= 0; batch-- {
 		if _, err := l.log(head.Tables[role].Root).Entry(ctx, version); !errors.Is(err, fs.ErrNotExist) {
 			return missed, err
 		}
@@ -77,6 +94,26 @@ func (l *Lake) missedCommits(ctx context.Context, head *Head, role Role, version
 		}
 	}
 	return missed, nil
+}
+
+// loadWhole loads a pinned table that a batch is to change. Open looks only at the target's log, so a companion's is seen to here.
+func (h *Head) loadWhole(ctx context.Context, role Role) (*delta.Snapshot, error) {
+	if err := h.CheckCompanion(ctx, role); err != nil {
+		return nil, err
+	}
+	pin := h.Tables[role]
+	snapshot, err := h.lake.pinned(ctx, pin)
+	if err == nil || h.lake.readOnly {
+		return snapshot, err
+	}
+	missed, err := h.lake.missedCommits(ctx, h, role, pin.Version)
+	if err == nil {
+		err = h.lake.rollForward(ctx, h.clone(), missed)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return h.lake.pinned(ctx, pin)
 }
 
 func (l *Lake) commitsOf(r record) (commits []commit, err error) {

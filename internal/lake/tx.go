@@ -115,10 +115,7 @@ func (tx *Tx) load(ctx context.Context, role Role) (string, *delta.Snapshot, err
 	case tx.base.name == blank:
 		return root, delta.Empty(), nil
 	case pinned && !tx.reset:
-		if err := tx.base.CheckCompanion(ctx, role); err != nil {
-			return "", nil, err
-		}
-		snapshot, err := lake.pinned(ctx, pin)
+		snapshot, err := tx.base.loadWhole(ctx, role)
 		return pin.Root, snapshot, err
 	case pinned:
 		root = pin.Root

@@ -84,9 +84,8 @@ func (h *Head) vacuum(ctx context.Context, role Role, retain time.Duration, read
 	}
 	for _, object := range objects {
 		key := strings.TrimPrefix(object.Key, pin.Root+"/")
-		isData := path.Ext(key) == ".parquet" && !strings.HasPrefix(key, "_delta_log/") && !strings.HasPrefix(key, "_ingest/")
 		isLeftover := strings.HasPrefix(path.Base(key), ".") && path.Ext(key) == ".tmp"
-		if !isData && !isLeftover || needed[key] || !known[key] && now.Sub(object.Modified) < max(retain, orphanAge) {
+		if !isDataFile(key) && !isLeftover || needed[key] || !known[key] && now.Sub(object.Modified) < max(retain, orphanAge) {
 			continue
 		}
 		if err := store.Delete(ctx, object.Key); err != nil {
@@ -98,6 +97,11 @@ func (h *Head) vacuum(ctx context.Context, role Role, retain time.Duration, read
 	trimmed, err := log.Trim(ctx, min(oldest, pin.Version-marksInterval))
 	total.LogEntries += trimmed
 	return err
+}
+
+// isDataFile takes a key within a table's folder.
+func isDataFile(key string) bool {
+	return path.Ext(key) == ".parquet" && !strings.HasPrefix(key, "_delta_log/") && !strings.HasPrefix(key, "_ingest/")
 }
 
 // filesFrom returns the files that the versions from oldest on need, and the ones that earlier versions had.

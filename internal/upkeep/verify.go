@@ -35,16 +35,11 @@ func Verify(ctx context.Context, env *flow.Env, name lake.Name, deep bool) Verif
 	head, err := env.Lake.Open(ctx, name)
 	if err == nil {
 		_, err = head.Marks(ctx)
-		err = cmp.Or(head.Whole(), err)
+		err = cmp.Or(head.Whole(), head.CheckJournal(ctx), err)
 	}
 	if err != nil {
 		v.problem("%v", err)
 		return v
-	}
-	if head.Batch == 0 {
-		if table, err := env.Lake.Load(ctx, name, delta.Latest); err == nil && table.Rows() > 0 {
-			v.problem("it has rows but no progress records; restore its folder _ingest, or rebuild it with sync --full-refresh")
-		}
 	}
 	rows := map[lake.Role]int64{}
 	for _, role := range slices.Sorted(maps.Keys(head.Tables)) {
