@@ -107,7 +107,10 @@ type Output struct {
 type File struct {
 	Path string
 	// Partition holds the values of Output.PartitionBy, as Delta spells partition values.
+	// Long ones are missing until Output.ReadLongValues.
 	Partition []sql.NullString
+
+	hashed []int
 }
 
 // Row is one row of a small result.

@@ -1,10 +1,12 @@
 package engine
 
 import (
+	"context"
 	"database/sql"
 	"encoding/hex"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,7 +16,10 @@ import (
 
 // Engines escape partition folders each in their own way, and confuse NULL with 'NULL'.
 // So they partition by helper columns that hold "n" for NULL, or "v" and the value in hex.
+// A value that is too long for a folder's name is "h" and its hash, and is read back from the file.
 const partitionPrefix = "__ingest_partition"
+
+const longestInName = 64 // bytes
 
 // PartitionKeys names the helper columns that Storable adds.
 func (o Output) PartitionKeys() []string {
@@ -35,7 +40,9 @@ func (o Output) Storable(query sqlb.SQL) sqlb.SQL {
 		if f.Type.Kind == schema.Timestamp {
 			text = sqlb.Either("strftime($1, '%Y-%m-%d %H:%M:%S.%f')", "date_format($1, 'yyyy-MM-dd HH:mm:ss.SSSSSS')", stored(f))
 		}
-		columns = append(columns, sqlb.As(sqlb.F("coalesce('v' || hex($1), 'n')", text), key))
+		name := sqlb.Either("CASE WHEN strlen($1) > $2 THEN 'h' || sha256($1) ELSE 'v' || hex($1) END",
+			"CASE WHEN octet_length($1) > $2 THEN 'h' || sha2($1, 256) ELSE 'v' || hex($1) END", text, sqlb.Int(longestInName))
+		columns = append(columns, sqlb.As(sqlb.F("coalesce($1, 'n')", name), key))
 	}
 	return sqlb.F("SELECT $1 FROM ($2) AS stored", sqlb.List(columns...), query)
 }
@@ -54,6 +61,9 @@ func (o Output) Collect() ([]File, error) {
 				if err != nil {
 					return err
 				}
+				if value[0] == 'h' {
+					file.hashed = append(file.hashed, len(file.Partition))
+				}
 				file.Partition = append(file.Partition, sql.NullString{String: string(text), Valid: value[0] == 'v'})
 			}
 		}
@@ -61,4 +71,34 @@ func (o Output) Collect() ([]File, error) {
 		return nil
 	})
 	return files, err
+}
+
+// ReadLongValues fills in the partition values that the files' folders could not spell. Only text is that long.
+func (o Output) ReadLongValues(ctx context.Context, s Session, files []File) error {
+	const index = schema.HelperPrefix + "file"
+	for i, name := range o.PartitionBy {
+		column, _ := o.Columns.Find(name)
+		scan := Scan{Columns: schema.Schema{column}, FileIndex: index, AnyOrder: true}
+		var lacking []File
+		for _, file := range files {
+			if slices.Contains(file.hashed, i) {
+				scan.Files, lacking = append(scan.Files, ScanFile{Path: file.Path}), append(lacking, file)
+			}
+		}
+		if len(lacking) == 0 {
+			continue
+		}
+		rows, err := s.Scan(ctx, scan)
+		if err != nil {
+			return err
+		}
+		values, err := s.Rows(ctx, sqlb.F("SELECT DISTINCT $1 FROM ($2) AS written", sqlb.Idents(index, column.Name), rows))
+		if err != nil {
+			return err
+		}
+		for _, row := range values {
+			lacking[row.Int(0)].Partition[i] = row[1]
+		}
+	}
+	return nil
 }

@@ -83,10 +83,12 @@ func (c *Changes) readSnapshot(ctx context.Context, h *Head, role Role, maxRows 
 	}
 	step := Step{Version: table.Version, after: slices.Concat(table.Schema, table.Hidden)}
 	files, rows := table.Files(), int64(0)
-	for c.Next.Files = max(c.Next.Files, 0); c.Next.Files < len(files) && (maxRows == 0 || rows < maxRows); c.Next.Files++ {
-		step.Added = append(step.Added, files[c.Next.Files])
+	start := min(max(c.Next.Files, 0), len(files))
+	for c.Next.Files = start; c.Next.Files < len(files) && (maxRows == 0 || rows < maxRows); c.Next.Files++ {
 		rows += files[c.Next.Files].Rows()
 	}
+	c.Next.Files = nextCut(files, c.Next.Files)
+	step.Added = files[start:c.Next.Files]
 	if c.Next.Files == len(files) {
 		c.Next.Files = 0
 	}
@@ -196,7 +198,12 @@ func (c *Changes) Inserts(ctx context.Context, s *Session, read Read) (sqlb.SQL,
 			sources = append(sources, source{files: slices.Clone(step.Added), columns: step.after})
 		}
 	}
-	return c.query(ctx, s, sources, read, false)
+	if !c.Table.HasPlaces() || read.Ordinal != "" || read.AnyOrder || read.Hidden {
+		return c.query(ctx, s, sources, read, false)
+	}
+	read.Ordinal = schema.HelperPrefix + "ordinal"
+	rows, err := c.query(ctx, s, sources, read, false)
+	return sqlb.F("SELECT $1 FROM ($2) AS inserts ORDER BY $3", sqlb.Idents(c.Table.Schema.Names()...), rows, sqlb.Ident(read.Ordinal)), err
 }
 
 // Query returns a SELECT of every change, with delta.ChangeType and delta.CommitVersion after the table's

@@ -33,10 +33,11 @@ func checksumOf(path string) (string, error) {
 	return fmt.Sprintf("%016x", hash.Sum64()), err
 }
 
-// labelsOf returns a file's tags without its checksum.
+// labelsOf returns a file's tags without its checksum and its order, which are its own.
 func labelsOf(file delta.File) map[string]string {
 	labels := maps.Clone(file.Tags)
 	delete(labels, checksumTag)
+	delete(labels, orderTag)
 	return labels
 }
 

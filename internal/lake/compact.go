@@ -23,7 +23,7 @@ func (d *Draft) runs(onlySmall bool) [][]delta.File {
 	open, sizes := map[string]int{}, map[string]int64{}
 	for _, file := range d.Files() {
 		partition, _ := json.Marshal(delta.File{PartitionValues: file.PartitionValues, Tags: labelsOf(file)})
-		kind := string(partition)
+		kind := fmt.Sprint(string(partition), hasPlaces(file))
 		i, ok := open[kind]
 		if !ok || sizes[kind]+file.Size > targetFileSize || len(runs[i]) >= mostFilesInRun {
 			i, runs = len(runs), append(runs, nil)

@@ -112,7 +112,8 @@ func RowsIn(files []delta.File) (rows int64) {
 // Read says which columns a query gives beside the table's own.
 type Read struct {
 	Hidden bool
-	// Ordinal, if set, names a BIGINT column that numbers the rows from First, in the files' order.
+	// Ordinal, if set, names a BIGINT column that numbers the rows from First, in their order of arrival.
+	// With Hidden or FileIndex, which are for changing files, it goes by where they lie in the files.
 	Ordinal string
 	First   int64
 	// FileIndex, if set, names a BIGINT column with the position of the row's file among those read.
@@ -149,6 +150,13 @@ func (t *Table) Paths(ctx context.Context, s *Session, files []delta.File) ([]st
 }
 
 func (t *Table) scan(ctx context.Context, s *Session, files []delta.File, columns schema.Schema, read Read) (sqlb.SQL, error) {
+	if read.Ordinal != "" && !read.Hidden && read.FileIndex == "" && slices.ContainsFunc(files, hasPlaces) {
+		return t.scanByPlace(ctx, s, files, columns, read)
+	}
+	return t.scanFiles(ctx, s, files, columns, read)
+}
+
+func (t *Table) scanFiles(ctx context.Context, s *Session, files []delta.File, columns schema.Schema, read Read) (sqlb.SQL, error) {
 	paths, err := t.Paths(ctx, s, files)
 	if err != nil {
 		return sqlb.SQL{}, err

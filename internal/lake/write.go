@@ -20,6 +20,10 @@ import (
 type Layout struct {
 	// Ordered keeps the query's order as the rows' arrival order.
 	Ordered bool
+	// Places, if set, names a column of the query that gives the order of arrival instead, also among the table's other rows.
+	Places string
+	// OrderLost records that the rows had an order of arrival, and that it is not kept.
+	OrderLost bool
 	// ClusterBy sorts the rows, so that statistics let readers skip more.
 	ClusterBy []string
 	// Small is for a table whose rows will change: see engine.Output.
@@ -33,8 +37,15 @@ type Layout struct {
 // Append adds a query's rows, and returns the new files. The query has the given columns; they
 // are matched by name to the draft's, hidden ones too, so call Evolve first.
 func (d *Draft) Append(ctx context.Context, s *Session, query sqlb.SQL, columns schema.Schema, layout Layout) ([]delta.File, error) {
+	query, tagOf, err := d.keepOrder(ctx, s, query, layout)
+	if err != nil {
+		return nil, err
+	}
+	if tagOf != nil && !layout.OrderLost {
+		columns = append(slices.Clip(columns), Place)
+	}
 	stored := slices.Concat(d.Schema, d.Hidden)
-	if !columns.Equal(stored) {
+	if !columns.Equal(stored) || layout.Places != "" {
 		query = sqlb.Conform(query, columns, stored)
 	}
 	if err := d.checkColumns("cluster_by", layout.ClusterBy); err != nil {
@@ -44,8 +55,14 @@ func (d *Draft) Append(ctx context.Context, s *Session, query sqlb.SQL, columns 
 		query, layout.Ordered = sqlb.F("SELECT * FROM ($1) AS clustered ORDER BY $2", query, sqlb.Idents(layout.ClusterBy...)), true
 	}
 	files, err := d.write(ctx, s, query, engine.Output{Columns: stored, Ordered: layout.Ordered, Small: layout.Small, From: layout.From}, "", d.tx.nextName)
+	var order string
+	if tagOf != nil {
+		order = tagOf(files)
+	}
 	for i := range files {
-		maps.Copy(files[i].Tags, layout.Tags)
+		if maps.Copy(files[i].Tags, layout.Tags); order != "" {
+			files[i].Tags[orderTag] = order
+		}
 		d.files[files[i].Key()] = files[i]
 	}
 	return files, err
@@ -134,6 +151,9 @@ func (d *Draft) replace(ctx context.Context, s *Session, old []delta.File, query
 	for _, file := range files {
 		file.PartitionValues = first.PartitionValues
 		maps.Copy(file.Tags, labelsOf(first))
+		if order := orderOf(old); order != "" {
+			file.Tags[orderTag] = order
+		}
 		d.files[file.Key()] = file
 	}
 	return RowsIn(files), nil
@@ -164,6 +184,9 @@ func (t *Table) write(ctx context.Context, s *Session, query sqlb.SQL, out engin
 	if err != nil {
 		return nil, err
 	}
+	if err := out.ReadLongValues(ctx, s, written); err != nil {
+		return nil, err
+	}
 	var files []delta.File
 	for _, local := range written {
 		file, err := delta.Describe(local.Path, t.Schema)
@@ -190,20 +213,27 @@ func (t *Table) write(ctx context.Context, s *Session, query sqlb.SQL, out engin
 
 // placeInPartition sets a file's partition values, and returns its folder.
 func (t *Table) placeInPartition(s *Session, file *delta.File, local engine.File) (folder string) {
-	const longestValue = 120 // folder names are limited; readers take the value from the log
 	file.PartitionValues = map[string]*string{}
 	for i, column := range t.PartitionBy {
 		value, spelled := local.Partition[i], "__HIVE_DEFAULT_PARTITION__"
 		if file.PartitionValues[column] = nil; value.String != "" {
 			file.PartitionValues[column] = &value.String
-			if spelled = url.QueryEscape(value.String); len(spelled) > longestValue {
-				spelled = strings.ReplaceAll(spelled[:longestValue], "%", "_")
-			}
+			spelled = folderName(value.String)
 		} else if value.Valid && s.Warn != nil {
 			s.Warn(fmt.Sprintf("the partition column %s holds empty text, which other Delta readers see as NULL; "+
 				"ingest keeps it. Use nullif(%s, '') in columns to make all agree", column, column))
 		}
-		folder += url.QueryEscape(column) + "=" + strings.ReplaceAll(spelled, "+", "%20") + "/"
+		folder += folderName(column) + "=" + spelled + "/"
 	}
 	return folder
+}
+
+// folderName spells a partition's column or value. Folder names are limited, and readers take both from the log.
+func folderName(text string) string {
+	const longest = 120
+	spelled := strings.ReplaceAll(url.QueryEscape(text), "+", "%20")
+	if len(spelled) > longest {
+		return strings.ReplaceAll(spelled[:longest], "%", "_")
+	}
+	return spelled
 }
