@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"ingest/internal/decode/csvtext"
 	"ingest/internal/decode/declared"
@@ -93,7 +92,7 @@ func (b *Batch) scanCSV(ctx context.Context, in *input) error {
 	if in.file.Columns != nil {
 		return b.scanDeclaredCSV(ctx, in)
 	}
-	return b.asUTF8(ctx, in, func(hopeful *bool) error {
+	return b.asUTF8(ctx, in, func() error {
 		if other := otherText(in.head); other != "" && b.options.Delimiter == "" {
 			return fmt.Errorf("it is %s, not CSV; move it away, or narrow the source with a pattern such as *.csv; "+
 				"if it is CSV all the same, set options.delimiter", other)
@@ -101,17 +100,8 @@ func (b *Batch) scanCSV(ctx context.Context, in *input) error {
 		dialect, layout := b.sniff(in)
 		in.read = func(ctx context.Context, piece *piece, p *pass) error {
 			return in.withWindow(ctx, piece, func(w *window.Window) error {
-				rows, reader := newCellRows(p, layout, malformedText(p, "line", hopeful)), csvtext.NewReader(w, dialect)
-				add := rows.Add
-				if *hopeful {
-					add = func(row *grid.Row) error {
-						if row.Problem != "" && !utf8.ValidString(row.Raw) {
-							return errNotUTF8 // perhaps in the header, which is never malformed
-						}
-						return rows.Add(row)
-					}
-				}
-				if err := reader.Read(add); err != nil {
+				rows, reader := newCellRows(p, layout, p.malformedAt("line")), csvtext.NewReader(w, dialect)
+				if err := b.readRows(in, reader, rows.Add); err != nil {
 					return err
 				}
 				err := rows.end()
@@ -136,6 +126,7 @@ func (b *Batch) sniff(in *input) (csvtext.Dialect, grid.Settings) {
 		sniffer.Usual = "\t"
 	}
 	d, hintLines := sniffer.Sniff(in.head, in.isAll())
+	d.Wary = !sniffer.QuoteStated
 	if layout.Skip = max(layout.Skip, hintLines); d.Delimiter != "" {
 		in.delimiter = d.Delimiter[0]
 	}
@@ -263,8 +254,8 @@ func (b *Batch) scanXLSX(ctx context.Context, in *input) error {
 	in.read = func(ctx context.Context, _ *piece, p *pass) error {
 		return in.withFile(func(file *os.File) error {
 			rows := newCellRows(p, layout, p.malformedAt("row"))
-			found, err := xlsx.Read(ctx, file, in.size, options, func(number int, cells []record.Value) error {
-				return rows.Add(&grid.Row{Number: int64(number), Cells: cells})
+			found, err := xlsx.Read(ctx, file, in.size, options, func(number int, cells []record.Value, problem string) error {
+				return rows.Add(&grid.Row{Number: int64(number), Cells: cells, Problem: problem})
 			})
 			if err != nil {
 				return err

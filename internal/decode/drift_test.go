@@ -91,8 +91,10 @@ func TestTheTablesColumnsShowTheHeader(t *testing.T) {
 	}
 	s := newStream(t, "")
 	s.load(s.file("1.csv", "id,name\n1,a\n"))
-	if got := s.load(s.file("sorted.csv", "2,b\nid,name\n3,c\n")); got.Rows < 2 || !strings.Contains(got.table, "2|b") {
-		t.Errorf("a row above the header was lost:\n%s", got.table)
+	for _, content := range []string{"2,b\nid,name\n3,c\n", "2,b\n3,c\n", "x,b\ny,c\n"} {
+		if got := s.load(s.file("other.csv", content)); got.results[0].Err == nil || got.Rows > 0 {
+			t.Errorf("%q, whose first line is not the table's header, gave:\n%s", content, got.table)
+		}
 	}
 }
 
@@ -159,8 +161,8 @@ func TestAMisfitCountsWhereverItIs(t *testing.T) {
 		cells.WriteString("id,n,v\n")
 		for i := range rows {
 			if i == at {
-				fmt.Fprintf(&lines, "{\"id\":%d,\"n\":true,\"v\":\"\xe9\"}\n{\"broken\":1\n", i)
-				fmt.Fprintf(&cells, "%d,x,\xe9\n1,2,3,4\n", i)
+				fmt.Fprintf(&lines, "{\"id\":%d,\"n\":true,\"v\":\"é\"}\n{\"broken\":1\n", i)
+				fmt.Fprintf(&cells, "%d,x,é\n1,2,3,4\n", i)
 			} else {
 				fmt.Fprintf(&lines, "{\"id\":%d,\"n\":%d,\"v\":\"a\"}\n", i, i)
 				fmt.Fprintf(&cells, "%d,%d,a\n", i, i)

@@ -10,8 +10,10 @@ type example struct {
 	name, options, content, table string
 	hints                         map[string]string
 	warning                       string
-	malformed                     []string
-	inPlace                       bool
+	// held, if set, is part of the error that leaves the file unread.
+	held      string
+	malformed []string
+	inPlace   bool
 }
 
 func runExamples(t *testing.T, fileName string, examples []example) {
@@ -21,6 +23,12 @@ func runExamples(t *testing.T, fileName string, examples []example) {
 				s := newStream(t, e.options)
 				s.config.Hints, s.rewrite = e.hints, rewrite
 				got := s.load(s.file(fileName, e.content))
+				if e.held != "" {
+					if err := got.results[0].Err; err == nil || !strings.Contains(err.Error(), e.held) || got.Rows > 0 {
+						t.Errorf("error %v, want %q; table\n%s", err, e.held, got.table)
+					}
+					return
+				}
 				if got.want(t, e.table, e.malformed...); e.inPlace && !rewrite && got.inPlace != 1 {
 					t.Error("the file was not read in place")
 				}
@@ -44,8 +52,13 @@ func TestCSVLayouts(t *testing.T) {
 		{name: "mixed line ends", content: "id,name\n1,Zoë\r\n2,b\r", table: table},
 		{name: "no last line end", content: "id,name\n1,Zoë\n2,b", table: table, inPlace: true},
 		{name: "BOM", content: "\ufeffid,name\n1,Zoë\n2,b\n", table: table},
-		{name: "Windows-1252", content: "id,name\n1,Zo\xeb\n2,b\n", table: table},
-		{name: "Windows-1252 header", content: "id,Gr\xf6\xdfe\n1,2\n", table: "id bigint|Größe bigint\n1|2"},
+		{name: "not UTF-8", content: "id,name\n1,Zo\xeb\n2,b\n", held: "line 2 has bytes that are not UTF-8; set options.encoding"},
+		{name: "not UTF-8 after a mark", content: "\ufeffid,name\n1,a\n2,\xeb\n", held: "line 3 has bytes"},
+		{name: "cut in a character", content: "id,name\n1,Zo\xc3", held: "truncated"},
+		{name: "UTF-16 with no mark", content: "a\x00,\x00b\x00\n\x00", held: "options.encoding"},
+		{name: "stated encoding", options: `{"encoding":"cp1252"}`, content: "id,name\n1,Zo\xeb\n2,b\n", table: table},
+		{name: "UTF-8 under another name", options: `{"encoding":"cp1252"}`, content: "id,name\n1,Zoë\n", held: "it is UTF-8"},
+		{name: "header not UTF-8", content: "id,Gr\xf6\xdfe\n1,2\n", held: "line 1 has bytes"},
 		{name: "semicolons", content: "id;name\n1;Zoë\n2;b\n", table: table, inPlace: true},
 		{name: "tabs", content: "id\tname\n1\tZoë\n2\tb\n", table: table, inPlace: true},
 		{name: "pipes", content: "id|name\n1|Zoë\n2|b\n", table: table, inPlace: true},
@@ -56,9 +69,19 @@ func TestCSVLayouts(t *testing.T) {
 		{name: "space after comma but for quotes", content: "id, name\n1,\"Zoë\"\n2, b\n", table: table},
 		{name: "two rows of names", content: "Details,,Values,\nid,a,b,c\n1,x,2,3\n", table: "id bigint|a varchar|b bigint|c bigint\n1|x|2|3", warning: "skip_rows"},
 		{name: "units", content: "id,w\n,kg\n1,2\n3,4\n", table: "id bigint|w bigint\n1|2\n3|4", malformed: []string{",kg"}},
-		{name: "title of full width", content: "Sales,Berlin\nid,w\n1,2\n", table: "Sales varchar|Berlin varchar\nid|w\n1|2", warning: "options.header_row"},
+		{name: "title of full width", content: "Sales,Berlin\nid,w\n1,2\n", held: "line 1 and line 2 could each be the header; set options.header_row"},
+		{name: "stated header", options: `{"header_row":2}`, content: "Sales,Berlin\nid,name\n1,Zoë\n2,b\n", table: table},
+		{name: "full title and gap above text", content: "Staff,Berlin\n\nname,city\nAl,Oslo\n", held: "line 1 and line 3"},
+		{name: "title with a comma above text", content: "Staff, all sites\nname,city\nAl,Oslo\n", held: "line 1 and line 2"},
+		{name: "title with a date above text", content: "Exported,2026-01-01\nname,city\nAl,Oslo\n", held: "line 1 and line 2"},
+		{name: "padded title above text", content: "Staff,Berlin,\nname,city,role\nAl,Oslo,cook\n", held: "line 1 and line 2"},
+		{name: "account lines of full width", content: "Account,123\nOwner,shop\n\nid,name\n1,Zoë\n2,b\n", table: table, warning: "skip_rows"},
+		{name: "more account lines than the sample", content: strings.Repeat("Card,x\n", 50) + "id,a,b\n1,x,y\n", held: "line 1 and line 51"},
+		{name: "two tables", content: "k,n\na,1\nb,2\n\nid,a,b\n1,x,y\n", held: "line 1 and line 5"},
+		{name: "text among numbers", content: "k,n\na,1\nb,many\nc,2\nd,3\n", table: "k varchar|n varchar\na|1\nb|many\nc|2\nd|3"},
+		{name: "text before numbers", content: "k,n\na,S\nb,M\nc,2\nd,3\n", table: "k varchar|n varchar\na|S\nb|M\nc|2\nd|3"},
 		{name: "two narrow rows of names", content: "Item,\nid,w\n1,2\n3,4\n", table: "id bigint|w bigint\n1|2\n3|4"},
-		{name: "two full rows of names", content: "Item,Size\nname,kg\na,2\nb,4\n", table: "Item varchar|Size varchar\nname|kg\na|2\nb|4", warning: "line 2 looks like one too"},
+		{name: "two full rows of names", content: "Item,Size\nname,kg\na,2\nb,4\n", held: "line 1 and line 2"},
 		{name: "first row with no numbers", content: "k,n\na,N/A\nb,2\nc,4\n", table: "k varchar|n bigint\na|~\nb|2\nc|4"},
 		{name: "long row after a gap", content: "a,b\nk,l\n\nx,y,z\nm,n\n", table: "a varchar|b varchar\nk|l\nm|n", malformed: []string{"x,y,z"}},
 		{name: "one column and a long row", content: "name\nAl\n\nSmith, John\nBo\n", table: "name varchar\nAl\nBo", malformed: []string{"Smith, John"}},
@@ -68,11 +91,11 @@ func TestCSVLayouts(t *testing.T) {
 		{name: "title", content: "Report, March 2026\n\nid;name\n1;Zoë\n2;b\n", table: table},
 		{name: "padded title", content: "Report,\n,\nid,name\n1,Zoë\n2,b\n", table: table},
 		{name: "title with no gap", content: "Sales\nid,name\n1,Zoë\n2,b\n", table: table},
-		{name: "one word above text", content: "Customers\nname,city\nAl,Oslo\n", table: "name varchar|city varchar\nAl|Oslo", warning: "skip_rows"},
-		{name: "one padded word above text", content: "Customers;;\na;b;c\nx;y;z\n", table: "a varchar|b varchar|c varchar\nx|y|z", warning: "skip_rows"},
-		{name: "one column of names", content: "name\nLee, Al\nDoe, Bo\n", table: `name "null"`, malformed: []string{"Lee, Al", "Doe, Bo"}},
-		{name: "footer below numbers", content: "id,v\n1,a\n(1 row)", table: "id varchar|v varchar\n1|a\n(1 row)|~", warning: "padded"},
-		{name: "footer below a gap", content: "k,v\nx,a\n\nEnd of report", table: "k varchar|v varchar\nx|a\nEnd of report|~", warning: "padded"},
+		{name: "one word above text", content: "Customers\nname,city\nAl,Oslo\n", table: "name varchar|city varchar\nAl|Oslo"},
+		{name: "one padded word above text", content: "Customers;;\na;b;c\nx;y;z\n", table: "a varchar|b varchar|c varchar\nx|y|z"},
+		{name: "one column of names", content: "name\nLee, Al\nDoe, Bo\n", held: "options.header_row"},
+		{name: "footer below numbers", content: "id,name\n1,Zoë\n2,b\n(2 rows)", table: table, malformed: []string{"(2 rows)"}},
+		{name: "footer below a gap", content: "k,v\nx,a\n\nEnd of report,", table: "k varchar|v varchar\nx|a", malformed: []string{"End of report,"}},
 		{name: "files joined with their marks", content: "\ufeff\"id\",name\n1,Zoë\n\ufeff\"id\",name\n2,b\n", table: table, malformed: []string{"\ufeff\"id\",name"}},
 		{name: "remarks", content: "# Exported: 1, 2\n# Source: x\nid,name\n1,Zoë\n2,b\n", table: table},
 		{name: "fence", content: "```csv\nid,name\n1,Zoë\n2,b\n```\n", table: table},
@@ -98,7 +121,16 @@ func TestCSVLayouts(t *testing.T) {
 		{name: "backslash escapes", content: "id,v\n1,\"say \\\"hi\\\", Al\"\n", table: "id bigint|v varchar\n1|say \"hi\", Al"},
 		{name: "backslash as text", content: "id,v\n1,\"C:\\\"\n", table: "id bigint|v varchar\n1|C:\\", inPlace: true},
 		{name: "short row", content: "id,v\n1\n2,b\n", table: "id bigint|v varchar\n1|~\n2|b", warning: "padded"},
-		{name: "totals", content: "k,v\na,1\nTotal,1\n", table: "k varchar|v bigint\na|1\nTotal|1", warning: "totals"},
+		{name: "totals", content: "k,v\na,1\nTotal,1\n\nEnd of report\n", table: "k varchar|v bigint\na|1", malformed: []string{"Total,1", "End of report"}},
+		{name: "totals kept", options: `{"keep_footer":true}`, content: "k,v\na,1\nTotal,1\n", table: "k varchar|v bigint\na|1\nTotal|1"},
+		{name: "a company called Total", content: "k,v\na,1\nTotal,1\nb,2\n", table: "k varchar|v bigint\na|1\nTotal|1\nb|2", inPlace: true},
+		{name: "subtotals", content: "id,v\n1,1\nTotal north,1\nSum,1\n2,2\n,TOTAL:\n", table: "id bigint|v bigint\n1|1\n2|2", malformed: []string{"Total north,1", "Sum,1", ",TOTAL:"}},
+		{name: "tab after a quote", content: "id,name\n\"1\"\t,\"Zoë\" \t\n2,b\n", table: table},
+		{name: "stray quotes in TSV", content: "id\tname\n9\t\"x\n1\tZoë\n2\tb\"\n", table: table + `"`, malformed: []string{"9\t\"x"}},
+		{name: "line break in TSV", content: "id\tv\n1\t\"a\nb\"\n", table: "id bigint|v varchar\n1|a\nb"},
+		{name: "stray quotes in CSV", content: "id,name\n1,Zoë\n7,\"x\n8,y\n9,12\"\n2,b\n", table: table, malformed: []string{"7,\"x\n8,y\n9,12\""}},
+		{name: "stated quote", options: `{"quote":"\""}`, content: "id,v\n7,\"x\n8,y\"\n", table: "id bigint|v varchar\n7|x\n8,y"},
+		{name: "address", content: "k,v\nAl,\"Main St\nOslo, Norway\"\n", table: "k varchar|v varchar\nAl|Main St\nOslo, Norway"},
 		{name: "extra value", content: "id,name\n1,Zoë\n9,x,y\n2,b\n", table: table, malformed: []string{"9,x,y"}},
 		{name: "most rows too long", content: "a,b\nx,y,z\np,q,r\nk,l\n", table: "a varchar|b varchar\nk|l", malformed: []string{"x,y,z", "p,q,r"}},
 		{name: "unclosed quote", content: "id,name\n9,\"x\n1,Zoë\n2,b\n", table: table, malformed: []string{`9,"x`}},
@@ -169,7 +201,14 @@ func TestJSON(t *testing.T) {
 		{name: "documents", content: "{\n\"id\":1,\"v\":\"a\"\n}\n{\n\"id\":2,\"v\":\"é\"\n}", table: table},
 		{name: "one line", content: `{"id":1,"v":"a"}{"id":2,"v":"é"}`, table: table},
 		{name: "CR", content: "{\"id\":1,\"v\":\"a\"}\r{\"id\":2,\"v\":\"é\"}\r", table: table},
-		{name: "Windows-1252", content: "[{\"id\":1,\"v\":\"a\"},{\"id\":2,\"v\":\"\xe9\"}]", table: table},
+		{name: "not UTF-8", content: "[\n{\"id\":1,\n\"v\":\"\xe9\"}]", held: "line 3 has bytes"},
+		{name: "wrapped", content: `{"next":null,"n":1,"data":[{"id":1}]}`, held: "options.records_path to data,"},
+		{name: "wrapped and empty", content: `{"data":[]}`, held: "options.records_path to data,"},
+		{name: "wrapped twice", content: "{\n\"result\": {\"people\": [{\"a\":1},{\"a\":2}]}}", held: "options.records_path to result.people,"},
+		{name: "GeoJSON", content: `{"type":"FeatureCollection","features":[{"type":"Feature"}]}`, held: "options.records_path to features,"},
+		{name: "one document", options: `{"records_path":"$"}`, content: `{"data":[{"a":1}]}`, table: `data struct("a" bigint)[]` + "\n[{'a': 1}]"},
+		{name: "one order", content: `{"id":1,"items":[{"a":1},{"a":2}]}`, table: `id bigint|items struct("a" bigint)[]` + "\n1|[{'a': 1}, {'a': 2}]"},
+		{name: "too many values", content: `{"a":[` + strings.Repeat("1,", 1_000_000) + "1]}", held: "1000000 values"},
 		{name: "path", options: `{"records_path":"$.data.items"}`, content: `{"x":[{"items":1}],"data":{"items":[{"id":1,"v":"a"},{"id":2,"v":"é"}]}}`, table: table},
 		{name: "names by case", content: `{"id":1,"v":"a"}` + "\n" + `{"ID":2," V":"é"}` + "\n", table: table},
 		{name: "broken first line", content: "{\"id\":0,\"new\":\n{\"id\":1,\"v\":\"a\"}\n5\n{\"id\":2,\"v\":\"é\"}\n", table: table, malformed: []string{`{"id":0,"new":`, "5"}},

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -26,9 +27,10 @@ func (b *Batch) scanJSON(ctx context.Context, in *input) error {
 	if err != nil {
 		return err
 	}
-	return b.asUTF8(ctx, in, func(hopeful *bool) error {
-		unit := "line"
-		if in.file.Columns == nil && (b.options.RecordsPath != "" || !jsontext.IsLines(in.head, in.isAll())) {
+	return b.asUTF8(ctx, in, func() error {
+		unit, isFile := "line", in.file.Columns == nil
+		mayWrap := isFile && in.format == formatJSON && b.options.RecordsPath == "" && !strings.HasPrefix(strings.TrimSpace(in.head), "[")
+		if isFile && (b.options.RecordsPath != "" || !jsontext.IsLines(in.head, in.isAll())) {
 			if err := b.flatten(ctx, in); err != nil {
 				return err
 			}
@@ -38,33 +40,52 @@ func (b *Batch) scanJSON(ctx context.Context, in *input) error {
 			return err
 		}
 		in.read = func(ctx context.Context, piece *piece, p *pass) error {
-			lines := jsontext.Lines{Record: p.record, Malformed: malformedText(p, unit, hopeful)}
-			switch {
-			case in.format == formatDebezium:
-				events := b.changeEvents(p)
-				lines.Record, p.odd = func(v *record.Value) error { return events.Record(*v) }, true
-				malformed := lines.Malformed
-				lines.Malformed = func(raw string, line int64, reason string) error {
-					if strings.TrimSpace(raw) == "null" { // a tombstone
-						return events.Malformed(raw, reason)
-					}
-					return malformed(raw, line, reason)
-				}
-			case in.file.Columns != nil:
-				lines.Record, p.odd = declaredRecords(p, columns), true
-			case p.encoder == nil:
-				lines.Skip = p.tree.SkipLines
-			}
+			lines := b.jsonLines(in, p, unit, columns)
 			err := in.withWindow(ctx, piece, lines.Read)
 			p.rows, p.lines, p.odd = p.rows+lines.Skipped, lines.Line, p.odd || lines.Odd
-			if errors.Is(err, window.ErrTooLong) {
+			if errors.Is(err, record.ErrTooLarge) {
 				return jsontext.ErrLongRecord
+			}
+			if err == nil && mayWrap && p.rows == 1 && piece.start == 0 && p.encoder == nil {
+				return b.checkUnwrapped(lines.Wrapped)
 			}
 			return err
 		}
 		in.inPlace = in.jsonInPlace
 		return in.profile(ctx)
 	})
+}
+
+func (b *Batch) jsonLines(in *input, p *pass, unit string, columns schema.Schema) *jsontext.Lines {
+	lines, malformed := &jsontext.Lines{Record: p.record}, p.malformedAt(unit)
+	lines.Malformed = func(raw string, line int64, reason string) error {
+		switch {
+		case b.holdsFile(in, reason):
+			return errNotUTF8
+		case in.format == formatDebezium && strings.TrimSpace(raw) == "null": // a tombstone
+			return b.changeEvents(p).Malformed(raw, reason)
+		}
+		return malformed(raw, line, reason)
+	}
+	switch {
+	case in.format == formatDebezium:
+		events := b.changeEvents(p)
+		lines.Record, p.odd = func(v *record.Value) error { return events.Record(*v) }, true
+	case in.file.Columns != nil:
+		lines.Record, p.odd = declaredRecords(p, columns), true
+	case p.encoder == nil:
+		lines.Skip = p.tree.SkipLines
+	}
+	return lines
+}
+
+// checkUnwrapped holds a file whose only record wraps a list of others at a path, unless the table has that as a column.
+func (b *Batch) checkUnwrapped(path string) error {
+	if column, _, _ := strings.Cut(path, "."); path == "" || b.isKnown(column) {
+		return nil
+	}
+	return record.Doubt{Option: "records_path", Likely: path, Message: fmt.Sprintf("it is one document whose records seem to be the list %q; "+
+		"set options.records_path to %[1]s, or to $ if the document is one row", path)}
 }
 
 // flatten turns documents into lines, which are then read as any others.

@@ -61,7 +61,7 @@ func (r *messageReader) isCovered(p *pass, line string) bool {
 
 func (r *messageReader) read(ctx context.Context, p *pass, kind byte, value string) error {
 	if len(value) > record.MaxBytes {
-		return p.Malformed(value, window.ErrTooLong.Error())
+		return p.Malformed(value, record.ErrTooLarge.Error())
 	}
 	body, datum, problem, err := r.unwrap(ctx, value, kind != deletedKey && r.format == formatAvro)
 	switch {
@@ -95,19 +95,15 @@ func (r *messageReader) unwrap(ctx context.Context, value string, framed bool) (
 			return "", &decoded.Value, "", err
 		}
 		value = string(decoded.JSON)
-	} else if encoding := r.batch.options.Encoding; encoding != "" {
-		decoded, _, err := charset.Decode([]byte(value), encoding)
-		if err != nil {
+	} else if strings.HasPrefix(value, "\x00") && registry.Framed([]byte(value)) && r.format != formatText && r.batch.options.Encoding == "" {
+		return "", nil, "it is not text; if it is Avro, set options.schema_registry", nil
+	}
+	if encoding := r.batch.options.Encoding; encoding != "" || !utf8.ValidString(value) {
+		if value, err = charset.Decode(value, encoding); err != nil {
 			return "", nil, err.Error(), nil //nolint:nilerr // the message is at fault, not the batch
 		}
-		value = string(decoded)
 	}
-	if r.registry == nil && strings.HasPrefix(value, "\x00") && registry.Framed([]byte(value)) && r.format != formatText {
-		problem = "it is not text; if it is Avro, set options.schema_registry"
-	} else if !utf8.ValidString(value) {
-		problem = window.NotUTF8
-	}
-	return strings.TrimPrefix(value, "\ufeff"), nil, problem, nil
+	return strings.TrimPrefix(value, "\ufeff"), nil, "", nil
 }
 
 func (r *messageReader) sink(p *pass) func(*record.Value) error {

@@ -16,25 +16,27 @@ import (
 
 // Options are the row's settings for reading files and messages. What is not set is detected for each file.
 type Options struct {
-	Encoding        string   `option:"encoding" doc:"Character set, such as utf-8, utf-16le or windows-1252. Detected if not set."`
-	Delimiter       string   `option:"delimiter" doc:"The character between CSV values, or tab. Detected if not set."`
-	Quote           string   `option:"quote" doc:"The character around CSV values, or none. Detected if not set."`
-	Escape          string   `option:"escape" doc:"The character before a quote inside a quoted CSV value, if quotes are not doubled."`
-	Comment         string   `option:"comment" doc:"CSV lines that start with this text are skipped."`
-	Header          *bool    `option:"header" doc:"Whether a row names the columns. Detected if not set."`
-	ColumnNames     []string `option:"column_names" doc:"Names for the columns of CSV that has no header, and of CSV messages."`
-	SkipRows        *int     `option:"skip_rows" doc:"Lines to skip before the header. Detected if not set."`
-	HeaderRow       int      `option:"header_row" doc:"The row that names the columns, counted from 1. Detected if not set."`
-	Decimal         string   `option:"decimal" choices:".|," doc:"The decimal mark. Detected if not set."`
-	Thousands       string   `option:"thousands" doc:"The character that groups digits, or none. Detected if not set."`
-	DateFormat      string   `option:"date_format" doc:"How dates are spelled, such as %d/%m/%Y or dd/MM/yyyy. Detected if not set."`
-	TimestampFormat string   `option:"timestamp_format" doc:"How timestamps are spelled, such as %d/%m/%Y %H:%M, or epoch_s, epoch_ms, epoch_us or epoch_ns. Detected if not set."`
-	Timezone        string   `option:"timezone" doc:"The zone of timestamps that have no offset, such as Europe/Berlin."`
-	NullValues      []string `option:"null_values" doc:"Texts that mean NULL in every column. If not set, the usual ones do in columns that are not text."`
-	RecordsPath     string   `option:"records_path" doc:"Where the records are in a JSON document, such as data.items."`
-	Sheet           string   `option:"sheet" doc:"The worksheet to read, by name or by number from 1."`
-	RowTag          string   `option:"row_tag" doc:"The XML element that is one row. Detected if not set."`
-	Unavailable     string   `option:"unavailable_value" doc:"Debezium's unavailable.value.placeholder, if it is not the default."`
+	Encoding        string            `option:"encoding" doc:"Character set of text with no byte order mark, such as windows-1252 or utf-16le. UTF-8 if not set."`
+	Delimiter       string            `option:"delimiter" doc:"The character between CSV values, or tab. Detected if not set."`
+	Quote           string            `option:"quote" doc:"The character around CSV values, or none. Detected if not set."`
+	Escape          string            `option:"escape" doc:"The character before a quote inside a quoted CSV value, if quotes are not doubled."`
+	Comment         string            `option:"comment" doc:"CSV lines that start with this text are skipped."`
+	Header          *bool             `option:"header" doc:"Whether a row names the columns. Detected if not set."`
+	ColumnNames     []string          `option:"column_names" doc:"Names for the columns of CSV that has no header, and of CSV messages."`
+	ColumnFor       map[string]string `option:"column_for" doc:"The column of a name as it arrives, for names that differ only in case or are cleaned to one name."`
+	SkipRows        *int              `option:"skip_rows" doc:"Lines to skip before the header. Detected if not set."`
+	HeaderRow       int               `option:"header_row" doc:"The row that names the columns, counted from 1. Detected if not set."`
+	KeepFooter      bool              `option:"keep_footer" doc:"Load rows that look like totals or closing remarks as data."`
+	Decimal         string            `option:"decimal" choices:".|," doc:"The decimal mark. Detected if not set."`
+	Thousands       string            `option:"thousands" doc:"The character that groups digits, or none. Detected if not set."`
+	DateFormat      string            `option:"date_format" doc:"How dates are spelled, such as %d/%m/%Y or dd/MM/yyyy. Detected if not set."`
+	TimestampFormat string            `option:"timestamp_format" doc:"How timestamps are spelled, such as %d/%m/%Y %H:%M, or epoch_s, epoch_ms, epoch_us or epoch_ns. Detected if not set."`
+	Timezone        string            `option:"timezone" doc:"The zone of timestamps that have no offset, such as Europe/Berlin."`
+	NullValues      []string          `option:"null_values" doc:"Texts that mean NULL in every column. If not set, the usual ones do in columns that are not text."`
+	RecordsPath     string            `option:"records_path" doc:"Where the records are in a JSON document, such as data.items, or $ if the document is one."`
+	Sheet           string            `option:"sheet" doc:"The worksheet to read, by name or by number from 1."`
+	RowTag          string            `option:"row_tag" doc:"The XML element that is one row. Detected if not set."`
+	Unavailable     string            `option:"unavailable_value" doc:"Debezium's unavailable.value.placeholder, if it is not the default."`
 
 	MaxUnpacked option.Size `option:"max_unpacked" doc:"How large one compressed file may become, in place of the usual limit."`
 	registry.Options
@@ -57,10 +59,8 @@ func (o *Options) Check() error {
 			problems = append(problems, option.Error{Name: name, Message: fmt.Sprintf(format, args...)})
 		}
 	}
-	if o.Encoding != "" {
-		err := charset.Check(o.Encoding)
-		check("encoding", err != nil, "%v", err)
-	}
+	_, err := charset.Named(o.Encoding)
+	check("encoding", err != nil, "%v", err)
 	d := o.dialect()
 	check("quote", o.Quote != "none" && len(o.Quote) > 1, "want one ASCII character or none, got %q", o.Quote)
 	check("escape", len(o.Escape) > 1, "want one ASCII character, got %q", o.Escape)
@@ -99,7 +99,7 @@ func (o *Options) dialect() csvtext.Dialect {
 
 // layout returns what the options state about where a table starts.
 func (o *Options) layout(rules *spell.Rules) grid.Settings {
-	s := grid.Settings{Rules: rules, Header: o.Header, Names: o.ColumnNames}
+	s := grid.Settings{Rules: rules, Header: o.Header, Names: o.ColumnNames, KeepFooter: o.KeepFooter}
 	switch {
 	case o.HeaderRow > 0:
 		s.Skip, s.StartsAtTop, s.Header = int64(o.HeaderRow-1), true, new(true)

@@ -2,6 +2,7 @@ package decode
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -10,7 +11,6 @@ import (
 
 	"ingest/internal/decode/csvtext"
 	"ingest/internal/decode/grid"
-	"ingest/internal/decode/profile"
 	"ingest/internal/decode/window"
 	"ingest/internal/format/charset"
 	"ingest/internal/record"
@@ -19,48 +19,47 @@ import (
 // textColumn holds each line of a text file, or each text message.
 const textColumn = "value"
 
-var errNotUTF8 = errors.New("it is not UTF-8")
+var (
+	errNotUTF8 = errors.New("it is not UTF-8; set options.encoding")
+	errBinary  = errors.New("it is not text, so it is corrupt or in another format")
+)
 
-// asUTF8 scans a text file in UTF-8, into which it first copies one in any other encoding. Nearly all
-// files are UTF-8, so that is tried first, and scan gives up with errNotUTF8 while hopeful is set.
-func (b *Batch) asUTF8(ctx context.Context, in *input, scan func(hopeful *bool) error) error {
-	original, hopeful := in.content, new(bool)
+// asUTF8 scans a text file, of which it first makes a UTF-8 copy if it has a byte order mark or another encoding.
+func (b *Batch) asUTF8(ctx context.Context, in *input, scan func() error) error {
 	if in.file.Columns != nil {
-		return scan(hopeful)
+		return scan()
 	}
-	// Where the row states UTF-8, a record in anything else is malformed.
-	stated := strings.ReplaceAll(strings.ToLower(b.options.Encoding), "-", "")
-	if (stated == "" || stated == "utf8") && charset.Sniff([]byte(in.head[:min(len(in.head), 4096)])).Plain() {
-		if isBinary(in.head) {
-			return errBinary
-		}
-		*hopeful = stated == ""
-		err := scan(hopeful)
-		if *hopeful = false; !errors.Is(err, errNotUTF8) {
-			return err
-		}
-		in.content, in.pieces, in.findings = original, nil, profile.Findings{}
+	original := in.content
+	encoding, err := charset.Of(in.head, b.options.Encoding)
+	if err == nil && (!encoding.IsUTF8() || encoding.Mark() > 0) {
+		err = original.withFile(func(file *os.File) error { return b.transcode(in, file, encoding) })
 	}
-	if err := in.withFile(func(file *os.File) error { return b.transcode(ctx, in, file) }); err != nil {
-		return err
-	}
-	if isBinary(in.head) {
+	if err == nil && isBinary(in.head) {
 		return errBinary
 	}
-	return scan(hopeful)
-}
-
-func (b *Batch) transcode(ctx context.Context, in *input, file *os.File) error {
-	encoding, err := charset.Detect(file, in.size, b.options.Encoding)
-	if err != nil || encoding.Plain() {
+	if err == nil {
+		err = scan()
+	}
+	if !errors.Is(err, errNotUTF8) {
 		return err
 	}
-	if b.noteEncoding(&in.findings, encoding.Name); encoding.Warning != "" {
-		in.findings.Warn("%s", encoding.Warning)
+	return original.withFile(func(file *os.File) error { // the scan sees pieces and copies, so only this finds the line
+		_, located := io.Copy(io.Discard, encoding.Reader(file, original.size))
+		return cmp.Or(located, err)
+	})
+}
+
+func (b *Batch) transcode(in *input, file *os.File, encoding charset.Encoding) error {
+	if err := encoding.Confirm(file, in.size); err != nil {
+		return err
+	}
+	text := encoding.Reader(file, in.size)
+	if encoding.IsUTF8() { // the scan checks it
+		text = io.NewSectionReader(file, encoding.Mark(), in.size-encoding.Mark())
 	}
 	return b.replaceContent(in, func(out *bufio.Writer) error {
-		_, err := io.Copy(out, encoding.Reader(file, in.size))
-		return errors.Join(err, ctx.Err())
+		_, err := io.Copy(out, text)
+		return err
 	})
 }
 
@@ -71,14 +70,6 @@ func (b *Batch) replaceContent(in *input, write func(*bufio.Writer) error) error
 	}
 	return err
 }
-
-func (b *Batch) noteEncoding(findings *profile.Findings, name string) {
-	if b.options.Encoding == "" && name != "" && name != charset.UTF8 {
-		findings.Guess("encoding", name)
-	}
-}
-
-var errBinary = errors.New("it is not text, so it is corrupt or in another format")
 
 // isBinary reports whether a file's start has more control characters than any text.
 func isBinary(head string) bool {
@@ -94,35 +85,36 @@ func isBinary(head string) bool {
 	return count > 0 && count == len(head) || count*20 > len(head) && kinds&(kinds-1) != 0
 }
 
-// malformedText returns what takes a text file's malformed records.
-func malformedText(p *pass, unit string, hopeful *bool) func(string, int64, string) error {
-	take := p.malformedAt(unit)
-	return func(raw string, number int64, reason string) error {
-		if reason == window.NotUTF8 && *hopeful {
+// holdsFile reports whether a record's problem is that of its whole file. Where UTF-8 is stated, other bytes spoil only their record.
+func (b *Batch) holdsFile(in *input, problem string) bool {
+	return problem == window.NotUTF8 && b.options.Encoding == "" && in.file.Columns == nil
+}
+
+// readRows hands on the rows of a piece of delimited text.
+func (b *Batch) readRows(in *input, reader *csvtext.Reader, take func(*grid.Row) error) error {
+	return reader.Read(func(row *grid.Row) error {
+		if b.holdsFile(in, row.Problem) {
 			return errNotUTF8
 		}
-		return take(raw, number, reason)
-	}
+		return take(row)
+	})
 }
 
 func (b *Batch) scanText(ctx context.Context, in *input) error {
-	return b.asUTF8(ctx, in, func(hopeful *bool) error {
-		in.read = func(ctx context.Context, piece *piece, p *pass) error {
-			malformed := malformedText(p, "line", hopeful)
-			line := record.Value{Kind: record.Object, Fields: []record.Field{{Name: textColumn}}}
-			return in.withWindow(ctx, piece, func(w *window.Window) error {
-				return csvtext.NewReader(w, csvtext.Dialect{Comment: b.options.Comment}).Read(func(row *grid.Row) error {
-					switch {
-					case row.Problem != "":
-						return malformed(row.Raw, row.Number, row.Problem)
-					case strings.TrimSpace(row.Raw) == "", b.options.SkipRows != nil && row.Number <= int64(*b.options.SkipRows):
-						return nil
-					}
-					line.Fields[0].Value = record.Value{Kind: record.Typed, Text: row.Raw, Type: &text}
-					return p.record(&line)
-				})
+	in.read = func(ctx context.Context, piece *piece, p *pass) error {
+		line := record.Value{Kind: record.Object, Fields: []record.Field{{Name: textColumn}}}
+		return in.withWindow(ctx, piece, func(w *window.Window) error {
+			return b.readRows(in, csvtext.NewReader(w, csvtext.Dialect{Comment: b.options.Comment}), func(row *grid.Row) error {
+				switch {
+				case row.Problem != "":
+					return p.malformedAt("line")(row.Raw, row.Number, row.Problem)
+				case strings.TrimSpace(row.Raw) == "", b.options.SkipRows != nil && row.Number <= int64(*b.options.SkipRows):
+					return nil
+				}
+				line.Fields[0].Value = record.Value{Kind: record.Typed, Text: row.Raw, Type: &text}
+				return p.record(&line)
 			})
-		}
-		return in.profile(ctx)
-	})
+		})
+	}
+	return b.asUTF8(ctx, in, func() error { return in.profile(ctx) })
 }

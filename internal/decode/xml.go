@@ -14,6 +14,7 @@ import (
 
 func (b *Batch) scanXML(ctx context.Context, in *input) error {
 	options := xml.Options{RowTag: b.options.RowTag, Encoding: b.options.Encoding, Usual: b.terms.Before.RowTag}
+	options.MaxUnpacked = int64(b.options.MaxUnpacked)
 	if err := in.withFile(func(file *os.File) (err error) {
 		in.document, err = xml.Survey(ctx, file, in.size, options)
 		return err
@@ -25,7 +26,6 @@ func (b *Batch) scanXML(ctx context.Context, in *input) error {
 		if p.findings.Warnings = in.document.Warnings(); options.RowTag == "" && in.document.RowTag != "" {
 			p.findings.Guess("row_tag", in.document.RowTag)
 		}
-		b.noteEncoding(&p.findings, in.document.Encoding.Name)
 		return in.withFile(func(file *os.File) error { return in.document.Read(ctx, file, in.size, p) })
 	}
 	return in.profile(ctx)
@@ -58,7 +58,7 @@ func (b *Batch) alignXML(ctx context.Context) error {
 		if !changed[i] {
 			return nil
 		}
-		in.pieces, in.constants, in.findings = nil, nil, profile.Findings{}
+		in.tree, in.pieces, in.constants, in.findings = nil, nil, nil, profile.Findings{}
 		if err := in.profile(ctx); err != nil {
 			return err
 		}

@@ -82,8 +82,11 @@ func TestWaysOfSavingAFile(t *testing.T) {
 		"CRCRLF": strings.ReplaceAll(text, "\n", "\r\r\n"), "Ctrl-Z": text + "\x1a",
 	}
 	saved["UTF-16LE"], _ = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(saved["CRLF"])
-	saved["UTF-16BE without BOM"], _ = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewEncoder().String(text)
-	saved["Windows-1252"], _ = charmap.Windows1252.NewEncoder().String(text)
+	saved["UTF-16BE"], _ = unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(text)
+	legacy, _ := charmap.Windows1250.NewEncoder().String("a: 1\nb: Łódź\n")
+	if _, errs := ParseYAML([]byte(legacy)); len(errs) != 1 || errs[0].At.Line != 2 || !strings.Contains(errs[0].Message, "UTF-8") {
+		t.Errorf("another encoding: got %v", errs)
+	}
 	for name, data := range saved {
 		if v, errs := ParseYAML([]byte(data)); errs != nil || string(v.JSON()) != `{"a":"Zürich €","b":"x\ny\n"}` {
 			t.Errorf("%s: got %s %v", name, v.JSON(), errs)

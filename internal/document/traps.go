@@ -1,7 +1,6 @@
 package document
 
 import (
-	"bytes"
 	"fmt"
 	"regexp"
 	"slices"
@@ -11,35 +10,17 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/charmap"
 	utf "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	"gopkg.in/yaml.v3"
 )
 
 // toUTF8 undoes what editors on Windows and old Macs do to a file.
 func toUTF8(data []byte) string {
-	var from encoding.Encoding
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), len(data) > 1 && data[0] != 0 && data[1] == 0:
-		from = utf.UTF16(utf.LittleEndian, utf.IgnoreBOM)
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), len(data) > 1 && data[0] == 0 && data[1] != 0:
-		from = utf.UTF16(utf.BigEndian, utf.IgnoreBOM)
-	case !utf8.Valid(data) && !hasMultibyte(data):
-		from = charmap.Windows1252
-	}
-	if from != nil {
-		if decoded, err := from.NewDecoder().Bytes(data); err == nil {
-			data = decoded
-		}
-	}
+	// What is not UTF-8 becomes U+FFFD, which checkCharacters reports with its place.
+	data, _, _ = transform.Bytes(utf.BOMOverride(utf.UTF8.NewDecoder()), data)
 	text := strings.TrimRight(strings.TrimLeft(string(data), "\ufeff"), "\x1a")
 	return strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\n\ufeff", "\n").Replace(text)
-}
-
-// hasMultibyte tells damaged UTF-8 from another encoding.
-func hasMultibyte(data []byte) bool {
-	return bytes.ContainsFunc(data, func(c rune) bool { return c >= utf8.RuneSelf && c != utf8.RuneError })
 }
 
 var endsInKey = regexp.MustCompile(`^ *(?:-|(?:- +)?[a-z_]+:)$`)
@@ -54,7 +35,7 @@ func (r *yamlReader) checkCharacters() {
 			var message string
 			switch {
 			case c == utf8.RuneError:
-				message = "this character is damaged; retype it, and save the file as UTF-8"
+				message = "this character is damaged, or the file is in another encoding; save it as UTF-8"
 			case c == '\t' || c == ' ':
 				continue
 			case unicode.IsControl(c) || c == '\u2028' || c == '\u2029':

@@ -32,11 +32,23 @@ func (o *observer) format() (format string) {
 	return format
 }
 
+// learnOption sets an option without which a sync would hold a file of the sample, and reports whether there was one.
+func (d *draft) learnOption(seen *observer) (changed bool) {
+	for _, doubt := range seen.doubts {
+		if d.Row.Options[doubt.Option] == nil {
+			d.suggest(doubt.Option, doubt.Likely)
+			d.note("options.%s is a guess, so check the rows above. Without it: %s", doubt.Option, doubt.Message)
+			return true
+		}
+	}
+	return false
+}
+
 // learnFormat sets what the sample should have been read with, and reports whether that differs.
 func (d *draft) learnFormat(seen *observer) (changed bool) {
 	if d.Row.Format == "" || d.Row.Format == "json" {
 		whole := envelope.Value(bytes.TrimSpace(seen.peeked)).Members()
-		if path := whole.GuessRecords(); path != "" && d.option("records_path") == "" && !d.isFeed() {
+		if path := whole.GuessRecords(); path != "" && d.Row.Options["records_path"] == nil && !d.isFeed() {
 			d.suggest("records_path", path)
 			return true
 		}

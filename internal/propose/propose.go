@@ -235,7 +235,7 @@ func (p *proposer) examine(ctx context.Context, d *draft) error {
 		return err
 	}
 	seen, err := p.sample(ctx, d)
-	if d.learnFormat(seen) { // it may also be why the sample failed
+	for d.learnOption(seen) || d.learnFormat(seen) { // either may also be why the sample failed
 		d.Warnings = nil
 		seen, err = p.sample(ctx, d)
 	}

@@ -14,6 +14,7 @@ import (
 	"ingest/internal/decode"
 	"ingest/internal/engine"
 	"ingest/internal/option"
+	"ingest/internal/record"
 	"ingest/internal/schema"
 	"ingest/internal/sqlb"
 	"ingest/sources"
@@ -39,6 +40,8 @@ type observer struct {
 	// peeked is the start of the first file, unless the source has already looked into it.
 	peeked   []byte
 	messages []sources.Message
+	// doubts are those of the files that a sync would hold.
+	doubts []record.Doubt
 }
 
 func (o *observer) Files(ctx context.Context, files []sources.File) ([]sources.FileResult, error) {
@@ -46,7 +49,13 @@ func (o *observer) Files(ctx context.Context, files []sources.File) ([]sources.F
 		o.peeked = head(files[0].Path, peekedBytes)
 	}
 	o.files = append(o.files, files...)
-	return o.Batch.Files(ctx, files)
+	results, err := o.Batch.Files(ctx, files)
+	for _, result := range results {
+		if doubt, ok := errors.AsType[record.Doubt](result.Err); ok {
+			o.doubts = append(o.doubts, doubt)
+		}
+	}
+	return results, err
 }
 
 func (o *observer) Message(ctx context.Context, message sources.Message) error {

@@ -2,14 +2,30 @@
 // them, before any has been given a column or a type.
 package record
 
-import "ingest/internal/schema"
+import (
+	"fmt"
+
+	"ingest/internal/schema"
+)
 
 // Limits that every reader keeps. Past one, the record is malformed or the file is refused.
 const (
-	MaxBytes   = 64 << 20 // one record
-	MaxDepth   = 64       // nesting
-	MaxColumns = 10_000   // columns of a table, nested ones included
+	MaxBytes   = 64 << 20  // one record
+	MaxValues  = 1_000_000 // in one record, nested ones included; each takes some 100 bytes of memory
+	MaxDepth   = 64        // nesting
+	MaxColumns = 10_000    // columns of a table, nested ones included
 )
+
+// ErrTooLarge is the error of a record that passes MaxBytes or MaxValues.
+var ErrTooLarge = fmt.Errorf("a record is larger than the limit of %d MiB or %d values", MaxBytes>>20, MaxValues)
+
+// Doubt is the error of a file that can be read in more than one way. It is held until an option says which.
+type Doubt struct {
+	// Message names the cause and the option. Likely is the value for Option that `ingest add` proposes.
+	Message, Option, Likely string
+}
+
+func (d Doubt) Error() string { return d.Message }
 
 // Kind says how much the format knows about a value.
 type Kind uint8

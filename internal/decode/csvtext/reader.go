@@ -4,10 +4,12 @@ package csvtext
 import (
 	"errors"
 	"math/bits"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"ingest/internal/decode/grid"
+	"ingest/internal/decode/spell"
 	"ingest/internal/decode/window"
 	"ingest/internal/record"
 )
@@ -22,6 +24,8 @@ type Dialect struct {
 	Padded bool
 	// Comment starts a line that is no row.
 	Comment string
+	// Wary is set if no option states the quote, so that a pair of them around whole rows may be strays.
+	Wary bool
 }
 
 // Standard is the dialect of RFC 4180.
@@ -38,6 +42,7 @@ type Reader struct {
 	window    *window.Window
 	row       grid.Row
 	line      int64
+	width     int // of the last row
 	lineEnd   string
 	valid     bool
 	unescaped []byte
@@ -68,13 +73,19 @@ func (r *Reader) Read(take func(*grid.Row) error) error {
 				continue
 			}
 			// A quote that runs on past the limit was never closed.
-			if state != inQuotes || !errors.Is(err, window.ErrTooLong) {
+			if state != inQuotes || !errors.Is(err, record.ErrTooLarge) {
 				return err
+			}
+		}
+		if r.row.ExtraLines > 0 && r.Wary && state != inQuotes && state != unclosed && r.swallowsRows(w.Text[:end]) {
+			r.row.Problem = `its quotes enclose what look like whole rows; set options.quote to none if they are text, or to " if they are quotes`
+			if r.Delimiter == "\t" { // values hardly ever hold tabs, so these are rows
+				state = unclosed
 			}
 		}
 		if state == inQuotes || state == unclosed {
 			if end = strings.IndexAny(w.Text, "\r\n"); end < 0 {
-				return map[bool]error{true: window.ErrTruncated, false: window.ErrTooLong}[w.EOF]
+				return map[bool]error{true: window.ErrTruncated, false: record.ErrTooLarge}[w.EOF]
 			}
 			r.row.Problem, r.row.ExtraLines, r.row.Cells = "a quote is not closed", 0, r.row.Cells[:0]
 		}
@@ -83,6 +94,20 @@ func (r *Reader) Read(take func(*grid.Row) error) error {
 		}
 	}
 	return nil
+}
+
+// swallowsRows reports whether the first, the last and most lines of a record are each as wide as the row before it.
+func (r *Reader) swallowsRows(raw string) bool {
+	isFull := func(line string) bool { return strings.Count(line, r.Delimiter) == r.width-1 }
+	if r.width < 2 || !isFull(firstLine(raw)) {
+		return false
+	}
+	lines := strings.FieldsFunc(raw, func(c rune) bool { return c == '\n' || c == '\r' })
+	count, last := len(lines), lines[len(lines)-1]
+	// An address may have as many commas. But it has spaces after them, or its lines start otherwise than rows do.
+	numbered := spell.IsDigit(raw[0])
+	isProse := !r.Padded && strings.Contains(raw, r.Delimiter+" ") || numbered != spell.IsDigit(last[0]) || !numbered && count == 2
+	return (r.Delimiter == "\t" || !isProse) && isFull(last) && 2*len(slices.DeleteFunc(lines, isFull)) < count
 }
 
 func (r *Reader) finish(end int, take func(*grid.Row) error) error {
@@ -106,6 +131,9 @@ func (r *Reader) finish(end int, take func(*grid.Row) error) error {
 	}
 	if (!r.valid || row.Unended) && !utf8.ValidString(row.Raw) {
 		row.Problem = window.NotUTF8
+	}
+	if end > 0 && row.Problem == "" {
+		r.width = len(row.Cells)
 	}
 	return take(row)
 }
@@ -226,7 +254,7 @@ func (r *Reader) quoted(text string, start int, cell *record.Value) (end int, st
 	}
 	inner := text[start+1 : closing]
 	breaks := lineBreaks(inner)
-	for end = closing + 1; end < len(text) && text[end] == ' ' && r.Delimiter != " "; end++ {
+	for end = closing + 1; end < len(text) && (text[end] == ' ' || text[end] == '\t') && !r.endsCell(text, end); end++ {
 		r.Odd = true
 	}
 	cell.Kind, cell.Text = record.Cell, inner

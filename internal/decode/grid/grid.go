@@ -66,6 +66,8 @@ type Settings struct {
 	Known func(name string) bool
 	// Sheet is set if rows end with their last value, so that no row is too short or too long.
 	Sheet bool
+	// KeepFooter makes totals and closing remarks data.
+	KeepFooter bool
 }
 
 // Width returns how many columns the header of some rows names.
@@ -94,12 +96,17 @@ type Table struct {
 
 	sample     []Row
 	started    bool
+	firstLine  int64
 	fenced     bool
 	anyUnnamed bool
 	named      int // columns up to the last one with a name
 	short      int64
 	firstShort int64
-	totals     int64
+	sampled    int // bytes
+	// footer has the rows that are no data if they turn out to be the last.
+	footer []Row
+	// wideLabels is the last row that could be the header of a wider table.
+	wideLabels Row
 	// nextLine follows the last row of data, and wordsFirst is set once one starts with anything but a digit.
 	nextLine   int64
 	wordsFirst bool
@@ -116,7 +123,10 @@ func (t *Table) Add(row *Row) error {
 	case t.started:
 		return t.data(row)
 	}
-	if t.sample = append(t.sample, row.Clone()); len(t.sample) < SampleRows {
+	for i := range row.Cells {
+		t.sampled += len(row.Cells[i].Text)
+	}
+	if t.sample = append(t.sample, row.Clone()); len(t.sample) < SampleRows && t.sampled < record.MaxBytes/4 {
 		return nil
 	}
 	return t.start()
@@ -137,8 +147,10 @@ func (t *Table) End() error {
 	if t.short > 0 {
 		t.Findings.Warn("%d short row(s), the first on line %d, had fewer values than the header and were padded with NULL", t.short, t.firstShort)
 	}
-	if t.totals > 0 {
-		t.Findings.Warn("the last row, on line %d, looks like totals and was loaded as data; a `filter` can leave it out", t.totals)
+	for i := range t.footer {
+		if err := t.rejectFooter(&t.footer[i]); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -147,7 +159,7 @@ func (t *Table) start() error {
 	rows := t.sample
 	t.started, t.sample = true, nil
 	if len(t.Names) > 0 && t.Header == nil {
-		named := strings.EqualFold(firstText(&rows[0]), t.Names[0]) || headsTypedCells(t.shapes(rows))
+		named := strings.EqualFold(firstText(&rows[0]), t.Names[0]) || t.headsTypes(rows)
 		t.Header = &named
 	}
 	found := t.detect(rows)
@@ -155,7 +167,9 @@ func (t *Table) start() error {
 	if first.Problem != "" && found.hasHeader {
 		return fmt.Errorf("its header on line %d cannot be read: %s", first.Number, first.Problem)
 	}
-	t.report(rows, found)
+	if err := t.accept(rows, found); err != nil {
+		return err
+	}
 	if err := t.name(first, found.hasHeader); err != nil {
 		return err
 	}
@@ -163,10 +177,7 @@ func (t *Table) start() error {
 		rows = rows[1:]
 	}
 	if found.hasHeader && t.isUnits(rows) {
-		rows[0].Raw, rows[0].Problem = rawText(&rows[0]), "it looks like the columns' units, not data"
-	} else if found.hasHeader && t.Known == nil && !t.StartsAtTop && len(t.Names) == 0 && t.isSecondHeader(rows) {
-		t.Findings.Warn("line %d was read as the header, but line %d looks like one too and was loaded as data; "+
-			"set options.header_row to the line that names the columns", first.Number, rows[0].Number)
+		rows[0].Problem = "it looks like the columns' units, not data"
 	}
 	for i := range rows {
 		if err := t.data(&rows[i]); err != nil {
@@ -176,24 +187,36 @@ func (t *Table) start() error {
 	return nil
 }
 
-func (t *Table) report(rows []Row, found layout) {
+func rivalHeaders(line, rival int64) error {
+	return record.Doubt{Option: "header_row", Likely: strconv.FormatInt(rival, 10), Message: fmt.Sprintf(
+		"line %d and line %d could each be the header; set options.header_row to the one that names the columns", line, rival)}
+}
+
+// accept notes what was detected, or refuses a layout that is in doubt.
+func (t *Table) accept(rows []Row, found layout) error {
 	first := &rows[found.start]
-	t.HasHeader, t.fenced = found.hasHeader, strings.HasPrefix(rows[0].Raw, fence)
+	t.HasHeader, t.fenced, t.firstLine = found.hasHeader, strings.HasPrefix(rows[0].Raw, fence), first.Number
 	if t.Odd = t.Odd || first.Number > 1; found.start > 0 {
 		t.Findings.Guess("skip_rows", strconv.FormatInt(first.Number-1, 10))
 	}
-	if found.doubtful {
-		t.Findings.Warn("the %d line(s) above line %d were taken for a title and skipped; options.skip_rows settles it", first.Number-1, first.Number)
-	}
-	if found.hasHeader && t.Known != nil && len(t.Names) == 0 && !t.namesKnown(first) {
-		t.Findings.Warn("line %d was read as the header, but names none of the table's columns; "+
-			"if it is data or a title, set options.column_names or options.skip_rows", first.Number)
-	}
-	if !found.hasHeader && t.Header == nil {
+	isForeign := t.Known != nil && t.Header == nil && t.countKnown(first) == 0 && (found.hasHeader || !t.Known("column_1"))
+	switch {
+	case found.rival > 0:
+		return rivalHeaders(first.Number, rows[found.rival].Number)
+	case isForeign && !t.headsTypes(rows[found.start:]):
+		return fmt.Errorf("line %d names none of the table's columns; set options.column_names if it is data, "+
+			"options.header_row if it is a title, or options.header to true if it is the header", first.Number)
+	case isForeign:
+		t.Findings.Warn("the header on line %d names none of the table's columns", first.Number)
+	case !found.hasHeader && t.Header == nil:
 		t.Findings.Guess("header", "false")
 		t.Findings.Warn("line %d looks like data, not a header, so the columns are column_1, column_2 and so on; "+
 			"set options.header, or options.column_names", first.Number)
 	}
+	if slices.ContainsFunc(rows[:found.start], func(row Row) bool { return row.filled() > 1 && !isRemark(&row) }) {
+		t.Findings.Warn("the lines above line %d were skipped as titles; options.skip_rows confirms or changes that", first.Number)
+	}
+	return nil
 }
 
 func (t *Table) name(first *Row, isHeader bool) error {
@@ -243,14 +266,41 @@ func (t *Table) data(row *Row) error {
 			return err
 		}
 	}
-	cells := row.Cells[:min(len(row.Cells), len(t.Keys))]
-	if t.totals = 0; len(cells) > 1 && cells[0].Kind == record.Cell {
-		if t.repeatsHeader(cells) {
-			t.Odd = true
-			return t.Malformed(rawText(row), row.Number, "it repeats the header")
+	switch {
+	case len(row.Cells) > 1 && row.Cells[0].Kind == record.Cell && t.repeatsHeader(row.Cells[:min(len(row.Cells), len(t.Keys))]):
+		return t.reject(row, "it repeats the header")
+	case t.isFooter(row) && len(t.footer) < SampleRows:
+		t.footer = append(t.footer, row.Clone())
+		return nil
+	}
+	for i := range t.footer { // data follows, so they are subtotals, or rows of a company called Total
+		held, take := &t.footer[i], t.emit
+		word, _, _ := strings.Cut(strings.ToLower(firstText(held)), " ")
+		if isTotal(word) && (!t.wordsFirst || held.filled() < t.named || word == "subtotal") {
+			take = t.rejectFooter
 		}
-		if isTotal(cells[0].Text) {
-			t.totals = row.Number
+		if err := take(held); err != nil {
+			return err
+		}
+	}
+	t.footer = t.footer[:0]
+	return t.emit(row)
+}
+
+func (t *Table) reject(row *Row, reason string) error {
+	t.Odd = true
+	return t.Malformed(rawText(row), row.Number, reason)
+}
+
+func (t *Table) rejectFooter(row *Row) error {
+	return t.reject(row, "it looks like a total or a closing remark; if it is data, set options.keep_footer")
+}
+
+func (t *Table) emit(row *Row) error {
+	cells := row.Cells[:min(len(row.Cells), len(t.Keys))]
+	if len(cells) < t.named && !t.Sheet {
+		if t.short++; t.short == 1 {
+			t.firstShort = row.Number
 		}
 	}
 	t.gapped, t.nextLine = t.gapped || t.followsGap(row), row.Number+row.ExtraLines+1
@@ -267,7 +317,7 @@ func (t *Table) data(row *Row) error {
 func (t *Table) irregular(row *Row) (done bool, err error) {
 	switch extra := (Row{Cells: row.Cells[min(len(row.Cells), len(t.Keys)):]}); {
 	case row.Problem != "":
-		return true, t.Malformed(row.Raw, row.Number, row.Problem)
+		return true, t.reject(row, row.Problem)
 	case t.fenced && row.Raw == fence, row.Raw == "\x1a": // the end-of-file mark of DOS
 		return true, nil
 	case t.Sheet:
@@ -275,27 +325,36 @@ func (t *Table) irregular(row *Row) (done bool, err error) {
 			t.addColumn("")
 		}
 	case !extra.IsBlank():
-		return true, t.Malformed(row.Raw, row.Number, fmt.Sprintf("it has %d values, but there are %d columns", len(row.Cells), len(t.Keys)))
+		if !t.StartsAtTop && t.isLabels(row) {
+			t.wideLabels = Row{Number: row.Number, ExtraLines: row.ExtraLines}
+		} else if t.wideLabels.Number > 0 && row.follows(&t.wideLabels) { // the titles were more than the sample
+			return true, rivalHeaders(t.firstLine, t.wideLabels.Number)
+		}
+		return true, t.reject(row, fmt.Sprintf("it has %d values, but there are %d columns", len(row.Cells), len(t.Keys)))
 	case len(row.Cells) < t.named && row.Unended && !t.isFooter(row):
 		return true, window.ErrUnended
-	case len(row.Cells) < t.named:
-		if t.short++; t.short == 1 {
-			t.firstShort = row.Number
-		}
 	}
 	return false, nil
 }
 
 func (t *Table) followsGap(row *Row) bool { return t.nextLine > 0 && row.Number > t.nextLine }
 
-// isFooter tells a closing remark, such as "(2 rows)", from the start of a row that was cut off.
-// It has words where every row has a number or a date, or is the first to stand below a blank line.
+// isFooter reports whether a row below data starts with Total, or is a remark such as "(2 rows)". A remark, unlike the start
+// of a row that was cut off, has words where every row has a number or a date, or is the first to stand below a blank line.
 func (t *Table) isFooter(row *Row) bool {
-	text := strings.TrimSpace(row.Cells[0].Text)
-	if t.nextLine == 0 || !strings.Contains(text, " ") && !isTotal(text) {
+	if t.nextLine == 0 || t.named < 2 || t.KeepFooter {
 		return false
 	}
-	return !t.wordsFirst && !spell.IsDigit(text[0]) || !t.gapped && t.followsGap(row)
+	text := firstText(row)
+	if isTotal(text) {
+		return !t.isLabels(row) || row.filled() == 1
+	}
+	isApart := !t.gapped && t.followsGap(row) || !t.wordsFirst && text != "" && !spell.IsDigit(text[0])
+	if !isApart {
+		return false
+	}
+	first, _, hasWords := strings.Cut(text, " ")
+	return hasWords && (row.filled() == 1 || isTotal(first))
 }
 
 // repeatsHeader finds where files were joined end to end.
@@ -328,7 +387,7 @@ func isTotal(text string) bool {
 		return false
 	}
 	text = strings.TrimRight(text, ": ")
-	return slices.ContainsFunc([]string{"total", "totals", "grand total", "sum", "summe", "gesamt"}, func(word string) bool {
+	return slices.ContainsFunc([]string{"total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt"}, func(word string) bool {
 		return len(word) == len(text) && strings.EqualFold(word, text)
 	})
 }

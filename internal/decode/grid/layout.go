@@ -10,19 +10,9 @@ import (
 
 // layout is where a table starts among the first rows that have a value.
 type layout struct {
-	// start is the index of the header, or of the first row of data.
-	start     int
-	hasHeader bool
-	// doubtful is set if what lies above start could be data.
-	doubtful bool
-}
-
-// shape sums up a row.
-type shape struct {
-	filled, first int
-	kinds         []kind
-	// allLabels is set if the row could be a header.
-	allLabels bool
+	// start is the index of the header, or of the first row of data. rival, unless 0, is that of a row that could as well be the header.
+	start, rival int
+	hasHeader    bool
 }
 
 // kind is what a cell holds. Those after label are typed.
@@ -36,39 +26,26 @@ const (
 	boolean
 )
 
-func (s shape) kindAt(column int) kind {
-	if column < len(s.kinds) {
-		return s.kinds[column]
-	}
-	return empty
-}
-
-// isLike reports whether two rows have the same kind of value wherever both have one.
-func (s shape) isLike(other shape) bool {
-	for column, kind := range s.kinds {
-		if theirs := other.kindAt(column); kind != empty && theirs != empty && kind != theirs {
-			return false
-		}
-	}
-	return true
-}
-
 func isEmpty(v *record.Value) bool {
 	return v.Kind == record.Null || v.Text == "" || v.Text[0] <= ' ' && strings.TrimSpace(v.Text) == ""
 }
 
-func (s *Settings) kindOf(v *record.Value) kind {
-	if v.Kind == record.String {
+func (s *Settings) kindAt(row *Row, column int) kind {
+	if column >= len(row.Cells) || isEmpty(&row.Cells[column]) {
+		return empty
+	}
+	cell := strings.TrimSpace(row.Cells[column].Text)
+	_, isBool := spell.Bool(cell)
+	switch {
+	case row.Cells[column].Kind == record.String:
 		return label
-	}
-	cell := strings.TrimSpace(v.Text)
-	if _, isBool := spell.Bool(cell); isBool {
+	case isBool:
 		return boolean
-	}
-	if spell.SkipDigits(cell, 0) == len(cell) || spell.IsNumber(cell) {
+	case spell.SkipDigits(cell, 0) == len(cell) || spell.IsNumber(cell):
 		return number
-	}
-	if !strings.ContainsAny(cell, "0123456789") {
+	case s.Rules.IsNullWord(cell) || spell.IsNaN(cell):
+		return empty
+	case !strings.ContainsAny(cell, "0123456789"):
 		return label
 	}
 	if _, isDate := s.Rules.Date(cell); isDate {
@@ -82,81 +59,70 @@ func (s *Settings) kindOf(v *record.Value) kind {
 	return label
 }
 
-func isYear(text string) bool {
-	return len(text) == 4 && spell.SkipDigits(text, 0) == 4 && text >= "1900" && text <= "2100"
+// span returns how many values a row has, the column of the first, and the column after the last.
+func (r *Row) span() (filled, first, end int) {
+	for i := len(r.Cells) - 1; i >= 0; i-- {
+		if !isEmpty(&r.Cells[i]) {
+			filled, first, end = filled+1, i, max(end, i+1)
+		}
+	}
+	return filled, first, end
 }
 
-func (s *Settings) shapeOf(row *Row) shape {
-	out := shape{first: -1, allLabels: true, kinds: make([]kind, len(row.Cells))}
+func (r *Row) filled() int {
+	filled, _, _ := r.span()
+	return filled
+}
+
+func (r *Row) follows(above *Row) bool { return r.Number == above.Number+above.ExtraLines+1 }
+
+// isLabels reports whether a row could be a header. One year is a value, but several head columns.
+func (s *Settings) isLabels(row *Row) bool {
 	years := 0
 	for i := range row.Cells {
-		cell := &row.Cells[i]
-		if isEmpty(cell) {
-			continue
-		}
-		if out.filled++; out.first < 0 {
-			out.first = i
-		}
-		if out.kinds[i] = s.kindOf(cell); isYear(cell.Text) {
+		if text := row.Cells[i].Text; len(text) == 4 && spell.SkipDigits(text, 0) == 4 && text >= "1900" && text <= "2100" {
 			years++
-		} else if out.kinds[i] != label {
-			out.allLabels = false
+		} else if s.kindAt(row, i) > label {
+			return false
 		}
 	}
-	out.allLabels = out.allLabels && years != 1 // one year is a value; several head columns
-	return out
+	return years != 1
 }
 
-// detect finds the header. Every doubt is settled towards keeping rows.
-func (s *Settings) detect(rows []Row) layout {
-	found := s.byShapes(rows)
-	if s.Known == nil || s.StartsAtTop || s.namesKnown(&rows[found.start]) {
-		return found
+// isLike reports whether two rows have the same kind of value wherever both have one.
+func (s *Settings) isLike(a, b *Row) bool {
+	for column := range a.Cells {
+		if ours, theirs := s.kindAt(a, column), s.kindAt(b, column); ours != empty && theirs != empty && ours != theirs {
+			return false
+		}
 	}
-	if start := s.knownHeader(rows); start > 0 {
-		return layout{start: start, hasHeader: true, doubtful: true}
-	}
-	return found
+	return true
 }
 
-// knownHeader returns the row that names the table's columns, or 0 if there is none or data may lie above it.
-func (s *Settings) knownHeader(rows []Row) int {
-	start := slices.IndexFunc(rows, func(row Row) bool { return s.namesKnown(&row) })
-	if start <= 0 || start == len(rows)-1 {
-		return 0
+// headed counts the columns in which the first row has a label over nothing but typed cells, and those cells.
+func (s *Settings) headed(rows []Row) (columns, cells int) {
+	for column := range rows[0].Cells {
+		typed, isHeaded := 0, s.kindAt(&rows[0], column) == label
+		for i := 1; i < len(rows) && isHeaded; i++ {
+			below := s.kindAt(&rows[i], column)
+			if isHeaded = below != label; below > label {
+				typed++
+			}
+		}
+		if isHeaded && typed > 0 {
+			columns, cells = columns+1, cells+typed
+		}
 	}
-	shapes, known := s.shapes(rows), s.countKnown(&rows[start])
-	isData := func(above shape) bool { return above.filled > 1 && above.isLike(shapes[start+1]) }
-	if known < 2 || 2*known <= shapes[start].filled || slices.ContainsFunc(shapes[:start], isData) {
-		return 0
-	}
-	return start
+	return columns, cells
 }
 
-// byShapes finds the header by the look of the rows.
-func (s *Settings) byShapes(rows []Row) layout {
-	// The usual file needs no more than a look at its first row.
-	if first := s.shapeOf(&rows[0]); first.allLabels && !isRemark(&rows[0]) &&
-		!slices.ContainsFunc(rows, func(row Row) bool { return len(row.Cells) > first.filled }) {
-		return layout{hasHeader: s.Header == nil || *s.Header}
-	}
-	shapes := s.shapes(rows)
-	var found layout
-	if !s.StartsAtTop {
-		found = s.belowTitles(rows, shapes)
-	}
-	if s.Header != nil {
-		found.hasHeader = *s.Header
-	} else {
-		found.hasHeader = s.namesKnown(&rows[found.start]) || !looksLikeData(shapes[found.start:])
-	}
-	return found
+func (s *Settings) headsTypes(rows []Row) bool {
+	columns, _ := s.headed(rows)
+	return columns > 0
 }
-
-func (s *Settings) namesKnown(row *Row) bool { return s.Known != nil && s.countKnown(row) > 0 }
 
 func (s *Settings) countKnown(row *Row) (count int) {
-	for i := range row.Cells {
+	for i := 0; i < len(row.Cells) && s.Known != nil; i++ {
 		if cell := &row.Cells[i]; !isEmpty(cell) && s.Known(cell.Text) {
 			count++
 		}
@@ -164,126 +130,90 @@ func (s *Settings) countKnown(row *Row) (count int) {
 	return count
 }
 
-// belowTitles looks for a row of labels that is fuller than all above it, and like those below.
-func (s *Settings) belowTitles(rows []Row, shapes []shape) layout {
-	widest, top := 0, -1
-	for i := 1; i < len(shapes); i++ {
-		above, here := &rows[i-1], shapes[i]
-		if !isRemark(above) && widest == 0 {
-			top = i - 1
-		}
-		if !isRemark(above) {
-			widest = max(widest, shapes[i-1].filled)
-		}
-		switch {
-		case isRemark(&rows[i]) || here.filled <= widest:
-			continue
-		case widest == 0 && (here.filled > 1 || len(rows[0].Cells) > 1 || strings.Contains(rows[0].Raw, " ")):
-			return layout{start: i} // only remarks above
-		case widest == 0, s.namesKnown(&rows[top]) && !s.namesKnown(&rows[i]):
-			return layout{}
-		case widest == 1 && isFollowedByFuller(shapes[i:]):
-			continue // details of the export, such as "Date:,2026-01-01"
-		case !outgrows(rows[i:], widest, &rows[top]):
-			return layout{}
-		}
-		parted := rows[i].Number > above.Number+above.ExtraLines+1
-		return weigh(i, widest, parted, s.isTable(rows[i:], shapes[i:]), &rows[top], shapes[top], shapes[i:])
+// detect finds the header. Lines are passed over only where they cannot be the table's own.
+func (s *Settings) detect(rows []Row) (found layout) {
+	below := slices.IndexFunc(rows, func(row Row) bool { return !isRemark(&row) })
+	if !s.StartsAtTop && below > 0 && (len(rows[below].Cells) > 1 || len(rows[0].Cells) > 1 || strings.Contains(rows[0].Raw, " ")) {
+		found.start = below
 	}
-	return layout{}
+	isSettled := s.StartsAtTop || s.countKnown(&rows[found.start]) >= max(2, rows[found.start].filled())
+	for i := found.start + 1; i < len(rows) && !isSettled; i++ {
+		if isHeader, mayBe := s.judge(rows[found.start:i], rows[i:]); isHeader {
+			found = layout{start: i}
+		} else if mayBe && found.rival == 0 {
+			found.rival = i
+		}
+	}
+	table := rows[found.start:]
+	if s.Header != nil {
+		found.hasHeader = *s.Header
+	} else {
+		found.hasHeader = s.isLabels(&table[0]) || s.countKnown(&table[0]) > 0 || !s.looksLikeData(table)
+	}
+	return found
+}
+
+// judge weighs the first of some rows against the first of those above it, as the start of the table.
+func (s *Settings) judge(above, table []Row) (surely, maybe bool) {
+	top, here, next := &above[0], &table[0], &table[min(1, len(table)-1)]
+	filled, first, end := here.span()
+	_, topFirst, topEnd := top.span()
+	parted, isLabels := !here.follows(&above[len(above)-1]), s.isLabels(here)
+	if filled < 2 || !isLabels && !parted || isRemark(here) {
+		return false, false
+	}
+	known, topKnown := s.countKnown(here), s.countKnown(top)
+	isSentence := strings.Contains(firstText(top), " ")
+	fullest := slices.MaxFunc(above, func(a, b Row) int { return a.filled() - b.filled() })
+	widest := fullest.filled()
+	wider := filled > widest && (len(table) == 1 && isSentence || most(table[1:], func(row Row) bool { return len(row.Cells) > widest }))
+	switch {
+	case topKnown > 0 && topKnown >= known, s.isUnits(table) && first > topFirst:
+		return false, false
+	case wider && widest == 1 && topFirst <= first && (parted && isSentence || isLabels && (parted || isSentence || s.isTable(table))):
+		return true, false
+	case !isLabels:
+		return false, false
+	}
+	columns, cells := s.headed(table)
+	_, cellsAbove := s.headed(above)
+	dataAbove := slices.ContainsFunc(above, func(row Row) bool { return 2*row.filled() > filled && s.isLike(&row, next) })
+	// A header has no number or date of its own, and no space after a comma unless its rows have.
+	couldHead := s.isLabels(top) && (!hasSpacedCell(top) || hasSpacedCell(here))
+	switch {
+	case dataAbove, cellsAbove > 1 && couldHead && top.filled() > 1:
+	case known > 1 && 2*known > filled, wider && parted, columns > 0 && (wider && topEnd < end || (wider || parted) && !couldHead):
+		return true, false
+	}
+	outgrown := wider && most(table, func(row Row) bool { _, _, end := row.span(); return end > topEnd })
+	setApart := len(above) == 1 && len(table) > 1 && (!couldHead || parted && next.follows(here))
+	headsAlone := columns > 1 || cells > 1 && (parted || len(above) == 1)
+	return false, outgrown || known > topKnown+1 || (setApart || headsAlone) && (!dataAbove || s.isLabels(next))
+}
+
+func most(rows []Row, holds func(Row) bool) bool {
+	return 2*len(slices.DeleteFunc(slices.Clone(rows), holds)) < len(rows)
+}
+
+func hasSpacedCell(row *Row) bool {
+	return slices.ContainsFunc(row.Cells, func(cell record.Value) bool { return strings.HasPrefix(cell.Text, " ") && !isEmpty(&cell) })
 }
 
 // isTable tells rows of several columns from those of one column whose values hold a delimiter, as "Smith, John" and "a;b" do.
-func (s *Settings) isTable(rows []Row, shapes []shape) bool {
+func (s *Settings) isTable(rows []Row) bool {
 	header := &rows[0]
-	if slices.ContainsFunc(shapes, func(row shape) bool { return row.filled < 2 }) {
-		return false
-	}
-	isEven := !slices.ContainsFunc(rows, func(row Row) bool { return len(row.Cells) != len(header.Cells) })
-	return s.Sheet || isEven && !strings.Contains(header.Raw, ", ") && (len(header.Cells) > 2 || !strings.ContainsAny(header.Raw, ";|"))
+	isEven := !slices.ContainsFunc(rows, func(row Row) bool { return row.filled() < 2 || !s.Sheet && len(row.Cells) != len(header.Cells) })
+	isList := strings.Contains(header.Raw, ", ") || len(header.Cells) == 2 && strings.ContainsAny(header.Raw, ";|")
+	return isEven && !isList || s.headsTypes(rows)
 }
 
-// weigh decides whether the rows above start, which have at most widest values, are titles.
-func weigh(start, widest int, parted, isTable bool, top *Row, topShape shape, table []shape) layout {
-	here := table[0]
-	headsTypes := here.allLabels && headsTypedCells(table)
-	isTitle := widest == 1 && topShape.first <= here.first
-	switch {
-	case isTitle && (parted && (here.allLabels || isSentence(top)) || headsTypes):
-		return layout{start: start}
-	case isTitle && here.allLabels && (isSentence(top) || isTable),
-		widest > 1 && here.allLabels && (parted || headsTypes && isSlight(top, topShape, here)):
-		return layout{start: start, doubtful: true}
-	}
-	return layout{}
-}
-
-func isFollowedByFuller(shapes []shape) bool {
-	return slices.ContainsFunc(shapes[1:], func(later shape) bool { return later.allLabels && later.filled > shapes[0].filled })
-}
-
-// outgrows reports whether most rows of a table are too wide for what is above it. Otherwise its first row is one with extra values.
-func outgrows(table []Row, widest int, top *Row) bool {
-	if len(table) == 1 {
-		return isSentence(top)
-	}
-	wider := 0
-	for _, row := range table[1:] {
-		if len(row.Cells) > widest {
-			wider++
-		}
-	}
-	return 2*wider > len(table)-1
-}
-
-// isSlight reports whether a row is too empty to be the header of a table that has a given row.
-func isSlight(row *Row, top, table shape) bool {
-	return top.filled*2 <= table.filled || !top.allLabels || len(row.Cells) >= table.filled && top.filled < table.filled-1
-}
-
-// isUnits reports whether the row below a header has only short labels, each over typed cells, and no first cell.
+// isUnits reports whether the row below a header has only labels, each over typed cells, and alone has no first cell.
 func (s *Settings) isUnits(rows []Row) bool {
-	const longest = 12
 	if len(rows) < 3 || len(rows[0].Cells) < 2 || !isEmpty(&rows[0].Cells[0]) {
 		return false
 	}
-	shapes, units := s.shapes(rows), 0
-	for column, cell := range rows[0].Cells {
-		typed, text := countBelow(shapes, column)
-		switch {
-		case isEmpty(&cell) || s.Rules.IsNullWord(cell.Text):
-		case shapes[0].kinds[column] == label && len(cell.Text) <= longest && typed > 1 && text == 0:
-			units++
-		default:
-			return false
-		}
-	}
-	return units > 0 && !slices.ContainsFunc(shapes[1:], func(below shape) bool { return below.first != 0 })
-}
-
-// isSecondHeader reports whether the row below a header has only labels, and is all that keeps some columns from a type.
-func (s *Settings) isSecondHeader(rows []Row) bool {
-	if len(rows) < 2 {
-		return false
-	}
-	if first := s.shapeOf(&rows[0]); !first.allLabels || first.filled < 2 {
-		return false
-	}
-	shapes, evidence := s.shapes(rows), 0
-	for column, cell := range rows[0].Cells {
-		typed, text := countBelow(shapes, column)
-		if shapes[0].kinds[column] == label && text == 0 && !s.Rules.IsNullWord(cell.Text) && !spell.IsNaN(cell.Text) {
-			evidence += typed
-		}
-	}
-	return evidence > 1
-}
-
-func (s *Settings) shapes(rows []Row) (shapes []shape) {
-	for i := range rows {
-		shapes = append(shapes, s.shapeOf(&rows[i]))
-	}
-	return shapes
+	columns, _ := s.headed(rows)
+	return columns == rows[0].filled() && !slices.ContainsFunc(rows[1:], func(row Row) bool { return s.kindAt(&row, 0) == empty })
 }
 
 func firstText(row *Row) string {
@@ -298,42 +228,17 @@ func firstText(row *Row) string {
 // isRemark tells a comment from a row that starts with #1 or with a column called #.
 func isRemark(row *Row) bool {
 	text := firstText(row)
-	alone := len(row.Cells) <= 1 || !slices.ContainsFunc(row.Cells[1:], func(v record.Value) bool { return !isEmpty(&v) })
-	return strings.HasPrefix(text, "# ") && strings.Contains(text, ":") || alone && (strings.HasPrefix(text, "#") || strings.HasPrefix(text, fence))
+	return strings.HasPrefix(text, "# ") && strings.Contains(text, ":") ||
+		(strings.HasPrefix(text, "#") || strings.HasPrefix(text, fence)) && row.filled() == 1
 }
 
-func isSentence(row *Row) bool { return strings.Contains(firstText(row), " ") }
-
-// headsTypedCells reports whether some label of the first row stands over nothing but typed cells.
-func headsTypedCells(shapes []shape) bool {
-	for column, kind := range shapes[0].kinds {
-		if typed, text := countBelow(shapes, column); kind == label && typed > text {
-			return true
+// looksLikeData reports whether a first row that has typed cells shares the type of one with a row below, and heads no other type.
+func (s *Settings) looksLikeData(rows []Row) bool {
+	for column := range rows[0].Cells {
+		kind := s.kindAt(&rows[0], column)
+		if kind > label && slices.ContainsFunc(rows[1:], func(row Row) bool { return s.kindAt(&row, column) == kind }) {
+			return !s.headsTypes(rows)
 		}
 	}
-	return false
-}
-
-func countBelow(shapes []shape, column int) (typed, text int) {
-	for _, below := range shapes[1:] {
-		if kind := below.kindAt(column); kind > label {
-			typed++
-		} else if kind == label {
-			text++
-		}
-	}
-	return typed, text
-}
-
-// looksLikeData reports whether the first row has typed cells, and is like the rows below in every column.
-func looksLikeData(shapes []shape) bool {
-	if shapes[0].allLabels || len(shapes) == 1 {
-		return !shapes[0].allLabels
-	}
-	for column, kind := range shapes[0].kinds {
-		if kind > label && slices.ContainsFunc(shapes[1:], func(below shape) bool { return below.kindAt(column) == kind }) {
-			return !headsTypedCells(shapes)
-		}
-	}
-	return false
+	return len(rows) == 1
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"ingest/internal/decode/window"
+	"ingest/internal/envelope"
 	"ingest/internal/record"
 	"ingest/internal/suggest"
 )
@@ -17,7 +18,7 @@ import (
 // record with a mistake inside becomes one malformed line. Comments and trailing commas are dropped.
 func Flatten(w *window.Window, path string, out *bufio.Writer) error {
 	f := flattener{w: w, out: out, line: 1}
-	path = strings.Trim(strings.NewReplacer("[*]", "", "[]", "").Replace(strings.TrimPrefix(path, "$")), ".")
+	path = envelope.Clean(path)
 	for f.peek() != 0 && f.err == nil {
 		if strings.HasPrefix(w.Text, "`") { // the fence around text copied from Markdown
 			f.skipLine()
@@ -172,8 +173,8 @@ func (f *flattener) emit() {
 	}
 }
 
-// ErrLongRecord is window.ErrTooLong with the usual way out for JSON.
-var ErrLongRecord = errors.New(window.ErrTooLong.Error() + "; if the records lie inside it, set options.records_path")
+// ErrLongRecord is record.ErrTooLarge with the usual way out for JSON.
+var ErrLongRecord = errors.New(record.ErrTooLarge.Error() + "; if the records lie inside it, set options.records_path")
 
 // copyValue moves past one value, and leaves it in f.record if it is to be kept.
 func (f *flattener) copyValue(keep bool) {

@@ -5,6 +5,7 @@ import (
 	"unicode/utf8"
 
 	"ingest/internal/decode/window"
+	"ingest/internal/envelope"
 	"ingest/internal/record"
 )
 
@@ -24,9 +25,12 @@ type Lines struct {
 	Line, Skipped int64
 	// Odd is set if an engine might read the lines in another way.
 	Odd bool
+	// Wrapped is where the first record has the list that it is only the envelope of, if it is.
+	Wrapped string
 
 	parser  Parser
 	records []record.Value
+	begun   bool
 }
 
 // Read reads to the end of the window's file.
@@ -81,11 +85,16 @@ func (l *Lines) line(line string, valid bool) error {
 	if !valid && !utf8.ValidString(line) {
 		return l.Malformed(line, l.Line, window.NotUTF8)
 	}
-	if reason := l.parse(line); reason != "" {
+	if reason := l.parse(line); l.parser.values > record.MaxValues {
+		return record.ErrTooLarge
+	} else if reason != "" {
 		return l.Malformed(line, l.Line, reason)
 	}
 	l.Odd = l.Odd || l.parser.Odd || len(l.records) > 1 || len(line) > window.LongestCleanLine || strings.Contains(line, "\r")
 	for i := range l.records {
+		if !l.begun {
+			l.begun, l.Wrapped = true, strings.Clone(envelope.Wrapped(&l.records[i]))
+		}
 		if err := l.Record(&l.records[i]); err != nil {
 			return err
 		}

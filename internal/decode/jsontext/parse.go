@@ -31,6 +31,8 @@ type Parser struct {
 
 	text string
 	at   int
+	// values counts those since Reset.
+	values int
 	// The members of all containers at one depth lie side by side, so none is allocated on its own.
 	fields    [][]record.Field
 	items     [][]record.Value
@@ -39,7 +41,7 @@ type Parser struct {
 
 // Reset starts on a text, which must be UTF-8.
 func (p *Parser) Reset(text string) {
-	p.text, p.at, p.unescaped = text, 0, p.unescaped[:0]
+	p.text, p.at, p.values, p.unescaped = text, 0, 0, p.unescaped[:0]
 	for depth := range p.fields {
 		p.fields[depth], p.items[depth] = p.fields[depth][:0], p.items[depth][:0]
 	}
@@ -95,6 +97,9 @@ var words = []record.Value{
 }
 
 func (p *Parser) value(v *record.Value, depth int) (err *SyntaxError) {
+	if p.values++; p.values > record.MaxValues {
+		return &SyntaxError{Offset: p.at, Reason: record.ErrTooLarge.Error()}
+	}
 	switch c := p.peek(); c {
 	case '"':
 		v.Kind = record.String

@@ -17,9 +17,6 @@ const blockSize = 256 << 10
 
 var blocks = sync.Pool{New: func() any { return new([blockSize]byte) }}
 
-// ErrTooLong is returned when what must be kept at once passes the limit on one record.
-var ErrTooLong = fmt.Errorf("a record is larger than the limit of %d MiB", record.MaxBytes>>20)
-
 // ErrTruncated is the error of a file that ends inside a record.
 var ErrTruncated = errors.New("it ends in the middle of a record, so it is truncated or still being written")
 
@@ -68,7 +65,7 @@ func (w *Window) More() error {
 	}
 	kept := len(w.Text)
 	if kept > record.MaxBytes {
-		return ErrTooLong
+		return record.ErrTooLarge
 	}
 	if kept > len(w.buffer)/2 && len(w.buffer) <= record.MaxBytes {
 		w.buffer = make([]byte, min(2*len(w.buffer), record.MaxBytes+1))

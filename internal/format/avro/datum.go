@@ -14,7 +14,7 @@ import (
 
 const (
 	// maxValues bounds a record's memory, since a null takes no bytes.
-	maxValues = record.MaxBytes / 16
+	maxValues = record.MaxValues
 	// maxRecursion is how deep a record is followed to find its end, when it is too deep to load.
 	maxRecursion = 5000
 )

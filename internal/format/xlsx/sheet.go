@@ -28,8 +28,11 @@ type sheetReader struct {
 	number int
 	cells  []record.Value
 	cell   cell
+	// bytes counts the row's text, and problem says why it cannot be loaded.
+	bytes   int
+	problem string
 
-	errorCells, uncalculated tally
+	errorCells tally
 }
 
 // cell is the one being read.
@@ -94,6 +97,7 @@ func (r *sheetReader) start(parent string, element xml.StartElement) (err error)
 	switch name, place := element.Name.Local, attribute(element, "r"); {
 	case parent == "sheetData":
 		r.number, r.cells, r.cell.column = r.number+1, r.cells[:0], 0
+		r.bytes, r.problem = 0, ""
 		if place != "" {
 			r.number, err = strconv.Atoi(place)
 		}
@@ -113,24 +117,29 @@ func (r *sheetReader) start(parent string, element xml.StartElement) (err error)
 
 func (r *sheetReader) endCell() error {
 	value, err := r.value()
-	if value.Kind != record.Null {
-		r.set(r.cell.column, value)
+	if value.Kind == record.Null {
+		return err
 	}
-	return err
+	return r.set(r.cell.column, value)
 }
 
-func (r *sheetReader) set(column int, value record.Value) {
+// set counts a value each time that it is used, since many cells can share one long text.
+func (r *sheetReader) set(column int, value record.Value) error {
+	if r.bytes += len(value.Text); r.bytes > record.MaxBytes {
+		return record.ErrTooLarge
+	}
 	for len(r.cells) < column {
 		r.cells = append(r.cells, record.Value{})
 	}
 	r.cells[column-1] = value
+	return r.book.budget.Spend(len(value.Text))
 }
 
 func (r *sheetReader) value() (record.Value, error) {
 	c := &r.cell
 	if len(c.stored) == 0 {
 		if c.hasFormula && (c.kind != "str" || !c.hasValue) {
-			r.uncalculated.add(r.place())
+			r.problem = "the formula in " + r.place() + " was never calculated; open the workbook in a spreadsheet program and save it"
 		}
 		return record.Value{}, nil
 	}
@@ -156,14 +165,17 @@ func (r *sheetReader) value() (record.Value, error) {
 
 // endRow gives a cell that is merged down a column to each row that it spans.
 func (r *sheetReader) endRow(row RowFunc) error {
-	if len(r.cells) == 0 {
+	if len(r.cells) == 0 && r.problem == "" {
 		return nil
 	}
 	isEmpty := func(column int) bool { return column > len(r.cells) || r.cells[column-1].Kind == record.Null }
 	r.open = slices.DeleteFunc(r.open, func(m merge) bool { return m.lastRow < r.number })
 	for _, m := range r.open {
-		if isEmpty(m.column) {
-			r.set(m.column, m.value)
+		if !isEmpty(m.column) {
+			continue
+		}
+		if err := r.set(m.column, m.value); err != nil {
+			return err
 		}
 	}
 	for _, m := range r.merges[r.number] {
@@ -172,7 +184,7 @@ func (r *sheetReader) endRow(row RowFunc) error {
 			r.open = append(r.open, m)
 		}
 	}
-	return row(r.number, r.cells)
+	return row(r.number, r.cells, r.problem)
 }
 
 // columnOf returns 28 for AB7.

@@ -24,6 +24,7 @@ const maxListed = 1 << 20
 
 type workbook struct {
 	ctx      context.Context
+	budget   *unpack.Budget
 	parts    map[string]*zip.File // by name in lower case
 	sheets   []*sheet
 	date1904 bool
@@ -52,6 +53,7 @@ func openWorkbook(ctx context.Context, file io.ReaderAt, size int64, options Opt
 	b := &workbook{ctx: ctx, parts: map[string]*zip.File{}, texts: texts{scratch: options.Scratch}}
 	// The zip reader holds each part to the size that it declares.
 	budget := unpack.NewBudget(size, options.MaxUnpacked)
+	b.budget = budget
 	for _, part := range archive.File {
 		if err := budget.Allows(part.UncompressedSize64); err != nil {
 			return nil, err
@@ -158,7 +160,7 @@ func (b *workbook) scan(part string, visit func(open []string, token xml.Token) 
 		return err
 	}
 	defer content.Close()
-	in := xmlscan.New(b.ctx, content)
+	in := xmlscan.New(b.ctx, content, b.budget)
 	open := []string{""}
 	for {
 		token, err := in.RawToken()

@@ -17,7 +17,7 @@ import (
 
 // Options are the row's.
 type Options struct {
-	// Sheet is a name, or a number from 1. If it is empty, the first visible sheet with data is read.
+	// Sheet is a name, or a number from 1. If it is empty, the one visible sheet with data is read.
 	Sheet       string
 	MaxUnpacked int64
 	// Scratch returns a folder for the workbook's texts, if they are too many for memory.
@@ -31,8 +31,8 @@ type Found struct {
 }
 
 // RowFunc takes a row that has a value, by its number from 1. It must not keep cells, which start at column A.
-// Text is a Cell, and dates and times with no zone are Typed.
-type RowFunc func(number int, cells []record.Value) error
+// Text is a Cell, and dates and times with no zone are Typed. problem, if set, says why the row cannot be loaded.
+type RowFunc func(number int, cells []record.Value, problem string) error
 
 // Read hands a sheet's rows to row.
 func Read(ctx context.Context, file io.ReaderAt, size int64, options Options, row RowFunc) (Found, error) {
@@ -51,9 +51,6 @@ func Read(ctx context.Context, file io.ReaderAt, size int64, options Options, ro
 	}
 	if reader.errorCells.count > 0 {
 		found.Warnings = append(found.Warnings, reader.errorCells.String()+" an error such as #DIV/0!, which is kept as text")
-	}
-	if reader.uncalculated.count > 0 {
-		found.Warnings = append(found.Warnings, reader.uncalculated.String()+" a formula that was never calculated, and so no value; open the workbook in a spreadsheet program and save it")
 	}
 	return found, err
 }
@@ -78,6 +75,10 @@ func (b *workbook) choose(wanted string) (*sheet, Found, error) {
 		case filled:
 			visible = append(visible, s)
 		}
+	}
+	if len(visible) > 1 {
+		return nil, Found{}, record.Doubt{Option: "sheet", Likely: visible[0].name, Message: fmt.Sprintf(
+			"it has data in the sheets %q; set options.sheet to the one to read, and add a stream for each other", names(visible))}
 	}
 	filled := slices.Concat(visible, covers, hidden)
 	if len(filled) == 0 {
@@ -118,9 +119,9 @@ var errEnough = errors.New("a row was found")
 
 func (b *workbook) hasData(s *sheet) (bool, error) {
 	reader := sheetReader{book: b}
-	err := reader.read(s, func(int, []record.Value) error { return errEnough })
+	err := reader.read(s, func(int, []record.Value, string) error { return errEnough })
 	if errors.Is(err, errEnough) {
 		return true, nil
 	}
-	return reader.uncalculated.count > 0, err
+	return false, err
 }

@@ -33,8 +33,8 @@ func saved(t testing.TB, book *excelize.File) []byte {
 func read(t testing.TB, data []byte, sheet string) (string, Found, error) {
 	var rows []string
 	options := Options{Sheet: sheet, MaxUnpacked: 1 << 22, Scratch: func() (string, error) { return t.TempDir(), nil }}
-	found, err := Read(t.Context(), bytes.NewReader(data), int64(len(data)), options, func(number int, cells []record.Value) error {
-		rows = append(rows, fmt.Sprint(number, recordtest.Spell(record.Value{Kind: record.Array, Items: cells})))
+	found, err := Read(t.Context(), bytes.NewReader(data), int64(len(data)), options, func(number int, cells []record.Value, problem string) error {
+		rows = append(rows, fmt.Sprint(number, recordtest.Spell(record.Value{Kind: record.Array, Items: cells}), problem))
 		return nil
 	})
 	return strings.Join(rows, " "), found, err
@@ -112,7 +112,6 @@ func TestStoredCells(t *testing.T) {
 		{cells: `<c t="s"><v>0</v></c><c t="s"><v>1</v></c><c r="D1" t="s"><v>2</v></c><c s="1"/>`, want: "<ab\r_x0041_> null null <z>"},
 		{cells: `<c t="inlineStr"><is><t>i</t></is></c><c t="d"><v>2026-01-02T00:00:00</v></c>`, want: "<i> 2026-01-02::date"},
 		{cells: `<c t="str"><f>""</f><v></v></c><c><f>1+1</f><v>2</v></c>`, want: "null 2"},
-		{cells: `<c><f>1+1</f><v/></c><c><v>1</v></c>`, want: "null 1", warning: "cell A1 has a formula"},
 		{cells: `<c t="e"><v>#DIV/0!</v></c>`, want: "<#DIV/0!>", warning: "cell A1 has an error"},
 	} {
 		got, found, err := read(t, handmade("<row>"+c.cells+"</row>", texts), "")
@@ -120,6 +119,13 @@ func TestStoredCells(t *testing.T) {
 		if err != nil || got != "1["+c.want+"]" || !strings.Contains(warned, c.warning) || c.warning == "" && warned != "" {
 			t.Errorf("%s: got %q, %q, %v; want %q", c.cells, got, warned, err, c.want)
 		}
+	}
+}
+
+func TestAFormulaWithNoValueSpoilsItsRow(t *testing.T) {
+	got, _, err := read(t, handmade(`<row><c><f>1+1</f><v/></c><c><v>1</v></c></row><row><c><v>2</v></c></row>`, ""), "")
+	if err != nil || !strings.HasPrefix(got, "1[null 1]the formula in A1 was never") || !strings.HasSuffix(got, " 2[2]") {
+		t.Errorf("got %s, %v", got, err)
 	}
 }
 
@@ -141,6 +147,10 @@ func TestChoiceOfSheet(t *testing.T) {
 		must(t, err, book.SetCellValue(name, "A1", name))
 	}
 	must(t, book.SetSheetVisible("Hidden", false))
+	if _, _, err := read(t, saved(t, book), ""); err == nil || !strings.Contains(err.Error(), `["Data" "2"]; set options.sheet`) {
+		t.Errorf("two sheets of data: got %v", err)
+	}
+	must(t, book.SetSheetVisible("2", false))
 	data := saved(t, book)
 	for sheet, want := range map[string]string{"": "1[<Data>]", "hidden": "1[<Hidden>]", "4": "1[<Data>]", "2": "1[<2>]", "1": ""} {
 		if got, found, err := read(t, data, sheet); err != nil || got != want || (len(found.Warnings) > 0) != (sheet == "") {
@@ -160,6 +170,7 @@ func TestRefusals(t *testing.T) {
 		"cell B1":              handmade(`<row><c/><c t="s"><v>0</v></c></row>`, ""),
 		"no cell's name":       handmade(`<row><c r="ZZZZZZ1"><v>0</v></c></row>`, ""),
 		"tags do not match":    handmade(`<row><c>`, ""),
+		"unpacks to more":      handmade(strings.Repeat(`<row><c t="s"><v>0</v></c></row>`, 50), "<si><t>"+strings.Repeat("x", 1<<17)+"</t></si>"),
 		"options.max_unpacked": handmade(strings.Repeat("<row/>", 1<<20), ""),
 	} {
 		if _, _, err := read(t, data, ""); err == nil || !strings.Contains(err.Error(), want) {

@@ -61,7 +61,7 @@ func alignRows(documents []*Document, changed []bool) {
 		if best == nil || !d.guessed || strings.EqualFold(d.RowTag, best.key.Local) {
 			continue
 		}
-		if rows := tagged(d.outline, best.key.Local); len(rows) > 0 {
+		if rows := tagged(d.outline, best.key.Local); len(rows) > 0 && checkGuess(d.outline, rows, false) == nil {
 			d.take(rows)
 			changed[i] = true
 		}

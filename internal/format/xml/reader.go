@@ -21,6 +21,8 @@ type reader struct {
 	sink   record.Sink
 	// text is all that of the row so far.
 	text []byte
+	// values counts the elements and attributes of the row so far, and copied the text that they have taken.
+	values, copied int
 }
 
 // seek reads the rows within an element, up to its end.
@@ -50,7 +52,7 @@ func (r *reader) seek(within *shape) error {
 }
 
 func (r *reader) readRow(start xml.StartElement, s *shape) error {
-	r.text = r.text[:0]
+	r.text, r.values, r.copied = r.text[:0], 0, 0
 	value, err := r.element(start, s)
 	if err != nil || value.Kind == record.Null {
 		return err
@@ -63,6 +65,9 @@ func (r *reader) readRow(start xml.StartElement, s *shape) error {
 
 // element reads up to an element's end.
 func (r *reader) element(start xml.StartElement, s *shape) (record.Value, error) {
+	if r.values += 1 + len(start.Attr); r.values > record.MaxValues {
+		return record.Value{}, record.ErrTooLarge
+	}
 	parts := newParts(s)
 	isNil := false
 	for _, attribute := range start.Attr {
@@ -94,6 +99,9 @@ func (r *reader) element(start xml.StartElement, s *shape) (record.Value, error)
 			own := ""
 			if text.significant || !s.structured() && !s.object && !isNil {
 				own = text.trimmed(r.text)
+			}
+			if r.copied += len(own); r.copied > record.MaxBytes { // mixed content is in each element around it
+				return record.Value{}, record.ErrTooLarge
 			}
 			return parts.value(s, own), nil
 		}

@@ -1,10 +1,12 @@
 package xml
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
+	"ingest/internal/record"
 	"ingest/internal/suggest"
 )
 
@@ -14,9 +16,64 @@ func chooseRows(document *shape, options Options) ([]*shape, error) {
 		return namedRows(document, options.RowTag)
 	}
 	if rows := tagged(document, options.Usual); len(rows) > 0 {
-		return rows, nil
+		return rows, checkGuess(document, rows, false)
 	}
-	return detectRows(document), nil
+	rows := detectRows(document)
+	return rows, checkGuess(document, rows, true)
+}
+
+// checkGuess refuses rows that leave out other records or, unless earlier files had such rows, most of the document's values.
+func checkGuess(document *shape, rows []*shape, isNew bool) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	var inside int64
+	for _, row := range rows {
+		inside += row.values()
+	}
+	likely, others := rows[0], otherRecords(document, rows)
+	var left string
+	switch {
+	case len(others) > 0:
+		other := slices.MaxFunc(others, func(a, b *shape) int { return cmp.Compare(a.values(), b.values()) })
+		if left = "each <" + other.key.Local + ">"; other.values() > inside {
+			likely = other
+		}
+	case isNew && 2*inside < document.values():
+		if left = "most of the document"; likely.depth > 1 {
+			likely = likely.parent
+		}
+	default:
+		return nil
+	}
+	return record.Doubt{Option: "row_tag", Likely: likely.key.Local, Message: fmt.Sprintf(
+		"taking each <%s> as a row would leave out %s; set options.row_tag to the element that is a row, such as %s",
+		rows[0].key.Local, left, likely.key.Local)}
+}
+
+// values counts the texts and attributes in all the elements of a shape. The root's attributes do not count.
+func (s *shape) values() (count int64) {
+	if s.hasText || s.key.attribute && s.depth > 2 {
+		count = s.count
+	}
+	for _, member := range s.members {
+		count += member.values()
+	}
+	return count
+}
+
+// otherRecords returns the elements outside the rows that repeat and have parts.
+func otherRecords(parent *shape, rows []*shape) (others []*shape) {
+	for _, s := range parent.children() {
+		switch {
+		case slices.Contains(rows, s):
+		case s.repeated && s.structured() && len(leftOut(&shape{members: []*shape{s}}, rows)) > 0:
+			others = append(others, s)
+		default:
+			others = append(others, otherRecords(s, rows)...)
+		}
+	}
+	return others
 }
 
 func namedRows(document *shape, tag string) ([]*shape, error) {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"ingest/internal/record"
 )
@@ -153,10 +152,9 @@ func (s *shape) nameFields() {
 		uses[textField] = 1
 	}
 	for _, member := range s.members {
-		folded := strings.ToLower(member.key.Local)
 		member.field = member.key.Local
-		if uses[folded]++; uses[folded] > 1 {
-			member.field += "_" + strconv.Itoa(uses[folded])
+		if uses[member.field]++; uses[member.field] > 1 {
+			member.field += "_" + strconv.Itoa(uses[member.field])
 		}
 		member.nameFields()
 	}

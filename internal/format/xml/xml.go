@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"ingest/internal/format/charset"
+	"ingest/internal/format/unpack"
 	"ingest/internal/format/xmlscan"
 	"ingest/internal/record"
 )
@@ -25,15 +26,18 @@ type Options struct {
 	Encoding string
 	// Usual is the row tag of the stream's earlier files. It settles the choice in a file that has it.
 	Usual string
+	// MaxUnpacked, unless zero, replaces the usual limit on what entities expand to.
+	MaxUnpacked int64
 }
 
 // Document is what a survey of a whole file found. So a broken file gives no record, and an
 // element has one shape in all the rows.
 type Document struct {
-	RowTag   string
-	Encoding charset.Encoding
+	RowTag string
 
-	outline *shape
+	encoding    charset.Encoding
+	maxUnpacked int64
+	outline     *shape
 	// rows are the shapes of the elements that are rows, and row covers them all.
 	rows    []*shape
 	row     *shape
@@ -42,11 +46,11 @@ type Document struct {
 
 // Survey reads a file for its outline.
 func Survey(ctx context.Context, file io.ReaderAt, size int64, options Options) (_ *Document, err error) {
-	d := &Document{RowTag: options.RowTag, guessed: options.RowTag == ""}
-	if d.Encoding, err = detectEncoding(file, size, options.Encoding); err != nil {
+	d := &Document{RowTag: options.RowTag, guessed: options.RowTag == "", maxUnpacked: options.MaxUnpacked}
+	if d.encoding, err = encodingOf(file, size, options.Encoding); err != nil {
 		return nil, err
 	}
-	if d.outline, err = survey(open(ctx, d.Encoding.Reader(file, size))); err != nil {
+	if d.outline, err = survey(d.open(ctx, file, size)); err != nil {
 		return nil, err
 	}
 	rows, err := chooseRows(d.outline, options)
@@ -62,9 +66,6 @@ func (d *Document) take(rows []*shape) {
 
 // Warnings says what may have been misjudged.
 func (d *Document) Warnings() (warnings []string) {
-	if d.Encoding.Warning != "" {
-		warnings = append(warnings, d.Encoding.Warning)
-	}
 	switch left := leftOut(d.outline, d.rows); {
 	case len(left) > 0 && len(d.rows) == 0:
 		warnings = append(warnings, fmt.Sprintf("it has no element <%s>, so no rows", d.RowTag))
@@ -80,7 +81,7 @@ func (d *Document) Read(ctx context.Context, file io.ReaderAt, size int64, sink 
 	if d.row == nil {
 		return nil
 	}
-	r := reader{Document: d, tokens: open(ctx, d.Encoding.Reader(file, size)), sink: sink}
+	r := reader{Document: d, tokens: d.open(ctx, file, size), sink: sink}
 	return r.seek(d.outline)
 }
 
@@ -92,35 +93,34 @@ var (
 
 const headBytes = 1024
 
-// detectEncoding believes the bytes before the declaration, which editors leave as it was when they save otherwise.
-func detectEncoding(file io.ReaderAt, size int64, named string) (charset.Encoding, error) {
-	found, err := charset.Detect(file, size, named)
-	if err != nil || named != "" || found.BOM > 0 {
-		return found, err
-	}
+// encodingOf returns the encoding that the byte order mark, the option or else the declaration names.
+func encodingOf(file io.ReaderAt, size int64, name string) (charset.Encoding, error) {
 	head, err := io.ReadAll(io.NewSectionReader(file, 0, min(size, headBytes)))
-	match := declaredEncoding.FindSubmatch(head)
-	if match == nil {
-		return found, err
+	if err != nil {
+		return charset.Encoding{}, err
 	}
-	declared := strings.ToLower(string(match[1]))
-	if sevenBit := strings.Contains(declared, "2022"); strings.HasPrefix(declared, "utf") || found.Name == charset.UTF8 && !sevenBit {
-		return found, nil
+	// A declaration that can be read as ASCII is not in UTF-16, whatever it says.
+	if match := declaredEncoding.FindSubmatch(head); name == "" && match != nil && !bytes.HasPrefix(bytes.ToLower(match[1]), []byte("utf")) {
+		name = string(match[1])
 	}
-	return charset.Detect(file, size, declared)
+	encoding, err := charset.Of(string(head), name)
+	if err != nil {
+		return encoding, err
+	}
+	return encoding, encoding.Confirm(file, size)
 }
 
 // tokens are a document's elements and text.
 type tokens struct{ *xmlscan.Scanner }
 
-func open(ctx context.Context, text io.Reader) tokens {
+func (d *Document) open(ctx context.Context, file io.ReaderAt, size int64) tokens {
 	// The declaration has done its work, and encoding/xml would refuse version 1.1.
-	in := bufio.NewReader(text)
+	in := bufio.NewReader(d.encoding.Reader(file, size))
 	head, _ := in.Peek(headBytes)
 	declared := declaration.Find(head)
 	lines := bytes.Repeat([]byte("\n"), bytes.Count(declared, []byte("\n")))
 	_, _ = in.Discard(len(declared))
-	scanner := xmlscan.New(ctx, io.MultiReader(bytes.NewReader(lines), in))
+	scanner := xmlscan.New(ctx, io.MultiReader(bytes.NewReader(lines), in), unpack.NewBudget(size, d.maxUnpacked))
 	scanner.Entity = maps.Clone(xml.HTMLEntity)
 	return tokens{scanner}
 }

@@ -1,10 +1,12 @@
 package xml
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"unicode/utf8"
 
+	"ingest/internal/record"
 	"ingest/internal/record/recordtest"
 	"ingest/internal/schema"
 )
@@ -27,7 +29,7 @@ func read(t testing.TB, text string, options Options) (rows, warnings string, er
 
 func TestAlignment(t *testing.T) {
 	texts := []string{
-		`<a><o><l n="1"/><l n="2"/><p>1</p><t>a</t><t>b</t></o></a>`,
+		`<a><o><l n="1"/><l n="2"/><l n="4"/><p>1</p><t>a</t><t>b</t></o></a>`,
 		`<a><o><l n="3"/><p c="EUR">2</p><t>c</t></o><o><t>d</t><t>e</t><u>f</u></o></a>`,
 	}
 	var documents []*Document
@@ -41,7 +43,7 @@ func TestAlignment(t *testing.T) {
 	text := schema.Of(schema.String)
 	Align(documents, schema.Schema{{Name: "T", Type: text}, {Name: "u", Type: schema.ListOf(text)}})
 	for i, want := range []string{
-		`{l:[{n:<1>} {n:<2>}] p:{value:<1>} t:[<a> <b>]}`,
+		`{l:[{n:<1>} {n:<2>} {n:<4>}] p:{value:<1>} t:[<a> <b>]}`,
 		`{l:[{n:<3>}] p:{c:<EUR> value:<2>} t:<c>} {t:[<d> <e>] u:[<f>]}`,
 	} {
 		if got := spell(t, documents[i], texts[i]); got != want || documents[i].Warnings() != nil {
@@ -73,6 +75,28 @@ func TestRowsAreDetected(t *testing.T) {
 	}
 }
 
+func TestAGuessThatLeavesOutRecordsIsRefused(t *testing.T) {
+	for _, c := range []struct{ document, usual, likely string }{
+		{document: `<a><p k="1"/><p k="2"/><d><r x="1" y="1"/><r x="2" y="2"/></d></a>`, likely: "r"},
+		{document: `<a><p k="1"/><p k="2"/><d><r x="1" y="1"/><r x="2" y="2"/></d></a>`, usual: "p", likely: "r"},
+		{document: `<a><c k="1"/><c k="2"/><c k="3"/><o x="1"/><o x="2"/></a>`, likely: "c"},
+		{document: `<a><o><id>1</id><to>x</to><at>y</at><l n="1"/><l n="2"/></o></a>`, likely: "o"},
+	} {
+		_, _, err := read(t, c.document, Options{Usual: c.usual})
+		if doubt, _ := errors.AsType[record.Doubt](err); doubt.Option != "row_tag" || doubt.Likely != c.likely {
+			t.Errorf("%s: got %v, want a doubt for %s", c.document, err, c.likely)
+		}
+	}
+}
+
+func TestExpansionIsBounded(t *testing.T) {
+	entity := `<!DOCTYPE a [<!ENTITY e "` + strings.Repeat("x", 1000) + `">]>`
+	_, _, err := read(t, entity+"<a>"+strings.Repeat("<r><v>&e;</v></r>", 2000)+"</a>", Options{MaxUnpacked: 1 << 20})
+	if err == nil || !strings.Contains(err.Error(), "options.max_unpacked") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestUsualTagSettlesALoneRow(t *testing.T) {
 	if got, _, err := read(t, `<a><b><l n="1"/><l n="2"/></b></a>`, Options{Usual: "b"}); err != nil || got != `{l:[{n:<1>} {n:<2>}]}` {
 		t.Errorf("got %s, %v", got, err)
@@ -91,8 +115,6 @@ func TestValues(t *testing.T) {
 		{`<r><r x="1"/><r x="2"/></r>`, `{x:<1>} {x:<2>}`},
 		{`<!DOCTYPE r SYSTEM "r.dtd" [<!ENTITY co "A &amp; B">]><r x="&co;&#233;&euro;"/>`, `{x:<A & Bé€>}`},
 		{"\n<?xml version='1.1' encoding='ISO-8859-2'?><r x='\xb3'/>", `{x:<ł>}`},
-		{"<?xml version='1.0' encoding='ISO-8859-1'?><r x='é'/>", `{x:<é>}`},
-		{"<?xml version='1.0' encoding='UTF-8'?><r x='\xe9'/>", `{x:<é>}`},
 		{"<?xml version='1.0' encoding='UTF-16'?><r x='é'/>", `{x:<é>}`},
 		{"\xff\xfe<\x00r\x00>\x00\xe9\x00<\x00/\x00r\x00>\x00", `{r:<é>}`},
 		{`<rs/>`, ``},
@@ -112,6 +134,8 @@ func TestRefusals(t *testing.T) {
 		{`<!DOCTYPE a [<!ENTITY e SYSTEM "other.txt">]><row>&e;</row>`, "not expanded"},
 		{`<!DOCTYPE a [<!ENTITY e "x"><!ENTITY f "&e;&e;">]><row>&f;</row>`, "not expanded"},
 		{`<!DOCTYPE a [<!ENTITY e "` + strings.Repeat("x", 1<<20) + `">]><row>` + strings.Repeat("&e;", 100), "larger than the limit"},
+		{"<?xml version='1.0' encoding='ISO-8859-1'?><r x='é'/>", "it is UTF-8"},
+		{"<?xml version='1.0' encoding='UTF-8'?>\n<r x='\xe9'/>", "line 2 has bytes that are not UTF-8; set options.encoding"},
 		{strings.Repeat("<a>", 100), "64 levels"},
 	} {
 		if got, _, err := read(t, c.document, Options{RowTag: "rowx"}); got != "" || err == nil || !strings.Contains(err.Error(), c.want) {

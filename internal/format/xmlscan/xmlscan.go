@@ -5,14 +5,11 @@ import (
 	"bufio"
 	"context"
 	"encoding/xml"
-	"fmt"
 	"io"
 
+	"ingest/internal/format/unpack"
 	"ingest/internal/record"
 )
-
-// ErrTooLarge says that more than a record's worth was read since the last Renew.
-var ErrTooLarge = fmt.Errorf("a record is larger than the limit of %d MiB", record.MaxBytes>>20)
 
 // Scanner is a decoder of UTF-8 text, whatever the text declares.
 type Scanner struct {
@@ -20,9 +17,9 @@ type Scanner struct {
 	in *meter
 }
 
-// New starts scanning.
-func New(ctx context.Context, text io.Reader) *Scanner {
-	in := &meter{ctx: ctx, Reader: bufio.NewReaderSize(text, 64<<10), left: record.MaxBytes, weight: 1}
+// New starts scanning. What entities expand to is spent from the budget.
+func New(ctx context.Context, text io.Reader, budget *unpack.Budget) *Scanner {
+	in := &meter{ctx: ctx, Reader: bufio.NewReaderSize(text, 64<<10), budget: budget, left: record.MaxBytes}
 	decoder := xml.NewDecoder(in)
 	decoder.CharsetReader = func(_ string, same io.Reader) (io.Reader, error) { return same, nil }
 	return &Scanner{decoder, in}
@@ -47,16 +44,18 @@ func (s *Scanner) WasCDATA() bool { return s.in.last == '>' }
 type meter struct {
 	*bufio.Reader
 	ctx          context.Context
+	budget       *unpack.Budget
 	left, weight int
 	last         byte
 }
 
 func (m *meter) ReadByte() (b byte, err error) {
 	if m.left--; m.left < 0 {
-		return 0, ErrTooLarge
+		return 0, record.ErrTooLarge
 	}
 	if m.last, err = m.Reader.ReadByte(); m.last == '&' {
 		m.left -= m.weight
+		err = m.budget.Spend(m.weight)
 	}
 	return m.last, err
 }

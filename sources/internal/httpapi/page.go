@@ -18,6 +18,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"ingest/internal/decode"
+	"ingest/internal/decode/jsontext"
 	"ingest/internal/envelope"
 	"ingest/internal/fault"
 	"ingest/internal/format/unpack"
@@ -215,8 +216,12 @@ func (s *source) checkLone(members envelope.Object, document envelope.Value) err
 	if hasError(members) && len(members) <= mostInError && members["id"] == nil {
 		return fmt.Errorf("the answer is an error: %s", s.excerpt(document))
 	}
-	if guess := members.GuessRecords(); guess != "" && s.options.RecordsPath == "" {
-		s.warn(fmt.Sprintf("each response is read as one row; if its records are the list %s, set options.records_path", guess))
+	if s.options.RecordsPath != "" {
+		return nil
+	}
+	whole, _ := new(jsontext.Parser).Parse(string(document)) // the decoder reports what is wrong with it
+	if path := envelope.Wrapped(&whole); path != "" {
+		return fmt.Errorf("the answer's records seem to be the list %q; set options.records_path to %[1]s, or to $ if each answer is one row", path)
 	}
 	return nil
 }

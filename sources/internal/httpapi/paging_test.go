@@ -135,7 +135,6 @@ func TestPagingThatNoOptionNames(t *testing.T) {
 		"a file":              {"?$limit=9", ``, answers{"": "v\nrecord-000001\nrecord-000002\nrecord-000003\n"}, "$limit"},
 		"a total":             {"", byData, answers{"": data(`,"meta":{"pagination":{"total":7}}`, 1, 2, 3)}, "is 7"},
 		"a count of pages":    {"", byData, answers{"": data(`,"totalPages":2`, 1, 2, 3)}, "totalPages"},
-		"no records_path":     {"", ``, answers{"": data(`,"next":"/y"`, 1, 2, 3)}, "more pages follow"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.answers["/x"+c.query] = c.answers[""]
@@ -149,4 +148,5 @@ func TestPagingThatNoOptionNames(t *testing.T) {
 	}
 	newStream(t, script(t, answers{"/x?page=1": list(1), "/x?page=2": `{"message":"no"}`})+"/x?page=1", ``).fails("not a list", "options.paging")
 	newStream(t, script(t, answers{"/x?page=1": list(1)})+"/x?page=1", ``).fails("404", "options.paging")
+	newStream(t, script(t, answers{"/x": data(``, 1, 2)})+"/x", ``).fails("options.records_path to data")
 }
