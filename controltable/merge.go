@@ -142,7 +142,12 @@ func (m *merger) mergeFile(file *yamlFile, present map[string]bool) {
 	}
 	if len(file.data) == 0 && m.shared[file.name] != "" {
 		// An editor or a > may be half-way through writing it. Forgetting `lake` would send data elsewhere.
-		m.Warnings = append(m.Warnings, Problem{Place: file.name, Message: "the file is empty, so its last variables, templates, grants and settings are kept; delete it to drop them"})
+		kept, _ := document.ParseJSON(m.shared[file.name]) // written by Value.JSON
+		if m.define(file.name, kept.Without("grants")); m.shared[file.name] != "" {
+			m.Warnings = append(m.Warnings, Problem{
+				Place: file.name, Message: "the file is empty, so its last variables, templates and settings are kept; delete it to drop them",
+			})
+		}
 		return
 	}
 	m.define(file.name, file.shared)

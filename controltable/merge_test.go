@@ -116,8 +116,9 @@ func TestFilesMayNotDisagreeAboutADefinition(t *testing.T) {
 
 func TestAFileCaughtEmptyKeepsTheLakeWhereItIs(t *testing.T) {
 	w := newWorkspace(t)
-	w.yaml("lake: there")
+	w.yaml("lake: there\ngrants: [{principal: ann, layer: gold}]")
 	w.contains(w.yaml(""), "the file is empty")
+	w.equal(encode(w.load("").Grants), "null")
 	w.equal(w.load("").Settings.Lake, "there")
 }
 

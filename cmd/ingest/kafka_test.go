@@ -148,6 +148,14 @@ func TestKafkaFormatsAndTombstones(t *testing.T) {
 	r.want("FROM silver.renamed", "2,B")
 	r.want("FROM silver.by_key", "2,B,2")
 	r.want("FROM silver.debezium UNION ALL FROM silver.moved", "3", "3")
+
+	// A row that skips tombstones must not feed one that needs them.
+	const feeding = "streams: [{name: raw, source: '%skeyed'%s}, {name: state, source: bronze.raw, cdc_keys: [id]}]"
+	r = newRig(t, fmt.Sprintf(feeding, broker.URL(), ""))
+	r.syncFails("1 tombstones would be skipped", "silver.state")
+	r.write("metadata.yaml", fmt.Sprintf(feeding, broker.URL(), ", cdc_keys: [id]"))
+	r.run(0, "sync")
+	r.want("FROM silver.state", "2,B")
 }
 
 func TestKafkaKillsAndABrokerRestart(t *testing.T) {

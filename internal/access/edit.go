@@ -40,6 +40,8 @@ var (
 	stewardTemplates = []string{"materialized_view", "view"}
 	newRowFields     = []string{"template", "pipeline", "tags"}
 
+	mayReadRescued = regexp.MustCompile(`(?i)_rescued_data|\bcolumns\b|#\d`)
+
 	reference = regexp.MustCompile(`\$*\$\{[^}]*\}?`)
 )
 
@@ -200,7 +202,7 @@ func (c change) checkFlow(ctx context.Context, was, f *graph.Flow) error {
 		return deny("only an admin can change a source or a sink")
 	}
 	var reads []string
-	if was.SQL != f.SQL || was.Filter != f.Filter || !slices.Equal(was.Columns, f.Columns) {
+	if was.SQL != f.SQL || was.Filter != f.Filter || !slices.Equal(was.Columns, f.Columns) || addsRuleOnUnstored(was, f) {
 		// These choose which rows and columns of the input come out.
 		if f.From.Node != nil {
 			reads = append(reads, f.From.String())
@@ -231,6 +233,14 @@ func (c change) checkFlow(ctx context.Context, was, f *graph.Flow) error {
 		}
 	}
 	return nil
+}
+
+// addsRuleOnUnstored reports whether a new rule may see values that the table does not store, which its counts would give away.
+func addsRuleOnUnstored(was, f *graph.Flow) bool {
+	return slices.ContainsFunc(f.Expectations, func(rule controltable.Expectation) bool {
+		isNew := !slices.ContainsFunc(was.Expectations, func(old controltable.Expectation) bool { return old.Expr == rule.Expr })
+		return isNew && (len(f.ExceptColumns) > 0 || mayReadRescued.MatchString(rule.Expr))
+	})
 }
 
 // kept reports whether an expression was already there in the same kind of field, though perhaps at another index.

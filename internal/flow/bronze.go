@@ -39,8 +39,8 @@ func (l *load) store(ctx context.Context, b *Batch, decoded *decode.Batch, progr
 		if err == nil && (len(result.Files) > 0 || result.Rows+result.MalformedRows > 0) {
 			err = l.write(ctx, b, result, &totals)
 		}
-		if result.Skipped > 0 && l.flow.Format != "debezium" {
-			l.warnOfLostDeletes(result.Skipped)
+		if err == nil && result.Skipped > 0 && l.flow.Format != "debezium" {
+			err = l.refuseLostDeletes(result.Skipped)
 		}
 		// A file that changed under the engine explains any failure, and spoils any success.
 		if verifier, ok := l.source.(sources.Verifier); ok {
@@ -106,14 +106,15 @@ func (l *load) write(ctx context.Context, b *Batch, result decode.Result, totals
 	return nil
 }
 
-// warnOfLostDeletes speaks up when tombstones were skipped that a table downstream would take for deletes.
-func (l *load) warnOfLostDeletes(tombstones int64) {
+// refuseLostDeletes fails a batch that skipped tombstones which a table downstream would take for deletes.
+func (l *load) refuseLostDeletes(tombstones int64) error {
 	for _, reader := range l.flow.Node.Readers {
 		if len(reader.CDCKeys) > 0 && len(l.flow.CDCKeys) == 0 {
-			l.warnings.add(fmt.Sprintf("%d tombstones were skipped, so %s misses their deletes; "+
-				"give the topic to a row that has cdc_keys itself", tombstones, reader.Node))
+			return fmt.Errorf("%d tombstones would be skipped, and %s would keep the keys that they delete; "+
+				"give this row the topic's key as cdc_keys, or give that row the topic as its source", tombstones, reader.Node)
 		}
 	}
+	return nil
 }
 
 func describeGuesses(file decode.FileReport) string {

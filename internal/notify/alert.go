@@ -25,6 +25,8 @@ const (
 	// fewestRejected keeps a stray row in a tiny batch from being a jump.
 	fewestRejected = 3
 	jumpPace       = 10 * time.Minute
+	// resendPace is how soon an alert that did not arrive is sent again, if its cause stands.
+	resendPace = time.Minute
 )
 
 type alertKey struct{ kind, stream, target string }
@@ -43,11 +45,15 @@ type alert struct {
 func (n *Notifier) raise(env *flow.Env, key alertKey, pace time.Duration, message string) {
 	n.mu.Lock()
 	since, stands := n.raised[key]
+	if n.undelivered[key] {
+		pace = resendPace
+	}
 	if stands = stands && (pace == 0 || time.Since(since) < pace); !stands {
 		if n.raised == nil {
 			n.raised = map[alertKey]time.Time{}
 		}
 		n.raised[key] = time.Now()
+		delete(n.undelivered, key)
 	}
 	n.mu.Unlock()
 	if !stands {
@@ -70,7 +76,7 @@ func (n *Notifier) sendAlert(env *flow.Env, key alertKey, message string) {
 	n.send(env, "webhook", env.Graph.Metadata.Settings.Webhook, alert{
 		Event: key.kind, Stream: key.stream, Target: key.target, Message: message, Time: time.Now().UTC(),
 		Text: fmt.Sprintf("ingest %s: %s (%s): %s", key.kind, key.stream, key.target, message),
-	})
+	}, key)
 }
 
 func (n *Notifier) alertOn(ctx context.Context, env *flow.Env, o Outcome) {

@@ -34,6 +34,8 @@ type Notifier struct {
 	failures []string
 	// raised holds when each alert that still stands was sent.
 	raised map[alertKey]time.Time
+	// undelivered holds those of them that did not arrive.
+	undelivered map[alertKey]bool
 }
 
 type queue struct {
@@ -45,6 +47,8 @@ type queue struct {
 type request struct {
 	url  string
 	body []byte
+	// alert is the one that this raises, if any.
+	alert alertKey
 }
 
 // Outcome is how one flow ended.
@@ -62,36 +66,40 @@ func (n *Notifier) Run(ctx context.Context, env *flow.Env, outcomes []Outcome) {
 		}
 		if settings.OpenLineage != "" && !outcome.Idle {
 			for _, event := range lineageEvents(ctx, env, outcome) {
-				n.send(env, "openlineage", lineageURL(settings.OpenLineage), event)
+				n.send(env, "openlineage", lineageURL(settings.OpenLineage), event, alertKey{})
 			}
 		}
 	}
 }
 
-func (n *Notifier) send(env *flow.Env, setting, address string, payload any) {
+func (n *Notifier) send(env *flow.Env, setting, address string, payload any, raises alertKey) {
 	address, err := env.Secrets.Resolve(address)
 	body, _ := json.Marshal(payload)
+	r := request{address, body, raises}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.queues == nil {
-		n.queues = map[string]*queue{}
+		n.queues, n.undelivered = map[string]*queue{}, map[alertKey]bool{}
 	}
 	q := n.queues[setting]
 	switch {
 	case err != nil:
-		n.fail(setting, err)
+		n.fail(setting, err, r)
 	case q == nil:
-		q = &queue{requests: []request{{address, body}}, drained: make(chan struct{})}
+		q = &queue{requests: []request{r}, drained: make(chan struct{})}
 		n.queues[setting] = q
 		go n.drain(setting, q)
 	case len(q.requests) < mostQueued:
-		q.requests = append(q.requests, request{address, body})
+		q.requests = append(q.requests, r)
 	default:
-		n.fail(setting, errors.New("too many are waiting"))
+		n.fail(setting, errors.New("too many are waiting"), r)
 	}
 }
 
-func (n *Notifier) fail(setting string, err error) {
+func (n *Notifier) fail(setting string, err error, lost ...request) {
+	for _, r := range lost {
+		n.undelivered[r.alert] = true
+	}
 	if message := fmt.Sprintf("a notification to the %s setting's URL was not delivered: %v", setting, err); !slices.Contains(n.failures, message) {
 		n.failures = append(n.failures, message)
 	}
@@ -107,9 +115,10 @@ func (n *Notifier) drain(setting string, q *queue) {
 		n.mu.Unlock()
 		err := delivery.Do(context.Background(), func() error { return post(next) })
 		if n.mu.Lock(); err != nil {
-			n.fail(setting, err)
+			n.fail(setting, err, next)
 		}
 		if fault.IsPassing(err) {
+			n.fail(setting, err, q.requests...)
 			q.requests = nil // the receiver is down, and the rest would wait as long
 		}
 	}

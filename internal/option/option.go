@@ -118,7 +118,7 @@ func (s Spec) set(raw json.RawMessage) error {
 		return nil
 	}
 	if err := assign(s.field, raw); err != nil {
-		if s.Secret {
+		if s.Secret || s.field.Kind() == reflect.Map { // headers and parameters may hold secrets
 			return fmt.Errorf("want %s", s.Type)
 		}
 		return fmt.Errorf("want %s, got %s", s.Type, raw)

@@ -82,6 +82,7 @@ func TestStewardCannotReachBeyondTheGrants(t *testing.T) {
 		{"steward", "totals", `{"sql":"FROM silver.orders"}`, 403},
 		{"polisher", "orders", `{"columns":["*"]}`, 403},
 		{"polisher", "orders", `{"enabled":false}`, 403},
+		{"polisher", "orders", rule("_rescued_data LIKE '%4%'"), 403},
 		{"polisher", "orders", `{"gold":[{"name":"copy","sql":"FROM silver.orders"}]}`, 403},
 	} {
 		s.expect(c.who, "PATCH /streams/"+c.stream, `{"fields":`+c.fields+`}`, c.status, "!secret-", "!card-")
@@ -101,6 +102,14 @@ func TestStewardCannotReachBeyondTheGrants(t *testing.T) {
 	s.expect("steward", "PATCH /streams/orders", `{"fields":{"gold":[{"name":"a","sql":"FROM silver.orders"},{"name":"b","sql":"FROM gold.a"}]}}`, 200)
 	s.expect("steward", "PATCH /streams/totals", `{"fields":{"comment":"All of it.","enabled":false}}`, 200)
 	s.expect("steward", "PATCH /streams/totals", `{"fields":{"enabled":true}}`, 403, "!secret")
+}
+
+func TestARuleOnColumnsThatAreNotStoredTakesTheInputsGrant(t *testing.T) {
+	s, _ := newShop(t)
+	s.expect("admin", "POST /streams", `{"fields":{"name":"keyed","pipeline":"shop","source":"bronze.orders","cdc_keys":["id"],"except_columns":["card"]}}`, 201)
+	probe := `{"fields":{"expectations":[{"name":"r","expr":"card LIKE 'card-1%'"}]}}`
+	s.expect("polisher", "POST /streams/keyed/plan", probe, 403, "!bronze.orders")
+	s.expect("steward", "POST /streams/keyed/plan", probe, 200, `"failed":3`)
 }
 
 func TestRowsOfAnInputStayWithItsGrant(t *testing.T) {
