@@ -67,7 +67,7 @@ func New(ctx context.Context, store Store, config sources.Config, options *Optio
 		return nil, err
 	}
 	s.drained = config.Wait > 0
-	return s, nil
+	return s.withLedger(), nil
 }
 
 func (s *Source) list(ctx context.Context) error {

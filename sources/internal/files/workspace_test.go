@@ -105,7 +105,7 @@ func (w *workspace) holds(folder string, want ...string) {
 	w.Helper()
 	var got []string
 	w.must(filepath.WalkDir(w.path(folder), func(path string, entry os.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
+		if err != nil || entry.IsDir() || strings.HasPrefix(entry.Name(), ".ingest-") {
 			return err
 		}
 		content, err := os.ReadFile(path)

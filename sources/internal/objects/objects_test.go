@@ -104,7 +104,7 @@ func testArchiveKeepsBoth(t *testing.T) {
 		f.sync(lake, f.config("in", "done"))
 	}
 	left, err := f.List(t.Context(), f.Path, true)
-	if f.must(err); len(lake.Records) != 2 || len(left) != 2 || !strings.HasPrefix(left[1].Key, f.Path+"done/a.") {
+	if f.must(err); len(lake.Records) != 2 || len(left) != 3 || !strings.HasPrefix(left[1].Key, f.Path+"done/a.") { // after the ledger
 		t.Errorf("loaded %v, and left %v", lake.Records, left)
 	}
 }
