@@ -160,7 +160,7 @@ func effectOn(t plan.Table) string {
 	case t.Kind == "load":
 		return fmt.Sprintf("needs a full refresh of its %s, from the source; stops until `ingest sync --full-refresh --reread %s`", holds, t.Stream)
 	case t.Action == "follow":
-		return fmt.Sprintf("needs a full refresh of its %s once its source is rebuilt", holds)
+		return fmt.Sprintf("needs a full refresh of its %s: with its source's, or by `ingest sync --full-refresh %s`", holds, t.Stream)
 	}
 	return fmt.Sprintf("needs a full refresh of its %s from %s; stops until `ingest sync --full-refresh %s`", holds, reads, t.Stream)
 }

@@ -74,8 +74,7 @@ func (m *materialize) checkAggregate(ctx context.Context, b *Batch) error {
 			return err
 		}
 	}
-	// The first release kept a row for each group of each batch.
-	if progress.Shape["kind"] == string(templates.Refine) && progress.Shape[definitionKey] == definition(f) && len(b.Tx.Flows) == 1 {
+	if hasGroupsByBatch(f, b.Tx) {
 		return Rebuild{"it held a row for each group of each batch"}
 	}
 	return nil

@@ -39,19 +39,29 @@ func holdsFiles(table graph.Table) bool {
 
 // asChanges gives each change as a row. For CDC they are events, of which an update's old image is none.
 func (r *refine) asChanges(ctx context.Context, b *Batch, changes *lake.Changes, read lake.Read) (sqlb.SQL, schema.Schema, error) {
-	columns := slices.Concat(changes.Table.Schema, lake.FeedColumns)
-	if len(r.flow.CDCKeys) == 0 || r.flow.SQL != "" || columns.Has(schema.ChangeOp) {
-		if r.flow.SQL == "" && len(r.flow.CDCKeys) == 0 {
-			columns[len(columns)-2].Meta, columns[len(columns)-1].Meta = false, false // a log of changes needs them
-		}
+	columns, addsOp := changeColumns(r.flow, changes.Table.Schema)
+	if !addsOp {
 		rows, err := changes.Query(ctx, b.Session, read)
 		return rows, columns, err
 	}
-	change, op := sqlb.Ident(delta.ChangeType), schema.Field{Name: schema.ChangeOp, Type: schema.Of(schema.String), Meta: true}
+	change := sqlb.Ident(delta.ChangeType)
 	value := sqlb.F("CASE WHEN $1 = $2 THEN $3 ELSE $4 END", change, sqlb.String(delta.Delete), sqlb.String(schema.OpDelete), sqlb.String(schema.OpUpdate))
-	selected := sqlb.List(sqlb.Idents(columns.Names()...), sqlb.As(value, op.Name))
+	selected := sqlb.List(sqlb.Idents(columns[:len(columns)-1].Names()...), sqlb.As(value, schema.ChangeOp))
 	rows, err := someChanges(ctx, b, changes, read, selected, sqlb.F("$1 <> $2", change, sqlb.String(delta.UpdatePreimage)))
-	return rows, append(columns, op), err
+	return rows, columns, err
+}
+
+// changeColumns returns the columns of a table's changes as a flow sees them. If addsOp is set, the last is one that the feed lacks.
+func changeColumns(f *graph.Flow, table schema.Schema) (columns schema.Schema, addsOp bool) {
+	columns = slices.Concat(table, lake.FeedColumns)
+	switch {
+	case f.SQL != "":
+	case len(f.CDCKeys) == 0:
+		columns[len(columns)-2].Meta, columns[len(columns)-1].Meta = false, false // a log of changes needs them
+	case !columns.Has(schema.ChangeOp):
+		return append(columns, schema.Field{Name: schema.ChangeOp, Type: schema.Of(schema.String), Meta: true}), true
+	}
+	return columns, false
 }
 
 // insertsOnly leaves out updates and deletes. A commit that rewrote files without a change feed is

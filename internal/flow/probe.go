@@ -24,14 +24,19 @@ type Findings struct {
 	Problems, Warnings []controltable.Problem
 	// Columns are those that each table would have after the next sync, where they can be told.
 	Columns map[graph.Table]schema.Schema
+	// Outdated has the flows that the next sync would stop. Each is among the warnings too.
+	Outdated map[*graph.Flow]*Outdated
 }
 
 // Probe tries every flow's SQL on tables without rows, whose columns come from the lake and from a
 // sample of the local files that wait to be read. It changes nothing, and connects to no source.
 func Probe(ctx context.Context, env *Env) (*Findings, error) {
-	p := &probe{env: env, Findings: Findings{Columns: map[graph.Table]schema.Schema{}}}
+	p := &probe{env: env, Findings: Findings{Columns: map[graph.Table]schema.Schema{}, Outdated: map[*graph.Flow]*Outdated{}}}
 	for _, f := range env.Graph.Flows(func(f *graph.Flow) bool { return len(f.Problems) == 0 }) {
-		err := p.try(ctx, f)
+		err := p.checkShape(ctx, f)
+		if err == nil {
+			err = p.try(ctx, f)
+		}
 		if _, unknown := errors.AsType[Waiting](err); !unknown && err != nil && f.IsEnabled() {
 			p.Problems = append(p.Problems, problemsOf(f, err)...)
 		}
@@ -60,6 +65,28 @@ func (p *probe) warn(f *graph.Flow, field string, err error) {
 	if f.IsEnabled() {
 		p.Warnings = append(p.Warnings, f.Problem(field, p.env.Secrets.Scrub(err.Error())))
 	}
+}
+
+// noteOutdated records an error that is Outdated, and returns any other.
+func (p *probe) noteOutdated(f *graph.Flow, err error) error {
+	outdated, is := errors.AsType[*Outdated](err)
+	if !is {
+		return err
+	}
+	p.Outdated[f] = outdated
+	p.warn(f, "", err)
+	return nil
+}
+
+func (p *probe) checkShape(ctx context.Context, f *graph.Flow) error {
+	if f.Kind == templates.View {
+		return nil
+	}
+	head, err := p.env.Head(ctx, f.Node)
+	if err == nil && !hasGroupsByBatch(f, head.Begin()) { // which sync repairs by itself
+		_, err = CheckShape(f, head.Begin(), ownShape(p.env, f))
+	}
+	return p.noteOutdated(f, err)
 }
 
 func (p *probe) empty(table graph.Table) (sqlb.SQL, error) {
@@ -99,10 +126,14 @@ func (p *probe) try(ctx context.Context, f *graph.Flow) error {
 		return nil
 	}
 	if f.OnChange == graph.ReadChanges {
-		return nil // its rows have the change feed's columns, which only a run can give
+		in.Columns, _ = changeColumns(f, in.Columns)
 	}
 	if f.Query != nil {
+		source := in.Columns
 		_, in.Columns, err = p.env.bindQuery(ctx, b.Session, f, func(of graph.Table) (sqlb.SQL, schema.Schema, error) {
+			if of == f.From {
+				return sqlb.Empty(source), source, nil
+			}
 			rows, err := p.empty(of)
 			return rows, p.Columns[of], err
 		})
@@ -175,21 +206,39 @@ func (p *probe) refine(ctx context.Context, f *graph.Flow, b *Batch, verdict *ru
 	if err != nil {
 		return err
 	}
+	if p.Outdated[f] == nil {
+		if err := p.noteOutdated(f, p.compare(ctx, f, b, verdict, head.Begin())); err != nil {
+			return err
+		}
+	}
 	stored, err := head.Table(ctx, lake.Target)
 	if err != nil {
 		return err
 	}
+	kept := p.Columns[target]
+	if p.Outdated[f] == nil { // else only a full refresh goes on, which starts with no columns
+		kept = slices.Concat(kept, stored.Schema)
+	}
 	columns := slices.Clone(fresh.Schema)
-	for _, column := range slices.Concat(p.Columns[target], stored.Schema) {
+	for _, column := range kept {
 		if !columns.Has(column.Name) {
 			columns = append(columns, column)
 		}
 	}
 	p.Columns[target] = columns
-	if _, err := (&refine{flow: f}).checkShape(head.Begin()); err != nil {
-		p.warn(f, "", err)
-	}
 	return nil
+}
+
+// compare holds the columns that a flow gives, and their types, against the rows that it has stored.
+func (p *probe) compare(ctx context.Context, f *graph.Flow, blank *Batch, verdict *rules.Verdict, stored *lake.Tx) error {
+	_, warning, err := checkColumns(ctx, f, stored, verdict)
+	if err != nil {
+		return err
+	}
+	if warning != "" {
+		p.warn(f, "", errors.New(warning))
+	}
+	return checkTypes(ctx, f, blank, stored)
 }
 
 // sample finds bronze's columns.

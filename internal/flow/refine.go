@@ -26,6 +26,8 @@ type refine struct {
 	stateless
 	env  *Env
 	flow *graph.Flow
+	// columns lists those of the last rows that were judged.
+	columns string
 }
 
 func (r *refine) Step(ctx context.Context, b *Batch) error {
@@ -64,8 +66,12 @@ func (r *refine) Step(ctx context.Context, b *Batch) error {
 			return err
 		}
 	}
+	r.columns = progress.Shape[columnsKey]
 	if err := r.take(ctx, b, set, source, &progress); err != nil {
 		return err
+	}
+	if r.columns != "" {
+		shape[columnsKey] = r.columns
 	}
 	progress.Shape, progress.Done = shape, r.runsOnce() && !b.More
 	tally(f, &progress, b.Report.Counts)
@@ -73,8 +79,8 @@ func (r *refine) Step(ctx context.Context, b *Batch) error {
 	return nil
 }
 
-func (r *refine) checkShape(tx *lake.Tx) (map[string]string, error) {
-	return CheckShape(r.flow, tx, map[string]string{"source": r.flow.From.String(), "cdc_from": r.flow.CDCFrom})
+func (r *refine) checkShape(tx *lake.Tx) (Shape, error) {
+	return CheckShape(r.flow, tx, ownShape(r.env, r.flow))
 }
 
 // runsOnce leaves `once` to the load flow of a row that has one, which may need several runs to finish.
@@ -107,7 +113,7 @@ func (r *refine) upToDate(source *lake.Head, progress lake.Progress, shape map[s
 	}), nil
 }
 
-// sourceRebuilt rebuilds a table that is a function of its source. A streaming table is not: it holds
+// sourceRebuilt rebuilds a table that is a function of its source. One whose SQL reads more is not: it holds
 // what other tables were when each row came, so only its owner may give that up.
 func (r *refine) sourceRebuilt(source *lake.Head, progress lake.Progress) error {
 	if source.Batch == 0 {
@@ -119,7 +125,8 @@ func (r *refine) sourceRebuilt(source *lake.Head, progress lake.Progress) error 
 		return fmt.Errorf("its source %s was started again, and has %d rows where %d were read, so %s stays as it is; "+
 			"to rebuild it from what is there now, run: ingest sync --full-refresh %s", r.flow.From, has, had, r.flow.Node, r.flow.Name)
 	}
-	if r.flow.SQL == "" {
+	// The rows that SQL gave do not tell how many it read, so they cannot vouch for a new bronze.
+	if r.flow.SQL == "" || r.flow.FollowsSource() && r.flow.From.Node.Kind != templates.Load {
 		return Rebuild{r.flow.From.String() + " was rebuilt"}
 	}
 	return fmt.Errorf("its source %s was rebuilt, so rows would be read twice; run: ingest sync --full-refresh %s", r.flow.From, r.flow.Name)
@@ -263,10 +270,17 @@ func (r *refine) judge(ctx context.Context, b *Batch, set *rules.Set, in rules.I
 	if err == nil && len(verdict.Columns) == 0 {
 		return nil, fmt.Errorf("the records of %s have no columns; see ingest query 'FROM %[1]s'", r.flow.From)
 	}
-	if err == nil {
-		err = r.checkDeletesOrdered(ctx, b, verdict)
+	if err != nil {
+		return nil, err
 	}
-	return verdict, err
+	var warning string
+	if r.columns, warning, err = checkColumns(ctx, r.flow, b.Tx, verdict); err != nil {
+		return nil, err
+	}
+	if warning != "" {
+		b.Report.Warnings = append(b.Report.Warnings, warning)
+	}
+	return verdict, r.checkDeletesOrdered(ctx, b, verdict)
 }
 
 // Judge evaluates a row's rules and adds the outcome to the batch's report. A broken `fail` rule is its error.

@@ -55,6 +55,18 @@ func (d *Draft) Evolve(ctx context.Context, s *Session, in Incoming) ([]string, 
 	return visibleChanges, d.rewrite(ctx, s, &old, d.runs(false), columns, hidden)
 }
 
+// typeConflict is a change of type that the stored values cannot follow.
+type typeConflict struct{ error }
+
+// Conflict says why Evolve would refuse a change of type, or is "". It changes nothing.
+func (d *Draft) Conflict(ctx context.Context, s *Session, in Incoming) (string, error) {
+	_, err := (&evolution{draft: d, session: s, in: in}).merge(ctx, d.Schema, in.Columns)
+	if _, conflicts := errors.AsType[typeConflict](err); conflicts {
+		return err.Error(), nil
+	}
+	return "", err
+}
+
 func (d *Draft) partition(names []string) error {
 	if err := d.checkColumns("partition_by", names); err != nil {
 		return err
@@ -109,7 +121,8 @@ func (e *evolution) merge(ctx context.Context, stored, incoming schema.Schema) (
 		if !t.Equal(old.Type) {
 			if !t.Stored().Equal(old.Type.Stored()) && slices.Contains(e.draft.PartitionBy, old.Name) && old.Type.Kind != schema.Null &&
 				(!t.IsInteger() || !old.Type.IsInteger()) {
-				return nil, fmt.Errorf("the partition column %s changed from %s to %s; rebuild the table with sync --full-refresh", old.Name, old.Type, t)
+				return nil, typeConflict{fmt.Errorf("the partition column %s changed from %s to %s; rebuild the table with sync --full-refresh",
+					old.Name, old.Type, t)}
 			}
 			merged[i].Type = t
 			e.rewrite = e.rewrite || !t.Stored().Extends(old.Type.Stored())
@@ -158,8 +171,8 @@ func (e *evolution) choose(ctx context.Context, old, incoming schema.Field) (sch
 	if !e.in.Exact {
 		wayOut = "cast it to one type in the columns of each row that feeds the table, and if that is not the stored type, run sync --full-refresh"
 	}
-	return schema.Type{}, fmt.Errorf("column %s is stored as %s but the new rows have %s, and no type keeps the values of both; %s",
-		old.Name, old.Type, incoming.Type, wayOut)
+	return schema.Type{}, typeConflict{fmt.Errorf("column %s is stored as %s but the new rows have %s, "+
+		"and no type keeps the values of both; %s", old.Name, old.Type, incoming.Type, wayOut)}
 }
 
 func holdsText(t schema.Type) bool { return strings.Contains(t.String(), "VARCHAR") }

@@ -1,11 +1,11 @@
 package plan
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
 	"ingest/controltable"
-	"ingest/internal/connect"
 	"ingest/internal/flow"
 	"ingest/internal/graph"
 	"ingest/templates"
@@ -33,17 +33,13 @@ func partnerIn(flows []*graph.Flow, f *graph.Flow) *graph.Flow {
 	return nil
 }
 
-func (p *planner) compareFlows(before, after []*graph.Flow) (steps []step) {
+func compareFlows(before, after []*graph.Flow) (steps []step) {
 	for _, f := range after {
 		s := step{flow: f, old: partnerIn(before, f), action: "create", class: controltable.NewRows}
 		if s.old != nil {
 			s.action, s.class, s.fields = "change", controltable.Cosmetic, controltable.Compare(s.old.Row, f.Row)
 		} else if isView(f) {
 			s.class = controltable.Recompute
-		}
-		for i, d := range s.fields {
-			s.fields[i].Class = p.classIn(s.old, f, d)
-			s.class = max(s.class, s.fields[i].Class)
 		}
 		if s.old == nil || len(s.fields) > 0 {
 			steps = append(steps, s)
@@ -58,57 +54,54 @@ func (p *planner) compareFlows(before, after []*graph.Flow) (steps []step) {
 	return steps
 }
 
-// classIn adjusts a field's declared class to the kind of flow that it is in.
-func (p *planner) classIn(old, f *graph.Flow, d controltable.Difference) controltable.Class {
+// weigh gives the step, and each of its fields, its class.
+func (p *planner) weigh(s *step) {
+	if s.action == "leave" {
+		return
+	}
+	stopping := p.stopping(s.old, s.flow)
+	if s.old == nil && len(stopping) > 0 { // such as a row that joins a table with other keys
+		s.class = controltable.FullRefresh
+	}
+	for i, d := range s.fields {
+		s.fields[i].Class = classIn(s.old, s.flow, d, stopping)
+		s.class = max(s.class, s.fields[i].Class)
+	}
+}
+
+// classIn adjusts a field's declared class to the flow that it is in. stopping are the fields that stop that flow.
+func classIn(old, f *graph.Flow, d controltable.Difference, stopping []string) controltable.Class {
 	was, inOld := old.SharedShape()[d.Field]
 	is, inNew := f.SharedShape()[d.Field]
 	switch {
-	case slices.Contains(p.stopping(old, f), d.Field):
+	case slices.Contains(stopping, d.Field):
 		return controltable.FullRefresh
 	case d.Class == controltable.Cosmetic, inOld && inNew && was == is: // such as keys in another order
 		return controltable.Cosmetic
-	case d.Field == "template" && isStored(f):
-		return controltable.FullRefresh
 	case isView(f):
 		return controltable.Recompute
-	case f.Kind == templates.Refine && d.Field == "source":
-		return controltable.FullRefresh
-	case f.Kind == templates.Refine && d.Field != "sql", f.Kind == templates.Load && d.Field == "partition_by":
-		return d.Class
 	}
 	return controltable.NewRows
 }
 
-// stopping returns the fields to blame if a source or a sink cannot go on from where it is.
+// stopping returns the fields whose change would stop a flow until a full refresh. What the lake
+// records of the flow counts before its old definition, which may never have run.
 func (p *planner) stopping(old, f *graph.Flow) (fields []string) {
-	switch {
-	case old == nil || old.Kind != f.Kind:
-	case f.Kind == templates.Load && changesKind(old, f):
-		return []string{"source", "format"}
-	case f.Kind == templates.Load:
-		was, _ := connect.DraftSource(old.Row, p.env.Dir, p.env.Secrets)
-		is, _ := connect.DraftSource(f.Row, p.env.Dir, p.env.Secrets)
-		if was != nil && is != nil && was.Follows() != is.Follows() {
-			return []string{"options", "cdc_keys", "cdc_from"}
-		}
-	case f.Kind == templates.Deliver:
-		was := flow.SinkShape(p.env, old)
-		for setting, is := range flow.SinkShape(p.env, f) {
-			if before, known := was[setting]; known && before != is {
-				fields = append(fields, sinkFields[setting]...)
-			}
-		}
+	if f.Kind == templates.View {
+		return nil
+	}
+	if outdated := p.found.Outdated[f]; outdated != nil {
+		fields = slices.Clone(outdated.Fields)
+	}
+	if old == nil {
+		return fields
+	}
+	was := flow.ShapeOf(p.env, old)
+	maps.Copy(was, p.recorded[f])
+	if outdated := flow.Classify(f, was, flow.ShapeOf(p.env, f)); outdated != nil {
+		fields = append(fields, outdated.Fields...)
 	}
 	return fields
-}
-
-// sinkFields has the fields that decide each setting in a sink's shape.
-var sinkFields = map[string][]string{"source": {"source"}, "target": {"target"}, "options.keys": {"options", "cdc_keys"}}
-
-// changesKind reports whether a source is now of another kind, as far as can be told without its secrets.
-func changesKind(old, f *graph.Flow) bool {
-	hidden := strings.HasPrefix(old.Source, "${") || strings.HasPrefix(f.Source, "${")
-	return !hidden && flow.SourceKind(old.Source, old.Format) != flow.SourceKind(f.Source, f.Format)
 }
 
 // classify gives each of the row's fields the class of what it does to the flows.

@@ -64,6 +64,15 @@ type planner struct {
 	env *flow.Env
 	// before and after hold each row's flows, by its lower-case name.
 	before, after map[string][]*graph.Flow
+	// recorded has the shape under which each flow last ran, and found what a dry run of the flows in question found.
+	recorded map[*graph.Flow]flow.Shape
+	found    *flow.Findings
+}
+
+// edit is a row that changes, with its flows that do.
+type edit struct {
+	Stream
+	steps []step
 }
 
 // Make works out a plan. The env holds the graph of outcome.After, and its lake may be read-only.
@@ -80,33 +89,56 @@ func Make(ctx context.Context, env *flow.Env, outcome *controltable.Outcome) (*P
 	for _, stream := range outcome.Before.Streams {
 		old[strings.ToLower(stream.Name)] = stream.Row
 	}
+	var edits []edit
+	var changed []*graph.Flow
 	for _, stream := range outcome.After.Streams {
 		key := strings.ToLower(stream.Name)
 		p.Warnings = append(p.Warnings, stream.Warnings...)
-		if err := p.addStream(ctx, newStream(stream, old[key], changes[key])); err != nil {
+		e := edit{newStream(stream, old[key], changes[key]), compareFlows(p.before[key], p.after[key])}
+		if len(e.steps)+len(e.Fields) > 0 {
+			edits, changed = append(edits, e), append(changed, p.after[key]...)
+		}
+	}
+	if err := p.probe(ctx, changed); err != nil {
+		return nil, err
+	}
+	for _, e := range edits {
+		if err := p.addStream(ctx, e.Stream, e.steps); err != nil {
 			return nil, err
 		}
 	}
-	return p.Plan, p.probe(ctx)
+	return p.Plan, nil
 }
 
-// probe tries the SQL of the changed streams and of their readers.
-func (p *planner) probe(ctx context.Context) error {
-	var changed []*graph.Flow
-	for _, s := range p.Streams {
-		changed = append(changed, p.after[strings.ToLower(s.Name)]...)
-	}
+// probe tries the changed flows and their readers, and those whose earlier change may still wait for its full refresh.
+func (p *planner) probe(ctx context.Context, changed []*graph.Flow) (err error) {
 	affected := map[string]bool{}
 	for _, f := range p.env.Graph.WithDownstream(changed) {
 		affected[f.Name] = true
 	}
-	found, err := flow.ProbeAround(ctx, p.env, changed)
-	if err != nil {
+	p.recorded = map[*graph.Flow]flow.Shape{}
+	flows := p.env.Graph.Flows(func(f *graph.Flow) bool { return f.Kind != templates.View })
+	for _, f := range flows {
+		head, err := p.env.Head(ctx, f.Node)
+		if err != nil {
+			return err
+		}
+		p.recorded[f] = head.Flows[f.ID()].Shape
+		if flow.IsEdited(f, head) {
+			changed = append(changed, f)
+		}
+	}
+	if p.found, err = flow.ProbeAround(ctx, p.env, changed); err != nil {
 		return err
 	}
 	elsewhere := func(problem controltable.Problem) bool { return !affected[problem.Stream] }
-	p.Problems = append(p.Problems, slices.DeleteFunc(found.Problems, elsewhere)...)
-	p.Warnings = append(p.Warnings, slices.DeleteFunc(found.Warnings, elsewhere)...)
+	p.Problems = append(p.Problems, slices.DeleteFunc(p.found.Problems, elsewhere)...)
+	p.Warnings = append(p.Warnings, slices.DeleteFunc(p.found.Warnings, elsewhere)...)
+	for _, f := range flows {
+		if outdated := p.found.Outdated[f]; outdated != nil && f.IsEnabled() && !affected[f.Name] {
+			p.Warnings = append(p.Warnings, f.Stream.Problem("", p.env.Secrets.Scrub(outdated.Reason)))
+		}
+	}
 	return nil
 }
 
@@ -138,11 +170,10 @@ func newStream(stream controltable.Stream, old controltable.Row, changes []contr
 	return s
 }
 
-func (p *planner) addStream(ctx context.Context, s Stream) error {
-	before, after := p.before[strings.ToLower(s.Name)], p.after[strings.ToLower(s.Name)]
-	steps := p.compareFlows(before, after)
-	if len(steps)+len(s.Fields) == 0 {
-		return p.warnIfStopped(ctx, after)
+func (p *planner) addStream(ctx context.Context, s Stream, steps []step) error {
+	after := p.after[strings.ToLower(s.Name)]
+	for i := range steps {
+		p.weigh(&steps[i])
 	}
 	s.classify(steps, len(after) > 0)
 	touched := map[*graph.Flow]controltable.Class{}
@@ -168,25 +199,11 @@ func (p *planner) addStream(ctx context.Context, s Stream) error {
 	}
 	var err error
 	s.Downstream, err = p.downstream(ctx, touched)
+	if slices.ContainsFunc(s.Downstream, func(t Table) bool { return t.Stream == s.Name && t.Class == controltable.FullRefresh }) {
+		s.Class = controltable.FullRefresh
+	}
 	p.Streams = append(p.Streams, s)
 	return err
-}
-
-// warnIfStopped reports a change that is already in the table, and still waits for its full refresh.
-func (p *planner) warnIfStopped(ctx context.Context, flows []*graph.Flow) error {
-	for _, f := range flows {
-		if !isStored(f) || !f.IsEnabled() || len(f.Problems) > 0 {
-			continue
-		}
-		head, err := p.env.Head(ctx, f.Node)
-		if err != nil {
-			return err
-		}
-		if _, stopped := flow.CheckShape(f, head.Begin(), nil); stopped != nil {
-			p.Warnings = append(p.Warnings, f.Stream.Problem("", stopped.Error()))
-		}
-	}
-	return nil
 }
 
 func (p *planner) table(ctx context.Context, f *graph.Flow, action string, class controltable.Class) (Table, error) {
@@ -232,7 +249,8 @@ func (p *planner) downstream(ctx context.Context, touched map[*graph.Flow]contro
 		for _, input := range f.Reads {
 			class = max(class, inherited(f, input, costs[input]))
 		}
-		if f.Kind == templates.Deliver && p.stopping(partnerIn(p.before[strings.ToLower(f.Name)], f), f) != nil { // it takes its source's keys
+		// A reader may stop by itself: a sink takes its source's keys, and a streaming table the columns of a view.
+		if !isTouched && p.stopping(partnerIn(p.before[strings.ToLower(f.Name)], f), f) != nil {
 			class = controltable.FullRefresh
 		}
 		if costs[f.Node] = max(costs[f.Node], class); isTouched || listed[f.Node] {

@@ -62,6 +62,7 @@ func TestProposedRows(t *testing.T) {
 		t.Fatalf("%+v", result)
 	}
 	const below = "; follow named: new rows, 0 from 5; follow gold.total: new rows, 1 from 5"
+	const stopsStreamed = "sql: needs full refresh; change silver.streamed: needs full refresh, 6 from 6; follow sink.out: new rows, 0 from 6"
 	for _, c := range []struct{ row, field, value, want string }{
 		{"a", "owner", `"ana"`, "owner: cosmetic"},
 		{
@@ -79,7 +80,17 @@ func TestProposedRows(t *testing.T) {
 		{"named", "sql", `"FROM silver.a LIMIT 1"`, "sql: recompute; change named: recompute, 0 from 5; follow gold.total: recompute, 1 from 5"},
 		{"total", "expectations", `[{"name": "r", "expr": "total < 0"}]`, "expectations: recompute; change gold.total: recompute, 1 from 5; 1 of 1 fail, 1 shown"},
 		{"total", "target", `"sums"`, "target: recompute; create gold.sums: recompute, 0 from 5; leave gold.total: cosmetic, 1 from 5"},
-		{"streamed", "sql", `"FROM bronze.raw"`, "sql: new rows; change silver.streamed: new rows, 6 from 6; follow sink.out: new rows, 0 from 6"},
+		{
+			"streamed", "sql", `"SELECT id + 1 AS k, n FROM bronze.raw"`,
+			"sql: new rows; change silver.streamed: new rows, 6 from 6; follow sink.out: new rows, 0 from 6",
+		},
+		{"streamed", "sql", `"FROM bronze.raw"`, stopsStreamed},
+		{"streamed", "sql", `"SELECT [id] AS k FROM bronze.raw"`, stopsStreamed},
+		{"streamed", "sql", `"SELECT DISTINCT id AS k FROM bronze.raw"`, stopsStreamed},
+		{
+			"a", "except_columns", `["op"]`, "except_columns: needs full refresh; change silver.a: needs full refresh, 5 from 6; " +
+				"follow named: recompute, 0 from 5; follow gold.total: recompute, 1 from 5",
+		},
 		{
 			"raw", "source", `"kafka://127.0.0.1:1/t"`,
 			"source: needs full refresh; change bronze.raw: needs full refresh, 6 from 0; " +
