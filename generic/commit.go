@@ -96,6 +96,9 @@ func (w *work) attempt(ctx context.Context, node *graph.Node, alone bool, try fu
 
 // step adds a flow's next batch to the transaction.
 func (w *work) step(ctx context.Context, t *task) (batch *flow.Batch, err error) {
+	if err := w.run.checkStamp(ctx, t.flow); err != nil {
+		return nil, err
+	}
 	if t.stepper == nil {
 		if t.stepper, err = flow.New(w.run.env, t.flow); err != nil {
 			return nil, err
@@ -103,11 +106,13 @@ func (w *work) step(ctx context.Context, t *task) (batch *flow.Batch, err error)
 	}
 	batch = &flow.Batch{Tx: w.tx, Session: w.run.env.Session(t.flow), FullRefresh: w.run.options.FullRefresh}
 	defer batch.Session.Close()
+	batch.Consent = w.run.consentFor(t.flow)
 	batch.Session.Warn = func(message string) { batch.Report.Warnings = append(batch.Report.Warnings, message) }
-	if err := t.stepper.Step(ctx, batch); err != nil {
+	if err := flow.Step(ctx, w.run.env, t.flow, t.stepper, batch); err != nil {
 		w.failed[t] = batch.Report
 		return nil, flow.Place(t.flow, err)
 	}
+	flow.Stamp(w.tx, t.flow)
 	if w.reports[t] == nil {
 		w.reports[t] = &flow.Report{}
 	}

@@ -17,6 +17,7 @@ func keepsOwnTime(stream *controltable.Stream) bool {
 }
 
 // lastRuns returns when each row last ran to its end. One that failed, or was cut short, has no entry.
+// Nor has one whose run is dated in the future: the clock was wrong then, or is now.
 func (w *Workspace) lastRuns(ctx context.Context, g *graph.Graph) (map[*controltable.Stream]time.Time, error) {
 	events, err := w.inner().Events()
 	if err != nil {
@@ -26,7 +27,7 @@ func (w *Workspace) lastRuns(ctx context.Context, g *graph.Graph) (map[*controlt
 	last, unfinished := map[*controltable.Stream]time.Time{}, map[*controltable.Stream]bool{}
 	for _, f := range g.Flows(func(f *graph.Flow) bool { return f.Node.Name.Layer != "" }) {
 		status := statuses[eventlog.StatusKey(f.Name, f.Node.String())]
-		if status.Status != OK && status.Status != Waiting && status.Status != Running {
+		if status.Status != OK && status.Status != Waiting && status.Status != Running || status.CheckedAt.After(time.Now()) {
 			unfinished[f.Stream] = true
 		} else if earliest, ok := last[f.Stream]; !ok || status.CheckedAt.Before(earliest) {
 			last[f.Stream] = status.CheckedAt

@@ -50,6 +50,10 @@ type SyncOptions struct {
 	FullRefresh, Reread bool
 	// AllowLoss lets a full refresh give up rows or history that cannot be had again. Without it, that is refused.
 	AllowLoss bool
+	// TakeOver lets a full refresh of the sinks in Streams replace what another lake wrote to their targets.
+	TakeOver bool
+	// AcceptDefinition runs the chosen rows as they are, though they last ran under definitions that control.db has never held.
+	AcceptDefinition bool
 	// Wait waits for other runs, in place of reporting their streams as Busy.
 	Wait bool
 	// Actor is who asked, for the event log and the audit trail. The default is the system's user.

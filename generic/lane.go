@@ -48,6 +48,8 @@ type lane struct {
 	// due is when it should run next, or zero; it does not run before notBefore.
 	due, notBefore time.Time
 	running        bool
+	// planned is what the clock said when due was chosen.
+	planned time.Time
 	// actor asked for the next run.
 	actor string
 

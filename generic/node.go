@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"ingest/internal/fault"
@@ -74,6 +75,7 @@ func (r *run) runNode(ctx context.Context, node *graph.Node, tasks []*task, last
 		err = r.rebuild(ctx, node, ready, reason)
 	}
 	for _, t := range ready {
+		t.partial = t.partial && err == nil // nothing was committed
 		settle(t, errors.Join(err, t.err))
 	}
 }
@@ -82,13 +84,26 @@ func statusOf(ctx context.Context, err error) string {
 	if err == nil {
 		return OK
 	}
-	if _, ok := errors.AsType[flow.Waiting](err); ok {
+	if isWaiting(err) {
 		return Waiting
 	}
 	if ctx.Err() != nil {
 		return Canceled
 	}
 	return Failed
+}
+
+// isWaiting reports whether an error says nothing but that a flow waits. Joined to a failure, that is a failure.
+func isWaiting(err error) bool {
+	switch err := err.(type) { //nolint:errorlint // errors.As is content with any one part
+	case flow.Waiting:
+		return true
+	case interface{ Unwrap() error }:
+		return isWaiting(err.Unwrap())
+	case interface{ Unwrap() []error }:
+		return !slices.ContainsFunc(err.Unwrap(), func(part error) bool { return !isWaiting(part) })
+	}
+	return false
 }
 
 // obstacle returns the status of a flow that cannot start, and why.

@@ -78,7 +78,7 @@ func (s *service) prepare(l *lane) *run {
 // finish takes in a run's outcome, and decides when its lane runs next.
 func (s *service) finish(end ending) {
 	l, now := end.lane, time.Now()
-	l.running = false
+	l.running, l.planned = false, now
 	s.running--
 	if end.result != nil && s.options.OnRun != nil {
 		s.budget.observing.Lock()

@@ -55,12 +55,21 @@ func choose(g *graph.Graph, options SyncOptions, due func(*controltable.Stream) 
 	return s, nil
 }
 
-func chooseStreams(metadata *controltable.Metadata, options SyncOptions) ([]*controltable.Stream, error) {
-	if options.Reread && !options.FullRefresh {
-		return nil, fmt.Errorf("%w: --reread goes with --full-refresh", ErrOptions)
+func checkFlags(options SyncOptions) error {
+	switch {
+	case options.Reread && !options.FullRefresh:
+		return fmt.Errorf("%w: --reread goes with --full-refresh", ErrOptions)
+	case options.AllowLoss && !options.FullRefresh:
+		return fmt.Errorf("%w: --allow-loss goes with --full-refresh", ErrOptions)
+	case options.TakeOver && (!options.FullRefresh || len(options.Streams) == 0):
+		return fmt.Errorf("%w: --take-over goes with --full-refresh and the names of the sinks", ErrOptions)
 	}
-	if options.AllowLoss && !options.FullRefresh {
-		return nil, fmt.Errorf("%w: --allow-loss goes with --full-refresh", ErrOptions)
+	return nil
+}
+
+func chooseStreams(metadata *controltable.Metadata, options SyncOptions) ([]*controltable.Stream, error) {
+	if err := checkFlags(options); err != nil {
+		return nil, err
 	}
 	var names, pipelines []string
 	var chosen []*controltable.Stream

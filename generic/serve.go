@@ -34,6 +34,8 @@ type Request struct {
 const (
 	reloadPace   = time.Second
 	serviceActor = "serve"
+	// clockSlack is how far the clock may step back without a schedule being read anew.
+	clockSlack = time.Minute
 )
 
 // service is the state of Serve. Only its own goroutine touches it.
@@ -175,7 +177,7 @@ func (s *service) rebuild(ctx context.Context, metadata *controltable.Metadata) 
 		l := cmp.Or(s.lanes[name], &lane{name: name})
 		shape.definition += metadata.Settings.Lake
 		if l.definition != shape.definition && l.actor == "" {
-			l.due = nextRun(shape.stream, last[shape.stream])
+			l.due, l.planned = nextRun(shape.stream, last[shape.stream]), time.Now()
 		}
 		if l.laneShape, s.lanes[name] = shape, l; s.isSetBack(l) { // any edit may be the cure
 			l.runAt(time.Now())
@@ -220,6 +222,11 @@ func (s *service) start(ctx context.Context) time.Duration {
 	for _, l := range s.lanes {
 		if l.running || l.due.IsZero() {
 			continue
+		}
+		// The clock was set back since the lane's time was chosen.
+		if l.planned.Round(0).After(now.Round(0).Add(clockSlack)) {
+			l.planned = now
+			l.runAt(nextRun(l.stream, now))
 		}
 		if until := max(l.due.Sub(now), l.notBefore.Sub(now)); until > 0 {
 			wait = min(wait, until)

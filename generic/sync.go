@@ -48,6 +48,8 @@ type run struct {
 	log   *eventlog.Run
 	busy  map[lake.Name]bool
 	tasks map[*graph.Flow]*task
+	// foresights holds a *foresight for each node whose history was looked at before its sources were rebuilt.
+	foresights sync.Map
 }
 
 // Sync applies the YAML that changed, then brings streams up to date. A stream that fails is in the
@@ -121,17 +123,16 @@ func (r *run) perform(ctx context.Context, w *workspace.Workspace) (*Result, err
 
 func command(options SyncOptions) string {
 	words := []string{"sync"}
-	if options.FullRefresh {
-		words = append(words, "--full-refresh")
-	}
-	if options.Due {
-		words = append(words, "--due")
-	}
-	if options.Reread {
-		words = append(words, "--reread")
-	}
-	if options.AllowLoss {
-		words = append(words, "--allow-loss")
+	for _, flag := range []struct {
+		name  string
+		isSet bool
+	}{
+		{"--full-refresh", options.FullRefresh}, {"--due", options.Due}, {"--reread", options.Reread},
+		{"--allow-loss", options.AllowLoss}, {"--take-over", options.TakeOver}, {"--accept-definition", options.AcceptDefinition},
+	} {
+		if flag.isSet {
+			words = append(words, flag.name)
+		}
 	}
 	if options.Pipeline != "" {
 		words = append(words, "--pipeline", options.Pipeline)

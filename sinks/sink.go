@@ -26,6 +26,8 @@ type Batch struct {
 	// Restart is set when a full refresh starts the table over: this batch and those after it
 	// replace those before, the last of which may never have arrived.
 	Restart bool
+	// Succeeds, with Restart, are other lakes' sinks from the target's Survey. The batch replaces their rows as if they were this one's.
+	Succeeds []Writer
 	// Columns may gain members and widen from one batch to the next.
 	Columns []Column
 	// Changes is set when rows may be Deleted, and one with Keys replaces the row that has its key.

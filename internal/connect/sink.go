@@ -19,9 +19,10 @@ type Sink struct {
 
 // Delivery holds the options that every sink has.
 type Delivery struct {
-	Mode string   `option:"mode" choices:"auto|append|changes|upsert" doc:"append sends new rows only. changes, or upsert, sends updates and deletes too. auto is changes for a table, or when there are keys."`
-	Keys []string `option:"keys" doc:"The columns that identify a row. By default, the source table's cdc_keys."`
-	Key  []string `option:"key" doc:"Another name for keys."`
+	Mode   string   `option:"mode" choices:"auto|append|changes|upsert" doc:"append sends new rows only. changes, or upsert, sends updates and deletes too. auto is changes for a table, or when there are keys."`
+	Keys   []string `option:"keys" doc:"The columns that identify a row. By default, the source table's cdc_keys."`
+	Key    []string `option:"key" doc:"Another name for keys."`
+	Shared bool     `option:"shared" doc:"Write to the target although another lake's sink, of another name, does too."`
 }
 
 // NewSink reads a row's target and options, and returns every problem with them.

@@ -3,16 +3,14 @@ package flow
 import (
 	"context"
 	"crypto/rand"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/zeebo/xxh3"
-
 	"ingest/internal/connect"
+	"ingest/internal/fault"
 	"ingest/internal/graph"
 	"ingest/internal/lake"
 	"ingest/internal/outbox"
@@ -61,6 +59,10 @@ type intent struct {
 	End lake.Bookmark `json:"end,omitzero"`
 	// Earlier are the versions of the source whose rows the target may have had before a restart.
 	Earlier []int64 `json:"earlier,omitempty"`
+	// Anew is set if those were versions of another table, and AtMost bounds the rows that the sink has sent of them.
+	Anew   bool  `json:"anew,omitempty"`
+	AtMost int64 `json:"at_most,omitempty"`
+	Consent
 }
 
 func (d *deliver) Step(ctx context.Context, b *Batch) error {
@@ -101,7 +103,9 @@ func (d *deliver) Step(ctx context.Context, b *Batch) error {
 		at.Epoch, state.RebuiltBy = source.Epoch, source.Tables[f.From.Role].Version
 		b.More, b.CommitNow = true, true
 	case b.Tx.IsReset():
-		at = state.restart(source, f.From.Role, stored.Inputs[key])
+		if at, err = d.restart(ctx, b, source, &state, stored); err != nil {
+			return err
+		}
 		b.More, b.CommitNow = true, true
 	case state.Pending != nil:
 		acrossRebuild := at.Version < state.RebuiltBy
@@ -132,6 +136,35 @@ func (s *deliveries) intend(source *lake.Head, role lake.Role, at lake.Bookmark)
 		at, at.Files = head, lake.NoFiles
 	}
 	return at
+}
+
+// restart intends the whole table again, unless the target shows at once that it may not be sent.
+func (d *deliver) restart(ctx context.Context, b *Batch, source *lake.Head, state *deliveries, stored lake.Progress) (lake.Bookmark, error) {
+	role := d.flow.From.Role
+	was, atMost := stored.Inputs[source.InputKey(role)], stored.Totals.Written
+	anew := state.Sent > 0 && state.Table != source.Tables[role].ID
+	var outlived int64 // rows that were appended to the target, and have left the source since
+	if state.Pending != nil {
+		anew, atMost = anew || state.Pending.Anew, atMost+state.Pending.AtMost
+	}
+	if table, err := source.TableAt(ctx, role, was.Version); err == nil && !anew && was.Epoch != "" {
+		if !d.sendsChanges() {
+			outlived = stored.Totals.Read - table.Rows()
+		} else if state.Pending == nil {
+			atMost = min(atMost, table.Rows())
+		}
+	}
+	at := state.restart(source, role, was)
+	state.Pending.Anew, state.Pending.AtMost, state.Pending.Consent = anew, atMost, b.Consent
+	cleared, err := d.checkTarget(ctx, state.Pending)
+	switch {
+	case fault.IsPassing(err) && (outlived <= 0 || b.Consent.AllowLoss): // a target that is down is looked at when it is up
+		return at, nil
+	case err == nil && outlived > 0 && cleared.empties && !b.Consent.AllowLoss:
+		return at, Loss{d.flow, fmt.Sprintf("%d of the %d rows that it has taken for good (%s no longer has them)",
+			outlived, stored.Totals.Read, d.flow.From)}
+	}
+	return at, err
 }
 
 // restart intends the whole table again. A batch that was pending keeps its number: the sink may have it.
@@ -166,12 +199,18 @@ func (d *deliver) send(ctx context.Context, b *Batch, source *lake.Head, state *
 	if !state.followColumns(changes.Table.Schema) && (d.flow.From.Node.Kind == templates.Materialize || at.Version < state.RebuiltBy) {
 		return at, Rebuild{fmt.Sprintf("the columns of %s changed", d.flow.From)}
 	}
+	var cleared clearance
+	if pending.Restart || state.Sent == 0 {
+		if cleared, err = d.checkTarget(ctx, pending); err != nil {
+			return at, err
+		}
+	}
 	noteDuckDB(d.flow, b)
 	engine := d.env.Duck.Session()
-	out := outgoing{deliver: d, session: d.env.Lake.Session(engine), source: source, changes: changes}
+	out := outgoing{deliver: d, session: d.env.Lake.Session(engine), source: source, changes: changes, pending: pending, cleared: cleared}
 	defer out.session.Close()
 	out.keys, out.unique = d.keys()
-	query, err := out.query(ctx, pending.Earlier)
+	query, err := out.query(ctx)
 	if err != nil {
 		return at, err
 	}
@@ -186,7 +225,7 @@ func (d *deliver) send(ctx context.Context, b *Batch, source *lake.Head, state *
 	if out.counts.Written > 0 || pending.Restart || state.Sent == 0 {
 		state.Sent++
 		err = d.hand(ctx, sinks.Batch{
-			Number: state.Sent, ID: pending.ID, Restart: pending.Restart,
+			Number: state.Sent, ID: pending.ID, Restart: pending.Restart, Succeeds: cleared.succeeds,
 			Columns: outbox.Describe(out.columns), Changes: d.sendsChanges(), Keys: out.keys,
 			Rows: outbox.Rows{Session: engine, Query: query, Columns: out.columns, Changes: d.sendsChanges()},
 		})
@@ -235,19 +274,8 @@ func (d *deliver) connect() error {
 }
 
 func (d *deliver) hand(ctx context.Context, batch sinks.Batch) error {
-	if d.sink == nil {
-		id, err := d.env.Lake.ID(ctx)
-		if err != nil {
-			return err
-		}
-		digest := xxh3.HashString128(id + "/" + d.flow.ID()).Bytes()
-		config := d.connection.Config
-		config.Stream, config.Identity, config.Warn = d.flow.Step, hex.EncodeToString(digest[:]), d.warnings.add
-		sink, err := d.connection.Connector.Open(ctx, config)
-		if err != nil {
-			return err
-		}
-		d.sink = sink
+	if err := d.open(ctx); err != nil {
+		return err
 	}
 	return d.sink.Deliver(ctx, batch)
 }

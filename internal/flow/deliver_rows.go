@@ -2,6 +2,7 @@ package flow
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"ingest/internal/connect"
 	"ingest/internal/delta"
 	"ingest/internal/engine"
+	"ingest/internal/fault"
 	"ingest/internal/graph"
 	"ingest/internal/lake"
 	"ingest/internal/outbox"
@@ -75,6 +77,8 @@ type outgoing struct {
 	session *lake.Session
 	source  *lake.Head
 	changes *lake.Changes
+	pending *intent
+	cleared clearance
 	keys    []string
 	unique  bool
 
@@ -89,7 +93,7 @@ var (
 )
 
 // query returns the batch's columns, outbox.Deleted and outbox.Order.
-func (o *outgoing) query(ctx context.Context, earlier []int64) (rows sqlb.SQL, err error) {
+func (o *outgoing) query(ctx context.Context) (rows sqlb.SQL, err error) {
 	if o.changes.AppendOnly() {
 		rows, err = o.inserts(ctx)
 	} else {
@@ -99,11 +103,14 @@ func (o *outgoing) query(ctx context.Context, earlier []int64) (rows sqlb.SQL, e
 		return rows, err
 	}
 	keyed, asRead := o.sendsChanges() && len(o.keys) > 0, o.changes.AppendOnly()
-	if keyed && earlier != nil {
-		if gone, err := o.vanished(ctx, earlier); err == nil {
+	if keyed && (o.pending.Earlier != nil || o.pending.Anew) {
+		switch gone, err := o.vanished(ctx); {
+		case err == nil:
 			rows, asRead = sqlb.UnionAll(rows, gone), false
-		} else if !o.connection.Connector.Table {
-			o.warnings.add("no deletes are sent for the keys that the full refresh removed, because the earlier table cannot be read: " + err.Error())
+		case fault.IsPassing(err) || ctx.Err() != nil:
+			return rows, err
+		case !o.cleared.empties && !o.pending.AllowLoss:
+			return rows, Loss{o.flow, fmt.Sprintf("the deletes of the keys that have left %s, which the target would keep (%v)", o.flow.From, err)}
 		}
 	}
 	if keyed && o.connection.Connector.Table && (!o.unique || !o.changes.AppendOnly()) {
@@ -223,9 +230,9 @@ func (o *outgoing) feed(ctx context.Context) (sqlb.SQL, error) {
 func (o *outgoing) withoutDeletes(ctx context.Context, rows sqlb.SQL) (sqlb.SQL, error) {
 	gone, err := engine.Count(ctx, o.session, sqlb.F("$1 WHERE $2", rows, isDeleted))
 	if gone > 0 && o.connection.Delivery.Mode == "auto" {
-		o.warnings.add(fmt.Sprintf("%d rows of %s were changed or deleted, and the target keeps them as they were; "+
-			"set options.keys to send updates and deletes, or options.mode: append if this is meant, or start over with: ingest sync --full-refresh %s",
-			gone, o.flow.From, o.flow.Name))
+		err = fmt.Errorf("%d rows of %s were changed or deleted, and the target would keep them as they were, so nothing was sent; "+
+			"set options.mode to changes (send deletes too) or append (keep them), or start over with: ingest sync --full-refresh %s",
+			gone, o.flow.From, o.flow.Name)
 	}
 	return sqlb.F("$1 WHERE NOT $2", rows, isDeleted), err
 }
@@ -285,8 +292,11 @@ func (o *outgoing) sparingSurvivors(ctx context.Context, rows sqlb.SQL) (sqlb.SQ
 }
 
 // vanished gives a delete, after all other rows, for each key that an earlier version had and the restart's does not.
-func (o *outgoing) vanished(ctx context.Context, earlier []int64) (sqlb.SQL, error) {
-	before, err := o.whole(ctx, earlier...)
+func (o *outgoing) vanished(ctx context.Context) (sqlb.SQL, error) {
+	if o.pending.Anew {
+		return sqlb.SQL{}, errors.New("the table that was sent before is gone")
+	}
+	before, err := o.whole(ctx, o.pending.Earlier...)
 	if err != nil {
 		return before, err
 	}

@@ -30,6 +30,8 @@ type Batch struct {
 	Session *lake.Session
 	// FullRefresh is set when the user asked for one, even if this table is not rebuilt.
 	FullRefresh bool
+	// Consent is set only if the user asked for this table to be rebuilt.
+	Consent Consent
 
 	// Report is for Step to fill in. It counts once the batch is committed.
 	Report Report

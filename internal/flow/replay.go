@@ -166,6 +166,9 @@ func Replay(ctx context.Context, env *Env, f *graph.Flow, b *Batch, choice Choic
 	if !known || b.Tx.Base().Tables[lake.Rejected].Rows == 0 {
 		return nil
 	}
+	if err := env.CheckStamp(ctx, f); err != nil {
+		return err
+	}
 	r := &refine{env: env, flow: f}
 	if _, err := r.checkShape(b.Tx); err != nil {
 		return err

@@ -16,8 +16,8 @@ type restoreGuard struct {
 	flow *graph.Flow
 }
 
-// Step runs a flow's next step, unless its table or its source went back. Then a table that can be
-// made again without loss is rebuilt, and any other flow stops.
+// Step runs a flow's next step, unless its table or its source went back. Then a table that is made from
+// others is rebuilt, unless that proves to lose rows, and any other flow stops.
 func Step(ctx context.Context, env *Env, f *graph.Flow, stepper Stepper, b *Batch) error {
 	g := restoreGuard{env, f}
 	err := g.checkInputs(ctx, b)
@@ -27,20 +27,15 @@ func Step(ctx context.Context, env *Env, f *graph.Flow, stepper Stepper, b *Batc
 	if err == nil {
 		err = stepper.Step(ctx, b)
 	}
-	if torn, ok := errors.AsType[lake.Torn](err); ok && !b.Tx.IsReset() && g.isDerived() {
+	if torn, ok := errors.AsType[lake.Torn](err); ok && !b.Tx.IsReset() && (f.Kind == templates.Materialize || f.Kind == templates.Refine) {
 		return Rebuild{torn.Cause}
 	}
 	return err
 }
 
-// isDerived reports whether the flow's table is a function of what it reads.
-func (g restoreGuard) isDerived() bool {
-	return g.flow.Kind == templates.Materialize || g.flow.Kind == templates.Refine && g.flow.SQL == ""
-}
-
 func (g restoreGuard) checkInputs(ctx context.Context, b *Batch) error {
 	progress := b.Tx.Base().Flows[g.flow.ID()]
-	if progress.Done && g.flow.Once || b.Tx.IsReset() && (b.FullRefresh || g.flow.Kind != templates.Refine) {
+	if progress.Done && g.flow.Once || b.Tx.IsReset() {
 		return nil
 	}
 	for key, bookmark := range progress.Inputs {
@@ -58,7 +53,7 @@ func (g restoreGuard) checkInputs(ctx context.Context, b *Batch) error {
 			err = source.CheckBookmark(ctx, role, bookmark)
 		}
 		if errors.Is(err, lake.ErrDiverged) {
-			err = g.diverged(err, b)
+			err = g.diverged(err)
 		}
 		if err != nil {
 			return err
@@ -67,17 +62,10 @@ func (g restoreGuard) checkInputs(ctx context.Context, b *Batch) error {
 	return nil
 }
 
-// diverged decides for a flow whose source went back. What bronze has lost, the flow's table may be the only copy of.
-func (g restoreGuard) diverged(cause error, b *Batch) error {
-	f := g.flow
-	switch {
-	case f.Kind == templates.Deliver:
-		return sinkDiverged(f, cause)
-	case !g.isDerived() || f.From.Node.Kind == templates.Load:
-		return fmt.Errorf("%w. %s stays as it is, since it may hold rows that its source now lacks. Restore both from one backup, "+
-			"or to rebuild it from what is there now, run: ingest sync --full-refresh %s", cause, f.Node, f.Name)
-	case b.Tx.IsReset():
-		return nil
+// diverged decides for a flow whose source went back.
+func (g restoreGuard) diverged(cause error) error {
+	if g.flow.Kind == templates.Deliver {
+		return sinkDiverged(g.flow, cause)
 	}
 	return Rebuild{cause.Error()}
 }

@@ -53,6 +53,7 @@ func (b Builder) Build(ctx context.Context, metadata *controltable.Metadata) *Gr
 		checkAgreement(node)
 	}
 	g.sort()
+	b.refuseLoops(g)
 	for _, flow := range flows {
 		g.checkStreaming(flow)
 		g.checkRefresh(flow)

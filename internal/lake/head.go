@@ -62,6 +62,9 @@ type Progress struct {
 	Memory json.RawMessage `json:"memory,omitempty"`
 	// Shape holds the settings under which the stored rows were made, by field.
 	Shape map[string]string `json:"shape,omitempty"`
+	// Row is a digest of the control row that the flow last ran under, and Edited the fields that its YAML did not set.
+	Row    string   `json:"row,omitempty"`
+	Edited []string `json:"edited,omitempty"`
 	// Done marks a `once` flow that has run.
 	Done   bool   `json:"done,omitempty"`
 	Totals Counts `json:"totals,omitzero"`

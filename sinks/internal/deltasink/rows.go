@@ -13,6 +13,7 @@ import (
 	"ingest/internal/outbox"
 	"ingest/internal/schema"
 	"ingest/internal/sqlb"
+	"ingest/sinks/internal/sequence"
 )
 
 var (
@@ -59,7 +60,11 @@ func (c *commit) change(ctx context.Context, scratch string) error {
 		numbered := func(rows sqlb.SQL) sqlb.SQL {
 			return sqlb.F("SELECT *, row_number() OVER (PARTITION BY $1) AS __ingest_copy FROM ($2) AS copies", sqlb.Idents(by.Names()...), rows)
 		}
-		kept = sqlb.F("SELECT $1 FROM ($2) AS t ANTI JOIN ($3) AS s ON $4 AND t.__ingest_copy = s.__ingest_copy", all, numbered(old), numbered(gone), same(by))
+		const unmatched = "SELECT $1 FROM ($2) AS t ANTI JOIN ($3) AS s ON $4 AND t.__ingest_copy = s.__ingest_copy"
+		kept = sqlb.F(unmatched, all, numbered(old), numbered(gone), same(by))
+		if err := c.checkFound(ctx, sqlb.F(unmatched, sqlb.Int(1), numbered(gone), numbered(old), same(by))); err != nil {
+			return err
+		}
 	case len(sent) < len(c.columns):
 		added = c.keepingOtherColumns(added, old, by)
 	}
@@ -70,6 +75,15 @@ func (c *commit) change(ctx context.Context, scratch string) error {
 		added = sqlb.UnionAll(kept, added)
 	}
 	return c.write(ctx, added, scratch)
+}
+
+// checkFound refuses a batch without keys that deletes rows which match none in the table.
+func (c *commit) checkFound(ctx context.Context, unmatched sqlb.SQL) error {
+	rows, err := engine.Count(ctx, c.rows.Session, unmatched)
+	if rows > 0 {
+		return sequence.NotFound(c.config, rows)
+	}
+	return err
 }
 
 func same(columns schema.Schema) sqlb.SQL {

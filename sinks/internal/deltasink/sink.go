@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 	"time"
 
@@ -75,7 +76,7 @@ func (s *sink) Deliver(ctx context.Context, batch sinks.Batch) error {
 
 // txns mark a batch: by its number, and by its ID, which tells it from another that had that number.
 func (s *sink) txns(batch sinks.Batch) (number, id delta.Txn) {
-	app, now := "ingest-sink:"+s.config.Identity, time.Now().UnixMilli()
+	app, now := appPrefix+s.config.Identity, time.Now().UnixMilli()
 	return delta.Txn{AppID: app, Version: batch.Number, LastUpdated: now},
 		delta.Txn{AppID: app + ":id", Version: int64(xxh3.HashString(batch.ID) >> 12), LastUpdated: now}
 }
@@ -150,15 +151,16 @@ func (c *commit) start(last int64) (err error) {
 			Configuration: map[string]string{ownerKey: c.config.Identity},
 		}
 	}
-	c.owner = c.metadata.Configuration[ownerKey] == c.config.Identity
-	for _, file := range c.base.Files {
-		c.live, c.owner = append(c.live, file), c.owner && c.Owns(file.Key())
+	c.owner, c.live = c.owns(c.base, c.batch), slices.Collect(maps.Values(c.base.Files))
+	if c.owner {
+		c.metadata.Configuration = maps.Clone(c.metadata.Configuration)
+		c.metadata.Configuration[ownerKey] = c.config.Identity
 	}
 	switch {
 	case c.owner && (c.batch.Restart || c.base.Version < 0):
 		c.live, c.removed, c.metadata.SchemaString = nil, c.live, ""
 		return c.partition()
-	case len(c.live) > 0 && last == 0:
+	case len(c.live) > 0 && last == 0 && len(c.batch.Succeeds) == 0:
 		sequence.StartShared(c.config, c.batch)
 	case len(c.live) > 0 && c.batch.Restart:
 		if err := sequence.RestartShared(c.config, c.batch); err != nil {
@@ -180,8 +182,12 @@ func (c *commit) actions(txns ...delta.Txn) ([]delta.Action, error) {
 	if c.base.Version < 0 {
 		actions = append(actions, delta.Action{Protocol: &delta.Protocol{MinReaderVersion: 1, MinWriterVersion: 2}})
 	}
-	if c.metadata.SchemaString != c.base.Metadata.SchemaString || !slices.Equal(c.metadata.PartitionColumns, c.base.Metadata.PartitionColumns) {
+	if c.metadata.SchemaString != c.base.Metadata.SchemaString || !slices.Equal(c.metadata.PartitionColumns, c.base.Metadata.PartitionColumns) ||
+		!maps.Equal(c.metadata.Configuration, c.base.Metadata.Configuration) {
 		actions = append(actions, delta.Action{Metadata: &c.metadata})
+	}
+	for _, former := range c.batch.Succeeds { // a txn cannot be removed, but batch 0 is none
+		txns = append(txns, delta.Txn{AppID: appPrefix + former.Identity, LastUpdated: now})
 	}
 	for _, txn := range txns {
 		actions = append(actions, delta.Action{Txn: &txn})

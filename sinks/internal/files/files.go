@@ -105,8 +105,13 @@ func (s *sink) earlierFiles(ctx context.Context, batch sinks.Batch, name string)
 		return nil, nil
 	}
 	names, err := s.Store.List(ctx, "")
-	names = slices.DeleteFunc(names, func(other string) bool { return !s.Owns(other) || other == name })
+	hasNamesake := slices.ContainsFunc(place.Writers(names), func(w sinks.Writer) bool { return w.Stream == s.config.Stream })
+	isTaken := hasNamesake && !slices.ContainsFunc(names, s.Owns)
+	names = slices.DeleteFunc(names, func(other string) bool { return !s.Replaces(other, batch) || other == name })
 	switch {
+	case isTaken && !batch.Restart && batch.Number > 1:
+		return nil, fmt.Errorf("%s has none of this sink's files, but those of another lake's sink of this name; give this lake "+
+			"a target of its own, or to replace them run: ingest sync --full-refresh --take-over %s", s.Store.Locate(""), s.config.Stream)
 	case err != nil || batch.Restart || len(names) == 0:
 		return names, err
 	case batch.Number == 1:

@@ -63,6 +63,14 @@ func (w watched) Deliver(ctx context.Context, batch sinks.Batch) error {
 	return fault.Watch(ctx, max(w.settings.ConnectTimeout, time.Second), w.probe, func(ctx context.Context) error { return w.Sink.Deliver(ctx, batch) })
 }
 
+func (w watched) Survey(ctx context.Context) (survey sinks.Survey, err error) {
+	err = fault.Watch(ctx, max(w.settings.ConnectTimeout, time.Second), w.probe, func(ctx context.Context) (err error) {
+		survey, err = w.Sink.(sinks.Surveyor).Survey(ctx)
+		return err
+	})
+	return survey, err
+}
+
 func (w watched) probe(ctx context.Context) error {
 	conn, err := pgconn.ConnectConfig(ctx, w.settings)
 	if err != nil {

@@ -15,7 +15,7 @@ func Check(config sinks.Config, batch sinks.Batch, last int64) error {
 	case batch.Restart || batch.Number == last+1:
 		return nil
 	case last == 0:
-		cause = "it has none of what this sink sent before: it was dropped, or the row names another target now"
+		cause = "it has none of what this sink sent before: it was dropped, another lake took it over, or the row names another target now"
 	case last < batch.Number:
 		cause = fmt.Sprintf("it has batch %d, but batch %d is next: it was restored from a backup", last, batch.Number)
 	default:
@@ -34,7 +34,13 @@ func RestartShared(config sinks.Config, batch sinks.Batch) error {
 	return nil
 }
 
-// StartShared is told when a sink begins in a table that has rows. They may be its own, from a lake that is gone.
+// NotFound refuses a batch without keys that deletes rows which the table does not have: they may be there in another form.
+func NotFound(config sinks.Config, rows int64) error {
+	return fmt.Errorf("%d rows that left %s were not found in it: it was edited, or the sink's filter or columns changed. "+
+		"To make the two equal, run: ingest sync --full-refresh %s", rows, config.Source, config.Stream)
+}
+
+// StartShared is told when a sink begins in a table that has rows.
 func StartShared(config sinks.Config, batch sinks.Batch) {
 	if !batch.Changes || len(batch.Keys) == 0 {
 		config.Warn("the target already has rows; this sink's are added to them")

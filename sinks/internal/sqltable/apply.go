@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"ingest/sinks/internal/sequence"
 )
 
 // apply moves the staged rows into the table.
@@ -17,9 +19,12 @@ func (d *delivery) apply(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return d.tx.Do(ctx,
-		fmt.Sprintf("INSERT INTO %s (%s) SELECT %[2]s FROM %s WHERE NOT %s ORDER BY %s", d.names.Table, list(d.columns), Stage, Deleted, Order),
-		"DROP TABLE "+Stage)
+	_, err = d.change(ctx, 1, fmt.Sprintf("INSERT INTO %s (%s) SELECT %[2]s FROM %s WHERE NOT %s ORDER BY %s",
+		d.names.Table, list(d.columns), Stage, Deleted, Order))
+	if err != nil {
+		return err
+	}
+	return d.tx.Do(ctx, "DROP TABLE "+Stage)
 }
 
 // replaceByKey deletes and updates, and leaves staged only the rows whose key is new.
@@ -30,7 +35,7 @@ func (d *delivery) replaceByKey(ctx context.Context) error {
 	if hasRows, err := d.tx.Any(ctx, "SELECT 1 FROM "+table); err != nil || !hasRows {
 		return err
 	}
-	statements := []string{fmt.Sprintf("DELETE FROM %s WHERE (%s) IN (SELECT %[2]s FROM %s WHERE %s)", table, list(keys), Stage, Deleted)}
+	deletes := []string{fmt.Sprintf("DELETE FROM %s WHERE (%s) IN (SELECT %[2]s FROM %s WHERE %s)", table, list(keys), Stage, Deleted)}
 	matches := []string{each(keys, " AND ", "t.%s = s.%[1]s")}
 
 	// Only = can use an index or a hash, so keys with a NULL get a pass of their own.
@@ -40,9 +45,15 @@ func (d *delivery) replaceByKey(ctx context.Context) error {
 	} else if found {
 		match := nullStaged + " AND " + nullStored + " AND " + each(keys, " AND ", "t.%s IS NOT DISTINCT FROM s.%[1]s")
 		matches = append(matches, match)
-		statements = append(statements, fmt.Sprintf("DELETE FROM %s AS t WHERE %s AND EXISTS (SELECT 1 FROM %s AS s WHERE s.%s AND %s)",
+		deletes = append(deletes, fmt.Sprintf("DELETE FROM %s AS t WHERE %s AND EXISTS (SELECT 1 FROM %s AS s WHERE s.%s AND %s)",
 			table, nullStored, Stage, Deleted, match))
 	}
+	for _, statement := range deletes {
+		if _, err := d.change(ctx, -1, statement); err != nil {
+			return err
+		}
+	}
+	var statements []string
 	for _, match := range matches {
 		if len(values) > 0 {
 			statements = append(statements, fmt.Sprintf("UPDATE %s AS t SET %s FROM %s AS s WHERE %s",
@@ -65,20 +76,15 @@ func (d *delivery) deleteEqualRows(ctx context.Context) error {
 	for i, name := range named {
 		named[i] = "t." + name + " AS " + name
 	}
-	result, err := d.tx.ExecContext(ctx, fmt.Sprintf(`DELETE FROM %[1]s WHERE (%[2]s) IN (
+	deleted, err := d.change(ctx, -1, fmt.Sprintf(`DELETE FROM %[1]s WHERE (%[2]s) IN (
 		WITH gone AS (SELECT %[3]s AS __signature, count(*) AS __copies FROM %[4]s WHERE %[5]s GROUP BY 1)
 		SELECT %[2]s FROM (
 			SELECT %[6]s, __copies, row_number() OVER (PARTITION BY __signature) AS __copy
 			FROM %[1]s AS t CROSS JOIN gone WHERE __signature = %[3]s
 		) AS equal WHERE __copy <= __copies)`,
 		d.names.Table, strings.Join(rowID, ", "), d.dialect.Signature(d.columns), Stage, Deleted, strings.Join(named, ", ")))
-	if err != nil {
-		return err
-	}
-	deleted, err := result.RowsAffected()
 	if err == nil && deleted < wanted {
-		d.config.Warn(fmt.Sprintf("%d rows that left %s were not found in table %s: it was edited, or the sink's columns changed. "+
-			"To make the two equal, run: ingest sync --full-refresh %s", wanted-deleted, d.config.Source, d.table, d.config.Stream))
+		return sequence.NotFound(d.config, wanted-deleted)
 	}
 	return err
 }

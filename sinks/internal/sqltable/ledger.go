@@ -6,9 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"ingest/internal/schema"
+	"ingest/sinks"
 	"ingest/sinks/internal/sequence"
 )
 
@@ -28,17 +30,19 @@ type notes struct {
 	Version int `json:"version"`
 	// Owner is set if the table was empty when the sink began.
 	Owner bool `json:"owner"`
+	// Rows counts the rows that the sink has in a table that it owns. It is nil in a ledger that did not count from the start.
+	Rows *int64 `json:"rows,omitempty"`
 	// Created is set if the sink made the table.
 	Created bool `json:"created"`
 	// Made holds the columns that the sink made, by name in lower case, with the type that each was made for.
 	Made map[string]schema.Type `json:"made"`
 }
 
-func (d *delivery) readLedger(ctx context.Context) error {
+func (d *delivery) readLedger(ctx context.Context, identity string) error {
 	d.last.notes = notes{Version: notesVersion, Made: map[string]schema.Type{}}
 	var text []byte
 	err := d.tx.QueryRowContext(ctx, "SELECT batch, batch_id, notes FROM "+d.names.Ledger+" WHERE sink = $1 AND target = $2",
-		d.config.Identity, d.names.Bare).Scan(&d.last.number, &d.last.id, &text)
+		identity, d.names.Bare).Scan(&d.last.number, &d.last.id, &text)
 	if errors.Is(err, sql.ErrNoRows) {
 		return nil
 	} else if err != nil {
@@ -76,20 +80,19 @@ func (d *delivery) follow(ctx context.Context, exists bool) (err error) {
 		}
 	}
 	if !hasRows {
-		d.last.notes.Owner = true
+		d.last.notes.Owner, d.last.notes.Rows = true, new(int64)
 		return nil
 	}
 	if d.last.number == 0 {
 		sequence.StartShared(d.config, d.batch)
 		return nil
 	}
-	var others int
-	err = d.tx.QueryRowContext(ctx, "SELECT count(*) FROM "+d.names.Ledger+" WHERE sink <> $1 AND target = $2",
-		d.config.Identity, d.names.Bare).Scan(&others)
+	writers, err := d.writers(ctx)
 	if err != nil {
 		return err
 	}
-	if d.last.notes.Owner && others == 0 {
+	if d.last.notes.Owner && !slices.ContainsFunc(writers, func(w sinks.Writer) bool { return w.Identity != d.config.Identity }) {
+		d.last.notes.Rows = new(int64)
 		return d.tx.Do(ctx, "DELETE FROM "+d.names.Table)
 	}
 	d.last.notes.Created = false // its index is others' business too

@@ -126,13 +126,27 @@ func New(db *sql.DB, dialect Dialect, config sinks.Config, options Options) sink
 func (s *sink) Close() error { return s.db.Close() }
 
 func (s *sink) Deliver(ctx context.Context, batch sinks.Batch) error {
-	if err := s.transact(ctx, batch); err != nil {
-		return fmt.Errorf("table %s: %w", s.table, s.dialect.Explain(err))
-	}
-	return nil
+	return s.transact(ctx, batch, func(d *delivery, stored map[string]Stored) error {
+		if d.last.id == batch.ID {
+			return nil
+		}
+		if err := d.run(ctx, stored); err != nil {
+			return err
+		}
+		return d.tx.Commit()
+	})
 }
 
-func (s *sink) transact(ctx context.Context, batch sinks.Batch) error {
+// transact calls use with the table claimed, its columns, and the sink's row of the ledger. What it does not commit is undone.
+func (s *sink) transact(ctx context.Context, batch sinks.Batch, use func(*delivery, map[string]Stored) error) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("table %s: %w", s.table, s.dialect.Explain(err))
+		}
+	}()
+	if strings.EqualFold(s.table, Ledger) {
+		return errors.New("that is the name of the sinks' ledger; choose another options.table")
+	}
 	conn, err := s.db.Conn(ctx)
 	if err != nil {
 		return err
@@ -143,11 +157,18 @@ func (s *sink) transact(ctx context.Context, batch sinks.Batch) error {
 		return err
 	}
 	defer func() { _ = tx.Rollback() }() // does nothing after Commit
-	d := delivery{sink: s, tx: Tx{tx, conn}, batch: batch}
-	if err := d.run(ctx); err != nil {
+	d := &delivery{sink: s, tx: Tx{tx, conn}, batch: batch}
+	if d.names, err = d.dialect.Claim(ctx, d.tx, d.table, ledgerColumns); err != nil {
 		return err
 	}
-	return tx.Commit()
+	stored, err := d.dialect.Columns(ctx, d.tx, d.names)
+	if err != nil {
+		return err
+	}
+	if err := d.readLedger(ctx, d.config.Identity); err != nil {
+		return err
+	}
+	return use(d, stored)
 }
 
 // delivery is one batch on its way in.
@@ -160,18 +181,8 @@ type delivery struct {
 	columns []Column
 }
 
-func (d *delivery) run(ctx context.Context) (err error) {
-	if strings.EqualFold(d.table, Ledger) {
-		return errors.New("that is the name of the sinks' ledger; choose another options.table")
-	}
-	if d.names, err = d.dialect.Claim(ctx, d.tx, d.table, ledgerColumns); err != nil {
-		return err
-	}
-	stored, err := d.dialect.Columns(ctx, d.tx, d.names)
-	if err != nil {
-		return err
-	}
-	if err := d.readLedger(ctx); err != nil || d.last.id == d.batch.ID {
+func (d *delivery) run(ctx context.Context, stored map[string]Stored) error {
+	if err := d.succeed(ctx); err != nil {
 		return err
 	}
 	if err := d.follow(ctx, len(stored) > 0); err != nil {
