@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/zeebo/xxh3"
+
 	"ingest/internal/option"
 	"ingest/internal/schema"
 	"ingest/sources"
@@ -22,6 +24,18 @@ type cursorState struct {
 	Floor *string `json:"floor"`
 	// Scale is what kind of value the floor is.
 	Scale scale `json:"scale"`
+	// Address is a hash of where the rows came from, which may be a secret. It is 0 if that is not known.
+	Address uint32 `json:"address,omitempty"`
+}
+
+// addressHash goes by the server and the database, so a new login changes nothing.
+func (s Stream) addressHash() uint32 {
+	place := s.URL
+	if address, err := s.Address(); err == nil && !s.Options.traits.IsFile {
+		query := address.Query()
+		place = address.Host + address.Path + query.Get("host") + query.Get("database") + query.Get("dbname")
+	}
+	return uint32(xxh3.HashString(place))
 }
 
 type scale string
@@ -101,8 +115,15 @@ func (s *source) readByCursor(ctx context.Context, relation Relation, stored []b
 	if err != nil {
 		return sources.Advance{}, err
 	}
+	next.Address = s.stream.addressHash()
+	moved := last.Address != 0 && last.Address != next.Address
+	if moved && last.Floor != nil && !s.stream.Options.Moved {
+		if err := seen.CheckSameRows(); err != nil {
+			return sources.Advance{}, err
+		}
+	}
 	advance := sources.Advance{Marks: seen.Changes()}
-	if stored != nil && to.Rows() == 0 && len(advance.Marks) == 0 {
+	if stored != nil && !moved && to.Rows() == 0 && len(advance.Marks) == 0 {
 		return sources.Advance{}, nil
 	}
 	advance.Cursor, err = json.Marshal(next)

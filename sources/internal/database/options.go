@@ -23,9 +23,11 @@ type Options struct {
 	Mode     string `option:"mode" choices:"snapshot|cursor|cdc" doc:"Read everything, what a column says is new, or the database's changes."`
 	Cursor   string `option:"cursor" doc:"The column that grows when a row is added or changed."`
 	Lookback string `option:"lookback" doc:"How far below the highest cursor a row may still commit: a duration, or a number for a numeric cursor."`
+	Moved    bool   `option:"moved" doc:"Carry on from the cursor although the source has a new address. Set it for one run."`
 	Password string `option:"password" secret:"true" doc:"The password, if the URL has none."`
 	MaxRows  int64  `option:"max_rows" doc:"In the cdc mode, end a batch at the first commit after this many changes."`
 	Slot     string `option:"slot" doc:"The replication slot, in place of the one that the database's streams share."`
+	OwnRows  bool   `option:"own_rows" doc:"In the cdc mode, follow a table without the rows of those that inherit from it."`
 
 	follows bool
 	traits  Traits
@@ -36,7 +38,7 @@ func (o *Options) Narrow(spec option.Spec) (option.Spec, bool) {
 	if spec.Name == "mode" && !o.follows {
 		spec.Choices, spec.Doc = []string{modeSnapshot, modeCursor}, "Read everything, or what a column says is new."
 	}
-	lacks := map[string]bool{"password": o.traits.IsFile, "max_rows": !o.traits.HasLog, "slot": !o.traits.HasSlots}
+	lacks := map[string]bool{"password": o.traits.IsFile, "max_rows": !o.traits.HasLog, "slot": !o.traits.HasSlots, "own_rows": !o.traits.HasSlots}
 	return spec, !lacks[spec.Name]
 }
 

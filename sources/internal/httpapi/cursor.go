@@ -81,10 +81,6 @@ func (s *source) newSieve(last *cursorState, marks map[string]string, out source
 		v.floor = v.state.Scale.parse(*v.state.Floor)
 		v.nextFloor = v.floor
 	}
-	if v.state.From != s.name {
-		s.warn(fmt.Sprintf("the source was %s; it carries on from the same cursor, so if these are other records, run `ingest sync --full-refresh --reread`", v.state.From))
-		v.state.From = s.name
-	}
 	return v, nil
 }
 
@@ -127,6 +123,10 @@ func (s *source) readByCursor(ctx context.Context, last *cursorState, marks map[
 	if err == nil {
 		err = v.checkCursors()
 	}
+	if err == nil && v.state.From != s.name && v.floor != nil && !s.options.Moved {
+		err = v.window.CheckSameRows()
+	}
+	v.state.From = s.name
 	if err == nil {
 		err = v.deliver(ctx, func(file *sources.File) { file.Name, file.Modified = s.name, began })
 	}

@@ -35,9 +35,8 @@ func configOf(t *testing.T, url, settings string) sources.Config {
 // stream is a row and its lake. A record is known by the token in it.
 type stream struct {
 	*testing.T
-	config   sources.Config
-	lake     conformance.Lake
-	warnings []string
+	config sources.Config
+	lake   conformance.Lake
 }
 
 func newStream(t *testing.T, url, settings string) *stream {
@@ -45,7 +44,6 @@ func newStream(t *testing.T, url, settings string) *stream {
 }
 
 func (s *stream) try() (*conformance.Batch, error) {
-	s.config.Warn = func(message string) { s.warnings = append(s.warnings, message) }
 	source, err := open(s.config)
 	if err != nil {
 		return s.lake.Batch(), err

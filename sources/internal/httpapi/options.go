@@ -49,7 +49,7 @@ type options struct {
 	Cert         string            `option:"tls_cert" doc:"A client certificate: a path or PEM text."`
 	Key          string            `option:"tls_key" secret:"true" doc:"The client certificate's key: a path or PEM text."`
 
-	RecordsPath     string   `option:"records_path" doc:"Where the records are in each page, such as data.items."`
+	RecordsPath     string   `option:"records_path" doc:"Where the records are in each page, such as data.items. With $, an object is one row whatever it holds."`
 	RecordsOptional bool     `option:"records_optional" doc:"Take a page that lacks records_path for an empty one."`
 	RequiredFields  []string `option:"required_fields" doc:"Load nothing if a record lacks one of these members."`
 	DropFields      []string `option:"drop_fields" doc:"Members to take out of each record: a.b for a nested one, **.b at any depth."`
@@ -66,6 +66,7 @@ type options struct {
 	Mode         string `option:"mode" choices:"snapshot|cursor" doc:"Read everything, or what a member says is new."`
 	Cursor       string `option:"cursor" doc:"The member that grows when a record is added or changed."`
 	Lookback     string `option:"lookback" doc:"How far below the highest cursor a record may still appear: a duration, or a number for a numeric cursor."`
+	Moved        bool   `option:"moved" doc:"Carry on from the cursor although the source has a new address. Set it for one run."`
 	CursorParam  string `option:"cursor_param" doc:"The parameter that asks for the records since a cursor. Or write {cursor} in the query."`
 	CursorStart  string `option:"cursor_start" doc:"What to ask for while there is no cursor yet."`
 	CursorFormat string `option:"cursor_format" choices:"timestamp|date|epoch_s|epoch_ms|text" doc:"How to spell the cursor in a request, if not as the records do."`

@@ -11,14 +11,13 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"ingest/internal/envelope"
 	"ingest/internal/fault"
 	"ingest/internal/suggest"
 )
 
 // mostEmptyPages in a row are taken for a server that will never end.
 const mostEmptyPages = 1000
-
-var errRepeated = errors.New("it repeats an earlier page")
 
 // pager walks the pages of one read. It ends only where the server says so, because
 // a page that is missed would be rows deleted from a snapshot, or left below a cursor.
@@ -36,6 +35,9 @@ type pager struct {
 	total                   int64
 	fullest, lastLength     int
 	requested, contentsSeen map[uint64]bool
+	// statedTotal and lastRecords are those of the last page that had a total under a usual name.
+	statedTotal int64
+	lastRecords []envelope.Value
 }
 
 func (s *source) newPager(first *url.URL, scratch func() (string, error)) *pager {
@@ -55,14 +57,8 @@ func (p *pager) walk(ctx context.Context, take func(*page) error) error {
 		if err == nil {
 			at, err = p.after(got, at)
 		}
-		if errors.Is(err, errRepeated) && p.isGuessing() {
-			p.records -= int64(len(got.records))
-			wayOut := "set options.paging, to none if one page is all that there is"
-			p.warn(fmt.Sprintf("the read ended after %d records, where the server repeated a page for the next %s; %s", p.records, p.parameter(), wayOut))
-			return p.unheeded(got, wayOut)
-		}
 		if err != nil && p.isGuessing() {
-			err = fmt.Errorf("%w; the pages were counted by the URL's %s, since options.paging is not set", err, p.parameter())
+			err = fmt.Errorf("%w; the pages were counted by the URL's %s, since options.paging is not set (none reads one page)", err, p.parameter())
 		}
 		if err == nil {
 			err = take(got)
@@ -97,7 +93,7 @@ func (p *pager) isPastEnd(err error) bool {
 
 // after counts a page, and returns the next one's URL, or nil at the end.
 func (p *pager) after(got *page, asked *url.URL) (*url.URL, error) {
-	if err := cmp.Or(p.checkGuess(got), p.count(got)); err != nil {
+	if err := cmp.Or(p.checkGuess(got), p.count(got), p.checkShift(got)); err != nil {
 		return nil, err
 	}
 	more, says := p.saysMore(got)
@@ -146,7 +142,8 @@ func (p *pager) count(got *page) error {
 			_, _ = hash.Write(record)
 		}
 		if p.contentsSeen[hash.Sum64()] {
-			return fmt.Errorf("%w, so the paging would loop; the server may not know the parameter %q (options.page_param)", errRepeated, p.parameter())
+			return fmt.Errorf("it repeats an earlier page, so the paging would loop; the server may not know the parameter %q (options.page_param)",
+				p.parameter())
 		}
 		p.contentsSeen[hash.Sum64()] = true
 	}

@@ -120,7 +120,7 @@ func TestPagingThatNoOptionNames(t *testing.T) {
 	for name, c := range map[string]struct {
 		query, settings string
 		answers         answers
-		warning         string
+		refusal         string
 	}{
 		"offset":              {"?limit=9&offset=0", ``, answers{"": list(1, 2), "/x?limit=9&offset=2": list(3), "/x?limit=9&offset=3": "[]"}, ""},
 		"offset and a cursor": {"?offset=0", `"cursor":"id"`, answers{"": list(1, 2), "/x?offset=2": list(3), "/x?offset=3": "[]"}, ""},
@@ -129,24 +129,51 @@ func TestPagingThatNoOptionNames(t *testing.T) {
 		"the only page":       {"?page=1", byData, answers{"": data(`,"next":null`, 1, 2, 3)}, ""},
 		"a short page":        {"?limit=4", ``, answers{"": list(1, 2, 3)}, ""},
 		"none":                {"?offset=0&limit=3", `"paging":"none"`, answers{"": list(1, 2, 3)}, ""},
-		"an ignored offset":   {"?offset=0", ``, answers{"": list(1, 2, 3), "/x?offset=3": list(1, 2, 3)}, "ended after 3 records"},
+		"an ignored offset":   {"?offset=0", ``, answers{"": list(1, 2, 3), "/x?offset=3": list(1, 2, 3)}, "repeats an earlier page"},
 		"a later page":        {"?page=4", ``, answers{"": list(1, 2, 3)}, "the parameter page"},
 		"a full page":         {"?pageSize=3", ``, answers{"": list(1, 2, 3)}, "pageSize allows"},
 		"a file":              {"?$limit=9", ``, answers{"": "v\nrecord-000001\nrecord-000002\nrecord-000003\n"}, "$limit"},
+		"a full page, linked": {"?pageSize=3", `"paging":"link"`, answers{"": list(1, 2, 3)}, ""},
+		"a full last page":    {"?limit=3", byData + `,"next_path":"n"`, answers{"": data(``, 1, 2, 3)}, ""},
 		"a total":             {"", byData, answers{"": data(`,"meta":{"pagination":{"total":7}}`, 1, 2, 3)}, "is 7"},
 		"a count of pages":    {"", byData, answers{"": data(`,"totalPages":2`, 1, 2, 3)}, "totalPages"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.answers["/x"+c.query] = c.answers[""]
 			s := newStream(t, script(t, c.answers)+"/x"+c.query, c.settings)
-			s.sync(1, 2, 3)
-			got := strings.Join(s.warnings, "\n")
-			if c.warning == "" && got != "" || c.warning != "" && (!strings.Contains(got, c.warning) || !strings.Contains(got, "options.paging")) {
-				t.Errorf("got the warnings %q, want %q", got, c.warning)
+			if c.refusal == "" {
+				s.sync(1, 2, 3)
+			} else {
+				s.fails(c.refusal, "options.paging")
 			}
 		})
 	}
 	newStream(t, script(t, answers{"/x?page=1": list(1), "/x?page=2": `{"message":"no"}`})+"/x?page=1", ``).fails("not a list", "options.paging")
 	newStream(t, script(t, answers{"/x?page=1": list(1)})+"/x?page=1", ``).fails("404", "options.paging")
 	newStream(t, script(t, answers{"/x": data(``, 1, 2)})+"/x", ``).fails("options.records_path to data")
+}
+
+func TestRecordsThatMoveBetweenCountedPages(t *testing.T) {
+	stream := func(first, second string) *stream {
+		pages := answers{"/x?page=1": first, "/x?page=2": second, "/x?page=3": data(``)}
+		return newStream(t, script(t, pages)+"/x", `"records_path":"data","paging":"page"`)
+	}
+	stream(data(`,"total":4`, 1, 2), data(`,"total":3`, 4)).fails("from 4 to 3")
+	stream(data(`,"total":3`, 1, 2), data(`,"total":4`, 2, 3)).fails("from 3 to 4")
+	stream(data(`,"total":3`, 1, 2), data(`,"total":4`, 3, 4)).sync(1, 2, 3, 4)
+	stream(data(`,"total":2`, 1, 2), data(`,"total":1`, 3)).sync(1, 2, 3)
+}
+
+func TestACursorFollowsANewURLOnlyToTheSameRecords(t *testing.T) {
+	url := script(t, answers{"/v1": list(4, 5), "/v2": list(4, 5, 6), "/other": list(1, 7)})
+	s := newStream(t, url+"/v1", `"cursor":"id"`)
+	s.sync(4, 5)
+	s.config.URL = url + "/v2"
+	s.sync(6)
+	s.config.URL = url + "/other"
+	s.fails("new address", "options.moved", "--reread")
+	s.config = configOf(t, url+"/other", `"cursor":"id","moved":true`)
+	s.sync(7)
+	s.config = configOf(t, url+"/other", `"cursor":"id"`)
+	s.sync()
 }

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	"ingest/internal/envelope"
+	"ingest/internal/fault"
 )
 
 // The places where APIs usually say how to go on.
@@ -91,16 +93,15 @@ func (p *pager) unlinked(got *page, more bool) (*url.URL, error) {
 	if p.pages == 1 && len(got.records) > 0 && !p.isLone(got) && (more || !got.saysLast()) && p.countAsAsked() {
 		return p.counted(), nil
 	}
-	const wayOut = "set options.paging, to none if one page is all that you want"
-	if !p.isLone(got) {
-		return nil, p.unheeded(got, wayOut)
-	}
-	if guess := got.wrapper.GuessRecords(); guess != "" { // or else its members are a record's own
-		if err := p.unheeded(got, "set options.records_path to "+guess+", and options.paging"); err != nil {
-			p.warn("only one page was read: " + err.Error())
+	wayOut := "set options.paging: to link if the server says when there is more, to none if one page is all that you want"
+	if p.isLone(got) {
+		guess := got.wrapper.GuessRecords()
+		if guess == "" { // its members are a record's own
+			return nil, nil
 		}
+		wayOut = "if its records are the list " + guess + ", set options.records_path; and " + wayOut
 	}
-	return nil, nil
+	return nil, p.unheeded(got, wayOut)
 }
 
 // isLone reports whether a page is one object that becomes one row.
@@ -129,6 +130,24 @@ func (p *pager) countAsAsked() bool {
 // isGuessing reports whether the paging came from the URL, not from the options.
 func (p *pager) isGuessing() bool { return p.options != p.source.options }
 
+// checkShift refuses a page if the count of all records shows that they have moved between pages, which skips or repeats one.
+func (p *pager) checkShift(got *page) error {
+	_, text := firstOf(got.wrapper, usualTotals, exceeds(0))
+	total, stated := wholeNumber(cmp.Or(text, got.header.Get("X-Total-Count")))
+	if !stated || len(got.records) == 0 {
+		return nil
+	}
+	before, earlier := p.statedTotal, p.lastRecords
+	p.statedTotal, p.lastRecords = total, got.records
+	switch {
+	case !p.options.counts() || before == 0 || before == int64(len(earlier)): // that may have been the page's own length
+		return nil
+	case total < before, total > before && slices.ContainsFunc(earlier, func(r envelope.Value) bool { return bytes.Equal(r, got.records[0]) }):
+		return fault.Passing(fmt.Errorf("the total went from %d to %d between pages, which moves records from one page to another", before, total))
+	}
+	return nil
+}
+
 // checkGuess refuses a later page of another shape than the first, which would pass for a record.
 func (p *pager) checkGuess(got *page) error {
 	if p.isGuessing() && (got.path != "" || p.isLone(got)) {
@@ -137,7 +156,7 @@ func (p *pager) checkGuess(got *page) error {
 	return nil
 }
 
-// unheeded returns an error if a page that seems to be the last says that another follows, and warns of weaker signs.
+// unheeded returns an error if there is a sign that a page which seems to be the last is not.
 func (p *pager) unheeded(got *page, wayOut string) error {
 	link, _ := firstOf(got.wrapper, usualURLs, isLink)
 	token, _ := firstOf(got.wrapper, usualTokens, isToken)
@@ -146,7 +165,7 @@ func (p *pager) unheeded(got *page, wayOut string) error {
 		return fmt.Errorf("the answer's %q says that more pages follow; %s", sign, wayOut)
 	}
 	if doubt := p.doubt(got); doubt != "" {
-		p.warn(doubt + "; " + wayOut)
+		return fmt.Errorf("%s, so some may be missing and none was loaded; %s", doubt, wayOut)
 	}
 	return nil
 }
@@ -165,7 +184,7 @@ func (p *pager) doubt(got *page) string {
 			return fmt.Sprintf("%s, but the header %s is %s", read, name, total)
 		}
 	}
-	if p.pages > 1 || p.isGuessing() || got.saysLast() || len(got.records) == 0 && got.path == "" {
+	if p.pages > 1 || p.options.paging() != "" || got.saysLast() || len(got.records) == 0 && got.path == "" {
 		return ""
 	}
 	if name, _ := usualParam(p.first, slices.Concat(offsetParams, pageParams)); name != "" {

@@ -3,6 +3,7 @@ package poll
 import (
 	"encoding/base64"
 	"encoding/binary"
+	"errors"
 	"slices"
 )
 
@@ -13,6 +14,7 @@ type Window struct {
 	// before counts the rows of the last read that this one has yet to meet: a table may hold equal rows.
 	before map[uint64]int32
 	after  map[string][]uint64
+	met    bool
 }
 
 // NewWindow starts a read from the marks of the last one.
@@ -36,7 +38,17 @@ func (w *Window) Meet(hash uint64) bool {
 		return false
 	}
 	w.before[hash]--
+	w.met = true
 	return true
+}
+
+// CheckSameRows ends a read at a new address. Unless that has a row of the last read, the cursor may not be its own.
+func (w *Window) CheckSameRows() error {
+	if w.met {
+		return nil
+	}
+	return errors.New("the source has a new address, where none of the rows read last is found, so the stored cursor could skip rows; " +
+		"if it is the same data, set options.moved: true for one run; otherwise " + Reread)
 }
 
 // Keep remembers a row for the next read.

@@ -321,3 +321,11 @@ func lateFlush(t trial) {
 	t.exec("SET LOCAL synchronous_commit = off; INSERT INTO t VALUES (2)")
 	databasetest.Want(t, stream.Sync(), "id", "2")
 }
+
+func TestATableThatOthersInheritFromIsFollowedOnlyOnRequest(t *testing.T) {
+	d := suiteOn(dbtest.Postgres(t)).New(t)
+	d.Exec(t, "CREATE TABLE parent (id int PRIMARY KEY)", "CREATE TABLE child () INHERITS (parent)",
+		"INSERT INTO parent VALUES (1)", "INSERT INTO child VALUES (2)")
+	d.Stream(t, `{"table": "parent"}`, "id").Fails("child inherits from", "options.own_rows")
+	databasetest.Want(t, d.Stream(t, `{"table": "parent", "own_rows": true}`, "id").Sync(), "id", "1")
+}

@@ -53,10 +53,27 @@ func (f *follower) inspect(ctx context.Context) (t followedTable, err error) {
 	if t.kind != "r" && t.kind != "p" {
 		return t, fmt.Errorf("%s is not a table, so its changes are not logged; use mode: snapshot or mode: cursor", t)
 	}
+	if err := f.checkHeirs(ctx, t.table); err != nil {
+		return t, err
+	}
 	if t.columns, err = definitions(ctx, f.db, t.oid); err != nil {
 		return t, err
 	}
 	return t, f.checkIdentity(ctx, &t)
+}
+
+// checkHeirs refuses a table that others inherit from: a query of it shows their rows, and its log does not.
+func (f *follower) checkHeirs(ctx context.Context, t table) error {
+	if t.kind != "r" || f.stream.Options.OwnRows {
+		return nil
+	}
+	var heir sql.NullString
+	err := f.db.QueryRowContext(ctx, "SELECT min(inhrelid::regclass::text) FROM pg_inherits WHERE inhparent = $1", t.oid).Scan(&heir)
+	if err != nil || !heir.Valid {
+		return err
+	}
+	return fmt.Errorf("%s inherits from %s, whose changes leave out its rows; use mode: snapshot or mode: cursor to read them all, "+
+		"or set options.own_rows: true and give each such table a row of its own", heir.String, t)
 }
 
 func definitions(ctx context.Context, db database.Querier, oid uint32) ([]database.Definition, error) {

@@ -79,3 +79,22 @@ func TestOptionsOfServersAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestACursorFollowsANewAddressOnlyToTheSameRows(t *testing.T) {
+	with := func(rows string) databasetest.Database {
+		d := suite.New(t)
+		d.Exec(t, "CREATE TABLE t (id INTEGER)", "INSERT INTO t VALUES "+rows)
+		return d
+	}
+	const options = `{"table": "t", "cursor": "id"}`
+	stream, other := with("(4), (5)").Stream(t, options), with("(1), (7)")
+	databasetest.Want(t, stream.Sync(), "id", "4", "5")
+	stream.Config = with("(4), (5), (6)").Config(t, options)
+	databasetest.Want(t, stream.Sync(), "id", "6")
+	stream.Config = other.Config(t, options)
+	stream.Fails("new address", "options.moved", "--reread")
+	stream.Config = other.Config(t, `{"table": "t", "cursor": "id", "moved": true}`)
+	databasetest.Want(t, stream.Sync(), "id", "7")
+	stream.Config = other.Config(t, options)
+	databasetest.Equal(t, stream.Sync())
+}
