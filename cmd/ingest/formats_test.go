@@ -37,6 +37,7 @@ func writeWorkbook(dir string) error {
 		book.SetSheetRow(sheet, "B3", &[]any{"id", "zip", "amount", "day", "seen", "paid"}),
 		book.SetSheetRow(sheet, "B4", &[]any{1, 1234, 1.234, 46085, time.Date(2026, 3, 4, 10, 30, 0, 0, time.UTC), true}),
 		book.SetSheetRow(sheet, "B6", &[]any{2, 99999, 0.30000000000000004, 46086, nil, false}),
+		book.SetSheetRow(sheet, "B7", &[]any{"Total", nil, 1.534}),
 		book.SetCellStyle(sheet, "C4", "C6", padded), book.SetCellStyle(sheet, "E4", "E6", dated),
 		book.SetSheetCol("Notes", "A1", &[]any{"note", "hello"}),
 		book.SaveAs(filepath.Join(dir, "book.xlsx")))

@@ -76,7 +76,7 @@ func TestCSVLayouts(t *testing.T) {
 		{name: "title with a date above text", content: "Exported,2026-01-01\nname,city\nAl,Oslo\n", held: "line 1 and line 2"},
 		{name: "padded title above text", content: "Staff,Berlin,\nname,city,role\nAl,Oslo,cook\n", held: "line 1 and line 2"},
 		{name: "account lines of full width", content: "Account,123\nOwner,shop\n\nid,name\n1,Zoë\n2,b\n", table: table, warning: "skip_rows"},
-		{name: "more account lines than the sample", content: strings.Repeat("Card,x\n", 50) + "id,a,b\n1,x,y\n", held: "line 1 and line 51"},
+		{name: "more account lines than the sample", content: "Kind,y\n" + strings.Repeat("Card,x\n", 49) + "id,a,b\n1,x,y\n", held: "line 1 and line 51"},
 		{name: "two tables", content: "k,n\na,1\nb,2\n\nid,a,b\n1,x,y\n", held: "line 1 and line 5"},
 		{name: "text among numbers", content: "k,n\na,1\nb,many\nc,2\nd,3\n", table: "k varchar|n varchar\na|1\nb|many\nc|2\nd|3"},
 		{name: "text before numbers", content: "k,n\na,S\nb,M\nc,2\nd,3\n", table: "k varchar|n varchar\na|S\nb|M\nc|2\nd|3"},

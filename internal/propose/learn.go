@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
+	"io"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -48,7 +50,11 @@ func (d *draft) learnOption(seen *observer) (changed bool) {
 func (d *draft) learnFormat(seen *observer) (changed bool) {
 	if d.Row.Format == "" || d.Row.Format == "json" {
 		whole := envelope.Value(bytes.TrimSpace(seen.peeked)).Members()
-		if path := whole.GuessRecords(); path != "" && d.Row.Options["records_path"] == nil && !d.isFeed() {
+		path := whole.GuessRecords()
+		if len(seen.peeked) == peekedBytes {
+			path = openList(seen.peeked, 3)
+		}
+		if path != "" && d.Row.Options["records_path"] == nil && !d.isFeed() {
 			d.suggest("records_path", path)
 			return true
 		}
@@ -82,6 +88,32 @@ func (d *draft) learnFormat(seen *observer) (changed bool) {
 		d.note("the messages are not JSON; if they are CSV, use format: csv with options.column_names")
 	}
 	return d.Row.Format != ""
+}
+
+// openList returns the path of the list of objects in which the start of a large document ends, or "".
+func openList(start []byte, depth int) string {
+	decoder := json.NewDecoder(bytes.NewReader(start))
+	if opening, _ := decoder.Token(); opening != json.Delim('{') || depth == 0 {
+		return ""
+	}
+	for decoder.More() {
+		token, _ := decoder.Token()
+		name, isName := token.(string)
+		member := bytes.TrimLeft(start[decoder.InputOffset():], ": \t\r\n")
+		switch err := decoder.Decode(new(json.RawMessage)); {
+		case isName && err == nil:
+		case !isName || !errors.Is(err, io.ErrUnexpectedEOF):
+			return ""
+		case bytes.HasPrefix(member, []byte("[")) && bytes.HasPrefix(bytes.TrimSpace(member[1:]), []byte("{")):
+			return name
+		default:
+			if inner := openList(member, depth-1); inner != "" {
+				return name + "." + inner
+			}
+			return ""
+		}
+	}
+	return ""
 }
 
 func (d *draft) column(name string) (Column, bool) {

@@ -228,7 +228,7 @@ func (t *Table) name(first *Row, isHeader bool) error {
 		t.Odd = t.Odd || len(first.Cells) != len(t.Names)
 	case isHeader:
 		for i := range first.Cells {
-			t.addColumn(headerText(&first.Cells[i]))
+			t.addColumn(first.Cells[i].Text)
 		}
 	default:
 		for range first.Cells {
@@ -242,16 +242,9 @@ func (t *Table) name(first *Row, isHeader bool) error {
 	return nil
 }
 
-func headerText(cell *record.Value) string {
-	if isEmpty(cell) {
-		return ""
-	}
-	return cell.Text
-}
-
 func (t *Table) addColumn(name string) {
-	t.Unnamed = append(t.Unnamed, name == "")
-	if name == "" {
+	isUnnamed := strings.TrimSpace(name) == ""
+	if t.Unnamed = append(t.Unnamed, isUnnamed); isUnnamed {
 		name, t.anyUnnamed = "column_"+strconv.Itoa(len(t.Keys)+1), true
 	} else {
 		t.named = len(t.Keys) + 1
@@ -325,9 +318,9 @@ func (t *Table) irregular(row *Row) (done bool, err error) {
 			t.addColumn("")
 		}
 	case !extra.IsBlank():
-		if !t.StartsAtTop && t.isLabels(row) {
-			t.wideLabels = Row{Number: row.Number, ExtraLines: row.ExtraLines}
-		} else if t.wideLabels.Number > 0 && row.follows(&t.wideLabels) { // the titles were more than the sample
+		if !t.StartsAtTop && t.wordsFirst && t.isLabels(row) {
+			t.wideLabels = row.Clone()
+		} else if len(t.wideLabels.Cells) == len(row.Cells) && row.follows(&t.wideLabels) { // the titles were more than the sample
 			return true, rivalHeaders(t.firstLine, t.wideLabels.Number)
 		}
 		return true, t.reject(row, fmt.Sprintf("it has %d values, but there are %d columns", len(row.Cells), len(t.Keys)))
@@ -347,7 +340,7 @@ func (t *Table) isFooter(row *Row) bool {
 	}
 	text := firstText(row)
 	if isTotal(text) {
-		return !t.isLabels(row) || row.filled() == 1
+		return row.filled() == 1 || strings.ContainsAny(rawText(row), "0123456789")
 	}
 	isApart := !t.gapped && t.followsGap(row) || !t.wordsFirst && text != "" && !spell.IsDigit(text[0])
 	if !isApart {
@@ -382,12 +375,13 @@ func rawText(row *Row) string {
 	return strings.Join(texts, "\t")
 }
 
+var totalWords = []string{"total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "gesamtsumme", "totaal", "totale"}
+
 func isTotal(text string) bool {
-	if len(text) < 3 || len(text) > 12 || text[0] < 'A' {
+	// This is asked of every row, so the first letter settles most.
+	if text == "" || text[0]|0x20 != 't' && text[0]|0x20 != 's' && text[0]|0x20 != 'g' {
 		return false
 	}
 	text = strings.TrimRight(text, ": ")
-	return slices.ContainsFunc([]string{"total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt"}, func(word string) bool {
-		return len(word) == len(text) && strings.EqualFold(word, text)
-	})
+	return slices.ContainsFunc(totalWords, func(word string) bool { return len(word) == len(text) && strings.EqualFold(word, text) })
 }

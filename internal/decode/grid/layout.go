@@ -155,40 +155,49 @@ func (s *Settings) detect(rows []Row) (found layout) {
 
 // judge weighs the first of some rows against the first of those above it, as the start of the table.
 func (s *Settings) judge(above, table []Row) (surely, maybe bool) {
-	top, here, next := &above[0], &table[0], &table[min(1, len(table)-1)]
-	filled, first, end := here.span()
-	_, topFirst, topEnd := top.span()
+	top, here := &above[0], &table[0]
+	filled, first, _ := here.span()
 	parted, isLabels := !here.follows(&above[len(above)-1]), s.isLabels(here)
 	if filled < 2 || !isLabels && !parted || isRemark(here) {
 		return false, false
 	}
-	known, topKnown := s.countKnown(here), s.countKnown(top)
-	isSentence := strings.Contains(firstText(top), " ")
+	_, topFirst, _ := top.span()
+	topKnown, isSentence := s.countKnown(top), strings.Contains(firstText(top), " ")
 	fullest := slices.MaxFunc(above, func(a, b Row) int { return a.filled() - b.filled() })
 	widest := fullest.filled()
 	wider := filled > widest && (len(table) == 1 && isSentence || most(table[1:], func(row Row) bool { return len(row.Cells) > widest }))
+	belowTitles := wider && widest == 1 && topFirst <= first
 	switch {
-	case topKnown > 0 && topKnown >= known, s.isUnits(table) && first > topFirst:
+	case topKnown > 0 && topKnown >= s.countKnown(here), first > topFirst && s.isUnits(table):
 		return false, false
-	case wider && widest == 1 && topFirst <= first && (parted && isSentence || isLabels && (parted || isSentence || s.isTable(table))):
-		return true, false
 	case !isLabels:
-		return false, false
+		return belowTitles && isSentence, false
+	case belowTitles && (parted || isSentence || s.isTable(table)):
+		return true, false
 	}
+	return s.judgeLabels(above, table, parted, wider)
+}
+
+// judgeLabels is judge for a row of labels below lines that are more than titles: an account's details, or a header and data.
+func (s *Settings) judgeLabels(above, table []Row, parted, wider bool) (surely, maybe bool) {
+	top, here, next := &above[0], &table[0], &table[min(1, len(table)-1)]
+	filled, _, end := here.span()
+	topFilled, _, topEnd := top.span()
 	columns, cells := s.headed(table)
 	_, cellsAbove := s.headed(above)
+	known := s.countKnown(here)
 	dataAbove := slices.ContainsFunc(above, func(row Row) bool { return 2*row.filled() > filled && s.isLike(&row, next) })
 	// A header has no number or date of its own, and no space after a comma unless its rows have.
 	couldHead := s.isLabels(top) && (!hasSpacedCell(top) || hasSpacedCell(here))
 	switch {
-	case dataAbove, cellsAbove > 1 && couldHead && top.filled() > 1:
+	case dataAbove, cellsAbove > 1 && couldHead && topFilled > 1:
 	case known > 1 && 2*known > filled, wider && parted, columns > 0 && (wider && topEnd < end || (wider || parted) && !couldHead):
 		return true, false
 	}
 	outgrown := wider && most(table, func(row Row) bool { _, _, end := row.span(); return end > topEnd })
 	setApart := len(above) == 1 && len(table) > 1 && (!couldHead || parted && next.follows(here))
 	headsAlone := columns > 1 || cells > 1 && (parted || len(above) == 1)
-	return false, outgrown || known > topKnown+1 || (setApart || headsAlone) && (!dataAbove || s.isLabels(next))
+	return false, outgrown || parted && !couldHead || known > s.countKnown(top)+1 || (setApart || headsAlone) && (!dataAbove || s.isLabels(next))
 }
 
 func most(rows []Row, holds func(Row) bool) bool {
