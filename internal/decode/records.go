@@ -6,6 +6,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"ingest/internal/decode/profile"
 )
 
 // scanFile makes the first pass over a file, and judges what it has as a whole.
@@ -24,7 +26,7 @@ func (b *Batch) scanFile(ctx context.Context, f *file) error {
 			malformed, in.format, in.pieces[0].first.firstReason)
 	}
 	if rows == 0 && f.isUnended() {
-		f.inputs = nil // its header may be cut, and half a name must not become a column
+		f.inputs[0].tree = profile.New(f.inputs[0].context) // its header may be cut, and half a name must not become a column
 	}
 	return nil
 }
