@@ -30,8 +30,8 @@ func (r *refine) withdrawCut(ctx context.Context, b *Batch, set *rules.Set, chan
 		progress.Withdrawn.Add(withdrawn)
 		*malformed = *rest
 	}
-	// In a table with keys or groups, a row's fate depends on other rows.
-	isRowWise := len(f.CDCKeys)+len(f.DedupeKeys) == 0 && !f.Aggregates() && f.OnChange != graph.ReadChanges
+	// In a table with keys, a row's fate depends on other rows.
+	isRowWise := len(f.CDCKeys)+len(f.DedupeKeys) == 0 && f.OnChange != graph.ReadChanges
 	if cut, rest := changes.Retracted(); cut != nil && isRowWise {
 		undo := b.Tx.Savepoint()
 		withdrawn, isExact, err := r.withdrawRows(ctx, b, set, cut, hasSoleDefinition(f, *progress))
