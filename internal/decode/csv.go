@@ -28,6 +28,8 @@ type cellRows struct {
 	nodes  []*profile.Node
 	fields []record.Field
 	record record.Value
+	// cutLike is the number of the last row whose last value would fit its new column if it went on.
+	cutLike int64
 }
 
 func newCellRows(p *pass, layout grid.Settings, malformed func(string, int64, string) error) *cellRows {
@@ -44,12 +46,17 @@ func (c *cellRows) observe(cells []record.Value) error {
 		c.nodes = c.pass.tree.Columns(c.Keys)
 	}
 	c.pass.rows++
+	last := len(cells) - 1
+	before := c.nodes[last].Seen
 	for i := range cells {
 		if cell := &cells[i]; cell.Kind == record.Cell {
 			c.nodes[i].Cell(cell.Text)
 		} else if cell.Kind != record.Null {
 			c.nodes[i].Observe(cell)
 		}
+	}
+	if after := c.nodes[last].Seen; after != before && seemsCut(cells[last].Text, before, after) && (c.Known == nil || !c.Known(c.Keys[last])) {
+		c.cutLike = c.pass.rows
 	}
 	return nil
 }
@@ -105,6 +112,9 @@ func (b *Batch) scanCSV(ctx context.Context, in *input) error {
 					return err
 				}
 				err := rows.end()
+				if err == nil && rows.cutLike > 0 && rows.cutLike == p.rows && in.lacksLastBreak() {
+					return window.ErrUnended
+				}
 				if p.odd = rows.Odd || reader.Odd || !isPlain(dialect); p.encoder == nil {
 					in.inPlace = in.csvInPlace(engine.Part{Delimiter: in.delimiter, Header: rows.HasHeader, CRLF: reader.CRLF}, rows.nodes)
 				}

@@ -55,3 +55,13 @@ func (in *input) lacksLastBreak() bool {
 	}
 	return !strings.ContainsAny(string(last), "\r\n")
 }
+
+// seemsCut reports whether a value that upsets a column of dates or numbers is the start of one.
+// A cut row can be taken back, but the type that it gives a new column would stay.
+func seemsCut(value string, before, after profile.Seen) bool {
+	had, gained := before&profile.Kinds, after&^before&(profile.Text|profile.Number)
+	if had == 0 || gained == 0 {
+		return false
+	}
+	return had&^profile.Temporal == 0 && strings.Trim(value, "0123456789-/.:+T ") == "" || had == profile.Number && value == "-"
+}
