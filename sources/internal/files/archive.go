@@ -65,13 +65,10 @@ func (s *Source) isFinished(stored string, entry Entry) bool {
 	if err != nil || entry.archived || !s.isCurrent(stored, entry) {
 		return false
 	}
-	local, isLocal := s.store.(*folder)
-	if !isLocal {
-		return true
-	}
 	// A writer that opens the name again for each write would start a new file with the rest of a record.
-	isOpen, _ := isOpenForWriting(local.locateEntry(entry))
-	return !isOpen && (read.state != unended || time.Since(entry.Modified).Abs() >= longestPause)
+	_, isLocal := s.store.(*folder)
+	mayGoOn := isLocal && read.state == unended && time.Since(entry.Modified).Abs() < longestPause
+	return !mayGoOn && !s.isOpen(entry)
 }
 
 func (s *Source) archive(ctx context.Context, entry Entry, stored string) (isMoved bool, err error) {

@@ -77,6 +77,8 @@ func (b *batch) holdFailed(u unit) (failed bool) {
 		switch {
 		case file.err == nil:
 			continue
+		case errors.Is(b.faultAtEnd(file.Entry), errOpen):
+			b.holdBusy(file.Entry)
 		case b.faultAtEnd(file.Entry) != nil:
 			b.held[file.Name] = b.cutShort[file.Name]
 		case errors.Is(file.err, ErrChanged):
@@ -177,7 +179,7 @@ func (b *batch) describe(u unit, taken map[int64]bool) []sources.File {
 // record marks a unit as read, or holds it back.
 func (b *batch) record(u unit, modified time.Time, results []sources.FileResult) error {
 	for i, file := range u.files {
-		if err := b.judgeFailure(file, results[i].Err); err != nil {
+		if err := b.judgeResult(file, results[i]); err != nil {
 			return err
 		}
 	}
@@ -205,22 +207,31 @@ func (b *batch) record(u unit, modified time.Time, results []sources.FileResult)
 			b.added = append(b.added, file.Name)
 		}
 		b.setMark(file, read)
-		if cause := b.faultAtEnd(file.Entry); cause != nil {
+		switch cause := b.faultAtEnd(file.Entry); {
+		case errors.Is(cause, errOpen):
+			b.holdBusy(file.Entry)
+		case cause != nil:
 			b.held[file.Name] = hold{file.Version, cause}
-		} else if file.partial {
-			b.config.Warn(file.Name + " is still being written, so its last lines are left for the next sync")
-		} else {
+		case file.partial:
+			b.warnBusy(file.Entry)
+		default:
 			b.handed = append(b.handed, file.Entry)
 		}
 	}
 	return nil
 }
 
-// judgeFailure says in file.err why a file is to be held, or returns what fails the batch or has it read again.
-func (b *batch) judgeFailure(file *candidate, err error) error {
+// judgeResult says in file.err why a file is to be held, or returns what fails the batch or has it read again.
+func (b *batch) judgeResult(file *candidate, result sources.FileResult) error {
+	err := result.Err
+	mayBeCut := !file.partial && (err != nil || result.Unended || b.config.Snapshots)
 	switch {
-	case err == nil || fault.IsPassing(err):
+	case fault.IsPassing(err):
 		return err
+	case mayBeCut && b.isOpen(file.Entry):
+		b.cutShort[file.Name] = hold{file.Version, errOpen}
+		return fmt.Errorf("%s is still being written: %w", file.Name, sources.ErrAgain)
+	case err == nil:
 	case file.partial:
 		file.err = ErrChanged
 	case !b.store.Intact(file.Entry):

@@ -17,7 +17,9 @@ type scratcher func() (string, error)
 func (b *batch) examine(ctx context.Context, file *candidate, scratch scratcher) (err error) {
 	file.local, err = b.store.Fetch(ctx, file.Entry, scratch)
 	isBusy := errors.Is(err, ErrChanged) && file.local != "" && !b.config.Snapshots
-	if isBusy || err == nil && b.faultAtEnd(file.Entry) != nil {
+	if isCut := err == nil && b.faultAtEnd(file.Entry) != nil; isCut && b.config.Snapshots {
+		return ErrChanged
+	} else if isBusy || isCut {
 		err = file.copyWholeLines(isBusy, scratch)
 	}
 	if err != nil || file.previous == nil {
@@ -131,7 +133,29 @@ func afterLastBreak(file *os.File, before int64) int64 {
 	return 0
 }
 
-// faultAtEnd returns why a grown file could not be read to its end, if that has been tried.
+// errOpen is why the end of a file is not read while its writer may go on.
+var errOpen = errors.New("it is open for writing")
+
+func (s *Source) isOpen(entry Entry) bool {
+	local, isLocal := s.store.(*folder)
+	if !isLocal {
+		return false
+	}
+	isOpen, _ := isOpenForWriting(local.locateEntry(entry))
+	return isOpen
+}
+
+// releaseClosed lets the ends of files be read whose writers have closed them without another byte.
+func (s *Source) releaseClosed() {
+	for _, entry := range s.listing {
+		if len(s.cutShort) > 0 && errors.Is(s.faultAtEnd(entry), errOpen) && !s.isOpen(entry) {
+			delete(s.cutShort, entry.Name)
+			delete(s.held, entry.Name)
+		}
+	}
+}
+
+// faultAtEnd returns why a file is not read to its end, if that has been tried.
 func (s *Source) faultAtEnd(entry Entry) error {
 	if tried := s.cutShort[entry.Name]; tried.version == entry.Version {
 		return tried.err

@@ -33,7 +33,7 @@ type Source struct {
 	// held has the files that are not tried again while they keep their version. It is not
 	// stored, so every run tries them once, with the row's options as they are then.
 	held map[string]hold
-	// cutShort has the grown files that could not be read to their end, and of which only whole lines are tried.
+	// cutShort has the files that could not be read to their end, and of which only whole lines are tried.
 	cutShort map[string]hold
 	// warned has the stamp at which each changed file was reported.
 	warned map[string]string
@@ -88,6 +88,7 @@ func (s *Source) list(ctx context.Context) error {
 	slices.SortFunc(listing, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
 	s.listing, s.listedAt, s.listTook, s.drained = listing, time.Now(), time.Since(began), false
 	s.followed, s.watched = false, false
+	s.releaseClosed()
 	return nil
 }
 
@@ -188,8 +189,13 @@ func (s *Source) Close() error { return s.store.Close() }
 func (s *Source) holdBusy(entry Entry) {
 	if !s.isHeld(entry) {
 		s.held[entry.Name] = hold{version: entry.Version}
-		s.config.Warn(entry.Name + " is still being written, so it is left for the next sync; set options.min_age to wait for slow uploads")
+		s.warnBusy(entry)
 	}
+}
+
+func (s *Source) warnBusy(entry Entry) {
+	s.config.Warn(entry.Name + " is still being written, so what is not loaded is left for the next sync; " +
+		"set options.min_age to wait for slow uploads")
 }
 
 func (s *Source) isHeld(entry Entry) bool {
