@@ -22,7 +22,11 @@ func hasSoleDefinition(f *graph.Flow, progress lake.Progress) bool {
 // Where that cannot be done row by row, it asks for a rebuild, or leaves the retraction as a delete like any other.
 func (r *refine) withdrawCut(ctx context.Context, b *Batch, set *rules.Set, changes, malformed *lake.Changes, progress *lake.Progress) error {
 	f := r.flow
-	if cut, rest := malformed.Retracted(); cut != nil {
+	// A swap starts over from the bookmarks, so nothing may be taken out of news that needs one.
+	needsSwap := isTraced(f) && slices.ContainsFunc(slices.Concat(changes.Steps, malformed.Steps), func(step lake.Step) bool {
+		return len(step.Removed) > 0 && !step.IsRetraction()
+	})
+	if cut, rest := malformed.Retracted(); cut != nil && !needsSwap {
 		withdrawn, err := r.withdrawMalformed(ctx, b, cut)
 		if err != nil {
 			return err
@@ -32,7 +36,7 @@ func (r *refine) withdrawCut(ctx context.Context, b *Batch, set *rules.Set, chan
 	}
 	// In a table with keys, a row's fate depends on other rows.
 	isRowWise := len(f.CDCKeys)+len(f.DedupeKeys) == 0 && f.OnChange != graph.ReadChanges
-	if cut, rest := changes.Retracted(); cut != nil && isRowWise {
+	if cut, rest := changes.Retracted(); cut != nil && isRowWise && !needsSwap {
 		undo := b.Tx.Savepoint()
 		withdrawn, isExact, err := r.withdrawRows(ctx, b, set, cut, hasSoleDefinition(f, *progress))
 		if err != nil {

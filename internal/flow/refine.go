@@ -66,6 +66,9 @@ func (r *refine) Step(ctx context.Context, b *Batch) error {
 			return err
 		}
 	}
+	if hasSoleDefinition(f, progress) {
+		shape[soleDefinitionKey] = shape[definitionKey]
+	}
 	r.columns = progress.Shape[columnsKey]
 	if err := r.take(ctx, b, set, source, &progress); err != nil {
 		return err
@@ -181,6 +184,9 @@ func (r *refine) take(ctx context.Context, b *Batch, set *rules.Set, source *lak
 		if malformed, err = changesOf(ctx, source, lake.Malformed, progress, 0); err != nil {
 			return err
 		}
+	}
+	if err := r.withdrawCut(ctx, b, set, changes, malformed, progress); err != nil {
+		return err
 	}
 	if (!changes.AppendOnly() || !malformed.AppendOnly()) && isTraced(r.flow) && progress.Traced == progress.Totals.Written {
 		progress.Inputs = start

@@ -100,19 +100,6 @@ func (r readings) holds(direction int, file, at string) sqlb.SQL {
 		r.net, sqlb.Int(direction), sqlb.Ident(file), sqlb.Ident(at))
 }
 
-// wentInPart reports whether a reading lost only some of its rows, as it does when a cut record is corrected.
-func (r readings) wentInPart(ctx context.Context, s *lake.Session) (bool, error) {
-	if r.went == 0 {
-		return false, nil
-	}
-	rows, err := r.table.Query(ctx, s)
-	if err != nil {
-		return false, err
-	}
-	left, err := engine.Count(ctx, s, sqlb.F("SELECT 1 FROM ($1) AS landed WHERE $2", rows, r.holds(went, schema.SourceFile, schema.IngestedAt)))
-	return left > 0, err
-}
-
 // newRows returns the rows of the readings that came, numbered from first.
 func (r readings) newRows(ctx context.Context, s *lake.Session, first int64) (sqlb.SQL, error) {
 	rows, err := r.table.QueryFiles(ctx, s, r.table.Files(), lake.Read{Ordinal: Arrival.Name})
@@ -140,13 +127,6 @@ func (r *refine) swap(ctx context.Context, b *Batch, set *rules.Set, source *lak
 	malformed, err := r.readingsOf(ctx, b, source, lake.Malformed, progress)
 	if err != nil {
 		return err
-	}
-	for _, found := range []readings{parsed, malformed} {
-		if partly, err := found.wentInPart(ctx, b.Session); err != nil {
-			return err
-		} else if partly {
-			return r.replaced()
-		}
 	}
 	b.More, b.Report.Technique = false, "swap"
 	first := nextArrival(b.Tx)
