@@ -49,7 +49,7 @@ func (r *refine) withdrawCut(ctx context.Context, b *Batch, set *rules.Set, chan
 			undo()
 		}
 	}
-	if f.FollowsSource() && slices.ContainsFunc(slices.Concat(changes.Steps, malformed.Steps), lake.Step.IsRetraction) {
+	if !f.KeepsHistory() && slices.ContainsFunc(slices.Concat(changes.Steps, malformed.Steps), lake.Step.IsRetraction) {
 		return Rebuild{"a record of " + f.From.String() + " that was cut has been completed"}
 	}
 	return nil
