@@ -86,13 +86,6 @@ func TestColumnsAndTypesDrift(t *testing.T) {
 	f.want("1|1.5|{'x': NULL, 'y': new}|[NULL]|z|20.5|30.0", "1|5.0|{'x': 1, 'y': NULL}|[2]|z|30.0|", "1||{'x': NULL, 'y': NULL}|[NULL]||10.0|20.5")
 }
 
-func TestASequenceThatBecomesTextIsSortedAgain(t *testing.T) {
-	f := newFixture(t)
-	f.sync(history(), sqlb.F("FROM (VALUES (1, 'a', 9), (1, 'b', 10)) t(id, v, seq)"))
-	f.sync(history(), sqlb.F("FROM (VALUES (2, 'a', 'x')) t(id, v, seq)"))
-	f.want("1|a|9|", "1|b|10|9", "2|a|x|")
-}
-
 // Late events are found by statistics and by a literal, which must hold for every type.
 func TestLateEventsOfEveryTypeOfKeyAndSequence(t *testing.T) {
 	for _, value := range []sqlb.SQL{

@@ -43,6 +43,9 @@ func (r *run) takeIn(ctx context.Context) error {
 	if err := r.settleOrder(ctx); err != nil {
 		return err
 	}
+	if err := r.checkTextOrder(ctx); err != nil {
+		return err
+	}
 	r.warnOfUnknownColumns()
 	events, columns := r.asEvents(r.Rows)
 	before, leaves := storedOrder(r.store.Schema), r.leaves()

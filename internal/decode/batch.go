@@ -69,12 +69,23 @@ func New(config Config) (*Batch, error) {
 	if err != nil {
 		return nil, err
 	}
+	memory, err := settle.ReadMemory(config.Memory)
+	if err != nil {
+		return nil, err
+	}
+	// Whether a _change_ name is reserved differs from input to input, so its column is never taken from memory.
+	columnFor := map[string]string{}
+	for name := range changeNames {
+		columnFor[name] = name
+	}
+	maps.Copy(columnFor, b.options.ColumnFor)
 	context := &profile.Context{
-		Rules: rules, Reserved: ownAndChangeNames,
+		Rules: rules, Reserved: ownAndChangeNames, Spellings: memory.Spellings, ColumnFor: columnFor,
+		Marks: memory.Marks, Keys: config.KeyColumns, Sequences: config.SequenceColumns,
 		Stored: config.Schema.Where(func(f schema.Field) bool { return !f.Meta || changeNames[f.Name] }),
 	}
 	b.terms = settle.Terms{
-		Context: context, Always: changeNames,
+		Context: context, Always: changeNames, Before: memory,
 		Frozen: (config.Evolution == Rescue || config.Evolution == Fail) && len(config.Schema.Data()) > 0,
 	}
 	if context.Hints, b.terms.HintNames, err = parseHints(config.Hints); err != nil {
@@ -82,8 +93,7 @@ func New(config Config) (*Batch, error) {
 	}
 	changes := *context
 	changes.Reserved, b.changeContext = ownNames, &changes
-	b.terms.Before, err = settle.ReadMemory(config.Memory)
-	return b, err
+	return b, nil
 }
 
 // CheckHints reports the hints that name no type.

@@ -30,6 +30,8 @@ type Config struct {
 	Memory json.RawMessage
 	// Keys are the row's cdc_keys, which turn tombstones into deletes.
 	Keys []string
+	// KeyColumns and SequenceColumns are the paths by which any table downstream tells rows apart, and orders them.
+	KeyColumns, SequenceColumns []string
 	// Dir is the workspace, for options that name a file.
 	Dir string
 	// Scratch returns a folder that lasts until the batch ends. It is called only when one is needed.

@@ -63,20 +63,28 @@ func TestFilesOfAStreamMayDiffer(t *testing.T) {
 	s := newStream(t, "")
 	s.load(s.file("1.csv", "n;d\n1,5;25.04.2026\n"), s.file("2.csv", "D,N\n4/25/2026,\"1,000.5\"\n"), s.file("3.json", `{"n":2}`)).
 		want(t, "n double|d date\n1.5|2026-04-25\n1000.5|2026-04-25\n2.0|~")
-	got := s.load(s.file("4.csv", "n,d\n007,03/04/2026\n"))
-	if got.want(t, "n double|d date\n"+`~|~|{"n":"007","d":"03/04/2026"}`); !strings.Contains(got.warnings, "date_format") {
-		t.Errorf("warnings: %s", got.warnings)
-	}
+	s.load(s.file("4.csv", "n,d\n007,03/04/26\n")).want(t, "n double|d date\n"+`~|~|{"n":"007","d":"03/04/26"}`)
 }
 
-func TestDecimalMarkCarriesOverWithAWarning(t *testing.T) {
-	s := newStream(t, "")
-	s.load(s.file("1.csv", "k\tn\nx\t1.234,5\n"))
-	got := s.load(s.file("2.csv", "k\tn\nx\t1.234\n"), s.file("3.csv", "k\tn\nx\t1,234\n"), s.file("4.csv", "k,n\nx,1.234\n"))
-	if got.want(t, "k varchar|n double\nx|1234.0\nx|1.234\nx|1.234"); strings.Count(got.warnings, "as in the stream's other files") != 2 {
-		t.Errorf("warnings: %s", got.warnings)
+func TestAValueWithTwoMeaningsHoldsItsFile(t *testing.T) {
+	for _, c := range []struct{ first, doubtful, option, value, want string }{
+		{"k\tv\nx\t1.234,5\n", "k\tv\nx\t1.234\n", "decimal", ",", "1234.0"},
+		{"k\tv\nx\t0.5\n", "k\tv\nx\t1,234\n", "decimal", ".", "1234.0"},
+		{"k;v\nx;5\n", "k;v\nx;1.234\n", "decimal", ",", "1234"},
+		{"k;v\nx;0.5\n", "k;v\nx;0.5\nx;1.5\nx;2,5\nx;1.234\n", "decimal", ".", "0.5"},
+		{"k,v\nx,25/04/2026\n", "k,v\nx,03/04/2026\n", "date_format", "%d/%m/%Y", "2026-04-03"},
+	} {
+		s := newStream(t, "")
+		s.load(s.file("1.csv", c.first))
+		got := s.load(s.file("2.csv", c.doubtful), s.file("3.csv", c.first))
+		if err := got.results[0].Err; err == nil || !strings.Contains(err.Error(), "options."+c.option) || got.Rows != 1 {
+			t.Errorf("%q: error %v, %d rows", c.doubtful, err, got.Rows)
+		}
+		s.config.Options = newStream(t, fmt.Sprintf("{%q:%q}", c.option, c.value)).config.Options
+		if values := s.load(s.file("2.csv", c.doubtful)).column("v"); values[0] != c.want {
+			t.Errorf("%q with its option gave %q", c.doubtful, values)
+		}
 	}
-	s.load(s.file("5.csv", "k\tn\nx\t0.5\n"), s.file("6.csv", "k\tn\nx\t1,234\n")).want(t, "k varchar|n double\nx|0.5\nx|~|"+`{"n":"1,234"}`)
 }
 
 func TestTheTablesColumnsShowTheHeader(t *testing.T) {
@@ -95,17 +103,6 @@ func TestTheTablesColumnsShowTheHeader(t *testing.T) {
 		if got := s.load(s.file("other.csv", content)); got.results[0].Err == nil || got.Rows > 0 {
 			t.Errorf("%q, whose first line is not the table's header, gave:\n%s", content, got.table)
 		}
-	}
-}
-
-func TestDateOrderCarriesOverWithAWarning(t *testing.T) {
-	s := newStream(t, "")
-	if guesses := s.load(s.file("1.csv", "k;d\nx;25/04/2026\n")).Files[0].Guesses; fmt.Sprint(guesses) != "map[date_format:day first delimiter:;]" {
-		t.Errorf("guesses: %v", guesses)
-	}
-	got := s.load(s.file("2.csv", "k,d\nx,03/04/2026\n"))
-	if got.want(t, "k varchar|d date\nx|2026-04-03"); !strings.Contains(got.warnings, "date_format") {
-		t.Errorf("warnings: %s", got.warnings)
 	}
 }
 

@@ -188,7 +188,13 @@ func (b *Batch) scanInput(ctx context.Context, in *input) (err error) {
 	}
 	in.unended = in.lacksLastBreak()
 	in.head = "" // a batch may have many files
-	return in.addConstants()
+	if err := in.addConstants(); err != nil {
+		return err
+	}
+	// A value with two meanings must hold back its own file, so that is tried now, on a copy.
+	trial := profile.New(in.context)
+	trial.Merge(in.tree)
+	return trial.Resolve(in.delimiter, &profile.Findings{})
 }
 
 // declaresChanges reports whether a source's own file may be change events. Parquet is another table's, so it must say.
@@ -220,6 +226,17 @@ func (in *input) profile(ctx context.Context) error {
 		in.findings.Guess(option, value)
 	}
 	return in.tree.Err()
+}
+
+// profileAgain repeats the first pass, whose findings are known.
+func (in *input) profileAgain(ctx context.Context) error {
+	findings := in.findings
+	in.constants, in.findings = nil, profile.Findings{}
+	err := in.profile(ctx)
+	if in.findings = findings; err != nil || in.file == nil {
+		return err
+	}
+	return in.addConstants()
 }
 
 // addConstants adds the file's constants to the profile, but for those that the records have themselves.

@@ -23,6 +23,9 @@ func (b *Batch) Finish(ctx context.Context) (Result, error) {
 		return Result{}, err
 	}
 	inputs := b.inputs()
+	if err := b.bindNames(ctx, inputs); err != nil {
+		return Result{}, err
+	}
 	outcome, err := b.settle(inputs)
 	if err != nil {
 		return Result{}, err
@@ -50,7 +53,33 @@ func (b *Batch) Finish(ctx context.Context) (Result, error) {
 			b.config.Warn(fmt.Sprintf("`schema` names the column %s, which no record has had yet", name))
 		}
 	}
+	for _, name := range outcome.AsText {
+		b.config.Warn(fmt.Sprintf("the key %s is text, as it is spelled, since another type could make one key of two, such as 1.1 and 1.10; "+
+			"`schema` can give it another type", name))
+	}
 	return result, nil
+}
+
+// bindNames settles each name's column. Only a batch that brings new twins is profiled again.
+func (b *Batch) bindNames(ctx context.Context, inputs []*input) error {
+	for len(inputs) > 0 {
+		all := profile.New(inputs[0].context)
+		for _, in := range inputs {
+			all.Merge(in.tree)
+		}
+		moved, err := all.Root.Bind(b.terms.Frozen)
+		if !moved || err != nil {
+			return err
+		}
+		again := slices.Clone(inputs)
+		for _, f := range b.files {
+			again = append(again, f.earlier...)
+		}
+		if err := inParallel(ctx, len(again), func(ctx context.Context, i int) error { return again[i].profileAgain(ctx) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (b *Batch) inputs() (inputs []*input) {
@@ -64,15 +93,16 @@ func (b *Batch) inputs() (inputs []*input) {
 }
 
 func (b *Batch) settle(inputs []*input) (settle.Outcome, error) {
-	memory := &b.terms.Before
 	for _, in := range inputs {
-		memory.Learn(in.tree, in.delimiter)
+		b.terms.Marks.Learn(in.tree, in.delimiter)
 	}
 	all := profile.New(b.terms.Context)
 	for _, in := range inputs {
-		in.tree.Resolve(in.delimiter, memory.Habits, &in.findings)
+		if err := in.tree.Resolve(in.delimiter, &in.findings); err != nil {
+			return settle.Outcome{}, fmt.Errorf("%s: %w", in.label, err)
+		}
 		if all.Merge(in.tree); in.findings.Guesses["row_tag"] != "" {
-			memory.RowTag = in.findings.Guesses["row_tag"]
+			b.terms.Before.RowTag = in.findings.Guesses["row_tag"]
 		}
 	}
 	outcome, err := settle.Settle(b.terms, all)
@@ -106,7 +136,10 @@ func (b *Batch) plan(in *input, t *table) (jobs []func(context.Context) error) {
 	}
 	lines := in.skippedLines
 	for _, piece := range in.pieces {
-		p := &pass{table: t, changes: in.changes, firstLine: lines, constants: in.constants}
+		p := &pass{table: t, firstLine: lines, constants: in.constants}
+		if in.changes {
+			p.changes = in
+		}
 		jobs = append(jobs, func(ctx context.Context) error { return b.rewrite(ctx, in, t, piece, p) })
 		lines += piece.first.lines
 	}

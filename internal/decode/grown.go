@@ -114,7 +114,7 @@ func (b *Batch) findGap(f *file, source *os.File) (gap, error) {
 func (b *Batch) planEarlier(t *table) (jobs []func(context.Context) error) {
 	for _, f := range b.files {
 		for _, in := range f.earlier {
-			in.tree.Resolve(in.delimiter, b.terms.Before.Habits, &in.findings)
+			_ = in.tree.Resolve(in.delimiter, &in.findings) // a doubt is in the new reading too, which reports it
 			jobs = append(jobs, b.plan(in, t)...)
 		}
 	}

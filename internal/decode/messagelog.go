@@ -215,21 +215,23 @@ func (l *messageLog) splices(t *table) bool {
 
 var chunkBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
-// takeFile reads a chunk's file and removes it, so that the disk never holds the batch twice.
-func takeFile(path string, buffer *bytes.Buffer) ([]byte, error) {
+// takeFile reads a chunk's file. The last reading removes it, so that the disk never holds the batch twice.
+func takeFile(path string, buffer *bytes.Buffer, isLast bool) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	buffer.Reset()
 	buffer.Grow(chunkBytes + chunkBytes/8)
-	_, err = buffer.ReadFrom(file)
-	return buffer.Bytes(), errors.Join(err, file.Close(), os.Remove(path))
+	if _, err = buffer.ReadFrom(file); err == nil && isLast {
+		err = os.Remove(path)
+	}
+	return buffer.Bytes(), errors.Join(err, file.Close())
 }
 
-// replay makes the second pass over a chunk.
+// replay makes another pass over a chunk.
 func (l *messageLog) replay(ctx context.Context, piece *piece, p *pass) (err error) {
-	c, reader, splice := l.chunks[piece], l.reader.fresh(), l.splices(p.table)
+	c, reader, splice := l.chunks[piece], l.reader.fresh(), p.encoder != nil && l.splices(p.table)
 	data := c.data
 	if c.spool != nil {
 		if err := c.written(); err != nil {
@@ -242,7 +244,7 @@ func (l *messageLog) replay(ctx context.Context, piece *piece, p *pass) (err err
 		}
 		buffer := chunkBuffers.Get().(*bytes.Buffer)
 		defer chunkBuffers.Put(buffer)
-		if data, err = takeFile(c.spool.file.Name(), buffer); err != nil {
+		if data, err = takeFile(c.spool.file.Name(), buffer, p.encoder != nil); err != nil {
 			return own(err)
 		}
 	}
@@ -253,10 +255,12 @@ func (l *messageLog) replay(ctx context.Context, piece *piece, p *pass) (err err
 			p.rows++
 			err = p.out.add(append(p.out.begin(), line[1:]...))
 		} else {
+			first := line[valueAt]
 			if p.envelope = line[1:valueAt:valueAt]; e.kind == plainObject {
 				line[valueAt] = '{'
 			}
 			err = reader.read(ctx, p, e.kind, window.View(line[valueAt:len(line)-1]))
+			line[valueAt] = first
 		}
 		if err != nil {
 			return err

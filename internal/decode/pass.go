@@ -6,7 +6,6 @@ import (
 
 	"ingest/internal/decode/fit"
 	"ingest/internal/decode/jsontext"
-	"ingest/internal/decode/names"
 	"ingest/internal/decode/profile"
 	"ingest/internal/engine"
 	"ingest/internal/format/debezium"
@@ -28,8 +27,8 @@ type pass struct {
 	odd      bool
 	findings profile.Findings
 
-	// changes is set for change events.
-	changes bool
+	// changes is the input, if it has change events.
+	changes *input
 	events  *debezium.Sink
 	// firstLine counts the file's lines before this pass's.
 	firstLine int64
@@ -52,8 +51,8 @@ func (p *pass) record(v *record.Value) error {
 		p.fields = append(append(p.fields[:0], fields...), p.constants...)
 		fields = p.fields
 	}
-	if p.changes {
-		cleanUnchanged(fields)
+	if p.changes != nil {
+		p.cleanUnchanged(fields)
 	}
 	return p.out.add(p.encoder.AppendRecord(append(p.out.begin(), p.envelope...), fields))
 }
@@ -67,13 +66,13 @@ func (b *Batch) changeEvents(p *pass) *debezium.Sink {
 }
 
 // cleanUnchanged makes a change event's list of columns use the table's names.
-func cleanUnchanged(fields []record.Field) {
+func (p *pass) cleanUnchanged(fields []record.Field) {
 	at := slices.IndexFunc(fields, func(f record.Field) bool { return f.Name == schema.ChangeUnchanged })
 	if at < 0 {
 		return
 	}
 	for i, item := range fields[at].Value.Items {
-		fields[at].Value.Items[i].Text = names.Clean(item.Text)
+		fields[at].Value.Items[i].Text = p.changes.columnName(item.Text)
 	}
 }
 

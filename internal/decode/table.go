@@ -70,10 +70,7 @@ func (in *input) origin() map[string]string {
 }
 
 func (in *input) columnName(key string) string {
-	name := names.Clean(key)
-	if in.context.Reserved[names.Fold(name)] {
-		name += "_2"
-	}
+	name, _ := in.context.Column("", key)
 	return name
 }
 

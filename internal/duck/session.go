@@ -128,6 +128,18 @@ func stagedTable(n int) sqlb.SQL { return sqlb.Ident("__staged" + strconv.Itoa(n
 // this, columns of distinct values waste a quarter of the time that writing takes.
 const dictionaryEntries = 8192
 
+// withOneZero turns -0.0 into 0.0. DuckDB's dictionary takes them for one value, so one -0.0 would give every later 0.0 its sign.
+func withOneZero(query sqlb.SQL, columns schema.Schema) sqlb.SQL {
+	floats := columns.Where(func(f schema.Field) bool { return f.Type.Kind == schema.Float32 || f.Type.Kind == schema.Float64 })
+	if len(floats) == 0 {
+		return query
+	}
+	sums := sqlb.Each(floats, func(f schema.Field) sqlb.SQL {
+		return sqlb.As(sqlb.F("$1 + 0", sqlb.Cast(sqlb.Ident(f.Name), f.Type)), f.Name)
+	})
+	return sqlb.F("SELECT * REPLACE ($1) FROM ($2) AS signed", sqlb.List(sums...), query)
+}
+
 // Write implements engine.Session. It writes no Bloom filters: probing one with a BLOB, DuckDB 1.5 skips rows that match.
 func (s *Session) Write(ctx context.Context, query sqlb.SQL, to engine.Output) ([]engine.File, error) {
 	target, layout := to.Dir, sqlb.F("PRESERVE_ORDER false, FILE_SIZE_BYTES '256MB'")
@@ -140,7 +152,7 @@ func (s *Session) Write(ctx context.Context, query sqlb.SQL, to engine.Output) (
 		layout = sqlb.F("PRESERVE_ORDER false, FILE_SIZE_BYTES '8MB'")
 	}
 	rows, err := s.Exec(ctx, sqlb.F("COPY ($1) TO $2 (FORMAT parquet, WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT $4, $3)",
-		to.Storable(query), sqlb.String(target), layout, sqlb.Int(dictionaryEntries)))
+		to.Storable(withOneZero(query, to.Columns)), sqlb.String(target), layout, sqlb.Int(dictionaryEntries)))
 	if err != nil || rows == 0 {
 		return nil, err
 	}

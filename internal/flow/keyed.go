@@ -25,6 +25,9 @@ func (r *refine) technique() string {
 
 // storeKeyed applies dedupe_keys and CDC to the rows that passed.
 func (r *refine) storeKeyed(ctx context.Context, b *Batch, verdict *rules.Verdict, from news) (err error) {
+	if err := r.checkKeys(ctx, verdict.Columns); err != nil {
+		return err
+	}
 	batch := cdc.Batch{Row: r.flow.Row, Columns: verdict.Columns, Meta: verdict.Meta, Origins: verdict.Origins, Rows: verdict.Passed}
 	batch.Left, batch.Exact = verdict.Left, r.incoming(verdict).Exact
 	batch.Row.Once = r.flow.IsBackfill()

@@ -193,7 +193,9 @@ func (l *load) decoder(ctx context.Context, b *Batch, progress *lake.Progress) (
 	if err != nil {
 		return nil, err
 	}
+	keys, sequences := l.env.keysAndSequences(ctx, l.flow.Node)
 	return decode.New(decode.Config{
+		KeyColumns: keys, SequenceColumns: sequences,
 		Format: l.flow.Format, Options: l.connection.Decoding, Hints: l.flow.Schema, Evolution: l.flow.SchemaEvolution,
 		Schema: bronze.Schema, Memory: progress.Memory, Keys: l.sourceKeys(ctx), Warn: l.warnings.add,
 		Dir: l.env.Dir, Scratch: sync.OnceValues(b.Session.TempDir),

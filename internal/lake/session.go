@@ -27,7 +27,7 @@ type Session struct {
 // Session wraps an engine's session. Closing it closes that one too.
 func (l *Lake) Session(s engine.Session) *Session { return &Session{Session: s, lake: l} }
 
-// Describe also warns of a column that cannot be stored whole.
+// Describe refuses a column that cannot be stored whole, in a session that stores its results.
 func (s *Session) Describe(ctx context.Context, query sqlb.SQL) (schema.Schema, error) {
 	native, ok := s.Session.(engine.Native)
 	if !ok || s.Warn == nil {
@@ -39,8 +39,8 @@ func (s *Session) Describe(ctx context.Context, query sqlb.SQL) (schema.Schema, 
 	}
 	for i, name := range names {
 		if strings.Contains(types[i], "TIMESTAMP_NS") {
-			s.Warn(fmt.Sprintf("the column %s has nanoseconds, but a table keeps microseconds; "+
-				"cast it to TIMESTAMP to accept that, or to VARCHAR to keep every digit", name))
+			return nil, fmt.Errorf("the column %s has nanoseconds, but a table keeps microseconds; "+
+				"cast it to TIMESTAMP to accept that, or to VARCHAR to keep every digit", name)
 		}
 	}
 	return engine.ColumnsOf(names, types)

@@ -63,6 +63,8 @@ func FromEscapes(text string) (string, bool) {
 type Typer struct {
 	// Bytes reads the source's spelling of bytes.
 	Bytes func(text string) (string, bool)
+	// InOrder is set if an object has its struct's members in order, whatever it calls them.
+	InOrder bool
 }
 
 // Apply gives a value a type. A nested value may be JSON text.
@@ -94,7 +96,8 @@ func (y Typer) members(fields []record.Field, t *schema.Type) {
 	for i := range fields {
 		if t.Kind == schema.Map {
 			y.Apply(&fields[i].Value, t.Elem)
-		} else if i < len(t.Fields) && t.Fields[i].Name == fields[i].Name {
+		} else if i < len(t.Fields) && (y.InOrder || t.Fields[i].Name == fields[i].Name) {
+			fields[i].Name = t.Fields[i].Name
 			y.Apply(&fields[i].Value, &t.Fields[i].Type)
 		} else if at := t.Fields.Index(fields[i].Name); at >= 0 {
 			y.Apply(&fields[i].Value, &t.Fields[at].Type)

@@ -54,6 +54,7 @@ type column struct {
 	t       schema.Type
 	node    *profile.Node
 	parent  *column
+	context *profile.Context
 	names   names.Set
 	members []*column
 	item    *column
@@ -63,8 +64,7 @@ type column struct {
 
 // NewEncoder returns an encoder for the records that made a resolved profile.
 func NewEncoder(context *profile.Context, tree *profile.Tree, columns schema.Schema) *Encoder {
-	root := &column{t: schema.StructOf(columns...), node: tree.Root}
-	root.names.Reserved = context.Reserved
+	root := &column{t: schema.StructOf(columns...), node: tree.Root, context: context, names: context.Members("")}
 	return &Encoder{rules: context.Rules, root: root}
 }
 
@@ -81,15 +81,16 @@ func (e *Encoder) AppendRecord(dst []byte, fields []record.Field) []byte {
 }
 
 func (c *column) member(position int, key string) *column {
-	slot, _ := c.names.Bind(position, key)
+	slot, _, _ := c.names.Bind(position, key)
 	if slot == len(c.members) {
-		member := &column{name: c.names.Name(slot), parent: c}
+		member := &column{name: c.names.Name(slot), parent: c, context: c.context}
 		member.node = c.node.Member(member.name)
 		if f, ok := c.t.Fields.Find(member.name); ok {
 			member.name, member.t = f.Name, f.Type
 			member.key = string(jsontext.AppendString(nil, f.Name)) + ":"
 		}
 		member.path = profile.MemberPath(c.path, member.name)
+		member.names = c.context.Members(member.path)
 		c.members = append(c.members, member)
 	}
 	return c.members[slot]
@@ -97,7 +98,8 @@ func (c *column) member(position int, key string) *column {
 
 func (c *column) items() *column {
 	if c.item == nil {
-		c.item = &column{path: profile.ItemPath(c.path), t: *c.t.Elem, parent: c}
+		c.item = &column{path: profile.ItemPath(c.path), t: *c.t.Elem, parent: c, context: c.context}
+		c.item.names = c.context.Members(c.item.path)
 		if c.node != nil {
 			c.item.node = c.node.Item
 		}

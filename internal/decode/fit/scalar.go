@@ -17,10 +17,10 @@ import (
 
 func (c *column) hinted() bool { return c.node != nil && c.node.Hinted }
 
-// readsAsCell reports whether a text may stand for a value of another type. A JSON string may only under a hint.
+// readsAsCell reports whether a text may stand for a value of another type. A JSON string may only under a hint, or as a sequence.
 func (c *column) readsAsCell(v *record.Value) bool {
 	isText := v.Kind == record.String || v.Kind == record.Typed && v.Type.Kind == schema.String
-	return v.Kind == record.Cell || isText && c.hinted()
+	return v.Kind == record.Cell || isText && c.hinted() || v.Kind == record.String && c.node != nil && c.node.IsSequence
 }
 
 // appendScalar writes a value that is not NULL, or returns false if it does not fit.
@@ -83,8 +83,8 @@ func (e *Encoder) appendCell(dst []byte, c *column, v *record.Value) ([]byte, bo
 			return strconv.AppendBool(dst, value), true
 		}
 	case c.t.IsNumber():
-		if number, ok := e.cellNumber(cell, mark); ok {
-			return appendNumber(dst, c, number)
+		if number, ok := e.rules.Number(cell, mark); ok {
+			return appendNumber(dst, c, number.Text)
 		}
 		if spell.IsNaN(cell) && (kind == schema.Float64 || kind == schema.Float32) {
 			return appendNumber(dst, c, "NaN")
@@ -99,20 +99,6 @@ func (e *Encoder) appendCell(dst []byte, c *column, v *record.Value) ([]byte, bo
 		}
 	}
 	return append(dst, "null"...), e.rules.IsNullWord(cell) || spell.IsNaN(cell)
-}
-
-// cellNumber reads a cell by its column's decimal mark. With none, it takes only what has one meaning.
-func (e *Encoder) cellNumber(cell string, mark byte) (string, bool) {
-	if mark != 0 {
-		number, ok := e.rules.Number(cell, mark)
-		return number.Text, ok
-	}
-	byPoint, isPoint := e.rules.Number(cell, '.')
-	byComma, isComma := e.rules.Number(cell, ',')
-	if !isPoint {
-		return byComma.Text, isComma
-	}
-	return byPoint.Text, !isComma || byPoint.Text == byComma.Text
 }
 
 func appendTypedNumber(dst []byte, c *column, v *record.Value) ([]byte, bool) {
@@ -162,11 +148,12 @@ func (e *Encoder) appendMoment(dst []byte, c *column, v *record.Value, m *spell.
 	if c.t.Kind == schema.Date {
 		return append(m.AppendDate(append(dst, '"')), '"'), m.IsDay()
 	}
-	if c.t.Kind != schema.Timestamp {
+	instant, isOne := m.Instant(e.rules.Zone)
+	if c.t.Kind != schema.Timestamp || !isOne {
 		return dst, false
 	}
 	if m.Finer {
 		e.rescue(c, v) // the column keeps the microsecond, and the rest is not lost
 	}
-	return append(m.Instant(e.rules.Zone).AppendFormat(append(dst, '"'), time.RFC3339Nano), '"'), true
+	return append(instant.AppendFormat(append(dst, '"'), time.RFC3339Nano), '"'), true
 }

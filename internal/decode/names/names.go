@@ -7,8 +7,6 @@ import (
 	"unicode"
 
 	"golang.org/x/text/unicode/norm"
-
-	"ingest/internal/schema"
 )
 
 // Clean drops outer spaces, and turns each run of characters that Delta forbids into one underscore.
@@ -34,23 +32,35 @@ func Clean(name string) string {
 // Fold returns what names that differ only by case have in common.
 func Fold(name string) string { return strings.ToLower(strings.ToUpper(name)) }
 
-// Set gives each member of a series of objects a slot, the same one whenever its name is the same.
+// repeat parts a key from its count, where one object has the very same key several times.
+const repeat = "\uffff"
+
+// Bare returns a spelling's key, and whether the spelling stands for a repeat of it.
+func Bare(spelling string) (key string, isRepeat bool) {
+	key, _, isRepeat = strings.Cut(spelling, repeat)
+	return key, isRepeat
+}
+
+// Set gives each member of a series of objects a slot: that of the column to which its spelling belongs.
 type Set struct {
-	// Reserved names, folded, are never given out. Nor, if there are any, are those of helper columns.
-	Reserved map[string]bool
+	// Column returns the name of a spelling's column.
+	Column func(spelling string) string
 
 	names  []string
 	taken  []uint64 // the last object that used each slot
 	object uint64
 	byName map[string]int
-	byKey  map[string]int
+	byKey  map[string]*binding
 	// recent has the keys of earlier objects by position, which spares most look-ups.
-	recent []binding
+	recent []*binding
 }
 
 type binding struct {
-	key  string
-	slot int
+	spelling string
+	slot     int
+	// count is how often the last object that had the key had it.
+	object uint64
+	count  int
 }
 
 // Begin starts an object.
@@ -63,44 +73,42 @@ func (s *Set) Take(slot int) bool {
 	return free
 }
 
-// Bind returns the slot of the key at a position in this object. Slots count up from 0.
-// A key whose name is in use gets _2, then _3, and is reported as a collision.
-func (s *Set) Bind(position int, key string) (slot int, collided bool) {
-	if position < len(s.recent) && s.recent[position].key == key && s.Take(s.recent[position].slot) {
-		return s.recent[position].slot, false
+// Bind returns the slot and the spelling of the key at a position in this object. Slots count up from 0.
+// It reports a clash if another key of the object has the slot.
+func (s *Set) Bind(position int, key string) (slot int, spelling string, clash bool) {
+	var b *binding
+	if position < len(s.recent) && s.recent[position].spelling == key {
+		b = s.recent[position]
+	} else if b = s.learn(key); position == len(s.recent) {
+		s.recent = append(s.recent, b)
 	}
-	slot, known := s.byKey[key]
-	if !known {
-		slot = s.learn(key)
+	if b.object == s.object {
+		b.count++
+		b = s.learn(key + repeat + strconv.Itoa(b.count))
 	}
-	if position == len(s.recent) {
-		s.recent = append(s.recent, binding{strings.Clone(key), slot})
-	}
-	for n := 2; !s.Take(slot); n++ {
-		slot, collided = s.Slot(Clean(key)+"_"+strconv.Itoa(n)), true
-	}
-	return slot, collided
+	b.object, b.count = s.object, 1
+	return b.slot, b.spelling, !s.Take(b.slot)
 }
 
-func (s *Set) learn(key string) int {
-	name := Clean(key)
-	if s.Reserved[Fold(name)] {
-		name += "_2"
-	} else if s.Reserved != nil && schema.IsHelper(name) {
-		name = name[1:]
+func (s *Set) learn(spelling string) *binding {
+	b := s.byKey[spelling]
+	if b == nil {
+		if s.byKey == nil {
+			s.byKey = map[string]*binding{}
+		}
+		spelling = strings.Clone(spelling)
+		b = &binding{spelling: spelling, slot: s.Slot(s.Column(spelling))}
+		s.byKey[spelling] = b
 	}
-	if s.byKey == nil {
-		s.byKey = map[string]int{}
-	}
-	slot := s.Slot(name)
-	s.byKey[strings.Clone(key)] = slot
-	return slot
+	return b
 }
 
 // Known returns the slot of a key that Bind has seen.
 func (s *Set) Known(key string) (slot int, ok bool) {
-	slot, ok = s.byKey[key]
-	return slot, ok
+	if b := s.byKey[key]; b != nil {
+		return b.slot, true
+	}
+	return 0, false
 }
 
 // Find returns the slot of a clean name.

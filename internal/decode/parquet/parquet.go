@@ -45,6 +45,9 @@ type Column struct {
 	Zoneless, Finer bool
 
 	native string
+	// asText is Type with text for every scalar, and DuckDB's names. elements are the file's own names within the column.
+	asText   schema.Type
+	elements []string
 	// utc is set for each scalar within the column that is an instant though DuckDB gives it no zone, as an INT96 is.
 	utc []bool
 }
@@ -74,10 +77,31 @@ func Open(ctx context.Context, session engine.Session, path string, size int64, 
 	if err == nil && size > engine.SliceBytes && !f.hidesRowNumber() {
 		err = f.readGroups(ctx, session, path)
 	}
-	if err == nil && len(f.int96) > 0 {
-		return f, f.checkInt96(ctx, session, path, spool)
+	if err = unreadable(ctx, err, path); err == nil && len(f.int96) > 0 {
+		err = f.checkInt96(ctx, session, path, spool)
 	}
-	return f, unreadable(ctx, err, path)
+	for _, c := range f.Columns {
+		c.asText = allText(c.Type)
+		restoreNames(&c.Type, c.elements[1:])
+	}
+	return f, err
+}
+
+// restoreNames takes off the numbers that DuckDB adds to members whose names collide, and returns the elements left over.
+func restoreNames(t *schema.Type, elements []string) []string {
+	if t.Elem != nil {
+		elements = restoreNames(t.Elem, elements)
+	}
+	for i := range t.Fields {
+		f := &t.Fields[i]
+		at := slices.IndexFunc(elements, func(name string) bool {
+			return name == f.Name || strings.HasPrefix(f.Name, name+"_") && t.Fields[:i].Has(name)
+		})
+		if at >= 0 {
+			f.Name, elements = elements[at], restoreNames(&f.Type, elements[at+1:])
+		}
+	}
+	return elements
 }
 
 var errTooWide = fmt.Errorf("a table holds %d at most; export it as text, or with fewer digits", schema.MaxPrecision)
@@ -104,7 +128,8 @@ func (f *File) readElements(ctx context.Context, session engine.Session, path st
 		below += element.Int(1) - 1
 		isNanos := strings.HasPrefix(logical, "TimestampType(isAdjustedToUTC=1") && strings.Contains(logical, "NanoSeconds")
 		hasNanos = hasNanos || isNanos
-		if c := f.Columns[len(f.Columns)-1]; element.Int(1) == 0 {
+		c := f.Columns[len(f.Columns)-1]
+		if c.elements = append(c.elements, name); element.Int(1) == 0 {
 			c.utc = append(c.utc, isNanos || element[2].String == "INT96")
 		}
 		if element[2].String == "INT96" {

@@ -20,7 +20,7 @@ func (f *File) Records(ctx context.Context, session engine.Session, take func(*r
 	page := min(max(f.Rows*pageBytes/f.size, fewest), most)
 	texts := []sqlb.SQL{sqlb.F("NULL AS none")} // a file may have no column that is wanted
 	for i, c := range f.Columns {
-		value := sqlb.Cast(sqlb.Ident(c.InEngine), allText(c.Type))
+		value := sqlb.Cast(sqlb.Ident(c.InEngine), c.asText)
 		if c.Type.IsNested() {
 			value = sqlb.JSON(value)
 		}
@@ -54,7 +54,7 @@ func (f *File) fill(fields []record.Field, row engine.Row) {
 		if fields[i] = (record.Field{Name: c.Key}); row[i].Valid {
 			fields[i].Value = record.Value{Kind: record.Cell, Text: row[i].String}
 		}
-		if (declared.Typer{Bytes: declared.FromEscapes}).Apply(&fields[i].Value, &c.Type); len(f.instants) > 0 {
+		if (declared.Typer{Bytes: declared.FromEscapes, InOrder: true}).Apply(&fields[i].Value, &c.Type); len(f.instants) > 0 {
 			f.inUTC(&fields[i].Value)
 		}
 	}

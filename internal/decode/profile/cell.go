@@ -96,7 +96,7 @@ func (n *Node) newCell(text string) {
 	}
 	switch _, isBool := spell.Bool(cell); {
 	case isBool:
-		n.Seen |= Bool | Untyped
+		n.Seen, n.Forms = n.Seen|Bool|Untyped, n.formsWith(cell)
 	case rules.IsNullWord(cell):
 		n.Seen |= NullWord
 	case spell.IsNaN(cell):
@@ -147,7 +147,7 @@ func (n *Node) numberCell(cell string) bool {
 
 func (n *Node) measureCell(cell string, number spell.Number) (Seen, spell.Digits) {
 	seen, digits := n.measure(number.Text)
-	if number.Text != cell || digits.NonFinite {
+	if n.Forms = n.formsWith(cell); number.Text != cell || digits.NonFinite {
 		seen |= Respelled
 	}
 	if seen&Exponent != 0 && digits.Scale == 0 && digits.Whole <= spell.DoubleDigits {

@@ -187,7 +187,7 @@ func coveredWord(text string, i int, word string, seen bool) int {
 
 func (n *Node) coversTime(text string) bool {
 	if !n.tree.plain {
-		return !n.Hinted && n.has(n.classify(text)|Quoted)
+		return !n.Hinted && !n.IsSequence && n.has(n.classify(text)|Quoted)
 	}
 	var m spell.Moment
 	return m.ISO(text) && n.has(kindOf(&m)|Quoted)
@@ -221,6 +221,7 @@ func digitsEnd(text string, i int) int {
 
 // coveredNumber passes a number with no exponent that counting its digits shows to be within bounds.
 func (n *Node) coveredNumber(text string, i int, fractions *spell.Digits) int {
+	start := i
 	if i < len(text) && text[i] == '-' {
 		i++
 	}
@@ -253,7 +254,7 @@ func (n *Node) coveredNumber(text string, i int, fractions *spell.Digits) int {
 	} else if whole >= n.wholeLimit {
 		return notCovered
 	}
-	if end < len(text) && text[end]|0x20 == 'e' {
+	if end < len(text) && text[end]|0x20 == 'e' || n.formsWith(text[start:end]) != n.Forms {
 		return notCovered
 	}
 	return end
@@ -261,7 +262,7 @@ func (n *Node) coveredNumber(text string, i int, fractions *spell.Digits) int {
 
 func (n *Node) coveredLongNumber(text string, i int) int {
 	end := spell.NumberEnd(text, i)
-	if end == i {
+	if end == i || n.formsWith(text[i:end]) != n.Forms {
 		return notCovered
 	}
 	if seen, digits := n.measure(text[i:end]); !n.has(seen) || n.Digits.With(digits) != n.Digits {

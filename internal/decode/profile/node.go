@@ -4,6 +4,7 @@ package profile
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"ingest/internal/decode/names"
@@ -38,7 +39,8 @@ const (
 	Respelled  // an engine would not read it as the same typed value
 	Beyond     // a number that no type holds
 	Altered    // an engine would not read it right as any type, as with a stated spelling of NULL
-	Aliased    // the name has a second spelling, or is used twice in an object
+	Aliased    // the name has a second spelling, or is not its column's
+	Finer      // a timestamp with digits past the microsecond
 	Unmeasured // text that a column of numbers may take, though Digits has not counted it
 
 	Temporal = Date | Midnight | Local | Instant
@@ -53,6 +55,12 @@ type Context struct {
 	Hints  map[string]schema.Type
 	// Reserved has the folded names that no data column may take.
 	Reserved map[string]bool
+	// Spellings has the columns of the names that have arrived, and ColumnFor those that the row states.
+	Spellings Spellings
+	ColumnFor map[string]string
+	Marks     Marks
+	// Keys and Sequences have the paths of the columns that tell rows apart and that order them.
+	Keys, Sequences []string
 }
 
 // HintKey returns the form in which a hint's name, or a node's path, is looked up.
@@ -90,6 +98,9 @@ type Node struct {
 	wholeLimit int
 	prediction
 	Digits spell.Digits
+	// Forms is kept for a key or a sequence whose type no hint gives.
+	Forms             spell.Forms
+	IsKey, IsSequence bool
 
 	// Name is the column's, Key the file's own name for it, and Path its place in the table.
 	Name, Key, Path string
@@ -111,15 +122,22 @@ type Node struct {
 	names        names.Set
 	cells        cellFacts
 	lastDeclared *schema.Type
+	// spellings are the names that were bound to the node, in order. clashed is set if one object had two of them.
+	spellings []string
+	clashed   bool
 }
 
 // New returns an empty profile.
 func New(context *Context) *Tree {
 	rules := context.Rules
 	t := &Tree{context: context, plain: !rules.HasNullValues() && !rules.HasFormats()}
-	t.Root = &Node{tree: t, want: schema.StructOf(context.Stored...), Seen: Object}
-	t.Root.names.Reserved = context.Reserved
+	t.Root = t.newNode("", 0, false)
+	t.Root.want, t.Root.Seen = schema.StructOf(context.Stored...), Object
 	return t
+}
+
+func (t *Tree) newNode(path string, depth int, hinted bool) *Node {
+	return &Node{Path: path, Depth: depth, Hinted: hinted, tree: t, names: t.context.Members(path)}
 }
 
 // Err reports a profile that has passed the limit on columns. It takes no more after that.
@@ -159,19 +177,28 @@ func (t *Tree) Columns(keys []string) []*Node {
 }
 
 func (n *Node) bind(position int, key string) *Node {
-	slot, collided := n.names.Bind(position, key)
+	slot, spelling, clash := n.names.Bind(position, key)
 	if slot == len(n.Members) {
-		n.addMember(n.names.Name(slot), strings.Clone(key))
+		n.addMember(n.names.Name(slot), spelling)
 	}
 	member := n.Members[slot]
-	if collided || member.Key != key {
-		member.Seen |= Aliased
+	if member.clashed = member.clashed || clash; member.Key != spelling {
+		member.alias(spelling)
 	}
 	return member
 }
 
+func (n *Node) alias(spelling string) {
+	if !slices.Contains(n.spellings, spelling) {
+		n.Seen, n.spellings = n.Seen|Aliased, append(n.spellings, spelling)
+	}
+}
+
 func (n *Node) addMember(name, key string) {
-	member := &Node{Name: name, Key: key, Path: MemberPath(n.Path, name), Hinted: n.Hinted, Depth: n.Depth + 1, tree: n.tree}
+	member := n.tree.newNode(MemberPath(n.Path, name), n.Depth+1, n.Hinted)
+	if member.Name, member.Key, member.spellings = name, key, []string{key}; !strings.EqualFold(name, names.Clean(key)) {
+		member.Seen = Aliased
+	}
 	member.slot = len(n.Members)
 	field, _ := n.want.Fields.Find(name)
 	if hints := n.tree.context.Hints; len(hints) > 0 {
@@ -179,6 +206,8 @@ func (n *Node) addMember(name, key string) {
 			field.Type, member.Hinted = hint, true
 		}
 	}
+	isMember := func(path string) bool { return !member.Hinted && strings.EqualFold(path, member.Path) }
+	member.IsKey, member.IsSequence = slices.ContainsFunc(n.tree.context.Keys, isMember), slices.ContainsFunc(n.tree.context.Sequences, isMember)
 	member.expect(field.Type)
 	n.Members = append(n.Members, member)
 	n.tree.columns++
@@ -186,7 +215,7 @@ func (n *Node) addMember(name, key string) {
 
 func (n *Node) item() *Node {
 	if n.Item == nil {
-		n.Item = &Node{Path: ItemPath(n.Path), Hinted: n.Hinted, Depth: n.Depth + 1, tree: n.tree}
+		n.Item = n.tree.newNode(ItemPath(n.Path), n.Depth+1, n.Hinted)
 		if n.want.Elem != nil {
 			n.Item.expect(*n.want.Elem)
 		}
@@ -222,7 +251,7 @@ func (n *Node) Walk(visit func(*Node)) {
 func (t *Tree) Merge(other *Tree) { t.Root.merge(other.Root) }
 
 func (n *Node) merge(other *Node) {
-	n.Seen |= other.Seen
+	n.Seen, n.Forms, n.clashed = n.Seen|other.Seen, n.Forms|other.Forms, n.clashed || other.clashed
 	n.Digits = n.Digits.With(other.Digits)
 	n.cells.merge(&other.cells)
 	if other.Declared != nil {
@@ -236,8 +265,9 @@ func (n *Node) merge(other *Node) {
 		if slot == len(n.Members) {
 			n.addMember(theirs.Name, theirs.Key)
 		}
-		if n.Members[slot].merge(theirs); n.Members[slot].Key != theirs.Key {
-			n.Members[slot].Seen |= Aliased
+		n.Members[slot].merge(theirs)
+		for _, spelling := range theirs.spellings {
+			n.Members[slot].alias(spelling)
 		}
 	}
 	if other.Item != nil {

@@ -110,7 +110,7 @@ func (n *Node) declareAlso(t schema.Type) {
 
 func (n *Node) string(text string) {
 	n.Seen |= Quoted
-	if n.Hinted && !n.anyText {
+	if (n.Hinted || n.IsSequence) && !n.anyText {
 		n.Cell(text)
 		return
 	}
@@ -137,6 +137,9 @@ func (n *Node) classify(text string) Seen {
 func kindOf(m *spell.Moment) (seen Seen) {
 	if m.Odd {
 		seen = Respelled
+	}
+	if m.Finer {
+		seen |= Finer
 	}
 	switch {
 	case !m.HasClock:
@@ -170,9 +173,16 @@ func isNarrow(t *schema.Type) bool { return t != nil && t.Kind >= schema.Int8 &&
 func (n *Node) number(text string) {
 	if n.Seen&Number == 0 || n.coveredNumber(text, 0, &n.Digits) != len(text) {
 		seen, digits := n.measure(text)
-		n.Seen |= seen
+		n.Seen, n.Forms = n.Seen|seen, n.formsWith(text)
 		n.addDigits(digits)
 	}
+}
+
+func (n *Node) formsWith(value string) spell.Forms {
+	if n.IsKey || n.IsSequence {
+		return n.Forms | spell.FormOf(value)
+	}
+	return 0
 }
 
 var digitsInBits = map[int]int{8: 2, 16: 4, 32: 9, 64: 18, 128: 38}

@@ -10,34 +10,18 @@ import (
 	"ingest/internal/schema"
 )
 
-// Habits are how a stream's files have spelled each column, by folded path.
-type Habits struct {
-	Orders map[string]spell.Order `json:"date_orders,omitempty"`
-	// Marks has the decimal marks, under the file's delimiter and the path: another delimiter is another writer.
-	Marks map[string]string `json:"decimal_marks,omitempty"`
-}
-
-// NewHabits returns those of a stream that has had no file.
-func NewHabits() Habits { return Habits{map[string]spell.Order{}, map[string]string{}} }
+// Marks has the decimal marks that a stream's files have shown, under the file's delimiter and the folded path.
+// They never settle a doubt, since the next file may have another writer, but a comma raises one.
+type Marks map[string]string
 
 func markKey(delimiter byte, n *Node) string { return string(rune(delimiter)) + names.Fold(n.Path) }
 
-// Learn notes the spellings that a file's values leave no doubt about.
-func (h Habits) Learn(t *Tree, delimiter byte) {
+// Learn notes a file's decimal commas.
+func (m Marks) Learn(t *Tree, delimiter byte) {
 	t.Root.Walk(func(n *Node) {
-		if n.isText() {
-			return
+		if !n.isText() && n.cells.comma.only > 0 {
+			m[markKey(delimiter, n)] = ","
 		}
-		if n.cells.orders != 0 {
-			h.Orders[names.Fold(n.Path)] |= n.cells.orders
-		}
-		note := func(mark string, r reading) {
-			if key := markKey(delimiter, n); r.only > 0 && !strings.Contains(h.Marks[key], mark) {
-				h.Marks[key] += mark
-			}
-		}
-		note(".", n.cells.point)
-		note(",", n.cells.comma)
 	})
 }
 
@@ -76,13 +60,13 @@ type resolver struct {
 	delimiter    byte
 	point, comma bool
 	orders       spell.Order
-	habits       Habits
+	err          error
 }
 
-// Resolve settles how one file spells numbers and dates, once all of it has been seen. A column goes by its
-// own values, then by the file's other columns, and then by the stream's other files.
-func (t *Tree) Resolve(delimiter byte, habits Habits, findings *Findings) {
-	r := resolver{Findings: findings, rules: t.context.Rules, delimiter: delimiter, habits: habits}
+// Resolve settles how one file spells numbers and dates, once all of it has been seen. A column goes by its own
+// values, and then by the file's other columns. It fails if a typed column has values with two meanings.
+func (t *Tree) Resolve(delimiter byte, findings *Findings) error {
+	r := resolver{Findings: findings, rules: t.context.Rules, delimiter: delimiter}
 	var typed []*Node
 	t.Root.Walk(func(n *Node) {
 		if n.cells.amount != "" {
@@ -100,16 +84,17 @@ func (t *Tree) Resolve(delimiter byte, habits Habits, findings *Findings) {
 		r.numbers(n)
 		r.dates(n)
 	}
+	return r.err
 }
 
-// doubt leaves a new column as text, and has a typed one rescue what is in doubt.
-func (r *resolver) doubt(n *Node, format string, args ...any) {
-	outcome := "stays text"
-	if n.want.Kind != schema.Null {
-		outcome = "has values in doubt, which are rescued"
+// doubt leaves a new column as text. A typed one rescues what is in doubt, unless a value has two meanings there.
+func (r *resolver) doubt(n *Node, twoMeanings bool, format string, args ...any) {
+	switch n.Seen |= Text; {
+	case n.want.Kind == schema.Null:
+		r.Warn("column %s stays text: %s; then `ingest sync --full-refresh --reread` reads the stored rows again", n.Path, fmt.Sprintf(format, args...))
+	case twoMeanings:
+		r.err = fmt.Errorf("column %s: %s", n.Path, fmt.Sprintf(format, args...))
 	}
-	n.Seen |= Text
-	r.Warn("column %s %s: %s; then `ingest sync --full-refresh --reread` reads the stored rows again", n.Path, outcome, fmt.Sprintf(format, args...))
 }
 
 func (r *resolver) numbers(n *Node) {
@@ -118,9 +103,6 @@ func (r *resolver) numbers(n *Node) {
 	if facts.point.seen|facts.comma.seen != 0 {
 		if r.rules.Mark == 0 {
 			n.Mark = r.mark(n)
-		}
-		if n.Mark == 0 {
-			n.Seen |= Unmeasured
 		}
 		chosen := map[byte]reading{'.': facts.point, ',': facts.comma}[n.Mark]
 		n.Seen, n.Digits = n.Seen|chosen.seen, n.Digits.With(chosen.digits)
@@ -137,7 +119,7 @@ func (r *resolver) numbers(n *Node) {
 	case !isNew || n.Digits.Fraction:
 	case facts.doubtful != "" && facts.thousands == " " && r.comma:
 	case facts.doubtful != "" && facts.thousands == " ":
-		r.doubt(n, "%q may be a code or a number; if it is a number, set options.thousands", facts.doubtful)
+		r.doubt(n, false, "%q may be a code or a number; if it is a number, set options.thousands", facts.doubtful)
 	case facts.doubtful != "", n.Digits.NonFinite && !facts.finite && n.Seen&Bare == 0 && n.Declared == nil:
 		n.Seen |= Text
 	}
@@ -156,10 +138,10 @@ func (r *resolver) mark(n *Node) byte {
 	points, commas := facts.point.only, facts.comma.only
 	// Where commas part the values, a column such as 1,2 says little about its neighbours.
 	byComma := r.comma && !r.point && r.delimiter != ','
-	usual := r.habits.Marks[markKey(r.delimiter, n)]
+	either := cmp.Or(facts.eitherComma, facts.eitherPoint)
 	switch {
-	case points > 0 && commas > 0 && (!n.want.IsNumber() || points == commas):
-		r.doubt(n, "its numbers have both decimal points and decimal commas; set options.decimal")
+	case points > 0 && commas > 0 && (!n.want.IsNumber() || points == commas || either != ""):
+		r.doubt(n, n.want.IsNumber(), "its numbers have both decimal points and decimal commas; set options.decimal")
 		return 0
 	case points > 0 && commas > 0:
 		n.Seen |= Text
@@ -168,21 +150,15 @@ func (r *resolver) mark(n *Node) byte {
 		return ','
 	case points > 0, r.point && !r.comma:
 		return '.'
-	case usual == "." && facts.eitherComma == "":
+	case either == "":
 		return '.'
-	case len(usual) == 1:
-		r.Warn("column %s: %q is read with the decimal mark %q, as in the stream's other files; options.decimal settles it",
-			n.Path, cmp.Or(facts.eitherComma, facts.eitherPoint), usual)
-		return usual[0]
-	case facts.eitherComma == "":
-		if r.delimiter == ';' {
-			r.Warn(`column %s: %q is read as a fraction; if the point parts thousands, set options.decimal to ","`, n.Path, facts.eitherPoint)
-		}
+	case strings.Contains(n.tree.context.Marks[markKey(r.delimiter, n)], ","):
+	case facts.eitherComma == "" && r.delimiter != ';':
 		return '.'
 	case facts.eitherPoint == "" && r.delimiter == ',' && !r.comma && (n.Seen&Number != 0 || n.want.IsInteger()):
 		return '.' // 1,234 among whole numbers
 	}
-	r.doubt(n, "the comma in %q may part thousands or decimals; set options.decimal or options.thousands", facts.eitherComma)
+	r.doubt(n, n.want.IsNumber(), "the mark in %q may part thousands or decimals; set options.decimal or options.thousands", either)
 	return 0
 }
 
@@ -191,24 +167,18 @@ var orderNames = map[spell.Order]string{spell.DayFirst: "day first", spell.Month
 func (r *resolver) dates(n *Node) {
 	facts := &n.cells
 	n.Order = cmp.Or(r.rules.Order, facts.orders, r.orders)
-	borrowed := n.Order == 0 && facts.eitherOrder != ""
-	if borrowed {
-		n.Order = r.habits.Orders[names.Fold(n.Path)]
-	}
+	ambiguous := facts.eitherOrder != "" && (n.want.Kind == schema.Date || n.want.Kind == schema.Timestamp)
 	switch order := orderNames[n.Order]; {
+	case order == "" && facts.eitherOrder != "":
+		r.doubt(n, ambiguous, "day and month could be swapped in %q; set options.date_format, such as %%d/%%m/%%Y or %%m/%%d/%%Y", facts.eitherOrder)
 	case facts.shortYear != "":
-		r.doubt(n, "the date %q has a year of two digits; set options.date_format", facts.shortYear)
+		r.doubt(n, false, "the date %q has a year of two digits; set options.date_format", facts.shortYear)
 	case r.rules.Order != 0:
 		if facts.orders&^n.Order != 0 {
-			r.doubt(n, "some of its dates are not %s, as options.date_format says", order)
+			r.doubt(n, false, "some of its dates are not %s, as options.date_format says", order)
 		}
 	case facts.orders == spell.EitherOrder:
-		r.doubt(n, "it has dates with the day first and with the month first; set options.date_format")
-	case order == "" && facts.eitherOrder != "":
-		r.doubt(n, "day and month could be swapped in %q; set options.date_format, such as %%d/%%m/%%Y or %%m/%%d/%%Y", facts.eitherOrder)
-	case borrowed:
-		r.Warn("column %s: %q is read %s, as in the stream's other files; options.date_format settles it", n.Path, facts.eitherOrder, order)
-		fallthrough
+		r.doubt(n, false, "it has dates with the day first and with the month first; set options.date_format")
 	case facts.orders != 0 || facts.eitherOrder != "":
 		r.Guess("date_format", order)
 	}

@@ -16,7 +16,7 @@ import (
 	"ingest/internal/schema"
 )
 
-const memoryVersion = 1
+const memoryVersion = 2
 
 // maxTypedDepth is how many structs and lists may lie within one another. What is deeper is kept
 // as JSON text, because DuckDB's time to plan a query doubles with each level.
@@ -27,14 +27,17 @@ type Memory struct {
 	Version int `json:"version"`
 	// Digits bound the stored numbers, which tells what type they would survive in.
 	Digits map[string]spell.Digits `json:"digits,omitempty"`
-	profile.Habits
+	Marks  profile.Marks           `json:"decimal_marks,omitempty"`
+	// Forms has those of the keys and sequences whose type was guessed. Other guessed fractions have spell.AnyForm.
+	Forms     map[string]spell.Forms `json:"forms,omitempty"`
+	Spellings profile.Spellings      `json:"spellings,omitempty"`
 	// RowTag is the element that was a row in the last XML file.
 	RowTag string `json:"row_tag,omitempty"`
 }
 
 // ReadMemory reads a stored Memory, or starts one.
 func ReadMemory(stored json.RawMessage) (Memory, error) {
-	m := Memory{Version: memoryVersion, Digits: map[string]spell.Digits{}, Habits: profile.NewHabits()}
+	m := Memory{Marks: profile.Marks{}, Digits: map[string]spell.Digits{}, Forms: map[string]spell.Forms{}, Spellings: profile.Spellings{}}
 	if len(stored) > 0 {
 		if err := json.Unmarshal(stored, &m); err != nil {
 			return m, fmt.Errorf("the stream's record of its columns is damaged: %w", err)
@@ -43,6 +46,7 @@ func ReadMemory(stored json.RawMessage) (Memory, error) {
 	if m.Version > memoryVersion {
 		return m, fmt.Errorf("the stream's record of its columns has version %d; upgrade ingest to read it", m.Version)
 	}
+	m.Version = memoryVersion
 	return m, nil
 }
 
@@ -66,6 +70,8 @@ type Outcome struct {
 	Refused []string
 	// Unmatched names the hints for columns that no record has had.
 	Unmatched []string
+	// AsText names the keys that became text, since another type could merge them.
+	AsText []string
 }
 
 type settler struct {
@@ -80,7 +86,7 @@ type settler struct {
 func Settle(terms Terms, tree *profile.Tree) (Outcome, error) {
 	s := settler{Terms: terms, used: map[string]bool{}}
 	s.Memory = terms.Before
-	s.Memory.Digits = maps.Clone(terms.Before.Digits)
+	s.Memory.Digits, s.Memory.Forms = maps.Clone(terms.Before.Digits), maps.Clone(terms.Before.Forms)
 	s.Schema = s.members("", terms.Stored, tree.Root, terms.Frozen)
 	for _, key := range slices.Sorted(maps.Keys(terms.Hints)) {
 		if name := terms.HintNames[key]; !s.used[key] && !terms.Reserved[key] && len(tree.Root.Members) > 0 {
@@ -139,6 +145,7 @@ func (s *settler) member(path string, stored schema.Type, n *profile.Node, froze
 // forget drops the bounds at and below a path: a hinted column's are those of its type.
 func (s *settler) forget(path string) {
 	path = names.Fold(path)
+	delete(s.Memory.Forms, path)
 	maps.DeleteFunc(s.Memory.Digits, func(below string, _ spell.Digits) bool {
 		rest, ok := strings.CutPrefix(below, path)
 		return ok && (rest == "" || rest[0] == '.' || rest[0] == '[')
@@ -170,6 +177,9 @@ func (s *settler) evolve(path string, stored schema.Type, n *profile.Node, froze
 	if frozen && stored.Kind != schema.Null && !t.Equal(stored) {
 		s.Refused = append(s.Refused, fmt.Sprintf("would widen column %s from %s to %s", path, stored, t))
 		t = stored
+	}
+	if n.Seen&profile.Untyped != 0 && t.Kind != schema.String && !t.IsNested() {
+		t = s.keepApart(path, stored, t, n, frozen)
 	}
 	if t.IsNumber() && n.Seen&profile.Unmeasured != 0 {
 		s.Memory.Digits[names.Fold(path)] = spell.DigitsOf(t)

@@ -148,12 +148,26 @@ func (m *Moment) AppendDate(dst []byte) []byte {
 	return time.Date(m.Year, time.Month(m.Month), m.Day, 0, 0, 0, 0, time.UTC).AppendFormat(dst, time.DateOnly)
 }
 
-// Instant returns the moment in UTC. Without an offset it is taken to be in zone.
-func (m *Moment) Instant(zone *time.Location) time.Time {
-	if m.HasOffset {
-		zone = time.UTC
+// Instant returns the moment in UTC. Without an offset it is taken to be in zone, and is
+// no one instant if the zone's clocks skip or repeat it. A date is the start of its day all the same.
+func (m *Moment) Instant(zone *time.Location) (instant time.Time, ok bool) {
+	wall := time.Date(m.Year, time.Month(m.Month), m.Day, m.Hour, m.Minute, m.Second-m.Offset, m.Micros*1000, time.UTC)
+	if m.HasOffset || zone == time.UTC {
+		return wall, true
 	}
-	return time.Date(m.Year, time.Month(m.Month), m.Day, m.Hour, m.Minute, m.Second-m.Offset, m.Micros*1000, zone).UTC()
+	offsetAt := func(t time.Time) time.Duration {
+		_, seconds := t.In(zone).Zone()
+		return time.Duration(seconds) * time.Second
+	}
+	before, after := offsetAt(wall.Add(-24*time.Hour)), offsetAt(wall.Add(24*time.Hour))
+	if before == after {
+		return wall.Add(-before), true
+	}
+	isBefore, isAfter := offsetAt(wall.Add(-before)) == before, offsetAt(wall.Add(-after)) == after
+	if isAfter && !isBefore {
+		return wall.Add(-after), true
+	}
+	return wall.Add(-before), isBefore != isAfter || !m.HasClock
 }
 
 func momentOf(t time.Time, hasClock, hasOffset bool) Moment {

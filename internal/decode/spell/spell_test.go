@@ -33,7 +33,7 @@ func TestStatedFormats(t *testing.T) {
 		"dd.MM.yyyy HH:mm:ss":          "03.04.2026 13:05:06",
 	} {
 		rules, err := NewRules(Settings{TimestampFormat: pattern})
-		if m, ok := rules.Stated(text); err != nil || !ok || m.Instant(time.UTC).Format(time.RFC3339) != want {
+		if m, ok := rules.Stated(text); err != nil || !ok || inUTC(m).Format(time.RFC3339) != want {
 			t.Errorf("%s read %s as %+v: %v", pattern, text, m, err)
 		}
 	}
@@ -79,8 +79,13 @@ func FuzzDate(f *testing.F) {
 		if day := time.Date(date.Year, time.Month(date.Month), date.Day, 0, 0, 0, 0, time.UTC); day.Day() != date.Day {
 			t.Fatalf("%q: %+v", cell, date)
 		}
-		if want, err := time.Parse(time.RFC3339Nano, cell); err == nil && !date.Instant(time.UTC).Equal(want.Truncate(time.Microsecond)) {
+		if want, err := time.Parse(time.RFC3339Nano, cell); err == nil && !inUTC(date.Moment).Equal(want.Truncate(time.Microsecond)) {
 			t.Fatalf("%q: %+v", cell, date)
 		}
 	})
+}
+
+func inUTC(m Moment) time.Time {
+	instant, _ := m.Instant(time.UTC)
+	return instant
 }

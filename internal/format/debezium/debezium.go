@@ -158,7 +158,7 @@ func (s *Sink) emit(e event) error {
 			// Under REPLICA IDENTITY FULL the old row has the value.
 			if f.Value = member(other, f.Name); f.Value.Kind == record.Null || s.placeholder.is(f.Value) {
 				left := &s.fields[1].Value
-				f.Value, left.Kind, left.Items = record.Value{}, record.Array, append(left.Items, typed(names.Clean(f.Name), &textType))
+				f.Value, left.Kind, left.Items = record.Value{}, record.Array, append(left.Items, typed(f.Name, &textType))
 			}
 		}
 		if declared := fieldSchema(e.columns, f.Name, i); declared.Kind == record.Object {

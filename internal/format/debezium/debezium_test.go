@@ -45,7 +45,7 @@ func TestEnvelopes(t *testing.T) {
 		`{"op":"u","after":{"id":1},"source":{"lsn":null,"ts_ms":null}}`:                       `{op:update sequence:null id:1}`,
 		`{"op":"r","after":{"id":1},"source":{"lsn":null,"sequence":"[\"4\",\"6\"]"}}`:         `{op:snapshot sequence:6 id:1}`,
 
-		`{"op":"u","after":{"id":1,"big text":` + toast + `}}`:                              `{op:update unchanged:[big_text] id:1 big text:null}`,
+		`{"op":"u","after":{"id":1,"big text":` + toast + `}}`:                              `{op:update unchanged:[big text] id:1 big text:null}`,
 		`{"op":"u","after":{"id":1,"v":"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="}}`:        `{op:update unchanged:[v] id:1 v:null}`,
 		`{"op":"u","after":{"id":1,"v":[` + toast + `]}}`:                                   `{op:update unchanged:[v] id:1 v:null}`,
 		`{"op":"u","after":{"id":1,"v":["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]}}`:          `{op:update unchanged:[v] id:1 v:null}`,

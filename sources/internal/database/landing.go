@@ -13,7 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"ingest/internal/decode/names"
 	"ingest/internal/schema"
 	"ingest/sources"
 )
@@ -39,7 +38,6 @@ type Landing struct {
 	file      *os.File
 	buffer    *bufio.Writer
 	columns   []Column
-	inBronze  []string // the columns' names there, once an event has needed them
 	events    bool
 	constants []sources.Constant
 	digits    []*digits
@@ -92,7 +90,7 @@ func (l *Landing) begin(columns []Column, events bool) error {
 		return err
 	}
 	l.buffer, l.columns, l.events = bufio.NewWriterSize(l.file, 256<<10), columns, events
-	l.fileStart, l.constants, l.inBronze, l.digits = l.bytes, nil, nil, make([]*digits, len(columns))
+	l.fileStart, l.constants, l.digits = l.bytes, nil, make([]*digits, len(columns))
 	for i, column := range columns {
 		if column.Type == Measured {
 			name := ownName(column.Name)
@@ -127,23 +125,6 @@ func ownName(name string) string {
 	return name
 }
 
-// bronzeNames returns what columns are called in bronze, where names that collide or are ingest's own get a suffix.
-func bronzeNames(columns []Column) []string {
-	set := names.Set{Reserved: map[string]bool{}}
-	for _, own := range []string{
-		schema.SourceFile, schema.IngestedAt, schema.RescuedData, schema.FailedRules, schema.Error, schema.Raw,
-	} {
-		set.Reserved[own] = true
-	}
-	set.Begin()
-	all := make([]string, len(columns))
-	for i, column := range columns {
-		slot, _ := set.Bind(i, ownName(column.Name))
-		all[i] = set.Name(slot)
-	}
-	return all
-}
-
 // Row lands a plain row.
 func (l *Landing) Row(row Row) error {
 	l.line = l.line[:0]
@@ -155,12 +136,9 @@ func (l *Landing) Event(op string, sequence Sequence, row Row, unchanged ...int)
 	l.line = append(append(l.line[:0], op...), ',')
 	l.line = append(sequence.appendTo(l.line), ',')
 	if len(unchanged) > 0 {
-		if l.inBronze == nil {
-			l.inBronze = bronzeNames(l.columns)
-		}
 		listed := make([]string, len(unchanged))
 		for n, i := range unchanged {
-			listed[n] = l.inBronze[i]
+			listed[n] = ownName(l.columns[i].Name)
 		}
 		list, err := json.Marshal(listed)
 		if err != nil {
