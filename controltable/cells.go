@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"ingest/internal/document"
+	"ingest/internal/secret"
 )
 
 // cells is a row as SQLite holds it: text by column, with variables unresolved. NULL and "" are absent.
@@ -122,8 +123,8 @@ func jsonAdvice(f *Field, err error) string {
 // shownCell is a cell as people see it: in shape where it can be, and with passwords masked.
 func (m masker) shownCell(f *Field, cell string) document.Value {
 	v, err := cellValue(f, strings.ToValidUTF8(cell, "\ufffd"))
-	if err != nil && f.Secrets {
-		return document.String(hidden) // nothing tells where in bad JSON a password is
+	if f.Secrets && (err != nil || f.Type == Map && !v.IsEmpty() && v.Kind != document.Map && !secret.IsReference(v.Text)) {
+		return document.String(hidden) // without its keys, nothing tells where a password is
 	}
 	var c checker
 	if shaped := (shaper{&c, true}).value(f, f.Name, v); c.errors == nil {

@@ -68,6 +68,9 @@ func (m masker) learn(path string, v document.Value) document.Value {
 		names = append(names, nameReference.FindStringSubmatch(reference)[1])
 		return strconv.Itoa(first + len(names) - 1)
 	})
+	if strings.HasSuffix(path, "options.headers") {
+		path += ".any" // the value may be the whole map
+	}
 	masked := m.mask(path, document.String(trial)).Text
 	for i, name := range names {
 		if !strings.Contains(masked, strconv.Itoa(first+i)) && name != "name" && name != "item" {
@@ -133,16 +136,22 @@ func (m masker) mayHoldSecret(path, text string) bool {
 	}
 	if name := nameAt(path); name != "" {
 		outermost, _, _ := strings.Cut(name, ".")
-		return m[name] || m[outermost] || namedAsSecret(path)
-	}
-	option, header, _ := strings.Cut(strings.TrimPrefix(path, "options."), ".")
-	if strings.HasPrefix(path, "options.") && suggest.IsTypo(strings.ToLower(option), "headers") {
-		if _, err := strconv.Atoi(header); header != "" && err != nil {
-			return !secret.IsPlainHeader(header)
+		if m[name] || m[outermost] {
+			return true
 		}
-		return strings.Contains(text, ":") || text == hidden // written as for curl; a sink's headers are columns
+	} else if !strings.HasPrefix(path, "options.") {
+		return false
 	}
-	return namedAsSecret(path)
+	steps := strings.Split(path, ".")
+	i := slices.IndexFunc(steps, func(step string) bool { return suggest.IsTypo(strings.ToLower(step), "headers") })
+	if i < 0 {
+		return namedAsSecret(path)
+	}
+	header := strings.Join(steps[i+1:], ".")
+	if _, err := strconv.Atoi(header); header != "" && err != nil {
+		return !secret.IsPlainHeader(header)
+	}
+	return strings.Contains(text, ":") || text == hidden // written as for curl; a sink's headers are columns
 }
 
 // nameAt returns the variable or the template's parameter whose value is at a path, with the steps inside it.

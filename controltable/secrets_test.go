@@ -47,18 +47,21 @@ func TestASecretIsNeverShownAndGoesWithItsLastUse(t *testing.T) {
 	})
 	const row, api = "streams:\n  - name: a\n    ", "source: https://h/x\n    "
 	for name, yaml := range map[string]string{
-		"URL":           row + "source: postgres://u:70517051@h/d",
-		"login":         row + "source: https://70517051@h/x",
-		"query":         row + "source: https://h/x?a=1&consumer_key=70517051",
-		"target":        row + "template: sink\n    source: silver.b\n    target: kafka://u:70517051@h/t",
-		"number":        row + api + "options: {password: 70517051}",
-		"misspelt":      row + api + "options: {pasword: 70517051, tokn: 70517051, pass: 70517051, client_secrte: 70517051}",
-		"plug-in":       row + api + "options: {seal: 70517051}",
-		"private key":   row + api + "options: {tls_key: -----BEGIN PRIVATE KEY-----70517051}",
-		"header":        row + api + "options: {headers: {X-Shop: 70517051}, header: {X-Shop: 70517051}}",
-		"curl's header": row + api + "options: {headers: ['X-Shop: 70517051']}",
-		"variable":      "vars:\n  x: 70517051\n  y: ${x}\n" + row + api + "options: {token: '${y}'}",
-		"environment":   "vars: {x: '${env:X}'}\nenvironments: {prod: {x: 70517051}}\n" + row + "source: postgres://u:${x}@h/d",
+		"URL":                row + "source: postgres://u:70517051@h/d",
+		"login":              row + "source: https://70517051@h/x",
+		"query":              row + "source: https://h/x?a=1&consumer_key=70517051",
+		"target":             row + "template: sink\n    source: silver.b\n    target: kafka://u:70517051@h/t",
+		"number":             row + api + "options: {password: 70517051}",
+		"misspelt":           row + api + "options: {pasword: 70517051, tokn: 70517051, pass: 70517051, client_secrte: 70517051}",
+		"plug-in":            row + api + "options: {seal: 70517051}",
+		"private key":        row + api + "options: {tls_key: -----BEGIN PRIVATE KEY-----70517051}",
+		"header":             row + api + "options: {headers: {X-Shop: 70517051}, header: {X-Shop: 70517051}}",
+		"curl's header":      row + api + "options: {headers: ['X-Shop: 70517051']}",
+		"map of headers":     "vars: {h: {X-Shop: 70517051}, o: {headers: {X-Shop: 70517051}}}\n" + row + api + "options: {headers: '${h}'}",
+		"misspelt parameter": row + api + "template: salesforce\n    params: {client_secrte: 70517051}",
+		"connection string":  row + "source: AccountName=a;AccountKey=70517051;EndpointSuffix=x",
+		"variable":           "vars:\n  x: 70517051\n  y: ${x}\n" + row + api + "options: {token: '${y}'}",
+		"environment":        "vars: {x: '${env:X}'}\nenvironments: {prod: {x: 70517051}}\n" + row + "source: postgres://u:${x}@h/d",
 		"parameter": "templates: {t: {params: {p: {default: 70517051}}, streams: [{source: 'https://h/?key={{ p | url }}'}]}}\n" +
 			row + "template: t\n    params: {p: 70517051}",
 		"webhook": "webhook: https://h/services/70517051\n" + row + api,
@@ -95,7 +98,9 @@ func TestASecretThatSQLWroteOrTookOutIsErased(t *testing.T) {
 	w.equal(w.sql(`SELECT count(*) FROM streams_history`), "1")
 	w.sql(`PRAGMA secure_delete = off;
 		UPDATE streams SET source = 'postgres://u:hunter3@h/d'; UPDATE streams SET source = 'postgres://u:${env:P}@h/d';
-		INSERT INTO streams (name, options) VALUES ('b', '{"token": "hunter4",'); DELETE FROM streams WHERE name = 'b'`)
+		INSERT INTO streams (name, options) VALUES ('b', '{"token": "hunter4",'); UPDATE streams SET options = 'token=hunter4' WHERE name = 'b'`)
+	w.lacks(w.shown(), "hunter")
+	w.sql(`DELETE FROM streams WHERE name = 'b'`)
 	w.apply(false)
 	w.lacks(w.stored(), "hunter")
 	revisions, err := w.History(t.Context(), "a")
@@ -160,4 +165,11 @@ func TestVersion1LosesItsOldSecretsAndNothingElse(t *testing.T) {
 		w.must(err)
 		w.equal(fmt.Sprint(info.Mode()), "-rw-------")
 	}
+}
+
+func TestAPasswordJoinedToItsKeyIsRefusedUnquoted(t *testing.T) {
+	w := newWorkspace(t)
+	report := w.yaml("streams: [{name: a, source: x, options: {password:hunter2, headers: {X-Key:hunter2}}}]")
+	w.contains(report, `after the colon of "password"`, `after the colon of "X-Key"`)
+	w.lacks(report+w.stored(), "hunter")
 }

@@ -85,7 +85,11 @@ func (s shaper) value(f *Field, path string, v document.Value) document.Value {
 	case f.Type == Objects && !v.IsScalar():
 		return s.objects(f, path, v)
 	case f.Type == Map && v.Kind == document.Map:
+		s.refuseJoinedKeys(path, v)
 		return keepNullWords(v)
+	case f.Secrets && f.Type == Map && v.IsScalar():
+		s.fail(path, v.At, "want %s, got text", wanted[f.Type]) // which may hold a password
+		return v.Become(document.Value{})
 	case f.Type == TextMap && v.Kind == document.Map:
 		for _, member := range v.Items {
 			if !member.IsScalar() {
@@ -97,6 +101,17 @@ func (s shaper) value(f *Field, path string, v document.Value) document.Value {
 	}
 	s.fail(path, v.At, "want %s, got %s", wanted[f.Type], v.Describe())
 	return v.Become(document.Value{})
+}
+
+// refuseJoinedKeys finds {password:word}, which YAML reads as one key. As a key it could not be masked.
+func (s shaper) refuseJoinedKeys(path string, v document.Value) {
+	for _, member := range v.Items {
+		key, _, joined := strings.Cut(member.Key, ":")
+		if joined && member.Kind == document.Null && member.KeyAt.Line > 0 {
+			s.fail(path, member.KeyAt, "put a space after the colon of %q", key)
+		}
+		s.refuseJoinedKeys(path, member)
+	}
 }
 
 var wanted = map[Type]string{

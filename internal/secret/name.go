@@ -20,6 +20,7 @@ var (
 	urlParameter  = regexp.MustCompile(`([?&;]([\w.-]+)=)([^&;\s"']+)`)
 	// Drivers' own connection strings are no sources, but they get pasted in, and then quoted by the error.
 	keywordPassword = regexp.MustCompile(`(?i)(\b(?:host|server|data source|dbname|user|user id|uid)=[^"\n]*?[ ;](?:password|pwd)=)('[^']*'|[^;\s"]+)()`)
+	azureKey        = regexp.MustCompile(`(?i)(\b(?:AccountKey|SharedAccessKey|SharedAccessSignature)=)([^;\s"]+)()`)
 	mysqlPassword   = regexp.MustCompile(`(\w:)([^\s"]+?)(@(?:tcp|unix)\()`)
 )
 
@@ -35,7 +36,7 @@ func Mask(text string) string { return MaskWith(text, "***") }
 // MaskWith is Mask, with the text to put in their place.
 func MaskWith(text, mask string) string {
 	if strings.ContainsAny(text, "=@") {
-		text = maskBetween(mysqlPassword, maskBetween(keywordPassword, text, mask), mask)
+		text = maskBetween(mysqlPassword, maskBetween(keywordPassword, maskBetween(azureKey, text, mask), mask), mask)
 	}
 	if !strings.Contains(text, ":/") {
 		return text

@@ -32,22 +32,26 @@ func DeclareOptions(defaults func() any) {
 	}
 }
 
-// IsSetting reports whether a variable or a template's parameter is named as a secret.
-func IsSetting(name string) bool { return settingName.MatchString(name) }
+// IsSetting reports whether a variable or a template's parameter is named as a secret, perhaps with a slip.
+func IsSetting(name string) bool {
+	name = strings.ToLower(name)
+	return settingName.MatchString(name) ||
+		slices.ContainsFunc([]string{"password", "secret", "client_secret", "api_key", "secret_access_key", "access_key_id"}, func(meant string) bool {
+			return suggest.IsTypo(name, meant) || suggest.IsTypo(lastWord(name), meant)
+		})
+}
 
-// IsOption reports whether an option holds a secret, or is a misspelling of one that does.
+// IsOption reports whether an option holds a secret, or is meant for one that does. Options are few, so more names are.
 func IsOption(name string) bool {
 	if name == "tls_key" || name == "schema_registry_key" {
 		return false // a path, unless the text itself is a key
 	}
 	_, isDeclared := declared.Load(name)
-	name = strings.ToLower(name)
-	last := name[strings.LastIndexAny(name, "_-")+1:]
-	return isDeclared || IsSetting(name) || slices.Contains([]string{"pass", "auth", "bearer", "jwt", "sas"}, last) ||
-		slices.ContainsFunc([]string{"password", "token", "secret", "api_key", "secret_access_key", "access_key_id"}, func(meant string) bool {
-			return suggest.IsTypo(name, meant) || suggest.IsTypo(last, meant)
-		})
+	last := strings.ToLower(lastWord(name))
+	return isDeclared || IsSetting(name) || suggest.IsTypo(last, "token") || slices.Contains([]string{"pass", "auth", "bearer", "jwt", "sas"}, last)
 }
+
+func lastWord(name string) string { return name[strings.LastIndexAny(name, "_-")+1:] }
 
 // IsPlainHeader reports whether a header's value is known to be no credential. Any other may be one.
 func IsPlainHeader(name string) bool { return plainHeader.MatchString(name) }
