@@ -37,6 +37,7 @@ func (r *run) rebuild(ctx context.Context, node *graph.Node, tasks []*task, reas
 			err = w.checkLoss(ctx, tasks[0], reason)
 		}
 		if !isBuilt || err != nil {
+			w.tx.Discard(ctx) // or each refused try would leave a copy of the table until it is vacuumed
 			return err
 		}
 		return w.commit(ctx, lake.FullRefresh)

@@ -35,7 +35,7 @@ func Step(ctx context.Context, env *Env, f *graph.Flow, stepper Stepper, b *Batc
 
 func (g restoreGuard) checkInputs(ctx context.Context, b *Batch) error {
 	progress := b.Tx.Base().Flows[g.flow.ID()]
-	if progress.Done && g.flow.Once || b.Tx.IsReset() {
+	if progress.Done && g.flow.Once || b.Tx.IsReset() && (b.FullRefresh || g.flow.Kind != templates.Refine) {
 		return nil
 	}
 	for key, bookmark := range progress.Inputs {
@@ -53,7 +53,7 @@ func (g restoreGuard) checkInputs(ctx context.Context, b *Batch) error {
 			err = source.CheckBookmark(ctx, role, bookmark)
 		}
 		if errors.Is(err, lake.ErrDiverged) {
-			err = g.diverged(err)
+			err = g.diverged(err, b.Tx)
 		}
 		if err != nil {
 			return err
@@ -62,10 +62,18 @@ func (g restoreGuard) checkInputs(ctx context.Context, b *Batch) error {
 	return nil
 }
 
-// diverged decides for a flow whose source went back.
-func (g restoreGuard) diverged(cause error) error {
-	if g.flow.Kind == templates.Deliver {
-		return sinkDiverged(g.flow, cause)
+// diverged decides for a flow whose source went back. A rebuild is refused if it lacks any of the table's rows.
+// But what bronze has lost may also be a quarantined row, or an event that deleted one, and that would not show.
+func (g restoreGuard) diverged(cause error, tx *lake.Tx) error {
+	f := g.flow
+	switch {
+	case f.Kind == templates.Deliver:
+		return sinkDiverged(f, cause)
+	case f.From.Node.Kind == templates.Load && (len(f.CDCKeys) > 0 || tx.Base().Tables[lake.Rejected].Rows > 0):
+		return fmt.Errorf("%w. %s stays as it is, since it may have taken in records that its source now lacks. Restore both from one "+
+			"backup, or to rebuild it from what is there now, run: ingest sync --full-refresh %s", cause, f.Node, f.Name)
+	case tx.IsReset():
+		return nil
 	}
 	return Rebuild{cause.Error()}
 }

@@ -31,7 +31,8 @@ type Tx struct {
 	drafts      map[Role]*Draft
 	markChanges map[string]string
 	reset       bool
-	written     int // files so far, which numbers the next one
+	submitted   bool // Commit was called, so the batch's files may be in use
+	written     int  // files so far, which numbers the next one
 }
 
 // Begin starts the group's next batch.
@@ -68,6 +69,17 @@ func (tx *Tx) Savepoint() (undo func()) {
 		saved[role] = &copied
 	}
 	return func() { tx.drafts = saved }
+}
+
+// Discard deletes the new files of a batch that will not be committed. What it misses is left to vacuum.
+func (tx *Tx) Discard(ctx context.Context) {
+	for _, draft := range tx.drafts {
+		for key := range draft.files {
+			if _, stored := draft.base.Files[key]; !stored && !tx.submitted {
+				_ = draft.lake.store.Delete(ctx, draft.root+"/"+key)
+			}
+		}
+	}
 }
 
 // IsReset reports whether the batch rebuilds the group.
@@ -155,6 +167,7 @@ func (tx *Tx) load(ctx context.Context, role Role) (string, *delta.Snapshot, err
 // A batch that changed nothing writes nothing. After an error, the batch may or may not be
 // committed: open the group again to see.
 func (tx *Tx) Commit(ctx context.Context, operation string) (*Head, error) {
+	tx.submitted = true
 	if err := tx.checkSound(ctx); err != nil {
 		return nil, err
 	}
