@@ -54,6 +54,13 @@ func TestAGuessedTypeMergesNoKeys(t *testing.T) {
 	}
 }
 
+func TestAParquetKeyKeepsItsNanoseconds(t *testing.T) {
+	s := newStream(t, "")
+	s.config.KeyColumns = []string{"v"}
+	s.load(s.parquet("a.parquet", "SELECT make_timestamp_ns(n) AS v FROM range(1, 3) AS t(n)")).
+		want(t, "v varchar\n1970-01-01 00:00:00.000000001\n1970-01-01 00:00:00.000000002")
+}
+
 func TestFractionsThatBecomeAKeyNeedAHint(t *testing.T) {
 	s := newStream(t, "")
 	loadColumn(s, "csv", "1.10")

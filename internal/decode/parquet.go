@@ -65,7 +65,9 @@ func profileParquet(tree *profile.Tree, file *parquet.File) []*profile.Node {
 	}
 	nodes := tree.Columns(keys)
 	for i, node := range nodes {
-		node.Assume(&file.Columns[i].Type, file.Ranges)
+		if node.Assume(&file.Columns[i].Type, file.Ranges); file.Columns[i].Finer {
+			node.Seen |= profile.Finer
+		}
 	}
 	return nodes
 }

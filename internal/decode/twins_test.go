@@ -7,6 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hamba/avro/v2/ocf"
+	"github.com/xuri/excelize/v2"
+
 	"ingest/internal/schema"
 	"ingest/sources"
 )
@@ -18,6 +21,21 @@ var twinWriters = []func(s *stream, keys []string) sources.File{
 	},
 	func(s *stream, keys []string) sources.File {
 		return s.file("a.csv", "n,"+joinEach(keys, "%s", ",")+"\n1,"+joinEach(keys, "%s", ",")+"\n")
+	},
+	func(s *stream, keys []string) sources.File {
+		book, content := excelize.NewFile(), new(strings.Builder)
+		must(s.t, book.SetSheetRow("Sheet1", "A1", new(append([]string{"n"}, keys...))))
+		must(s.t, book.SetSheetRow("Sheet1", "A2", new(append([]string{"1"}, keys...))))
+		must(s.t, book.Write(content))
+		return s.file("a.xlsx", content.String())
+	},
+	func(s *stream, keys []string) sources.File { // as a database lands its rows
+		f := s.file("a.csv", "1,"+joinEach(keys, "%s", ",")+"\n")
+		f.Format, f.Columns = "csv", []sources.Column{{Name: "n", Type: "bigint"}}
+		for _, key := range keys {
+			f.Columns = append(f.Columns, sources.Column{Name: key, Type: "varchar"})
+		}
+		return f
 	},
 }
 
@@ -91,6 +109,18 @@ func TestTwinsInOtherFormats(t *testing.T) {
 	s.load(s.file("1.xml", "<a><r><t>1</t><T>2</T></r></a>"))
 	s.load(s.file("2.xml", "<a><r><T>4</T><t>3</t></r></a>"), s.file("3.xml", "<a><r><T>6</T></r></a>")).want(t, "t bigint|T_2 bigint\n3|4\n~|6")
 	s.load(s.parquet("b.parquet", "SELECT 8 AS T")).want(t, "t bigint|T_2 bigint\n~|8")
+}
+
+func TestTwinsInAvro(t *testing.T) {
+	s := newStream(t, "")
+	for _, keys := range [][]string{{"t", "T"}, {"T", "t"}} {
+		var out strings.Builder
+		w, err := ocf.NewEncoder(`{"type":"record","name":"r","fields":[`+joinEach(keys, `{"name":%q,"type":"string"}`, ",")+"]}", &out)
+		must(t, err)
+		must(t, w.Encode(map[string]any{"t": "lower", "T": "upper"}))
+		must(t, w.Close())
+		s.load(s.file("a.avro", out.String())).want(t, "t varchar|T_2 varchar\nlower|upper")
+	}
 }
 
 func TestTwinsInMessages(t *testing.T) {

@@ -71,8 +71,8 @@ func (n *Node) Bind(frozen bool) (moved bool, err error) {
 }
 
 func (n *Node) inDoubt(cause string) error {
-	return fmt.Errorf(cause+"; give each name its column, as in options.column_for: {%[3]q: %[4]s}, "+
-		"and run `ingest sync --full-refresh --reread` if stored rows have values in the wrong one", n.spellings, n.Path, n.Key, n.Name)
+	return fmt.Errorf(cause+"; give each name its column in `options.column_for: {NAME: COLUMN, …}`, "+
+		"and run `ingest sync --full-refresh --reread` if stored rows have values in the wrong one", n.spellings, n.Path)
 }
 
 // binder settles the members of one struct.

@@ -178,7 +178,7 @@ func (s *settler) evolve(path string, stored schema.Type, n *profile.Node, froze
 		s.Refused = append(s.Refused, fmt.Sprintf("would widen column %s from %s to %s", path, stored, t))
 		t = stored
 	}
-	if n.Seen&profile.Untyped != 0 && t.Kind != schema.String && !t.IsNested() {
+	if n.Seen&(profile.Untyped|profile.Finer) != 0 && t.Kind != schema.String && !t.IsNested() {
 		t = s.keepApart(path, stored, t, n, frozen)
 	}
 	if t.IsNumber() && n.Seen&profile.Unmeasured != 0 {
