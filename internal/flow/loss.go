@@ -170,7 +170,7 @@ func (r Rebuilding) filesReadAgain(ctx context.Context, tx *lake.Tx) (names map[
 	}
 	after, err := tx.Marks(ctx)
 	names = files.ReadAgain(before, after)
-	return names, len(before) > 0 && len(names) == len(before), err
+	return names, len(names) > 0 && !slices.Contains(slices.Collect(maps.Values(names)), false), err
 }
 
 // tables returns the tables that hold the flow's records, or none if they had none.

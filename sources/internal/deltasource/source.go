@@ -26,7 +26,7 @@ const (
 	feed = "feed"
 )
 
-const startOver = "run sync --full-refresh --reread to load the table as it is now"
+const startOver = "run sync --full-refresh --reread to load the table as it is now, with --allow-loss to give up the rows that it no longer has"
 
 // Options are the settings of a Delta source.
 type Options struct {

@@ -5,25 +5,24 @@ import (
 	"slices"
 )
 
-// ReadAgain names the files among some marks whose content later marks have too, under the same name or another.
+// ReadAgain tells, by _source_file, whether later marks have the content of each file in some marks, under any name.
 func (s *Source) ReadAgain(before, after map[string]string) map[string]bool {
-	digestOf := func(marks map[string]string, name string) string {
-		read, _ := parseMark(name, marks[name]) // a damaged mark vouches for nothing
-		return read.digest
-	}
-	again, unclaimed := map[string]bool{}, map[string]int{}
-	for name := range after {
-		if digest := digestOf(after, name); digest != "" && digest == digestOf(before, name) {
-			again[name] = true
-		} else if digest != "" {
+	unclaimed := map[string]int{}
+	for name, stored := range after {
+		if digest := digestIn(stored); digest != digestIn(before[name]) {
 			unclaimed[digest]++
 		}
 	}
+	again := make(map[string]bool, len(before))
 	for _, name := range slices.Sorted(maps.Keys(before)) {
-		if digest := digestOf(before, name); !again[name] && unclaimed[digest] > 0 {
-			again[name] = true
-			unclaimed[digest]--
+		read, _ := parseMark(name, before[name]) // a damaged mark has no digest
+		isFound := read.digest == digestIn(after[name])
+		if !isFound && unclaimed[read.digest] > 0 {
+			isFound = true
+			unclaimed[read.digest]--
 		}
+		others, isShared := again[read.labelOr(name)]
+		again[read.labelOr(name)] = isFound && read.digest != "" && (others || !isShared)
 	}
 	return again
 }

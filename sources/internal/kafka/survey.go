@@ -214,5 +214,5 @@ func (s *source) lost(what, from string) error {
 		return nil
 	}
 	return fault.Final(fmt.Errorf("%s. To keep the stored rows and go on %s, set options.on_data_loss: continue for one run. "+
-		"To replace them with what Kafka holds now, run: ingest sync --full-refresh --reread %s", what, from, s.config.Stream))
+		"To replace them with what Kafka holds now, run: ingest sync --full-refresh --reread --allow-loss %s", what, from, s.config.Stream))
 }

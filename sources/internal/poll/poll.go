@@ -12,7 +12,8 @@ import (
 )
 
 // Reread ends the message of a fault that only a new start can cure.
-const Reread = "the lake keeps its data; to start again from the source, run `ingest sync --full-refresh --reread` on this stream"
+const Reread = "the lake keeps its data; to start again from the source, run `ingest sync --full-refresh --reread` on this stream, " +
+	"which asks for --allow-loss if bronze has rows that the source no longer gives"
 
 // Pace spaces the reads of a continuous stream: a query cannot wait for rows, so it is asked once in each wait.
 type Pace struct{ last time.Time }
