@@ -20,6 +20,8 @@ var ErrUnknownEnvironment = errors.New("unknown environment")
 
 // Metadata is the control table as one environment sees it.
 type Metadata struct {
+	// Environment is its name, or empty for none.
+	Environment string
 	// Streams are in name order, and include the disabled and the invalid.
 	Streams   []Stream
 	Settings  Settings
@@ -94,7 +96,7 @@ func (s Stream) Problem(field, message string) Problem {
 }
 
 func (s *state) load(env string) (*Metadata, error) {
-	m := &Metadata{Templates: map[string]Template{}}
+	m := &Metadata{Environment: env, Templates: map[string]Template{}}
 	files, parts := s.sharedByFile()
 	vars, settings, err := chooseEnvironment(parts, env)
 	if err != nil {

@@ -45,6 +45,8 @@ type deliveries struct {
 	// Table is the source's Delta id, and Columns those that it had at the last batch.
 	Table   string                 `json:"table,omitempty"`
 	Columns map[string]schema.Type `json:"columns,omitempty"`
+	// Home is where the lake was when the sink last sent a batch.
+	Home *home `json:"home,omitempty"`
 	// RebuiltBy is a version of the source by which it had been rebuilt.
 	RebuiltBy int64 `json:"rebuilt_by,omitempty"`
 }
@@ -156,7 +158,7 @@ func (d *deliver) restart(ctx context.Context, b *Batch, source *lake.Head, stat
 	}
 	at := state.restart(source, role, was)
 	state.Pending.Anew, state.Pending.AtMost, state.Pending.Consent = anew, atMost, b.Consent
-	cleared, err := d.checkTarget(ctx, state.Pending)
+	cleared, err := d.checkTarget(ctx, state)
 	switch {
 	case fault.IsPassing(err) && (outlived <= 0 || b.Consent.AllowLoss): // a target that is down is looked at when it is up
 		return at, nil
@@ -200,8 +202,8 @@ func (d *deliver) send(ctx context.Context, b *Batch, source *lake.Head, state *
 		return at, Rebuild{fmt.Sprintf("the columns of %s changed", d.flow.From)}
 	}
 	var cleared clearance
-	if pending.Restart || state.Sent == 0 {
-		if cleared, err = d.checkTarget(ctx, pending); err != nil {
+	if pending.Restart || state.Sent == 0 || d.isCopy(state) {
+		if cleared, err = d.checkTarget(ctx, state); err != nil {
 			return at, err
 		}
 	}
@@ -230,7 +232,7 @@ func (d *deliver) send(ctx context.Context, b *Batch, source *lake.Head, state *
 			Rows: outbox.Rows{Session: engine, Query: query, Columns: out.columns, Changes: d.sendsChanges()},
 		})
 	}
-	state.Pending = nil
+	state.Pending, state.Home = nil, d.home()
 	return changes.Next, err
 }
 

@@ -27,6 +27,23 @@ func sinkIdentity(lakeID, stream string) string {
 	return hex.EncodeToString(digest[:])
 }
 
+// home is the environment that a lake is used in, and a digest of its `lake` setting.
+type home struct {
+	Environment string `json:"environment"`
+	Lake        string `json:"lake"`
+}
+
+func (d *deliver) home() *home {
+	metadata := d.env.Graph.Metadata
+	return &home{metadata.Environment, fmt.Sprintf("%08x", uint32(xxh3.HashString(metadata.Settings.Lake)))}
+}
+
+// isCopy reports whether the lake was copied for another environment, with its id. One that only moved stays in its own.
+func (d *deliver) isCopy(state *deliveries) bool {
+	was, now := state.Home, d.home()
+	return was != nil && was.Environment != now.Environment && was.Lake != now.Lake
+}
+
 // open connects to the target, once.
 func (d *deliver) open(ctx context.Context) error {
 	if d.sink != nil {
@@ -54,7 +71,8 @@ type clearance struct {
 }
 
 // checkTarget refuses a target that is another lake's, and a restart that would delete rows which others added.
-func (d *deliver) checkTarget(ctx context.Context, next *intent) (clearance, error) {
+func (d *deliver) checkTarget(ctx context.Context, state *deliveries) (clearance, error) {
+	next := state.Pending
 	if err := d.open(ctx); err != nil {
 		return clearance{}, err
 	}
@@ -80,6 +98,8 @@ func (d *deliver) checkTarget(ctx context.Context, next *intent) (clearance, err
 		return clearance{empties: true, succeeds: rivals}, nil
 	case len(rivals) > 0 && !hasBegun:
 		return clearance{}, d.takenBy(rivals[0])
+	case hasBegun && d.isCopy(state) && !next.TakeOver:
+		return clearance{}, d.takenBy(sinks.Writer{Stream: d.flow.Step})
 	case next.Restart && survey.Rows > survey.Sent && !next.AllowLoss:
 		return clearance{}, Loss{d.flow, fmt.Sprintf("%d of the target's %d rows for good (others added them)", survey.Rows-survey.Sent, survey.Rows)}
 	}
