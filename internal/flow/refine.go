@@ -109,30 +109,19 @@ func (r *refine) upToDate(source *lake.Head, progress lake.Progress, shape map[s
 		return true, nil
 	}
 	if source.Rebuilt(progress.Inputs[source.InputKey(r.flow.From.Role)]) {
-		return false, r.sourceRebuilt(source, progress)
+		return false, r.sourceRebuilt(source)
 	}
 	return progress.Shape[definitionKey] == shape[definitionKey] && !slices.ContainsFunc(r.inputs(), func(role lake.Role) bool {
 		return source.Changed(role, progress.Inputs[source.InputKey(role)])
 	}), nil
 }
 
-// sourceRebuilt rebuilds a table that is a function of its source. One whose SQL reads more is not: it holds
-// what other tables were when each row came, so only its owner may give that up.
-func (r *refine) sourceRebuilt(source *lake.Head, progress lake.Progress) error {
+// sourceRebuilt asks for a rebuild, which is refused if the table proves to hold rows that its source no longer does.
+func (r *refine) sourceRebuilt(source *lake.Head) error {
 	if source.Batch == 0 {
 		return fmt.Errorf("its source %s is gone from the lake; restore that, or drop this stream", r.flow.From)
 	}
-	// Bronze may have been lost and begun again, which leaves this table the only copy of the rest.
-	had, has := progress.Totals.Read-progress.Withdrawn.Read, source.Tables[lake.Target].Rows+source.Tables[lake.Malformed].Rows
-	if r.flow.From.Node.Kind == templates.Load && has < had {
-		return fmt.Errorf("its source %s was started again, and has %d rows where %d were read, so %s stays as it is; "+
-			"to rebuild it from what is there now, run: ingest sync --full-refresh %s", r.flow.From, has, had, r.flow.Node, r.flow.Name)
-	}
-	// The rows that SQL gave do not tell how many it read, so they cannot vouch for a new bronze.
-	if r.flow.SQL == "" || r.flow.FollowsSource() && r.flow.From.Node.Kind != templates.Load {
-		return Rebuild{r.flow.From.String() + " was rebuilt"}
-	}
-	return fmt.Errorf("its source %s was rebuilt, so rows would be read twice; run: ingest sync --full-refresh %s", r.flow.From, r.flow.Name)
+	return Rebuild{r.flow.From.String() + " was rebuilt"}
 }
 
 // nextArrival returns the number of the next row to reach the table.
