@@ -117,7 +117,8 @@ func (t *Table) Rollback(ctx context.Context, actor, name string, version int) (
 			// A deleted row has no good state to keep. It comes back, and stops until its secret is filled in.
 			if current != nil && earlier[f.Name] != current[f.Name] && m.lacksSecret(&f, earlier[f.Name]) {
 				return fmt.Errorf("%w to go back to: in version %d of %s, %s had a secret written out, which the history does not keep; "+
-					"set it to %s with ${env:NAME} in place of %s, and roll back again", ErrNoVersion, version, name, f.Name, earlier[f.Name], hidden)
+					"set it to %s with ${env:NAME} in place of %s, and roll back again",
+					ErrNoVersion, version, name, f.Name, earlier[f.Name], hidden)
 			}
 		}
 		changed, s.rows[keyOf(name)] = m.differences(current, earlier), earlier

@@ -145,7 +145,8 @@ func (m *merger) mergeFile(file *yamlFile, present map[string]bool) {
 		kept, _ := document.ParseJSON(m.shared[file.name]) // written by Value.JSON
 		if m.define(file.name, kept.Without("grants")); m.shared[file.name] != "" {
 			m.Warnings = append(m.Warnings, Problem{
-				Place: file.name, Message: "the file is empty, so its last variables, templates and settings are kept; delete it to drop them",
+				Place:   file.name,
+				Message: "the file is empty, so its last variables, templates and settings are kept; delete it to drop them",
 			})
 		}
 		return

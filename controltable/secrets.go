@@ -20,8 +20,9 @@ const writtenOut = "a password written out is in control.db and its backups for 
 const maskedInExport = "the password was masked, by an export or in the history; write ${env:NAME} or ${file:PATH} in place of " + hidden
 
 var (
-	templateEntry   = regexp.MustCompile(`^templates\..+?\.(?:streams|flows)\.\d+\.`)
-	namedValue      = regexp.MustCompile(`^(?:(?:environments\.[^.]+\.)?vars|environments\.[^.]+|params)\.(.+)$|^templates\.[^.]+\.params\.(.+)\.default(?:\.|$)`)
+	templateEntry = regexp.MustCompile(`^templates\..+?\.(?:streams|flows)\.\d+\.`)
+	namedValue    = regexp.MustCompile(`^(?:(?:environments\.[^.]+\.)?vars|environments\.[^.]+|params)\.(.+)$|` +
+		`^templates\.[^.]+\.params\.(.+)\.default(?:\.|$)`)
 	webhookSetting  = regexp.MustCompile(`^(?:environments\.[^.]+\.)?webhook$`)
 	secretReference = regexp.MustCompile(`\$\{(env|file):[^{}]+\}`)
 	nameReference   = regexp.MustCompile(`(?:\$\{|\{\{)\s*(?:vars?\.|params?[.:]|\.)?([\pL_][\pL\d_.-]*)\s*(?:\|\s*url\s*)?\}\}?`)

@@ -98,7 +98,8 @@ func TestASecretThatSQLWroteOrTookOutIsErased(t *testing.T) {
 	w.equal(w.sql(`SELECT count(*) FROM streams_history`), "1")
 	w.sql(`PRAGMA secure_delete = off;
 		UPDATE streams SET source = 'postgres://u:hunter3@h/d'; UPDATE streams SET source = 'postgres://u:${env:P}@h/d';
-		INSERT INTO streams (name, options) VALUES ('b', '{"token": "hunter4",'); UPDATE streams SET options = 'token=hunter4' WHERE name = 'b'`)
+		INSERT INTO streams (name, options) VALUES ('b', '{"token": "hunter4",');
+		UPDATE streams SET options = 'token=hunter4' WHERE name = 'b'`)
 	w.lacks(w.shown(), "hunter")
 	w.sql(`DELETE FROM streams WHERE name = 'b'`)
 	w.apply(false)

@@ -281,3 +281,23 @@ streams:
 		t.Errorf("got %v", got)
 	}
 }
+
+func TestServePrintsASignInAddressUntilAnAdminHasAToken(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "streams: []")
+	first := serveIn(t, r.dir)
+	await(t, func() string { return first.get("/api/v1/me") }, `"role":"admin"`)
+	first.stop(t)
+	_, token, _ := strings.Cut(strings.TrimSpace(first.out.String()), "#token=")
+	if r.storesNo(token, ""); strings.Contains(first.log.String(), token) {
+		t.Error("the token is in the log")
+	}
+
+	r.run(0, "token", "create", "ops", "--role", "admin")
+	second := serveIn(t, r.dir)
+	second.out.add(second.url + "/#token=" + token)
+	await(t, func() string { return second.get("/api/v1/me") }, "not valid")
+	if second.stop(t); strings.Count(second.out.String(), "#token=") != 1 {
+		t.Errorf("serve printed %q", second.out.String())
+	}
+}

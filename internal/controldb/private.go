@@ -57,10 +57,12 @@ func Erase(ctx context.Context, db *sql.DB) error {
 		return Explain(err)
 	}
 	defer conn.Close()
-	defer conn.ExecContext(context.WithoutCancel(ctx), fmt.Sprint("PRAGMA busy_timeout = ", busyTimeout.Milliseconds())) //nolint:errcheck // it only sets a number
+	usualTimeout := fmt.Sprint("PRAGMA busy_timeout = ", busyTimeout.Milliseconds())
+	defer func() { _, _ = conn.ExecContext(context.WithoutCancel(ctx), usualTimeout) }() // it only sets a number
 	// The first checkpoint finds a reader that would make the rewrite useless.
 	const checkpoint = "PRAGMA wal_checkpoint(TRUNCATE)"
-	for _, statement := range []string{"PRAGMA busy_timeout = 500", checkpoint, "VACUUM", checkpoint, fmt.Sprint("DELETE FROM erasures_due WHERE id <= ", due)} {
+	done := fmt.Sprint("DELETE FROM erasures_due WHERE id <= ", due)
+	for _, statement := range []string{"PRAGMA busy_timeout = 500", checkpoint, "VACUUM", checkpoint, done} {
 		var blocked, frames int
 		if statement == checkpoint {
 			err = conn.QueryRowContext(ctx, statement).Scan(&blocked, &frames, &frames)

@@ -11,7 +11,8 @@ import (
 )
 
 var (
-	settingName = regexp.MustCompile(`(?i)(?:password|passwd|passphrase|secret|credentials?|authorization|connection_string|jaas[._]config|` +
+	settingName = regexp.MustCompile(`(?i)(?:password|passwd|passphrase|secret|credentials?|authorization|` +
+		`connection_string|jaas[._]config|` +
 		`(?:secret|access|api|private|account)[_-]?key(?:_id)?|(?:access|auth|api|bearer|session|refresh|registry|sas|private)[_-]?token|` +
 		`^token|(?:^|[_-])(?:pwd|pw)|db_pass)$`)
 	// plainHeader matches the headers that say what is wanted, and never who asks.
@@ -35,10 +36,10 @@ func DeclareOptions(defaults func() any) {
 // IsSetting reports whether a variable or a template's parameter is named as a secret, perhaps with a slip.
 func IsSetting(name string) bool {
 	name = strings.ToLower(name)
-	return settingName.MatchString(name) ||
-		slices.ContainsFunc([]string{"password", "secret", "client_secret", "api_key", "secret_access_key", "access_key_id"}, func(meant string) bool {
-			return suggest.IsTypo(name, meant) || suggest.IsTypo(lastWord(name), meant)
-		})
+	usual := []string{"password", "secret", "client_secret", "api_key", "secret_access_key", "access_key_id"}
+	return settingName.MatchString(name) || slices.ContainsFunc(usual, func(meant string) bool {
+		return suggest.IsTypo(name, meant) || suggest.IsTypo(lastWord(name), meant)
+	})
 }
 
 // IsOption reports whether an option holds a secret, or is meant for one that does. Options are few, so more names are.
@@ -48,7 +49,8 @@ func IsOption(name string) bool {
 	}
 	_, isDeclared := declared.Load(name)
 	last := strings.ToLower(lastWord(name))
-	return isDeclared || IsSetting(name) || suggest.IsTypo(last, "token") || slices.Contains([]string{"pass", "auth", "bearer", "jwt", "sas"}, last)
+	return isDeclared || IsSetting(name) || suggest.IsTypo(last, "token") ||
+		slices.Contains([]string{"pass", "auth", "bearer", "jwt", "sas"}, last)
 }
 
 func lastWord(name string) string { return name[strings.LastIndexAny(name, "_-")+1:] }

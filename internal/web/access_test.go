@@ -106,7 +106,8 @@ func TestStewardCannotReachBeyondTheGrants(t *testing.T) {
 
 func TestARuleOnColumnsThatAreNotStoredTakesTheInputsGrant(t *testing.T) {
 	s, _ := newShop(t)
-	s.expect("admin", "POST /streams", `{"fields":{"name":"keyed","pipeline":"shop","source":"bronze.orders","cdc_keys":["id"],"except_columns":["card"]}}`, 201)
+	s.expect("admin", "POST /streams",
+		`{"fields":{"name":"keyed","pipeline":"shop","source":"bronze.orders","cdc_keys":["id"],"except_columns":["card"]}}`, 201)
 	probe := `{"fields":{"expectations":[{"name":"r","expr":"card LIKE 'card-1%'"}]}}`
 	s.expect("polisher", "POST /streams/keyed/plan", probe, 403, "!bronze.orders")
 	s.expect("steward", "POST /streams/keyed/plan", probe, 200, `"failed":3`)

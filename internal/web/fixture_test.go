@@ -64,7 +64,9 @@ func (s *site) serve() *site {
 
 func (s *site) listen(runNow func(string, []string) error) *site {
 	ok := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) })
-	return s.mount(Config{Workspace: s.workspace, Listen: "127.0.0.1:0", StartToken: s.tokens["starter"], RunNow: runNow, Metrics: ok, Health: ok})
+	return s.mount(Config{
+		Workspace: s.workspace, Listen: "127.0.0.1:0", StartToken: s.tokens["starter"], RunNow: runNow, Metrics: ok, Health: ok,
+	})
 }
 
 // mount serves on loopback, whatever address the handler is told.

@@ -31,7 +31,8 @@ type Config struct {
 }
 
 // ErrNoTokens is the error of a server that other machines could reach, and that has no token which can be revoked.
-var ErrNoTokens = errors.New("that takes a token which can be revoked; run `ingest token create NAME --role admin` first, or listen on 127.0.0.1")
+var ErrNoTokens = errors.New("that takes a token which can be revoked; " +
+	"run `ingest token create NAME --role admin` first, or listen on 127.0.0.1")
 
 type server struct {
 	Config

@@ -77,7 +77,9 @@ function signInPage() {
   return h('form.card.sign-in', { onsubmit },
     h('h1', 'Sign in'),
     rejected && notice('bad', 'That token is not valid', 'It may have been revoked. The one that ingest serve prints ends when it stops.'),
-    h('.field', h('label', { for: 'token' }, 'Token'), token, h('p.hint', 'Open the address that ', h('code', 'ingest serve'), ' printed, or make a token with ', h('code', 'ingest token create'), '. It is kept until you close this tab.')),
+    h('.field', h('label', { for: 'token' }, 'Token'), token, h('p.hint',
+      'Open the address that ', h('code', 'ingest serve'), ' printed, or make a token with ',
+      h('code', 'ingest token create'), '. It is kept until you close this tab.')),
     h('button.primary', 'Sign in'));
 }
 

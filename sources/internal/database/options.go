@@ -38,7 +38,9 @@ func (o *Options) Narrow(spec option.Spec) (option.Spec, bool) {
 	if spec.Name == "mode" && !o.follows {
 		spec.Choices, spec.Doc = []string{modeSnapshot, modeCursor}, "Read everything, or what a column says is new."
 	}
-	lacks := map[string]bool{"password": o.traits.IsFile, "max_rows": !o.traits.HasLog, "slot": !o.traits.HasSlots, "own_rows": !o.traits.HasSlots}
+	lacks := map[string]bool{
+		"password": o.traits.IsFile, "max_rows": !o.traits.HasLog, "slot": !o.traits.HasSlots, "own_rows": !o.traits.HasSlots,
+	}
 	return spec, !lacks[spec.Name]
 }
 

@@ -58,7 +58,8 @@ func (p *pager) walk(ctx context.Context, take func(*page) error) error {
 			at, err = p.after(got, at)
 		}
 		if err != nil && p.isGuessing() {
-			err = fmt.Errorf("%w; the pages were counted by the URL's %s, since options.paging is not set (none reads one page)", err, p.parameter())
+			err = fmt.Errorf("%w; the pages were counted by the URL's %s, since options.paging is not set (none reads one page)",
+				err, p.parameter())
 		}
 		if err == nil {
 			err = take(got)
@@ -142,8 +143,8 @@ func (p *pager) count(got *page) error {
 			_, _ = hash.Write(record)
 		}
 		if p.contentsSeen[hash.Sum64()] {
-			return fmt.Errorf("it repeats an earlier page, so the paging would loop; the server may not know the parameter %q (options.page_param)",
-				p.parameter())
+			return fmt.Errorf("it repeats an earlier page, so the paging would loop; "+
+				"the server may not know the parameter %q (options.page_param)", p.parameter())
 		}
 		p.contentsSeen[hash.Sum64()] = true
 	}
@@ -161,7 +162,7 @@ func (p *pager) noteTotal(got *page) error {
 		return fmt.Errorf("options.total_path: no whole number is at %q%s", path, suggest.Hint(path, got.wrapper.Names()))
 	case !present: // some APIs give it only on the first page
 	case p.total >= 0 && total != p.total && p.options.counts():
-		return fault.Passing(fmt.Errorf("the total went from %d to %d between pages, which moves records from one page to another", p.total, total))
+		return totalMoved(p.total, total)
 	default:
 		p.total = total
 	}

@@ -139,13 +139,18 @@ func (p *pager) checkShift(got *page) error {
 	}
 	before, earlier := p.statedTotal, p.lastRecords
 	p.statedTotal, p.lastRecords = total, got.records
-	switch {
-	case !p.options.counts() || before == 0 || before == int64(len(earlier)): // that may have been the page's own length
+	if !p.options.counts() || before == 0 || before == int64(len(earlier)) { // that may have been the page's own length
 		return nil
-	case total < before, total > before && slices.ContainsFunc(earlier, func(r envelope.Value) bool { return bytes.Equal(r, got.records[0]) }):
-		return fault.Passing(fmt.Errorf("the total went from %d to %d between pages, which moves records from one page to another", before, total))
+	}
+	repeats := slices.ContainsFunc(earlier, func(r envelope.Value) bool { return bytes.Equal(r, got.records[0]) })
+	if total < before || total > before && repeats {
+		return totalMoved(before, total)
 	}
 	return nil
+}
+
+func totalMoved(before, now int64) error {
+	return fault.Passing(fmt.Errorf("the total went from %d to %d between pages, which moves records from one page to another", before, now))
 }
 
 // checkGuess refuses a later page of another shape than the first, which would pass for a record.
