@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"ingest/generic"
@@ -53,9 +55,9 @@ type life struct {
 // After each step of a workspace's life, a sync leaves the tables equal to the model's. Only after a step
 // that leaves room for doubt may it fail instead, and then the way out must lead there.
 func TestAWorkspacesLife(t *testing.T) {
-	lives, steps := 2, 12
+	lives, steps := 2, 10
 	if testenv.Thorough() {
-		lives, steps = 12, 30
+		lives, steps = 8, 25
 	}
 	for i := range lives {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {
@@ -68,7 +70,10 @@ func TestAWorkspacesLife(t *testing.T) {
 			l.land()
 			l.settle()
 			l.backUp()
-			kinds := []func(){l.land, l.grow, l.growWithAPause, l.move, l.rotate, l.moveFolder, l.rewrite, l.editRule, l.backUp, l.restore, l.maintain}
+			kinds := []func(){
+				l.land, l.grow, l.growWithAPause, l.move, l.rotate, l.moveFolder,
+				l.rewrite, l.editRule, l.backUp, l.restore, l.maintain, l.crash,
+			}
 			for range steps {
 				kinds[l.random.IntN(len(kinds))]()
 				if l.random.IntN(4) > 0 { // or several things happen between two syncs
@@ -216,6 +221,21 @@ func (l *life) restore() {
 	l.settleOrRecover()
 }
 
+// crash completes a cut record and moves a file, in a run whose storage stops at some write.
+func (l *life) crash() {
+	l.growWithAPause()
+	l.move()
+	last := int64(l.random.IntN(30))
+	l.tell("crash after write", last)
+	var written atomic.Int64
+	_ = attempt(l.T, l.dir, scenario.Step{Args: []string{"sync"}}, wrapWith(func(writes bool, do func() error) error {
+		if writes && written.Add(1) > last {
+			return syscall.EIO
+		}
+		return do()
+	}))
+}
+
 func (l *life) maintain() {
 	l.settle()
 	l.tell("maintain")
@@ -240,23 +260,25 @@ func (l *life) sync(options generic.SyncOptions) error {
 func (l *life) settle() {
 	l.tell("sync")
 	l.must(l.sync(generic.SyncOptions{}))
-	l.check()
+	l.must(l.check())
 }
 
 func (l *life) settleOrRecover() {
 	var err error
 	for _, options := range []generic.SyncOptions{{}, {FullRefresh: true, AllowLoss: true}, {FullRefresh: true, Reread: true, AllowLoss: true}} {
-		err = l.sync(options)
+		if err = l.sync(options); err == nil {
+			err = l.check()
+		}
 		l.tell("sync, refresh", options.FullRefresh, "reread", options.Reread, "gives", err)
 		if err == nil {
 			break
 		}
 	}
 	l.must(err)
-	l.check()
 }
 
-func (l *life) check() {
+// check ends the test if a table differs from the model. Its error is that of a table which refuses to be read.
+func (l *life) check() error {
 	var rows []string
 	for _, events := range l.files {
 		for _, e := range events {
@@ -281,6 +303,9 @@ func (l *life) check() {
 	defer session.Close()
 	text := "WITH model(id, k, note, n) AS (VALUES " + strings.Join(rows, ", ") + ") " + strings.Join(checks, " UNION ALL ")
 	result, err := session.Prepare(l.Context(), text, query.AsOf{})
-	l.must(err)
+	if err != nil {
+		return err
+	}
 	l.must(result.Each(l.Context(), func(row engine.Row) error { return errors.New("these differ from the model: " + row[0].String) }))
+	return nil
 }

@@ -2,6 +2,7 @@ package flow
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -68,7 +69,11 @@ func OpenSource(ctx context.Context, env *Env, f *graph.Flow, warn func(string))
 	}
 	config := &connection.Config
 	config.Stream, config.Identity, config.Warn = f.Step, id+"/"+f.Node.String(), warn
-	config.Wait, config.Settings = env.Wait, fmt.Sprintf("%s %x", f.Format, xxh3.HashString(fmt.Sprintf("%s", f.Options)))
+	decoding, err := json.Marshal(connection.Decoding)
+	if err != nil {
+		return nil, nil, err
+	}
+	config.Wait, config.Settings = env.Wait, fmt.Sprintf("%s %x", f.Format, xxh3.Hash(decoding))
 	config.Sequenced = slices.ContainsFunc(f.Node.Readers, func(reader *graph.Flow) bool { return len(reader.SequenceBy) > 0 })
 	source, err := connection.Connector.Open(ctx, *config)
 	return source, connection, err

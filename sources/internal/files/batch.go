@@ -129,7 +129,7 @@ func (b *batch) canReplace(u unit) bool {
 		return true
 	}
 	b.held[file.Name] = hold{file.Version, fmt.Errorf("%s was rewritten, but its rows cannot be swapped, since those of another file "+
-		"have the _source_file %s too; run sync --full-refresh --reread", file.Name, file.previous.labelOr(file.Name))}
+		"have the _source_file %s too; run sync --full-refresh --reread --allow-loss", file.Name, file.previous.labelOr(file.Name))}
 	return false
 }
 

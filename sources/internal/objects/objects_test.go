@@ -61,6 +61,7 @@ func TestS3(t *testing.T) {
 	t.Run("what a source takes", testWhatASourceTakes)
 	t.Run("archive keeps both", testArchiveKeepsBoth)
 	t.Run("changed after listing", testChangedAfterListing)
+	t.Run("grown and moved", testGrownAndMoved)
 }
 
 func fixture(archive string) func(*testing.T) conformance.Fixture {
@@ -124,5 +125,24 @@ func testChangedAfterListing(t *testing.T) {
 		if !errors.Is(err, files.ErrChanged) {
 			t.Errorf("got %v", err)
 		}
+	}
+}
+
+func testGrownAndMoved(t *testing.T) {
+	f := newFolder(t)
+	lake := conformance.Lake{T: t, Decode: func(file sources.File, content []byte) ([]string, error) {
+		return strings.Fields(string(content[file.Loaded:])), nil
+	}}
+	f.write("in/log", "1\n")
+	f.sync(&lake, f.config("in", ""))
+	f.write("in/log", "1\n2\n")
+	f.sync(&lake, f.config("in", ""))
+	f.write("in/log.1", "1\n2\n3\n")
+	f.write("in/log", "4\n")
+	f.sync(&lake, f.config("in", ""))
+	f.write("elsewhere/old", "1\n2\n3\n")
+	f.write("elsewhere/log", "4\n5\n")
+	if got := f.sync(&lake, f.config("elsewhere", "")); got != "1 2 3 4 5" {
+		t.Errorf("loaded %q", got)
 	}
 }
