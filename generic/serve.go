@@ -139,7 +139,7 @@ func (s *service) reload(ctx context.Context) error {
 		return err
 	}
 	text, err := json.Marshal(metadata)
-	if err == nil && string(text) != s.metadata {
+	if err == nil && (string(text) != s.metadata || s.resolvesMore(ctx, metadata)) {
 		if err = s.rebuild(ctx, metadata); err == nil {
 			s.metadata = string(text)
 		}
@@ -153,6 +153,17 @@ func (s *service) reload(ctx context.Context) error {
 	}
 	s.report(ctx, troubles)
 	return nil
+}
+
+// resolvesMore reports whether a ${file:…} that held flows back can be read by now.
+func (s *service) resolvesMore(ctx context.Context, metadata *controltable.Metadata) bool {
+	isHeld := func(f *graph.Flow) bool { return f.Unresolved != nil && f.IsEnabled() && len(f.Problems) == 0 }
+	held := len(s.env.Graph.Flows(isHeld))
+	if held == 0 {
+		return false
+	}
+	env, err := s.workspace.inner().Env(ctx, metadata)
+	return err == nil && len(env.Graph.Flows(isHeld)) < held
 }
 
 func (s *service) rebuild(ctx context.Context, metadata *controltable.Metadata) error {

@@ -98,3 +98,13 @@ func checkTypes(ctx context.Context, f *graph.Flow, blank *Batch, stored *lake.T
 	}
 	return nil
 }
+
+// checkSinkColumns is checkColumns for a sink that writes a table. A file or a message names its own columns.
+func checkSinkColumns(f *graph.Flow, progress lake.Progress, columns schema.Schema) (string, error) {
+	list := listColumns(columns)
+	outdated := Classify(f, progress.Shape, Shape{columnsKey: list})
+	if outdated != nil && progress.Totals.Written > 0 {
+		return "", outdated
+	}
+	return list, nil
+}

@@ -32,6 +32,8 @@ type deliver struct {
 	connection *connect.Sink
 	sink       sinks.Sink
 	warnings   warnings
+	// columns lists those of the last batch, if the target is a table.
+	columns string
 }
 
 const deliveriesVersion = 1
@@ -115,6 +117,9 @@ func (d *deliver) Step(ctx context.Context, b *Batch) error {
 			return d.explain(err, acrossRebuild)
 		}
 		b.More, b.CommitNow = source.Changed(f.From.Role, at), true
+		if d.columns != "" {
+			shape[columnsKey] = d.columns
+		}
 		progress.Shape, progress.Done = shape, f.Once && !b.More
 		progress.Totals.Add(b.Report.Counts)
 	case source.Changed(f.From.Role, at):
@@ -213,6 +218,9 @@ func (d *deliver) send(ctx context.Context, b *Batch, source *lake.Head, state *
 	defer out.session.Close()
 	out.keys, out.unique = d.keys()
 	query, err := out.query(ctx)
+	if err == nil && d.connection.Connector.Table {
+		d.columns, err = checkSinkColumns(d.flow, b.Tx.Flows[d.flow.ID()], out.columns)
+	}
 	if err != nil {
 		return at, err
 	}

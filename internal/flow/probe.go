@@ -142,7 +142,7 @@ func (p *probe) try(ctx context.Context, f *graph.Flow) error {
 		}
 	}
 	if f.Kind == templates.Deliver && f.Filter == "" && len(f.Columns) == 0 {
-		return nil
+		return p.sink(ctx, f, in.Columns.Data())
 	}
 	in.Rows = sqlb.Empty(slices.Concat(in.Columns, in.Carry))
 	verdict, err := set.Judge(ctx, b.Session, in)
@@ -154,7 +154,19 @@ func (p *probe) try(ctx context.Context, f *graph.Flow) error {
 		return p.refine(ctx, f, b, verdict)
 	}
 	p.Columns[graph.Table{Node: f.Node, Role: lake.Target}] = verdict.Columns
-	return nil
+	return p.sink(ctx, f, verdict.Columns)
+}
+
+// sink checks the columns of a sink that was edited. One whose source lost a column starts over by itself.
+func (p *probe) sink(ctx context.Context, f *graph.Flow, columns schema.Schema) error {
+	if f.Kind != templates.Deliver || f.From.Role != lake.Target || p.Outdated[f] != nil {
+		return nil
+	}
+	head, err := p.env.Head(ctx, f.Node)
+	if err == nil && IsEdited(f, head) {
+		_, err = checkSinkColumns(f, head.Flows[f.ID()], columns)
+	}
+	return p.noteOutdated(f, err)
 }
 
 // warnOfNames points out the computed columns whose names Delta allows only with column mapping.
