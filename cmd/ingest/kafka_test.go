@@ -158,6 +158,20 @@ func TestKafkaFormatsAndTombstones(t *testing.T) {
 	r.want("FROM silver.state", "2,B")
 }
 
+func TestKafkaDeletesAreNeverMissed(t *testing.T) {
+	t.Parallel()
+	broker := kafkatest.StartFake(t, kfake.SeedTopics(1, "t"))
+	broker.Send(&kgo.Record{Topic: "t", Key: []byte("1"), Value: []byte(`{"id":1,"seq":1}`)})
+	r := newRig(t, fmt.Sprintf(`streams:
+  - {name: log, source: '%st'}
+  - {name: reader, source: bronze.log, cdc_keys: [id]}
+  - {name: sequenced, source: '%[1]st', cdc_keys: [id], sequence_by: [seq]}
+`, broker.URL()))
+	r.run(0, "sync")
+	broker.Send(&kgo.Record{Topic: "t", Key: []byte("1")})
+	r.syncFails("tombstones", "1 deletes have no value for sequence_by")
+}
+
 func TestKafkaKillsAndABrokerRestart(t *testing.T) {
 	t.Parallel()
 	broker := kafkatest.StartDurable(t)

@@ -61,6 +61,7 @@ type Batch struct {
 	Rows sqlb.SQL
 	// Left selects, as Rows does, a table's rows that fail the filter, with Leave. It may be zero.
 	Left sqlb.SQL
+	Order
 	// Snapshots is set for cdc_from: snapshots.
 	Snapshots *Snapshots
 }
@@ -81,6 +82,9 @@ func Apply(ctx context.Context, s *lake.Session, tx *lake.Tx, batch Batch) (Resu
 		return Result{}, err
 	}
 	if err := batch.check(target); err != nil {
+		return Result{}, err
+	}
+	if err := batch.checkUnordered(ctx, s); err != nil {
 		return Result{}, err
 	}
 	if len(batch.Row.CDCKeys) == 0 {

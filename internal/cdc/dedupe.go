@@ -21,15 +21,27 @@ func appendFirsts(ctx context.Context, s *lake.Session, target *lake.Draft, b Ba
 	if err != nil {
 		return result, err
 	}
+	displaced, err := b.mergeWith(ctx, s, target, lake.Place.Name, b.Rows, columns, func(name string) string { return name })
+	if err != nil {
+		return result, err
+	}
 	duplicates, count, err := findDuplicates(ctx, s, target, b.Rows, pick(columns, b.Row.DedupeKeys))
 	if err != nil {
 		return result, err
 	}
-	rows := sqlb.Either("$1", "$1 ORDER BY $2", selecting(b.Rows, names(columns)), arrival) // only DuckDB has kept the order
-	if result.Duplicates = count; count > 0 {
-		rows = sqlb.F("$1 ORDER BY $2", selecting(without(b.Rows, duplicates, byArrival), names(columns)), arrival)
+	rows, layout := b.Rows, lake.Layout{Ordered: true, ClusterBy: b.Row.ClusterBy}
+	if result.Duplicates = count + displaced; count > 0 {
+		rows = without(rows, duplicates, byArrival)
 	}
-	_, err = target.Append(ctx, s, rows, columns, lake.Layout{Ordered: true, ClusterBy: b.Row.ClusterBy})
+	switch {
+	case b.Merged:
+		layout.Ordered, layout.Places = false, Arrival
+	case b.Shuffled || count > 0:
+		rows = sqlb.F("$1 ORDER BY $2", selecting(rows, names(columns)), arrival)
+	default:
+		rows = sqlb.Either("$1", "$1 ORDER BY $2", selecting(rows, names(columns)), arrival) // only DuckDB has kept the order
+	}
+	_, err = target.Append(ctx, s, rows, columns, layout)
 	return result, err
 }
 

@@ -54,6 +54,9 @@ func (r *run) takeIn(ctx context.Context) error {
 	}
 	// Under another type the same values may sort otherwise: 9 is below 10, but '9' is not below '10'.
 	r.rederive = r.rederive || len(before) > 0 && !before.Equal(storedOrder(r.store.Schema))
+	if err := r.makeRoom(ctx, events, columns); err != nil {
+		return err
+	}
 	r.past, r.shape = r.store.Files(), newShape(r.Row, r.store.Schema)
 	if err := r.evolveTarget(ctx); err != nil {
 		return err
@@ -212,7 +215,7 @@ func (r *run) dropDuplicates(ctx context.Context, events sqlb.SQL, columns schem
 		keys = append(keys, r.storedName(name))
 	}
 	duplicates, count, err := findDuplicates(ctx, r.s, r.store, events, pick(columns, keys))
-	if r.result.Duplicates = count; err != nil || count == 0 {
+	if r.result.Duplicates += count; err != nil || count == 0 {
 		return events, err
 	}
 	if r.Snapshots != nil {

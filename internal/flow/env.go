@@ -30,7 +30,8 @@ type Env struct {
 	// Wait, if set, keeps sources open for a continuous stream: see sources.Config.
 	Wait time.Duration
 
-	heads sync.Map // lake.Name to *lake.Head
+	heads  sync.Map // lake.Name to *lake.Head
+	merges sync.Map // lake.Name to *merge
 }
 
 // Fresh returns an Env for another run of the same graph.

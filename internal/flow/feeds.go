@@ -12,7 +12,6 @@ import (
 	"ingest/internal/lake"
 	"ingest/internal/schema"
 	"ingest/internal/sqlb"
-	"ingest/templates"
 )
 
 // checkNewFeed looks at a row that first feeds a table which holds the rows of one that no longer does.
@@ -35,16 +34,16 @@ func (r *refine) checkNewFeed(ctx context.Context, b *Batch, source *lake.Head) 
 			continue
 		}
 		wayOut := fmt.Sprintf("delete the row %s if it is still there, and run: ingest sync --full-refresh %s", id, f.Name)
-		repeats, err := r.readsTheSame(ctx, source, fed[id].Shape["source"])
+		repeats, err := r.readsTheSame(ctx, source, b.Tx.Base(), fed[id].Shape["source"])
 		if err != nil {
 			return err
 		}
 		if repeats {
 			return fmt.Errorf("%s already holds the rows that %s took from the same source, and %s would repeat them; "+
-				"give the row its old name back, or %s", f.Node, id, f.Name, wayOut)
+				"give the row its old name back (or, if these are other rows, sync once with both rows), or %s", f.Node, id, f.Name, wayOut)
 		}
 		b.Report.Warnings = append(b.Report.Warnings, fmt.Sprintf("%s also holds the rows of %s, which no longer feeds it; "+
-			"if %s is that row under a new name, some may be there twice: %s", f.Node, id, f.Name, wayOut))
+			"%s reads other records. To keep only those, %s", f.Node, id, f.Name, wayOut))
 	}
 	return nil
 }
@@ -60,26 +59,23 @@ func (r *refine) absorbsRepeats(ctx context.Context, source *lake.Head) (bool, e
 	return err == nil && hasSequence(f, table.Schema), err
 }
 
-// hasSequence reports whether something other than their arrival orders a CDC flow's events.
-func hasSequence(f *graph.Flow, source schema.Schema) bool {
-	return len(f.SequenceBy) > 0 || f.CDCFrom == "snapshots" || source.Has(schema.ChangeSequence) || readsChanges(f)
-}
-
-// readsTheSame reports whether the flow's source is another table, or has read one of the same files or records.
-func (r *refine) readsTheSame(ctx context.Context, source *lake.Head, other string) (bool, error) {
+// readsTheSame reports whether the flow's source is another table, or has one of the same files or records.
+// If that table is gone, the rows that it gave to the target stand for it.
+func (r *refine) readsTheSame(ctx context.Context, source, target *lake.Head, other string) (bool, error) {
 	if strings.EqualFold(other, r.flow.From.String()) {
 		return true, nil
 	}
-	name, load := lake.ParseName(other), r.flow.From.Node.Flows[0]
-	if name.Layer != lake.Bronze || load.Kind != templates.Load {
-		return false, nil
-	}
-	former, err := r.env.Lake.Open(ctx, name)
+	former, err := r.env.Lake.Open(ctx, lake.ParseName(other))
 	if err != nil {
 		return false, err
 	}
-	if source.Flows[load.ID()].Shape[sourceKindKey] == "files" {
-		return shareFile(ctx, source, former)
+	if !former.Has(lake.Target) {
+		former = target
+	}
+	if source.Flows[r.flow.From.Node.Flows[0].ID()].Shape[sourceKindKey] == "files" {
+		if shared, err := shareFile(ctx, source, former); shared || err != nil {
+			return shared, err
+		}
 	}
 	return r.shareRecord(ctx, source, former)
 }
@@ -101,7 +97,7 @@ func shareFile(ctx context.Context, a, b *lake.Head) (bool, error) {
 // provenance are the columns of bronze that say where a record is from, and are the same whenever it is read.
 var provenance = []string{schema.SourceFile, schema.Topic, schema.Partition, schema.Offset, schema.MessageTime}
 
-// shareRecord reports whether two bronze tables have a record with the same values and the same provenance.
+// shareRecord reports whether two tables have a record with the same values and the same provenance.
 // A server's address would not tell: it has many spellings, and a new row may start where the old one ended.
 func (r *refine) shareRecord(ctx context.Context, a, b *lake.Head) (bool, error) {
 	if !a.Has(lake.Target) || !b.Has(lake.Target) {
@@ -127,30 +123,12 @@ func (r *refine) shareRecord(ctx context.Context, a, b *lake.Head) (bool, error)
 	if len(shared.Data()) == 0 {
 		return false, nil
 	}
-	values := sqlb.List(sqlb.Each(shared.Names(), func(name string) sqlb.SQL { return sqlb.Text(sqlb.Ident(name)) })...)
+	values := sqlb.List(sqlb.Each(shared.Names(), func(name string) sqlb.SQL {
+		if name == schema.SourceFile { // its folder may have moved
+			return sqlb.F("parse_filename($1)", sqlb.Ident(name))
+		}
+		return sqlb.Text(sqlb.Ident(name))
+	})...)
 	same, err := engine.Count(ctx, session, sqlb.F("SELECT $1 FROM ($2) INTERSECT SELECT $1 FROM ($3)", values, rows[0], rows[1]))
 	return same > 0, err
-}
-
-// warnOfOrder speaks up where the order of arrival decides between rows, but is not the one in which they came.
-func (r *refine) warnOfOrder(ctx context.Context, b *Batch, source *lake.Head) error {
-	f := r.flow
-	if len(f.DedupeKeys)+len(f.CDCKeys) == 0 {
-		return nil
-	}
-	table, err := source.Table(ctx, f.From.Role)
-	if err != nil || len(f.DedupeKeys) == 0 && hasSequence(f, table.Schema) {
-		return err
-	}
-	warn := func(cause string) {
-		b.Report.Warnings = append(b.Report.Warnings, "of the rows of one key, the order of arrival decides which is kept, but "+cause)
-	}
-	isSorted := slices.ContainsFunc(f.From.Node.Flows, func(upstream *graph.Flow) bool { return len(upstream.ClusterBy) > 0 })
-	if f.From.Role == lake.Target && (isSorted || len(table.PartitionBy) > 0) {
-		warn(fmt.Sprintf("the partition_by or cluster_by of %s does not keep it; remove that, or use cdc_keys with sequence_by", f.From))
-	}
-	if b.Tx.IsReset() && len(b.Tx.Base().Flows) > 1 && len(f.Node.Flows) > 1 && f == f.Node.Flows[0] {
-		warn("a rebuild takes all that one row has read before the next row's; cdc_keys with sequence_by does not depend on it")
-	}
-	return nil
 }

@@ -30,7 +30,7 @@ func (r *refine) storeKeyed(ctx context.Context, b *Batch, verdict *rules.Verdic
 	}
 	batch := cdc.Batch{Row: r.flow.Row, Columns: verdict.Columns, Meta: verdict.Meta, Origins: verdict.Origins, Rows: verdict.Passed}
 	batch.Left, batch.Exact = verdict.Left, r.incoming(verdict).Exact
-	batch.Row.Once = r.flow.IsBackfill()
+	batch.Row.Once, batch.Order = r.flow.IsBackfill(), r.describeOrder(b, verdict, from)
 	if r.flow.CDCFrom == "snapshots" {
 		if batch.Rows, batch.Snapshots, err = r.snapshots(ctx, b, verdict, from); err != nil {
 			return err

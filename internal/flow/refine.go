@@ -28,6 +28,8 @@ type refine struct {
 	flow *graph.Flow
 	// columns lists those of the last rows that were judged.
 	columns string
+	// merge is set while a shared table is rebuilt.
+	merge *merge
 }
 
 func (r *refine) Step(ctx context.Context, b *Batch) error {
@@ -61,10 +63,8 @@ func (r *refine) Step(ctx context.Context, b *Batch) error {
 	if err := r.checkNewFeed(ctx, b, source); err != nil {
 		return err
 	}
-	if progress.Shape[definitionKey] != shape[definitionKey] {
-		if err := r.warnOfOrder(ctx, b, source); err != nil {
-			return err
-		}
+	if r.merge, err = r.planMerge(ctx, b); err != nil {
+		return err
 	}
 	if hasSoleDefinition(f, progress) {
 		shape[soleDefinitionKey] = shape[definitionKey]
@@ -199,7 +199,7 @@ func (r *refine) take(ctx context.Context, b *Batch, set *rules.Set, source *lak
 	if len(rows.Columns.Data()) > 0 || !changes.Empty() {
 		in = &rows
 	}
-	return r.admit(ctx, b, set, in, bad, news{source, progress, malformed})
+	return r.admit(ctx, b, set, in, bad, news{source, progress, malformed, changes})
 }
 
 // unparsed are a batch's malformed records.
@@ -227,6 +227,7 @@ func (r *refine) unparsedIn(ctx context.Context, b *Batch, malformed *lake.Chang
 func (r *refine) admit(ctx context.Context, b *Batch, set *rules.Set, in *rules.Input, bad unparsed, from news) (err error) {
 	var verdict *rules.Verdict
 	if in != nil {
+		in.Rows = r.merge.renumber(r.flow, in.Rows, slices.Concat(in.Columns, in.Carry))
 		if verdict, err = r.judge(ctx, b, set, *in); err != nil {
 			return err
 		}
@@ -246,7 +247,7 @@ func (r *refine) admit(ctx context.Context, b *Batch, set *rules.Set, in *rules.
 	if err != nil {
 		return err
 	}
-	rows, columns = WithMalformedReason(rows, columns)
+	rows, columns = WithMalformedReason(r.merge.renumber(r.flow, rows, columns), columns)
 	return quarantine(ctx, b, r.flow, rows, columns, bad.count)
 }
 

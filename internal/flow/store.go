@@ -25,6 +25,7 @@ type news struct {
 	// progress is the flow's, with the bookmarks of the target and of malformed already moved on.
 	progress  *lake.Progress
 	malformed *lake.Changes
+	changes   *lake.Changes
 }
 
 // store writes a judged batch: what passed to the target, and what was rejected to its quarantine.
@@ -60,13 +61,17 @@ func (r *refine) storePassed(ctx context.Context, b *Batch, verdict *rules.Verdi
 	if b.Report.SchemaChanges = append(b.Report.SchemaChanges, changes...); err != nil || verdict.Written == 0 {
 		return err
 	}
+	layout := r.appendLayout(target, verdict.Written)
+	if layout.Places != "" {
+		selected = sqlb.List(selected, sqlb.Ident(layout.Places))
+	}
 	rows := sqlb.F("SELECT $1 FROM ($2) AS passed", selected, verdict.Passed)
-	// A table that feeds others keeps its rows' order, which is their arrival there.
-	feedsOthers := slices.ContainsFunc(r.flow.Node.Readers, func(reader *graph.Flow) bool { return reader.From.Node == r.flow.Node })
-	if feedsOthers { // Spark turns a subquery in an expression into a join, which keeps no order
+	if layout.Ordered && from.isShuffled() {
+		rows = sqlb.F("$1 ORDER BY $2", rows, sqlb.Ident(Arrival.Name))
+	} else if layout.Ordered { // Spark turns a subquery in an expression into a join, which keeps no order
 		rows = sqlb.Either("$1", "$1 ORDER BY $2", rows, sqlb.Ident(Arrival.Name))
 	}
-	files, err := target.Append(ctx, b.Session, rows, slices.Concat(in.Columns, in.Hidden), lake.Layout{ClusterBy: r.flow.ClusterBy, Ordered: feedsOthers})
+	files, err := target.Append(ctx, b.Session, rows, slices.Concat(in.Columns, in.Hidden), layout)
 	return checkWritten(lake.RowsIn(files), verdict.Written, err)
 }
 

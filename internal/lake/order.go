@@ -144,7 +144,10 @@ func (c *Changes) RowsOutOfOrder(clustered bool) (doubtful int64) {
 	return doubtful
 }
 
-// Clock returns a function that gives the version which a table had at a time, or -1 if its log does not go back so far.
+// Forgotten stands for a version that has been trimmed from the log.
+const Forgotten = -2
+
+// Clock returns a function that gives the version which a table had at a time: -1 before its first, or Forgotten.
 func (h *Head) Clock(ctx context.Context, role Role) func(time.Time) (int64, error) {
 	pin, times := h.Tables[role], map[int64]time.Time{}
 	log := h.lake.log(pin.Root)
@@ -160,10 +163,13 @@ func (h *Head) Clock(ctx context.Context, role Role) func(time.Time) (int64, err
 				}
 				times[middle] = committed
 			}
-			if committed.After(at) {
+			switch {
+			case committed.After(at):
 				high = middle - 1
-			} else if low = middle + 1; !committed.IsZero() {
-				version = middle
+			case committed.IsZero():
+				version, low = Forgotten, middle+1
+			default:
+				version, low = middle, middle+1
 			}
 		}
 		return version, nil
