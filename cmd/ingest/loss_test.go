@@ -1,6 +1,10 @@
 package main
 
 import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -58,4 +62,52 @@ streams:
 	r.write("real/2.csv", "id\n2\n")
 	r.run(1, "sync")
 	holds("9")
+}
+
+// Files land, go, move and are rewritten. A reread is refused just when it would lose rows, and says how many.
+func TestARereadCountsWhatItWouldLose(t *testing.T) {
+	t.Parallel()
+	r, random := newRig(t, "streams: [{name: t, template: raw, source: landing}]"), rand.New(rand.NewPCG(13, 1))
+	files := map[int][]int{}
+	path := func(file int) string { return fmt.Sprintf("landing/%d.json", file) }
+	put := func(file int, values ...int) {
+		var text strings.Builder
+		for _, value := range values {
+			fmt.Fprintf(&text, "{\"v\":%d}\n", value)
+		}
+		files[file] = values
+		r.write(path(file), text.String())
+	}
+	var stored []int
+	for range 12 {
+		for range 3 {
+			switch file, other := random.IntN(4), random.IntN(4); {
+			case files[file] == nil || len(files) == 1:
+				put(file, random.IntN(4), random.IntN(4))
+			case random.IntN(3) == 0:
+				put(file, append(files[file], random.IntN(4))...)
+			default:
+				values := files[file]
+				r.must(os.Remove(r.path(path(file))))
+				if delete(files, file); random.IntN(3) > 0 {
+					put(other, values...)
+				}
+			}
+		}
+		now := slices.Concat(slices.Collect(maps.Values(files))...)
+		lost := slices.Clone(stored)
+		for _, value := range now {
+			if i := slices.Index(lost, value); i >= 0 {
+				lost = slices.Delete(lost, i, i+1)
+			}
+		}
+		if _, said := r.run(min(len(lost), 1), "sync", "--full-refresh", "--reread"); len(lost) > 0 {
+			if want := fmt.Sprintf(" %d of its %d rows", len(lost), len(stored)); !strings.Contains(said, want) {
+				t.Fatalf("from %v to %v, it should lose%s:\n%s", stored, now, want, said)
+			}
+			r.run(0, "sync", "--full-refresh", "--reread", "--allow-loss")
+		}
+		stored = now
+	}
+	r.want("SELECT count(*) FROM bronze.t", fmt.Sprint(len(stored)))
 }

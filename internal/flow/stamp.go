@@ -3,19 +3,39 @@ package flow
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"ingest/controltable"
 	"ingest/internal/graph"
 	"ingest/internal/lake"
+	"ingest/templates"
 )
 
-// Stamp records with a flow's progress which control row it ran under.
+// Stamp records with a flow's progress which control rows it ran under.
 func Stamp(tx *lake.Tx, f *graph.Flow) {
-	if progress, known := tx.Flows[f.ID()]; known {
-		progress.Row, progress.Edited = f.Stream.Stamp(), f.Stream.EditedFields()
-		tx.Flows[f.ID()] = progress
+	progress, known := tx.Flows[f.ID()]
+	if !known {
+		return
 	}
+	progress.Stamps = nil
+	for _, row := range rowsBehind(f, nil) {
+		progress.Stamps = append(progress.Stamps, lake.Stamp{Row: row.Name, Digest: row.Stamp(), Edited: row.EditedFields()})
+	}
+	tx.Flows[f.ID()] = progress
+}
+
+// rowsBehind adds a flow's row to some, and those of the named views that it reads, which have no progress of their own.
+func rowsBehind(f *graph.Flow, rows []*controltable.Stream) []*controltable.Stream {
+	if !slices.Contains(rows, f.Stream) {
+		rows = append(rows, f.Stream)
+	}
+	for _, read := range f.Reads {
+		if view := read.Flows[0]; read.Kind == templates.View && len(view.Problems) == 0 { // a cycle is one, so this recursion ends
+			rows = rowsBehind(view, rows)
+		}
+	}
+	return rows
 }
 
 // CheckStamp stops a flow that last ran under a row which control.db has never held. Then control.db was lost or is an
@@ -27,25 +47,37 @@ func (e *Env) CheckStamp(ctx context.Context, f *graph.Flow) error {
 		return err
 	}
 	last := head.Flows[f.ID()]
-	if last.Row == "" && (last.Shape[definitionKey] == "" || last.Shape[definitionKey] == definition(f)) {
-		return nil
+	// The first release kept only a digest of the flow, so there a control.db is told by its age.
+	if digest := last.Shape[definitionKey]; last.Stamps == nil && digest != "" && !strings.HasPrefix(definition(f), digest) {
+		return e.checkRecalled(ctx, f, head, lake.Stamp{Row: f.Name})
 	}
-	if last.Row != "" && (last.Row == f.Stream.Stamp() || len(last.Edited)+len(f.Stream.EditedFields()) == 0) {
-		return nil
+	for _, row := range rowsBehind(f, nil) {
+		i := slices.IndexFunc(last.Stamps, func(stamp lake.Stamp) bool { return strings.EqualFold(stamp.Row, row.Name) })
+		if i < 0 || len(last.Stamps[i].Edited)+len(row.EditedFields()) == 0 || last.Stamps[i].Digest == row.Stamp() {
+			continue
+		}
+		if err := e.checkRecalled(ctx, f, head, last.Stamps[i]); err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+func (e *Env) checkRecalled(ctx context.Context, f *graph.Flow, head *lake.Head, stamp lake.Stamp) error {
 	table, err := controltable.Open(e.Dir)
 	if err != nil {
 		return err
 	}
 	defer table.Close()
-	recalls, since, err := table.Recalls(ctx, f.Name, last.Row)
-	if err != nil || recalls || last.Row == "" && !since.After(head.Time) { // progress without a stamp has only its time to go by
+	recalls, since, err := table.Recalls(ctx, stamp.Row, stamp.Digest)
+	if err != nil || recalls || stamp.Digest == "" && !since.After(head.Time) {
 		return err
 	}
 	edits := ""
-	if len(last.Edited) > 0 {
-		edits = fmt.Sprintf(", with %s set outside the YAML", strings.Join(last.Edited, ", "))
+	if len(stamp.Edited) > 0 {
+		edits = fmt.Sprintf(", with %s set outside the YAML", strings.Join(stamp.Edited, ", "))
 	}
-	return fmt.Errorf("%s was last written under a definition that this control.db has never held%s: control.db is new, or an older copy. "+
-		"Restore it or make those edits again; to go on with the row as it is now, run: ingest sync --accept-definition %s", f.Node, edits, f.Name)
+	return fmt.Errorf("%s was last written under a definition of %s that this control.db has never held%s: control.db is new, "+
+		"or an older copy. Restore it or make those edits again; to go on with the row as it is now, run: ingest sync --accept-definition %s",
+		f.Node, stamp.Row, edits, f.Name)
 }

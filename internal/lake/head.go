@@ -62,9 +62,8 @@ type Progress struct {
 	Memory json.RawMessage `json:"memory,omitempty"`
 	// Shape holds the settings under which the stored rows were made, by field.
 	Shape map[string]string `json:"shape,omitempty"`
-	// Row is a digest of the control row that the flow last ran under, and Edited the fields that its YAML did not set.
-	Row    string   `json:"row,omitempty"`
-	Edited []string `json:"edited,omitempty"`
+	// Stamps are of the control rows that the flow last ran under.
+	Stamps []Stamp `json:"stamps,omitempty"`
 	// Done marks a `once` flow that has run.
 	Done   bool   `json:"done,omitempty"`
 	Totals Counts `json:"totals,omitzero"`
@@ -72,6 +71,14 @@ type Progress struct {
 	// read, written and quarantined of files that were replaced later; Totals includes it.
 	Traced    int64  `json:"traced,omitempty"`
 	Withdrawn Counts `json:"withdrawn,omitzero"`
+}
+
+// Stamp identifies a control row as it once was.
+type Stamp struct {
+	Row    string `json:"row"`
+	Digest string `json:"digest"`
+	// Edited are the fields that were not as its YAML had them.
+	Edited []string `json:"edited,omitempty"`
 }
 
 // Counts say what became of rows: Read = Written + Dropped + Quarantined + Filtered.
