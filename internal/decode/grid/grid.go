@@ -338,6 +338,9 @@ func (t *Table) isFooter(row *Row) bool {
 	if t.nextLine == 0 || t.named < 2 || t.KeepFooter {
 		return false
 	}
+	if start := row.Cells[0].Text; start != "" && spell.IsDigit(start[0]) && !t.followsGap(row) {
+		return false
+	}
 	text := firstText(row)
 	if isTotal(text) {
 		return row.filled() == 1 || strings.ContainsAny(rawText(row), "0123456789")

@@ -157,7 +157,12 @@ func (s *Settings) detect(rows []Row) (found layout) {
 func (s *Settings) judge(above, table []Row) (surely, maybe bool) {
 	top, here := &above[0], &table[0]
 	filled, first, _ := here.span()
-	parted, isLabels := !here.follows(&above[len(above)-1]), s.isLabels(here)
+	last := &above[len(above)-1]
+	parted := !here.follows(last)
+	if len(above) > 1 && !parted && s.Known == nil && filled <= last.filled() && s.isLabels(&table[min(1, len(table)-1)]) {
+		return false, false // the usual row in a table of text
+	}
+	isLabels := s.isLabels(here)
 	if filled < 2 || !isLabels && !parted || isRemark(here) {
 		return false, false
 	}
