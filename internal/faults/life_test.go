@@ -266,10 +266,11 @@ func (l *life) settle() {
 func (l *life) settleOrRecover() {
 	var err error
 	for _, options := range []generic.SyncOptions{{}, {FullRefresh: true, AllowLoss: true}, {FullRefresh: true, Reread: true, AllowLoss: true}} {
-		if err = l.sync(options); err == nil {
+		err = l.sync(options)
+		l.tell("sync, refresh", options.FullRefresh, "reread", options.Reread, "gives", err)
+		if err == nil {
 			err = l.check()
 		}
-		l.tell("sync, refresh", options.FullRefresh, "reread", options.Reread, "gives", err)
 		if err == nil {
 			break
 		}
