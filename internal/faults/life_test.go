@@ -202,6 +202,7 @@ func (l *life) editRule() {
 	l.tell("set the rule's limit to", l.limit, "and refresh")
 	l.writeRow()
 	l.must(l.sync(generic.SyncOptions{FullRefresh: true}))
+	delete(l.backups, "silver") // its rows were judged by the old rule, which is no fault
 }
 
 var layers = []string{"bronze", "silver", "gold", "quarantine"}

@@ -233,7 +233,12 @@ func (tx *Tx) seal(head *Head, operation string) ([]commit, map[Role]*delta.Snap
 	snapshots := map[Role]*delta.Snapshot{}
 	for _, role := range targetLast(tx.drafts) {
 		draft := tx.drafts[role]
-		if draft.seal(true); len(draft.sealed) == 0 {
+		draft.seal(true)
+		// A rebuild starts from the end of a table's log, which after a restore may not be what is pinned.
+		if len(draft.sealed) == 0 && head.Has(role) && draft.base.Version >= 0 && draft.base.Version != head.Tables[role].Version {
+			draft.sealed = []entry{{news: true}}
+		}
+		if len(draft.sealed) == 0 {
 			continue
 		}
 		pin, snapshot := head.Tables[role], draft.base
