@@ -64,41 +64,46 @@ func (m *materialize) Step(ctx context.Context, b *Batch) error {
 
 // checkAggregate holds an aggregate in a streaming table to what a streaming table promises.
 func (m *materialize) checkAggregate(ctx context.Context, b *Batch) error {
-	f, progress := m.flow, b.Tx.Flows[m.flow.ID()]
-	if f.Unresolved != nil {
-		return f.Unresolved
+	if m.flow.Unresolved != nil {
+		return m.flow.Unresolved
 	}
-	// A full refresh upstream is consent, also for a protected table, which is recomputed and not rebuilt.
-	if !b.FullRefresh {
-		if err := m.checkSource(ctx, progress); err != nil {
-			return err
-		}
+	if err := m.checkSource(ctx, b); err != nil {
+		return err
 	}
-	if hasGroupsByBatch(f, b.Tx) {
+	if hasGroupsByBatch(m.flow, b.Tx) {
 		return Rebuild{"it held a row for each group of each batch"}
 	}
 	return nil
 }
 
-// checkSource stops when rows have left the source for another cause than a corrected file, since the groups would lose them.
-func (m *materialize) checkSource(ctx context.Context, progress lake.Progress) error {
-	f := m.flow
+// checkSource stops when rows have left the source, other than by a corrected file or a rebuild: the groups would lose them.
+func (m *materialize) checkSource(ctx context.Context, b *Batch) error {
+	f, before := m.flow, b.Tx.Base()
 	source, err := m.env.Head(ctx, f.From.Node)
 	if err != nil {
 		return err
 	}
-	read := progress.Inputs[source.InputKey(f.From.Role)]
-	switch {
-	case source.Rebuilt(read) && f.From.Node.Kind == templates.Load:
-		return fmt.Errorf("its source %s was started again; to aggregate what is there now, run: ingest sync --full-refresh %s", f.From, f.Name)
-	case read.Epoch == "" || source.Rebuilt(read) || !source.Changed(f.From.Role, read):
+	inputs := before.Flows[f.ID()].Inputs
+	read := inputs[source.InputKey(f.From.Role)]
+	if read.Epoch == "" || b.Consent.AllowLoss || !b.Tx.IsReset() && !source.Changed(f.From.Role, read) {
 		return nil
 	}
-	changes, err := changesOf(ctx, source, f.From.Role, &lake.Progress{Inputs: maps.Clone(progress.Inputs)}, 0)
-	if err != nil || changes.AppendOnly() {
-		return err
+	isRebuilt := b.Tx.IsReset() || source.Rebuilt(read)
+	if !isRebuilt {
+		changes, err := changesOf(ctx, source, f.From.Role, &lake.Progress{Inputs: maps.Clone(inputs)}, 0)
+		if err != nil || changes.AppendOnly() {
+			return err
+		}
 	}
-	if holdsFiles(f.From) && !slices.ContainsFunc(changes.Steps, func(step lake.Step) bool { return step.Foreign }) {
+	passage, err := source.PassageSince(ctx, f.From.Role, read, before.Time)
+	switch {
+	case err != nil:
+		return err
+	case passage.Broken:
+		return Loss{f, fmt.Sprintf("what its groups hold of earlier rows (its source %s was started again, or put back from a backup)", f.From)}
+	case passage.Edited:
+		return Loss{f, fmt.Sprintf("what its groups hold of the rows that another tool deleted or changed in its source %s", f.From)}
+	case isRebuilt || holdsFiles(f.From):
 		return nil
 	}
 	return fmt.Errorf("its source %s had updates or deletes, but a streaming table reads each row once; "+
