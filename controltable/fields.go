@@ -118,7 +118,7 @@ var rowFields = bind[Row]([]Field{
 	},
 
 	{Name: "filter", Type: Text, SQL: true, Class: NewRows, Doc: "A SQL condition that a row must meet on its way to silver."},
-	{Name: "columns", Type: List, SQL: true, Default: "*", Class: NewRows, Doc: "Select expressions, applied after `filter`."},
+	{Name: "columns", Type: List, SQL: true, Default: "*", Class: NewRows, Doc: "Select expressions, applied after `filter`. Renaming or removing a column needs a full refresh."},
 	{Name: "expectations", Type: Objects, Members: expectationFields, Class: NewRows, Doc: "Rules on the output of `columns`."},
 	{Name: "max_rejected", Type: Number, Class: NewRows, check: checkShare, Doc: "The share of a batch, from 0 to 1, that may be dropped or quarantined before the flow fails."},
 	{Name: "dedupe_keys", Type: List, Class: FullRefresh, Doc: "Keep only the first row of each key, across all runs."},
@@ -129,7 +129,7 @@ var rowFields = bind[Row]([]Field{
 	{Name: "apply_as_deletes", Type: Text, SQL: true, Class: NewRows, Doc: "A SQL condition that marks an event as a delete."},
 	{Name: "apply_as_truncates", Type: Text, SQL: true, Class: NewRows, Doc: "A SQL condition that marks an event as deleting every key."},
 	{Name: "ignore_null_updates", Type: Boolean, Default: "false", Class: FullRefresh, Doc: "A NULL in an update keeps the current value."},
-	{Name: "except_columns", Type: List, Class: NewRows, Doc: "Columns of the events that are not stored."},
+	{Name: "except_columns", Type: List, Class: NewRows, Doc: "Columns of the events that are not stored. Adding a stored one needs a full refresh."},
 	{Name: "track_history_columns", Type: List, Class: FullRefresh, Doc: "With SCD 2, only a change to one of these opens a version."},
 	{Name: "track_history_except_columns", Type: List, Class: FullRefresh, Doc: "With SCD 2, a change to these alone updates the open version in place."},
 	{
@@ -138,7 +138,7 @@ var rowFields = bind[Row]([]Field{
 	},
 
 	{Name: "gold", Type: Objects, Members: goldFields, Class: Recompute, Doc: "Materialized views declared beside the stream."},
-	{Name: "sql", Type: Text, SQL: true, Class: Recompute, Doc: "The query of a view or a streaming table. In a streaming table a change applies to new rows."},
+	{Name: "sql", Type: Text, SQL: true, Class: Recompute, Doc: "The query of a view or a streaming table. In a streaming table a change applies to new rows, or to all groups of an aggregate."},
 	refreshField,
 
 	{Name: "once", Type: Boolean, Default: "false", Class: NewRows, Doc: "A backfill that runs one time."},

@@ -15,12 +15,16 @@ import (
 
 // streamed has rows' fields, each with the query whose rows its table must hold in the end.
 var streamed = []struct{ fields, want string }{
-	{`sql: "SELECT k, count(*) AS c, sum(n) AS s, max(n) AS top FROM silver.e GROUP BY k"`, "SELECT k, count(*), sum(n), max(n) FROM silver.e GROUP BY k"},
+	{
+		`sql: "SELECT k, count(*) AS c, sum(n) AS s, max(n) AS top FROM silver.e GROUP BY k"`,
+		"SELECT k, count(*), sum(n), max(n) FROM silver.e GROUP BY k",
+	},
 	{`sql: "SELECT count(DISTINCT n) AS c, median(n) AS m FROM big"`, "SELECT count(DISTINCT n), median(n) FROM silver.e WHERE n > 2"},
 	{`sql: "SELECT DISTINCT k, n % 2 AS odd FROM silver.e"`, "SELECT DISTINCT k, n % 2 FROM silver.e"},
 	{`sql: "SELECT * FROM counts ORDER BY c DESC, k LIMIT 2"`, "SELECT k, count(*) AS c FROM silver.e GROUP BY k ORDER BY c DESC, k LIMIT 2"},
 	{
-		`sql: "FROM counts", filter: "e.c % 2 = 0", columns: [upper(k) AS name, c * 2 AS twice], expectations: [{name: few, expr: twice < 20, action: quarantine}]`,
+		`sql: "FROM counts", filter: "e.c % 2 = 0", columns: [upper(k) AS name, c * 2 AS twice], ` +
+			`expectations: [{name: few, expr: twice < 20, action: quarantine}]`,
 		"SELECT upper(k), count(*) * 2 FROM silver.e GROUP BY k HAVING count(*) % 2 = 0 AND count(*) < 10",
 	},
 	{

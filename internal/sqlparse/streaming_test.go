@@ -42,6 +42,7 @@ func TestStreamingGrain(t *testing.T) {
 		"WITH c AS (FROM silver.s LIMIT 2) FROM c JOIN silver.l USING (k)", "FROM unnest((SELECT tags FROM silver.s))")
 	const exploded = " FROM silver.s LATERAL VIEW explode(tags) t AS tag"
 	check(sqlb.Spark, PerRow, "SELECT tag"+exploded)
-	check(sqlb.Spark, PerGroup, "SELECT tag, count(*)"+exploded+" GROUP BY tag", "SELECT DISTINCT tag"+exploded, "SELECT collect_set(k) FROM silver.s")
+	check(sqlb.Spark, PerGroup, "SELECT tag, count(*)"+exploded+" GROUP BY tag", "SELECT DISTINCT tag"+exploded,
+		"SELECT collect_set(k) FROM silver.s")
 	check(sqlb.Spark, PerBatch, "SELECT tag"+exploded+" LIMIT 1", "SELECT rank() OVER (ORDER BY tag)"+exploded)
 }
