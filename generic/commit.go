@@ -112,7 +112,7 @@ func (w *work) step(ctx context.Context, t *task) (batch *flow.Batch, err error)
 		w.failed[t] = batch.Report
 		return nil, flow.Place(t.flow, err)
 	}
-	flow.Stamp(w.tx, t.flow)
+	w.run.env.Stamp(w.tx, t.flow)
 	if w.reports[t] == nil {
 		w.reports[t] = &flow.Report{}
 	}

@@ -31,6 +31,7 @@ type Env struct {
 	Wait time.Duration
 
 	heads  sync.Map // lake.Name to *lake.Head
+	stamps sync.Map // *controltable.Stream to lake.Stamp
 	merges sync.Map // lake.Name to *merge
 }
 

@@ -13,16 +13,24 @@ import (
 )
 
 // Stamp records with a flow's progress which control rows it ran under.
-func Stamp(tx *lake.Tx, f *graph.Flow) {
+func (e *Env) Stamp(tx *lake.Tx, f *graph.Flow) {
 	progress, known := tx.Flows[f.ID()]
 	if !known {
 		return
 	}
 	progress.Stamps = nil
 	for _, row := range rowsBehind(f, nil) {
-		progress.Stamps = append(progress.Stamps, lake.Stamp{Row: row.Name, Digest: row.Stamp(), Edited: row.EditedFields()})
+		progress.Stamps = append(progress.Stamps, e.stampOf(row))
 	}
 	tx.Flows[f.ID()] = progress
+}
+
+func (e *Env) stampOf(row *controltable.Stream) lake.Stamp {
+	stamp, known := e.stamps.Load(row)
+	if !known {
+		stamp, _ = e.stamps.LoadOrStore(row, lake.Stamp{Row: row.Name, Digest: row.Stamp(), Edited: row.EditedFields()})
+	}
+	return stamp.(lake.Stamp)
 }
 
 // rowsBehind adds a flow's row to some, and those of the named views that it reads, which have no progress of their own.
@@ -53,7 +61,8 @@ func (e *Env) CheckStamp(ctx context.Context, f *graph.Flow) error {
 	}
 	for _, row := range rowsBehind(f, nil) {
 		i := slices.IndexFunc(last.Stamps, func(stamp lake.Stamp) bool { return strings.EqualFold(stamp.Row, row.Name) })
-		if i < 0 || len(last.Stamps[i].Edited)+len(row.EditedFields()) == 0 || last.Stamps[i].Digest == row.Stamp() {
+		now := e.stampOf(row)
+		if i < 0 || len(last.Stamps[i].Edited)+len(now.Edited) == 0 || last.Stamps[i].Digest == now.Digest {
 			continue
 		}
 		if err := e.checkRecalled(ctx, f, head, last.Stamps[i]); err != nil {
