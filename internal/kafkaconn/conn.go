@@ -4,7 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/binary"
-	"errors"
+	"fmt"
 	"io"
 	"net"
 	"strings"
@@ -12,9 +12,10 @@ import (
 
 	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/protocol/apiversions"
 	"github.com/segmentio/kafka-go/protocol/saslauthenticate"
 	"github.com/segmentio/kafka-go/protocol/saslhandshake"
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 const (
@@ -28,7 +29,7 @@ const (
 // conn is a connection that is ready for requests.
 type conn struct {
 	*protocol.Conn
-	clientID string
+	formatter *kmsg.RequestFormatter
 	// newest holds the newest version of each request that the broker knows.
 	newest map[protocol.ApiKey]int16
 }
@@ -45,7 +46,10 @@ func (c *Client) dial(ctx context.Context, broker string) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn := &conn{Conn: protocol.NewConn(socket, c.options.ClientID), clientID: c.options.ClientID}
+	conn := &conn{
+		Conn:      protocol.NewConn(socket, c.options.ClientID),
+		formatter: kmsg.NewRequestFormatter(kmsg.FormatterClientID(c.options.ClientID)),
+	}
 	return conn, conn.within(ctx, timeout, func() error {
 		if err := conn.agreeOnVersions(); err != nil || c.sasl == nil {
 			return err
@@ -69,12 +73,11 @@ func (c *conn) within(ctx context.Context, timeout time.Duration, exchange func(
 }
 
 func (c *conn) agreeOnVersions() error {
-	body, err := c.exchange(protocol.ApiVersions, 0, nil, maxGreeting)
-	if err != nil {
+	var response kmsg.ApiVersionsResponse
+	if err := c.exchange(&kmsg.ApiVersionsRequest{}, &response, maxGreeting); err != nil {
 		return err
 	}
-	var response apiversions.Response
-	if err := errors.Join(protocol.Unmarshal(body, 0, &response), Error(response.ErrorCode)); err != nil {
+	if err := Error(response.ErrorCode); err != nil {
 		return err
 	}
 	c.newest = map[protocol.ApiKey]int16{}
@@ -90,19 +93,29 @@ func (c *conn) agreeOnVersions() error {
 	return nil
 }
 
-// exchange sends a request that is already encoded, and returns the body of the response.
-func (c *conn) exchange(key protocol.ApiKey, version int16, body []byte, limit uint32) ([]byte, error) {
+// exchange sends a request in kmsg's types, which have what kafka-go's lack: the ids of topics, and record batches as bytes.
+func (c *conn) exchange(request kmsg.Request, response kmsg.Response, limit uint32) error {
 	const correlation = 0 // one request at a time, and a connection that fails is closed
-	frame := make([]byte, 4, 64+len(body))
-	frame = binary.BigEndian.AppendUint16(frame, uint16(key))
-	frame = binary.BigEndian.AppendUint16(frame, uint16(version))
-	frame = binary.BigEndian.AppendUint32(frame, correlation)
-	frame = binary.BigEndian.AppendUint16(frame, uint16(len(c.clientID)))
-	frame = append(append(frame, c.clientID...), body...)
-	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
-	if _, err := c.Write(frame); err != nil {
-		return nil, err
+	if _, err := c.Write(c.formatter.AppendRequest(nil, request, correlation)); err != nil {
+		return err
 	}
+	frame, err := c.readFrame(limit)
+	if err != nil {
+		return err
+	}
+	body := kbin.Reader{Src: frame}
+	body.Int32() // the correlation
+	if request.IsFlexible() {
+		kmsg.SkipTags(&body)
+	}
+	response.SetVersion(request.GetVersion())
+	if err := response.ReadFrom(body.Src); err != nil {
+		return fmt.Errorf("its answer to %s is cut short: %w", kmsg.NameForKey(request.Key()), err)
+	}
+	return nil
+}
+
+func (c *conn) readFrame(limit uint32) ([]byte, error) {
 	head := make([]byte, 4)
 	if _, err := io.ReadFull(c, head); err != nil {
 		return nil, err
@@ -117,7 +130,7 @@ func (c *conn) exchange(key protocol.ApiKey, version int16, body []byte, limit u
 	}
 	response := make([]byte, size)
 	_, err := io.ReadFull(c, response)
-	return response[4:], err
+	return response, err
 }
 
 func (c *Client) logIn(ctx context.Context, conn *conn) error {

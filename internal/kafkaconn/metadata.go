@@ -13,7 +13,7 @@ import (
 	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/describeconfigs"
-	"github.com/segmentio/kafka-go/protocol/metadata"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"ingest/internal/fault"
 	"ingest/internal/suggest"
@@ -46,16 +46,18 @@ func (t Topic) Missing() bool { return errors.Is(t.Err, kafka.UnknownTopicOrPart
 
 // Topics describes some topics, or all for nil. With create, a cluster that makes topics on first use does so.
 func (c *Client) Topics(ctx context.Context, names []string, create bool) (map[string]Topic, error) {
-	var response *metadata.Response
-	var ids map[string]string
-	err := c.anyBroker(ctx, func(conn *conn) (err error) {
-		if conn.newest[protocol.Metadata] >= firstWithTopicIDs {
-			response, ids, err = conn.metadataWithIDs(names, create)
-			return err
-		}
-		message, err := conn.RoundTrip(&metadata.Request{TopicNames: names, AllowAutoTopicCreation: create})
-		response, _ = message.(*metadata.Response)
-		return err
+	const firstWithTopicIDs = 10
+	request := &kmsg.MetadataRequest{AllowAutoTopicCreation: create}
+	if names != nil {
+		request.Topics = []kmsg.MetadataRequestTopic{} // nil asks for all
+	}
+	for _, name := range names {
+		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
+	}
+	var response kmsg.MetadataResponse
+	err := c.anyBroker(ctx, func(conn *conn) error {
+		request.Version = min(conn.newest[protocol.Metadata], firstWithTopicIDs)
+		return conn.exchange(request, &response, maxResponse)
 	})
 	if err != nil {
 		return nil, err
@@ -74,18 +76,27 @@ func (c *Client) Topics(ctx context.Context, names []string, create bool) (map[s
 		topics[name] = Topic{Name: name, Err: Error(int16(kafka.UnknownTopicOrPartition))}
 	}
 	for _, t := range response.Topics {
-		topic := Topic{Name: t.Name, ID: ids[t.Name], Internal: t.IsInternal, Err: Error(t.ErrorCode), Leaders: make([]string, len(t.Partitions))}
-		for _, p := range t.Partitions {
-			if p.PartitionIndex >= 0 && int(p.PartitionIndex) < len(topic.Leaders) {
-				topic.Leaders[p.PartitionIndex] = brokers[p.LeaderID]
-			}
+		if t.Topic != nil {
+			topics[*t.Topic] = describeTopic(t, brokers)
 		}
-		if topic.Err == nil && len(topic.Leaders) == 0 {
-			topic.Err = Error(int16(kafka.LeaderNotAvailable))
-		}
-		topics[t.Name] = topic
 	}
 	return topics, nil
+}
+
+func describeTopic(t kmsg.MetadataResponseTopic, brokers map[int32]string) Topic {
+	topic := Topic{Name: *t.Topic, Internal: t.IsInternal, Err: Error(t.ErrorCode), Leaders: make([]string, len(t.Partitions))}
+	if t.TopicID != [16]byte{} {
+		topic.ID = base64.RawURLEncoding.EncodeToString(t.TopicID[:]) // as Kafka's own tools print it
+	}
+	for _, p := range t.Partitions {
+		if p.Partition >= 0 && int(p.Partition) < len(topic.Leaders) {
+			topic.Leaders[p.Partition] = brokers[p.Leader]
+		}
+	}
+	if topic.Err == nil && len(topic.Leaders) == 0 {
+		topic.Err = Error(int16(kafka.LeaderNotAvailable))
+	}
+	return topic
 }
 
 // NoSuchTopic returns the error for a missing topic, with a likely spelling if the cluster has one.
@@ -119,46 +130,6 @@ func (c *Client) anyBroker(ctx context.Context, request func(*conn) error) error
 		}
 	}
 	return err
-}
-
-// firstWithTopicIDs is a version of the metadata request that kafka-go does not have.
-const firstWithTopicIDs = 10
-
-func (c *conn) metadataWithIDs(names []string, create bool) (*metadata.Response, map[string]string, error) {
-	body, err := c.exchange(protocol.Metadata, firstWithTopicIDs, metadataRequest(names, create), maxResponse)
-	if err != nil {
-		return nil, nil, err
-	}
-	response, ids, w := &metadata.Response{}, map[string]string{}, wire{rest: body}
-	w.skipTags()
-	w.take(4) // throttle time
-	w.structs(func() {
-		response.Brokers = append(response.Brokers, metadata.ResponseBroker{
-			NodeID: w.int32(), Host: w.compactString(), Port: w.int32(), Rack: w.compactString(),
-		})
-	})
-	response.ClusterID, response.ControllerID = w.compactString(), w.int32()
-	w.structs(func() {
-		topic := metadata.ResponseTopic{ErrorCode: w.int16(), Name: w.compactString()}
-		if id := w.take(16); slices.ContainsFunc(id, func(b byte) bool { return b != 0 }) {
-			ids[topic.Name] = base64.RawURLEncoding.EncodeToString(id) // as Kafka's own tools print it
-		}
-		topic.IsInternal = w.fixed(1) != 0
-		w.structs(func() {
-			topic.Partitions = append(topic.Partitions, metadata.ResponsePartition{
-				ErrorCode: w.int16(), PartitionIndex: w.int32(), LeaderID: w.int32(), LeaderEpoch: w.int32(),
-			})
-			for range 3 { // replicas, those in sync, those offline
-				w.take(4 * w.compactLength())
-			}
-		})
-		w.take(4) // authorized operations
-		response.Topics = append(response.Topics, topic)
-	})
-	if w.short {
-		return nil, nil, errors.New("its metadata is cut short")
-	}
-	return response, ids, nil
 }
 
 // OnlyCompacted reports whether a topic drops nothing but records that a later one replaced.

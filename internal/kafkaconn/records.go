@@ -12,7 +12,8 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/protocol/fetch"
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"ingest/sources"
 )
@@ -21,6 +22,8 @@ const (
 	// batchPrefix is the size of the offset and length that start a batch of any version.
 	batchPrefix = 12
 	magicAt     = 16
+	// checkedFrom is where the bytes that the checksum covers start.
+	checkedFrom = 21
 	// logAppendTime is the attribute of a batch whose records all take the broker's time.
 	logAppendTime protocol.Attributes = 1 << 3
 	abortMarker                       = 0
@@ -36,7 +39,7 @@ const (
 // compaction emptied can never be passed, and ignores the broker's timestamps.
 func (f Fetched) Committed(from, until int64) (messages []sources.Message, next int64, err error) {
 	walk := walk{partition: f.Partition, next: from, until: until, aborting: map[int64]bool{}}
-	walk.aborted = slices.SortedFunc(slices.Values(f.aborted), func(a, b fetch.ResponseTransaction) int {
+	walk.aborted = slices.SortedFunc(slices.Values(f.aborted), func(a, b abortedTransaction) int {
 		return cmp.Compare(a.FirstOffset, b.FirstOffset)
 	})
 	for rest := f.batches; len(rest) > magicAt && walk.next < until && walk.inflated < enoughInflated; {
@@ -63,56 +66,57 @@ type walk struct {
 	messages    []sources.Message
 	inflated    int
 	// aborted lists the transactions that are still ahead, and aborting the producers that are inside one.
-	aborted  []fetch.ResponseTransaction
+	aborted  []abortedTransaction
 	aborting map[int64]bool
 }
 
+var errShortRecord = errors.New("a record is cut short")
+
 func (k *walk) batch(raw []byte) error {
-	w := wire{rest: raw}
-	base := w.int64()
-	w.take(8) // length, leader epoch
-	if magic := w.fixed(1); magic != 2 {
-		return fmt.Errorf("unknown format %d", magic)
-	}
-	if sum := uint32(w.int32()); sum != crc32.Checksum(w.rest, crc32.MakeTable(crc32.Castagnoli)) {
+	var batch kmsg.RecordBatch
+	switch err := batch.ReadFrom(raw); {
+	case batch.Magic != 2:
+		return fmt.Errorf("unknown format %d", batch.Magic)
+	case err != nil:
+		return errShortRecord
+	case uint32(batch.CRC) != crc32.Checksum(raw[checkedFrom:], crc32.MakeTable(crc32.Castagnoli)):
 		return errors.New("wrong checksum")
 	}
-	attributes, last := protocol.Attributes(w.int16()), base+int64(w.int32())
-	firstTime, maxTime, producer := w.int64(), w.int64(), w.int64()
-	w.take(6) // producer epoch, base sequence
-	count := int(w.int32())
-
+	attributes, last := protocol.Attributes(batch.Attributes), batch.FirstOffset+int64(batch.LastOffsetDelta)
 	for len(k.aborted) > 0 && k.aborted[0].FirstOffset <= last {
 		k.aborting[k.aborted[0].ProducerID] = true
 		k.aborted = k.aborted[1:]
 	}
-	if !attributes.Control() && attributes.Transactional() && k.aborting[producer] {
-		count = 0
-	}
-	if count > 0 {
-		if err := k.inflate(&w, attributes); err != nil {
+	aborted := !attributes.Control() && attributes.Transactional() && k.aborting[batch.ProducerID]
+	if batch.NumRecords > 0 && !aborted {
+		if err := k.records(&batch, attributes); err != nil {
 			return err
 		}
-		k.messages = slices.Grow(k.messages, min(count, len(w.rest)))
-	}
-	for ; count > 0 && !w.short; count-- {
-		message, ok := readRecord(w.take(w.varint()), base, firstTime)
-		switch {
-		case !ok:
-			w.short = true
-		case !attributes.Control():
-			if attributes&logAppendTime != 0 {
-				message.Time = timeOf(maxTime)
-			}
-			k.add(message)
-		case len(message.Key) >= 4 && binary.BigEndian.Uint16(message.Key[2:]) == abortMarker:
-			delete(k.aborting, producer)
-		}
-	}
-	if w.short {
-		return errors.New("a record is cut short")
 	}
 	k.next = max(k.next, last+1)
+	return nil
+}
+
+func (k *walk) records(batch *kmsg.RecordBatch, attributes protocol.Attributes) error {
+	rest, err := k.inflate(batch.Records, attributes)
+	if err != nil {
+		return err
+	}
+	k.messages = slices.Grow(k.messages, min(int(batch.NumRecords), len(rest)))
+	var record kmsg.Record
+	for range batch.NumRecords {
+		length, prefix := kbin.Varint(rest)
+		size := prefix + int(length)
+		if prefix <= 0 || length < 0 || size > len(rest) || record.ReadFrom(rest[:size]) != nil {
+			return errShortRecord
+		}
+		rest = rest[size:]
+		if !attributes.Control() {
+			k.add(messageOf(batch, &record))
+		} else if len(record.Key) >= 4 && binary.BigEndian.Uint16(record.Key[2:]) == abortMarker {
+			delete(k.aborting, batch.ProducerID)
+		}
+	}
 	return nil
 }
 
@@ -124,38 +128,37 @@ func (k *walk) add(message sources.Message) {
 	k.next = max(k.next, message.Offset+1)
 }
 
-func (k *walk) inflate(w *wire, attributes protocol.Attributes) error {
+func (k *walk) inflate(records []byte, attributes protocol.Attributes) ([]byte, error) {
 	if attributes.Compression() == 0 {
-		return nil
+		return records, nil
 	}
 	codec := attributes.Compression().Codec()
 	if codec == nil {
-		return fmt.Errorf("unknown compression %d", attributes.Compression())
+		return nil, fmt.Errorf("unknown compression %d", attributes.Compression())
 	}
-	reader := codec.NewReader(bytes.NewReader(w.rest))
+	reader := codec.NewReader(bytes.NewReader(records))
 	defer reader.Close()
-	inflated := bytes.NewBuffer(make([]byte, 0, 4*len(w.rest)))
+	inflated := bytes.NewBuffer(make([]byte, 0, 4*len(records)))
 	if _, err := inflated.ReadFrom(io.LimitReader(reader, maxInflated)); err != nil {
-		return err
+		return nil, err
 	}
 	if inflated.Len() == maxInflated {
-		return errors.New("it inflates to more than 1 GiB")
+		return nil, errors.New("it inflates to more than 1 GiB")
 	}
-	w.rest = inflated.Bytes()
 	k.inflated += inflated.Len()
-	return nil
+	return inflated.Bytes(), nil
 }
 
-func readRecord(raw []byte, base, firstTime int64) (message sources.Message, ok bool) {
-	w := wire{rest: raw}
-	w.take(1) // attributes
-	message.Time = timeOf(firstTime + w.varint())
-	message.Offset = base + w.varint()
-	message.Key, message.Value = w.varBytes(), w.varBytes()
-	for n := w.varint(); n > 0 && !w.short; n-- {
-		message.Headers = append(message.Headers, sources.Header{Key: string(w.varBytes()), Value: w.varBytes()})
+func messageOf(batch *kmsg.RecordBatch, record *kmsg.Record) sources.Message {
+	at := batch.FirstTimestamp + record.TimestampDelta64
+	if protocol.Attributes(batch.Attributes)&logAppendTime != 0 {
+		at = batch.MaxTimestamp
 	}
-	return message, !w.short
+	message := sources.Message{Offset: batch.FirstOffset + int64(record.OffsetDelta), Time: timeOf(at), Key: record.Key, Value: record.Value}
+	for _, header := range record.Headers {
+		message.Headers = append(message.Headers, sources.Header{Key: header.Key, Value: header.Value})
+	}
+	return message
 }
 
 // timeOf returns the zero time for a record that has none.
