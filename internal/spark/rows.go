@@ -1,11 +1,8 @@
 package spark
 
 import (
-	"bytes"
 	"context"
-	"database/sql"
 	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"math"
 	"strconv"
@@ -25,26 +22,17 @@ func (s *Session) Rows(ctx context.Context, query sqlb.SQL) ([]engine.Row, error
 	names, texts := make([]string, len(columns)), make([]sqlb.SQL, len(columns))
 	for i, f := range columns {
 		names[i] = "c" + strconv.Itoa(i)
-		texts[i] = asText(sqlb.Ident(names[i]), f.Type)
+		texts[i] = sqlb.As(asText(sqlb.Ident(names[i]), f.Type), names[i])
 	}
-	count, lists, err := s.server.Texts(ctx, selecting(query).Rename(names...).Select(sqlb.JSON(sqlb.Array(texts...))))
-	if err != nil {
-		return nil, err
-	}
-	rows, decoder := make([]engine.Row, count), json.NewDecoder(bytes.NewReader(lists))
-	for i := range rows {
-		var values []*string
-		if err := decoder.Decode(&values); err != nil || len(values) != len(columns) {
-			return nil, fmt.Errorf("row %d of the result that Spark sent cannot be read", i+1)
-		}
-		rows[i] = make(engine.Row, len(values))
-		for n, value := range values {
-			if value != nil {
-				rows[i][n] = sql.NullString{String: respell(*value, columns[n].Type.Kind), Valid: true}
+	rows, err := s.server.Texts(ctx, selecting(query).Rename(names...).Select(texts...))
+	for _, row := range rows {
+		for i, value := range row {
+			if value.Valid {
+				row[i].String = respell(value.String, columns[i].Type.Kind)
 			}
 		}
 	}
-	return rows, nil
+	return rows, err
 }
 
 func asText(value sqlb.SQL, t schema.Type) sqlb.SQL {

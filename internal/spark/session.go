@@ -162,13 +162,16 @@ func (s *Session) countIn(ctx context.Context, to engine.Output) (int64, error) 
 	// Spark skips the partitions' folders for their names, unless it is sent into them.
 	pattern := "file:" + globEscapes.Replace(to.Dir) + strings.Repeat("/*=*", len(to.PartitionBy))
 	files := remote.Files("parquet", noColumns, literally(nil), []string{pattern})
-	_, text, err := s.server.Texts(ctx, files.Select(sqlb.Text(sqlb.F("count(*)"))))
+	counted, err := s.server.Texts(ctx, files.Select(sqlb.Text(sqlb.F("count(*)"))))
 	if errors.Is(err, ErrUnseen) && len(to.PartitionBy) > 0 {
 		return 0, nil // no rows make no partition
 	} else if err != nil {
 		return 0, err
 	}
-	return strconv.ParseInt(string(text), 10, 64)
+	if len(counted) != 1 {
+		return 0, fmt.Errorf("a count on Spark gave %d rows", len(counted))
+	}
+	return strconv.ParseInt(counted[0][0].String, 10, 64)
 }
 
 // taskOf reads the number in part-00012-….

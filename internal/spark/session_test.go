@@ -280,7 +280,7 @@ func testLostConnection(t *testing.T, host string) {
 	must(first.Describe(t.Context(), sqlb.F("SELECT 1")))
 	time.AfterFunc(time.Second, func() { _ = (<-accepted).Close() })
 	slow := remote.SQL(sqlb.F("SELECT java_method('java.lang.Thread', 'sleep', 5000L)"))
-	if _, _, err := first.server.Texts(t.Context(), slow); !fault.IsPassing(err) {
+	if _, err := first.server.Texts(t.Context(), slow); !fault.IsPassing(err) {
 		t.Errorf("a cut connection gave %v", err)
 	}
 	if zone := must(engine.One(t.Context(), open(t, cluster).spark, sqlb.F("SELECT current_timezone()"))); zone[0].String != "UTC" || len(cluster.opened) != 2 {

@@ -2,17 +2,22 @@
 package remote
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
+	"database/sql"
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"net"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/apache/arrow-go/v18/arrow/ipc"
 	"github.com/google/uuid"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
@@ -20,6 +25,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 
+	"ingest/internal/engine"
 	"ingest/internal/fault"
 	"ingest/internal/schema"
 	"ingest/internal/sqlb"
@@ -160,22 +166,44 @@ func (s *Session) Describe(ctx context.Context, r Relation) (schema.Schema, erro
 	return t.Fields, err
 }
 
-// Texts runs a relation of one text column, and returns how many values it has, and all of them run together.
-func (s *Session) Texts(ctx context.Context, r Relation) (count int64, texts []byte, err error) {
+// Texts runs a relation whose columns are all text, and returns its rows.
+func (s *Session) Texts(ctx context.Context, r Relation) ([]engine.Row, error) {
 	replies, err := s.execute(ctx, nest(r.encoded, planRows))
 	if err != nil {
-		return 0, nil, err
+		return nil, err
 	}
+	rows := []engine.Row{}
 	for _, reply := range replies {
-		if rows := reply.number(replyRows, 1); rows > 0 {
-			more, err := arrowText(reply.at(replyRows, 2))
-			if err != nil {
-				return 0, nil, err
-			}
-			count, texts = count+rows, append(texts, more...)
+		if reply.number(replyRows, 1) == 0 {
+			continue
+		}
+		if rows, err = appendRows(rows, reply.at(replyRows, 2)); err != nil {
+			return nil, fmt.Errorf("the result that Spark sent cannot be read: %w", err)
 		}
 	}
-	return count, texts, nil
+	return rows, nil
+}
+
+// appendRows reads an Arrow stream.
+func appendRows(rows []engine.Row, stream []byte) ([]engine.Row, error) {
+	batches, err := ipc.NewReader(bytes.NewReader(stream))
+	if err != nil {
+		return nil, err
+	}
+	defer batches.Release()
+	for batches.Next() {
+		batch := batches.RecordBatch()
+		for i := range int(batch.NumRows()) {
+			row := make(engine.Row, batch.NumCols())
+			for n, column := range batch.Columns() {
+				if column.IsValid(i) {
+					row[n] = sql.NullString{String: strings.Clone(column.ValueStr(i)), Valid: true}
+				}
+			}
+			rows = append(rows, row)
+		}
+	}
+	return rows, batches.Err()
 }
 
 // CreateView names a relation within the session.

@@ -7,8 +7,8 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// message is an encoded protocol buffer. The published Go client keeps its generated types to
-// itself, and the few fields needed here have numbers that Spark never changes.
+// message is an encoded protocol buffer. Spark's Go client has its generated types in an internal package, which cannot be
+// imported, and a copy is 38,000 lines. The few fields needed here have numbers that Spark never changes.
 type message []byte
 
 func (m message) with(field protowire.Number, value []byte) message {
