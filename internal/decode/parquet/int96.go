@@ -2,12 +2,12 @@ package parquet
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"encoding/binary"
-	"slices"
 	"strconv"
 	"time"
+
+	format "github.com/xitongsys/parquet-go/parquet"
 
 	"ingest/internal/decode/declared"
 	"ingest/internal/engine"
@@ -22,29 +22,18 @@ const (
 	julianEpoch = 2440588
 )
 
-// asByteArray changes the type in the schema elements of this name, which are in Thrift's compact protocol.
-func asByteArray(footer []byte, name string) []byte {
-	const nextInt, intAfterNext, nextText, int96, byteArray, length = 0x15, 0x25, 0x18, 3 << 1, 7 << 1, int96Bytes << 1
-	for _, repetition := range []byte{0, 1 << 1, 2 << 1} {
-		rest := append(binary.AppendUvarint([]byte{repetition, nextText}, uint64(len(name))), name...)
-		changed := slices.Concat([]byte{nextInt, byteArray, nextInt, length, nextInt}, rest)
-		for _, start := range [][]byte{{nextInt, int96, intAfterNext}, {nextInt, int96, nextInt, 0, nextInt}, {nextInt, int96, nextInt, length, nextInt}} {
-			footer = bytes.ReplaceAll(footer, slices.Concat(start, rest), changed)
-		}
+// allDigits makes an INT96 a byte array, and keeps the nanoseconds of other timestamps.
+func allDigits(element *format.SchemaElement) bool {
+	if element.GetType() != format.Type_INT96 {
+		return zonelessNanos(element)
 	}
-	return footer
+	element.Type, element.TypeLength = new(format.Type_FIXED_LEN_BYTE_ARRAY), new(int32(int96Bytes))
+	return true
 }
 
 // checkInt96 finds the columns with digits past the microsecond. If there is one, the rows are read as bytes from then on.
 func (f *File) checkInt96(ctx context.Context, session engine.Session, path string, spool Spool) error {
-	copied, err := spool(func(out *bufio.Writer) error {
-		return copyEdited(path, f.size, out, func(footer []byte) []byte {
-			for _, name := range f.int96 {
-				footer = asByteArray(footer, name)
-			}
-			return zonelessNanos(footer)
-		})
-	})
+	copied, err := spool(func(out *bufio.Writer) error { return copyEdited(ctx, path, f.size, out, allDigits) })
 	if err != nil {
 		return err
 	}

@@ -29,9 +29,8 @@ type File struct {
 
 	source sqlb.SQL
 	size   int64
-	// int96 names the elements of that type, and rawInt96 is set if source gives their bytes.
-	int96    []string
-	rawInt96 bool
+	// rawInt96 is set if source gives the bytes of the INT96 timestamps.
+	hasInt96, rawInt96 bool
 	// instants has the places in the columns' types that are marked in Column.utc.
 	instants map[*schema.Type]bool
 }
@@ -66,7 +65,7 @@ func Open(ctx context.Context, session engine.Session, path string, size int64, 
 		return nil, unreadable(ctx, err, path)
 	}
 	if hasNanos {
-		if path, err = spool(func(out *bufio.Writer) error { return copyEdited(path, size, out, zonelessNanos) }); err != nil {
+		if path, err = spool(func(out *bufio.Writer) error { return copyEdited(ctx, path, size, out, zonelessNanos) }); err != nil {
 			return nil, err
 		}
 	}
@@ -77,7 +76,7 @@ func Open(ctx context.Context, session engine.Session, path string, size int64, 
 	if err == nil && size > engine.SliceBytes && !f.hidesRowNumber() {
 		err = f.readGroups(ctx, session, path)
 	}
-	if err = unreadable(ctx, err, path); err == nil && len(f.int96) > 0 {
+	if err = unreadable(ctx, err, path); err == nil && f.hasInt96 {
 		err = f.checkInt96(ctx, session, path, spool)
 	}
 	for _, c := range f.Columns {
@@ -132,9 +131,7 @@ func (f *File) readElements(ctx context.Context, session engine.Session, path st
 		if c.elements = append(c.elements, name); element.Int(1) == 0 {
 			c.utc = append(c.utc, isNanos || element[2].String == "INT96")
 		}
-		if element[2].String == "INT96" {
-			f.int96 = append(f.int96, name)
-		}
+		f.hasInt96 = f.hasInt96 || element[2].String == "INT96"
 		if digits := element.Int(3); digits > schema.MaxPrecision {
 			return false, fmt.Errorf("column %s is a decimal of %d digits, and %w", name, digits, errTooWide)
 		}
