@@ -93,7 +93,7 @@ func TestTokensAreRenewed(t *testing.T) {
 				return
 			}
 			valid.Store(issued.Add(1))
-			life := map[int32]float64{2: 1e-9}[valid.Load()]
+			life := map[int32]float64{2: 1.5}[valid.Load()]
 			fmt.Fprintf(w, `{"access_token":"token-%d","expires_in":%.9f}`, valid.Load(), life)
 		})
 		var refused atomic.Int32
@@ -106,6 +106,9 @@ func TestTokensAreRenewed(t *testing.T) {
 			page := r.FormValue("page")
 			if page == "1" || page == "2" { // the first token is revoked, and the second says that it expires
 				valid.Store(0)
+			}
+			if page == "2" {
+				time.Sleep(time.Second)
 			}
 			fmt.Fprint(w, map[string]string{"1": list(1), "2": list(2), "3": list(3), "4": "[]"}[page])
 		})

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/base64"
@@ -15,7 +16,9 @@ import (
 	"strings"
 	"time"
 
-	"ingest/internal/envelope"
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/clientcredentials"
+
 	"ingest/internal/fault"
 	"ingest/internal/secret"
 )
@@ -41,8 +44,9 @@ func (c *client) loadCredentials(login *url.Userinfo) {
 	inURL, _ := login.Password()
 	user, password := cmp.Or(o.Username, login.Username()), cmp.Or(o.Password, inURL)
 	if user+password != "" {
-		c.headers.Set("Authorization", c.basic(user, password))
-		c.hide(cmp.Or(password, user)) // a key may stand in the user's place
+		encoded := base64.StdEncoding.EncodeToString([]byte(user + ":" + password))
+		c.headers.Set("Authorization", "Basic "+encoded)
+		c.hide(encoded, cmp.Or(password, user)) // a key may stand in the user's place
 	}
 	if o.Token != "" {
 		c.headers.Set("Authorization", "Bearer "+o.Token)
@@ -60,12 +64,6 @@ func (c *client) loadCredentials(login *url.Userinfo) {
 			c.hide(values[0])
 		}
 	}
-}
-
-func (c *credentials) basic(user, password string) string {
-	encoded := base64.StdEncoding.EncodeToString([]byte(user + ":" + password))
-	c.hide(encoded)
-	return "Basic " + encoded
 }
 
 func (c *credentials) hide(values ...string) {
@@ -124,9 +122,11 @@ func (c *client) authorize(ctx context.Context) (fresh bool, err error) {
 	if c.options.TokenURL == "" || c.accessToken != "" && (c.renewAt.IsZero() || time.Now().Before(c.renewAt)) {
 		return false, nil
 	}
-	// Servers take the client's secret in the form or as a login, and do not say which.
+	// Servers take the client's secret in the form or as a login, and do not say which. The library's own
+	// search would take a busy server for one that wants the other way, and report the refusal that follows.
 	err = c.grant(ctx, c.asLogin)
-	if refusal, ok := errors.AsType[*refusal](err); ok && refusal.status < 500 && !fault.IsPassing(err) && c.grant(ctx, !c.asLogin) == nil {
+	refused, _ := errors.AsType[*refusal](err)
+	if refused != nil && refused.status < 500 && !fault.IsPassing(err) && c.grant(ctx, !c.asLogin) == nil {
 		c.asLogin, err = !c.asLogin, nil
 	}
 	if err != nil {
@@ -137,46 +137,57 @@ func (c *client) authorize(ctx context.Context) (fresh bool, err error) {
 
 func (c *client) grant(ctx context.Context, asLogin bool) error {
 	o := c.options
-	form := url.Values{"grant_type": {"client_credentials"}}
-	header := http.Header{"Content-Type": {"application/x-www-form-urlencoded"}, "Accept": {"application/json"}, "User-Agent": {"ingest"}}
-	if len(o.Scope) > 0 {
-		form.Set("scope", strings.Join(o.Scope, " "))
-	}
-	for name, value := range o.TokenParams {
-		form.Set(name, value)
+	config := clientcredentials.Config{
+		TokenURL: o.TokenURL, ClientID: o.ClientID, ClientSecret: o.ClientSecret,
+		EndpointParams: url.Values{}, AuthStyle: oauth2.AuthStyleInParams,
 	}
 	if asLogin {
-		header.Set("Authorization", c.basic(url.QueryEscape(o.ClientID), url.QueryEscape(o.ClientSecret)))
-	} else {
-		form["client_id"], form["client_secret"] = []string{o.ClientID}, []string{o.ClientSecret}
+		config.AuthStyle = oauth2.AuthStyleInHeader
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, o.TokenURL, strings.NewReader(form.Encode()))
+	if _, overridden := o.TokenParams["scope"]; !overridden {
+		config.Scopes = o.Scope
+	}
+	for name, value := range o.TokenParams {
+		config.EndpointParams.Set(name, value)
+	}
+	token, err := config.Token(context.WithValue(ctx, oauth2.HTTPClient, &http.Client{Transport: tokenTransport{c}}))
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		return failed.Err // without the URL, which may hold a key
+	}
 	if err != nil {
-		return errors.New("it is not a URL")
+		return fmt.Errorf("its answer is not JSON with an access_token (%s)", c.excerpt([]byte(err.Error())))
 	}
-	request.Header = header
-	return c.send(request, func(response *http.Response) error {
-		if response.StatusCode != http.StatusOK { // a redirect too: it would take the secret elsewhere
-			return c.refusal(response, "check options.token_url, client_id, client_secret and scope")
-		}
-		return c.takeToken(response.Body)
-	})
-}
-
-func (c *client) takeToken(body io.Reader) error {
-	const largest = 1 << 20
-	content, err := io.ReadAll(io.LimitReader(body, largest))
-	if err != nil {
-		return err
-	}
-	answer := envelope.Value(strings.TrimSpace(string(content))).Members()
-	if c.accessToken = answer["access_token"].Text(); c.accessToken == "" {
-		return fmt.Errorf("its answer is not JSON with an access_token; it has the members %v", answer.Names())
-	}
-	c.hide(c.accessToken)
-	c.renewAt = time.Time{}
-	if life, err := time.ParseDuration(answer["expires_in"].Text() + "s"); err == nil && life > 0 {
-		c.renewAt = time.Now().Add(life - min(life/10, time.Minute))
+	c.hide(token.AccessToken)
+	c.accessToken, c.renewAt = token.AccessToken, time.Time{}
+	if life := time.Until(token.Expiry); life > 0 {
+		c.renewAt = token.Expiry.Add(-min(life/10, time.Minute))
 	}
 	return nil
+}
+
+// tokenTransport gives token requests the timeouts, certificates and errors of all others.
+type tokenTransport struct{ *client }
+
+var fractionalLife = regexp.MustCompile(`("expires_in"\s*:\s*"?\d+)\.\d+`)
+
+func (t tokenTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	const largest = 1 << 20
+	t.hide(strings.TrimPrefix(request.Header.Get("Authorization"), "Basic "))
+	request = request.Clone(request.Context())
+	request.Header.Set("Accept", "application/json")
+	request.Header.Set("User-Agent", "ingest")
+	var answer []byte
+	err := t.send(request, func(response *http.Response) (err error) {
+		if response.StatusCode != http.StatusOK { // a redirect too: it would take the secret elsewhere
+			return t.refusal(response, "check options.token_url, client_id, client_secret and scope")
+		}
+		answer, err = io.ReadAll(io.LimitReader(response.Body, largest))
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	// The library refuses a life of 3599.5 seconds, and JSON that is labelled text/plain.
+	answer = fractionalLife.ReplaceAll(answer, []byte("$1"))
+	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(answer))}, nil
 }
