@@ -139,7 +139,7 @@ func (r *run) checkSnapshots(ctx context.Context, summary sqlb.SQL) error {
 	for _, row := range odd {
 		if row.Int(3) == 1 {
 			return fmt.Errorf("sequence_by (%s) must be the same in all rows of a snapshot, but %s has %s and %s; to order snapshots by their "+
-				"files' times, remove sequence_by and run sync --full-refresh; or correct the file and run sync --full-refresh --reread",
+				"files' times, remove sequence_by and run sync --full-refresh; or correct the file and run sync --full-refresh --reread --allow-loss",
 				strings.Join(r.order.Names(), ", "), row[0].String, row[1].String, row[2].String)
 		}
 		r.result.warn("the snapshot %s has records whose key or sequence cannot be read, so the keys that it lacks were not deleted; "+
