@@ -196,8 +196,9 @@ func (p Place) readsTable(table string) bool {
 		name = strings.ToLower(strings.ReplaceAll(name, `"`, ""))
 		return strings.TrimPrefix(strings.TrimPrefix(name, "public."), "main.")
 	}
+	named := namedInQuery.FindAllStringSubmatch(p.options.Query, -1)
 	return plain(p.options.Table) == plain(table) ||
-		slices.ContainsFunc(namedInQuery.FindAllStringSubmatch(p.options.Query, -1), func(found []string) bool { return plain(found[1]) == plain(table) })
+		slices.ContainsFunc(named, func(found []string) bool { return plain(found[1]) == plain(table) })
 }
 
 // beneath returns a path relative to a folder that is, or holds, it.

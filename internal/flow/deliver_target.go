@@ -101,7 +101,8 @@ func (d *deliver) checkTarget(ctx context.Context, state *deliveries) (clearance
 	case hasBegun && d.isCopy(state) && !next.TakeOver:
 		return clearance{}, d.takenBy(sinks.Writer{Stream: d.flow.Step})
 	case next.Restart && survey.Rows > survey.Sent && !next.AllowLoss:
-		return clearance{}, Loss{d.flow, fmt.Sprintf("%d of the target's %d rows for good (others added them)", survey.Rows-survey.Sent, survey.Rows)}
+		return clearance{}, Loss{d.flow, fmt.Sprintf("%d of the target's %d rows for good (others added them)",
+			survey.Rows-survey.Sent, survey.Rows)}
 	}
 	return clearance{empties: survey.Empties}, nil
 }

@@ -108,7 +108,8 @@ func (c *comparison) doubtfulReadings(ctx context.Context, rows sqlb.SQL) (sqlb.
 	if len(doubtful) == 0 {
 		return sqlb.SQL{}, err
 	}
-	return sqlb.F("EXISTS (SELECT 1 FROM (VALUES $1) AS doubtful(__ingest_name, __ingest_until) WHERE __ingest_name = $2 AND $3 <= __ingest_until)",
+	return sqlb.F("EXISTS (SELECT 1 FROM (VALUES $1) AS doubtful(__ingest_name, __ingest_until) "+
+		"WHERE __ingest_name = $2 AND $3 <= __ingest_until)",
 		sqlb.List(doubtful...), file, at), err
 }
 

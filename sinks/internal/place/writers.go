@@ -36,5 +36,7 @@ func (p *Place) Replaces(key string, batch sinks.Batch) bool {
 		return p.Owns(key)
 	}
 	writer, ok := writerOf(key)
-	return ok && slices.ContainsFunc(batch.Succeeds, func(former sinks.Writer) bool { return strings.HasPrefix(former.Identity, writer.Identity) })
+	return ok && slices.ContainsFunc(batch.Succeeds, func(former sinks.Writer) bool {
+		return strings.HasPrefix(former.Identity, writer.Identity)
+	})
 }
