@@ -162,8 +162,12 @@ func (c *commit) scan(ctx context.Context, files []delta.File) (sqlb.SQL, error)
 }
 
 func (c *commit) write(ctx context.Context, rows sqlb.SQL, scratch string) error {
-	written, err := c.rows.Session.Write(ctx, rows, engine.Output{Dir: scratch, Columns: c.columns, PartitionBy: c.metadata.PartitionColumns})
+	out := engine.Output{Dir: scratch, Columns: c.columns, PartitionBy: c.metadata.PartitionColumns}
+	written, err := c.rows.Session.Write(ctx, rows, out)
 	if err != nil {
+		return err
+	}
+	if err := out.ReadLongValues(ctx, c.rows.Session, written); err != nil {
 		return err
 	}
 	for _, local := range written {

@@ -3,6 +3,7 @@ package deltasink
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"ingest/sinks"
@@ -37,6 +38,13 @@ func TestDelta(t *testing.T) {
 		trial.Deliver(last)
 		trial.Has("id region day", "1 é 2026-03-01", "2 - 2026-03-01", "3 a/b=% 2026-03-01")
 		trial.Refuses(trial.Changes(row+"(4, '')) AS v(id, region)", "id"), "nullif(region, '')")
+	})
+
+	t.Run("a partition value too long for a folder's name", func(t *testing.T) {
+		trial := conformance.NewTrial(t, fixture(t))
+		trial.Config.PartitionBy = []string{"region"}
+		trial.Deliver(trial.Changes("SELECT 1 AS id, repeat('x', 100) AS region, FALSE", "id"))
+		trial.Has("id region", "1 "+strings.Repeat("x", 100))
 	})
 
 	t.Run("a table that delta-rs made", func(t *testing.T) {
