@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"ingest/internal/controldb"
 	"ingest/internal/eventlog"
@@ -25,7 +26,8 @@ var (
 	ErrUnknown = errors.New("the token is not valid; it may have been revoked")
 )
 
-var tokenName = regexp.MustCompile(`^[\pL\d][\pL\d_.@-]{0,63}$`)
+// The length is checked apart: a counted repeat of \pL takes milliseconds to compile, at every start.
+var tokenName = regexp.MustCompile(`^[\pL\d][\pL\d_.@-]*$`)
 
 // Tokens are a workspace's tokens.
 type Tokens struct{ db *sql.DB }
@@ -55,7 +57,7 @@ func NewToken() string { return tokenPrefix + strings.ToLower(rand.Text()+rand.T
 
 // Create makes a token and returns it. It cannot be shown again.
 func (t Tokens) Create(ctx context.Context, actor string, p Principal) (string, error) {
-	if !tokenName.MatchString(p.Name) {
+	if !tokenName.MatchString(p.Name) || utf8.RuneCountInString(p.Name) > 64 {
 		return "", fmt.Errorf("%w: %q must start with a letter or digit, and have at most 64 of letters, digits and _ . @ -", ErrName, p.Name)
 	}
 	if strings.EqualFold(p.Name, "sql") {
