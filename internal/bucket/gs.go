@@ -39,7 +39,7 @@ func init() {
 }
 
 // google is as much of a driver as Bucket uses, on Google's JSON client. The library's own driver
-// brings a gRPC stack along, which adds 21 MB to the program and 8 ms to each start.
+// links gRPC's xDS and telemetry, which add 21 MB to the program and 6 to 8 ms to each start: a tenth of an idle sync.
 // An object's tag is its generation, which As gives as a string.
 type google struct {
 	driver.Bucket // nil: copying and signing are never called

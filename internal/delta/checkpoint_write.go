@@ -14,7 +14,7 @@ import (
 )
 
 // A checkpoint's columns are the fields of Action, under their JSON names. We split actions into
-// columns ourselves, because parquet-go's marshallers cannot write a map with a NULL value.
+// columns ourselves: parquet-go's JSON marshaller fails on a NULL partition value, and its struct marshaller writes NULL only for pointers.
 
 // checkpointFields returns a struct's fields that a checkpoint holds, by name.
 func checkpointFields(t reflect.Type, reading bool) (names []string, fields []reflect.StructField) {

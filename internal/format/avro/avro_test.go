@@ -149,6 +149,44 @@ func TestTooDeepARecordIsMalformedAlone(t *testing.T) {
 	}
 }
 
+// libraryReads returns the values that hamba/avro finds in a file, or how it fails.
+func libraryReads(data string) (outcome string) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			outcome = fmt.Sprint("panic: ", cause)
+		}
+	}()
+	decoder, err := ocf.NewDecoder(strings.NewReader(data))
+	var values []any
+	for err == nil && decoder.HasNext() {
+		var value any
+		err = decoder.Decode(&value)
+		values = append(values, value)
+	}
+	if err != nil || decoder.Error() != nil {
+		return "error"
+	}
+	return fmt.Sprint(values)
+}
+
+// When no case is left, this package can give way to the library.
+func TestWhereTheLibraryFails(t *testing.T) {
+	whole := file(`"long"`, "null", 1, long(5))
+	header := whole[:len(whole)-len(long(1)+sized(long(5)))-syncBytes]
+	for name, c := range map[string]struct{ data, library, ours string }{
+		"a default of another type":  {file(chain, "null", 1, long(0)), "error", "{next:null}"},
+		"a block of a false size":    {header + long(1) + long(1<<60), "panic", "truncated"},
+		"more records than declared": {file(`"long"`, "null", 1, long(5)+long(6)), "[5]", "left over"},
+	} {
+		if got := libraryReads(c.data); !strings.HasPrefix(got, c.library) {
+			t.Errorf("%s: the library now gives %s", name, got)
+		}
+		if got := fmt.Sprint(read(t, c.data)); !strings.Contains(got, c.ours) {
+			t.Errorf("%s: got %s, want %s", name, got, c.ours)
+		}
+	}
+}
+
 func FuzzRead(f *testing.F) {
 	f.Add(written(f, ocf.Deflate, 3))
 	f.Add(written(f, ocf.Snappy, 3))

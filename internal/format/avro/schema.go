@@ -1,7 +1,10 @@
 // Package avro reads Avro container files and single datums.
 //
 // It reads with the writer's schema alone, so it ignores defaults, aliases and the rules for names,
-// which real files break and strict libraries refuse them for. Numbers go straight to their digits.
+// which real files break. Numbers go straight to their digits.
+//
+// It does not use hamba/avro, which refuses such files, reads some damaged ones as if they were whole,
+// and allocates whatever size a block claims: see TestWhereTheLibraryFails.
 package avro
 
 import (
