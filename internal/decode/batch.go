@@ -96,12 +96,6 @@ func New(config Config) (*Batch, error) {
 	return b, nil
 }
 
-// CheckHints reports the hints that name no type.
-func CheckHints(hints map[string]string) error {
-	_, _, err := parseHints(hints)
-	return err
-}
-
 func parseHints(hints map[string]string) (types map[string]schema.Type, typed map[string]string, err error) {
 	types, typed = map[string]schema.Type{}, map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(hints)) {

@@ -141,11 +141,7 @@ func unscaled(t parquet.Type, raw []byte) *big.Int {
 	if t == parquet.Type_INT32 || t == parquet.Type_INT64 {
 		return big.NewInt(plainInt(raw))
 	}
-	digits := new(big.Int).SetBytes(raw)
-	if len(raw) > 0 && raw[0] >= 0x80 {
-		digits.Sub(digits, new(big.Int).Lsh(big.NewInt(1), uint(8*len(raw))))
-	}
-	return digits
+	return schema.Unscaled(raw)
 }
 
 func isFloat(t parquet.Type) bool { return t == parquet.Type_FLOAT || t == parquet.Type_DOUBLE }
@@ -173,8 +169,7 @@ func spellBound(t schema.Type, physical parquet.Type, raw []byte, upper bool) js
 	case t.Kind == schema.Bool && len(raw) == 1:
 		return strconv.AppendBool(nil, raw[0] != 0)
 	case t.Kind == schema.Decimal && physical != parquet.Type_BYTE_ARRAY:
-		unit := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(t.Scale)), nil)
-		return json.RawMessage(new(big.Rat).SetFrac(unscaled(physical, raw), unit).FloatString(t.Scale))
+		return json.RawMessage(schema.FormatDecimal(unscaled(physical, raw), t.Scale))
 	case !fixed:
 		return nil
 	case t.IsInteger():

@@ -28,21 +28,16 @@ func (s *Session) Read(_ context.Context, parts []engine.Part, columns schema.Sc
 		}
 		queries, parts = append(queries, readAlike(parts[:size], columns)), parts[size:]
 	}
-	return inOrder(queries), nil
+	if len(queries) == 1 {
+		return queries[0], nil
+	}
+	return sqlb.UnionAll(queries...), nil
 }
 
 func hidesFileIndex(part engine.Part) bool {
 	return part.Format != engine.CSV &&
 		(strings.Contains(strings.ToLower(part.Physical), "file_index") ||
 			slices.ContainsFunc(part.Columns, func(c engine.PartColumn) bool { return strings.EqualFold(c.InFile, "file_index") }))
-}
-
-// inOrder joins queries as a balanced tree, since a long chain passes DuckDB's limit on depth.
-func inOrder(queries []sqlb.SQL) sqlb.SQL {
-	if len(queries) == 1 {
-		return queries[0]
-	}
-	return sqlb.UnionAll(inOrder(queries[:len(queries)/2]), inOrder(queries[len(queries)/2:]))
 }
 
 func readAlike(parts []engine.Part, columns schema.Schema) sqlb.SQL {
@@ -109,20 +104,7 @@ func hasBytes(t schema.Type) bool { return !asText(t).Equal(t) }
 
 // asText returns the type that a text file's column is read as: bytes are decoded afterwards.
 func asText(t schema.Type) schema.Type {
-	switch t.Kind {
-	case schema.Binary:
-		return schema.Of(schema.String)
-	case schema.List:
-		return schema.ListOf(asText(*t.Elem))
-	case schema.Map:
-		return schema.MapOf(asText(*t.Key), asText(*t.Elem))
-	case schema.Struct:
-		t.Fields = slices.Clone(t.Fields)
-		for i := range t.Fields {
-			t.Fields[i].Type = asText(t.Fields[i].Type)
-		}
-	}
-	return t
+	return t.AsText(func(kind schema.Kind) bool { return kind == schema.Binary })
 }
 
 func decodeBytes(value sqlb.SQL, t schema.Type, depth int) sqlb.SQL {
@@ -160,7 +142,7 @@ func constant(parts []engine.Part, f schema.Field) sqlb.SQL {
 
 func reader(parts []engine.Part) sqlb.SQL {
 	first := parts[0]
-	paths := sqlb.List(sqlb.Each(parts, func(part engine.Part) sqlb.SQL { return LiteralPath(part.Path) })...)
+	paths := sqlb.List(sqlb.Each(parts, func(part engine.Part) sqlb.SQL { return sqlb.LiteralPath(part.Path) })...)
 	if first.Format == engine.Parquet {
 		return sqlb.F("read_parquet([$1], hive_partitioning = false)", paths)
 	}

@@ -10,9 +10,6 @@ import (
 	"ingest/internal/sqlb"
 )
 
-// LiteralPath quotes a path so that DuckDB does not take it for a pattern.
-func LiteralPath(path string) sqlb.SQL { return sqlb.LiteralPath(path) }
-
 // Scan implements engine.Session.
 func (s *Session) Scan(_ context.Context, scan engine.Scan) (sqlb.SQL, error) {
 	if len(scan.Files) == 0 {
@@ -38,7 +35,7 @@ func (s *Session) Scan(_ context.Context, scan engine.Scan) (sqlb.SQL, error) {
 	if scan.FileIndex != "" {
 		selected = append(selected, sqlb.As(index, scan.FileIndex))
 	}
-	paths := sqlb.Each(scan.Files, func(f engine.ScanFile) sqlb.SQL { return LiteralPath(f.Path) })
+	paths := sqlb.Each(scan.Files, func(f engine.ScanFile) sqlb.SQL { return sqlb.LiteralPath(f.Path) })
 	var once sqlb.SQL
 	if len(paths) == 1 && isLarge(scan.Files[0].Path) {
 		// Given a schema, DuckDB reads a lone file on one thread. It skips the second without reading its rows.

@@ -83,7 +83,7 @@ func TestWriteKeepsWideSumsAndPartitionValues(t *testing.T) {
 		FROM (VALUES ('a/b=c'), (NULL), ('NULL')) t(p) GROUP BY ALL`), engine.Output{PartitionBy: []string{"p", "ts"}})
 	var got string
 	for _, file := range files {
-		got += fmt.Sprint(file.Partition, show(must(s.Rows(t.Context(), sqlb.F("SELECT total FROM read_parquet($1)", LiteralPath(file.Path))))))
+		got += fmt.Sprint(file.Partition, show(must(s.Rows(t.Context(), sqlb.F("SELECT total FROM read_parquet($1)", sqlb.LiteralPath(file.Path))))))
 	}
 	const rest = " {2026-01-02 03:04:05.000000 true}]9007199254740993|\n"
 	if want := "[{ false}" + rest + "[{NULL true}" + rest + "[{a/b=c true}" + rest; got != want {

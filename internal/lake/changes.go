@@ -272,14 +272,5 @@ func (c *Changes) query(ctx context.Context, s *Session, sources []source, read 
 	case 1:
 		return queries[0], nil
 	}
-	return sqlb.F("SELECT * FROM ($1) AS changes", balancedUnion(queries)), nil
-}
-
-// balancedUnion keeps the tree shallow: engines limit the depth of an expression.
-func balancedUnion(queries []sqlb.SQL) sqlb.SQL {
-	if len(queries) <= 16 {
-		return sqlb.UnionAll(queries...)
-	}
-	half := len(queries) / 2
-	return sqlb.UnionAll(balancedUnion(queries[:half]), balancedUnion(queries[half:]))
+	return sqlb.F("SELECT * FROM ($1) AS changes", sqlb.UnionAll(queries...)), nil
 }

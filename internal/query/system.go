@@ -16,7 +16,6 @@ import (
 
 	"ingest/controltable"
 	"ingest/internal/controldb"
-	"ingest/internal/duck"
 	"ingest/internal/lake"
 	"ingest/internal/schema"
 	"ingest/internal/secret"
@@ -83,7 +82,7 @@ func (s *Session) system(ctx context.Context, name string) (sqlb.SQL, error) {
 		return sqlb.F("$1: $2", sqlb.String(f.Name), sqlb.String(f.Type.String()))
 	})
 	return sqlb.F("SELECT * FROM read_json($1, format = 'newline_delimited', hive_partitioning = false, columns = {$2})",
-		duck.LiteralPath(file.Name()), sqlb.List(declared...)), errors.Join(err, out.Flush(), file.Close())
+		sqlb.LiteralPath(file.Name()), sqlb.List(declared...)), errors.Join(err, out.Flush(), file.Close())
 }
 
 func nearest(name string) string {

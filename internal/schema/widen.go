@@ -72,20 +72,24 @@ func (t Type) Extends(stored Type) bool {
 
 // Stored returns the type that files hold: what has only ever been NULL is stored as text.
 func (t Type) Stored() Type {
-	switch t.Kind {
-	case Null:
-		return Of(String)
-	case List:
-		return ListOf(t.Elem.Stored())
-	case Map:
-		return MapOf(t.Key.Stored(), t.Elem.Stored())
-	case Struct:
+	return t.AsText(func(kind Kind) bool { return kind == Null })
+}
+
+// AsText keeps a type's shape, with text in place of each scalar of some kinds.
+func (t Type) AsText(which func(Kind) bool) Type {
+	switch {
+	case t.Kind == List:
+		return ListOf(t.Elem.AsText(which))
+	case t.Kind == Map:
+		return MapOf(t.Key.AsText(which), t.Elem.AsText(which))
+	case t.Kind == Struct:
 		fields := slices.Clone(t.Fields)
 		for i := range fields {
-			fields[i].Type = fields[i].Type.Stored()
+			fields[i].Type = fields[i].Type.AsText(which)
 		}
 		return StructOf(fields...)
-	default:
-		return t
+	case which(t.Kind):
+		return Of(String)
 	}
+	return t
 }

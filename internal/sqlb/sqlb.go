@@ -140,4 +140,10 @@ func group(joined, ifEmpty SQL) SQL {
 }
 
 // UnionAll joins queries by position.
-func UnionAll(queries ...SQL) SQL { return F("($1)", Join(") UNION ALL (", queries...)) }
+func UnionAll(queries ...SQL) SQL {
+	const longestChain = 16 // engines limit the depth of a query, so more become a balanced tree
+	if half := len(queries) / 2; len(queries) > longestChain {
+		return UnionAll(UnionAll(queries[:half]...), UnionAll(queries[half:]...))
+	}
+	return F("($1)", Join(") UNION ALL (", queries...))
+}

@@ -18,9 +18,6 @@ import (
 	"ingest/internal/workspace"
 )
 
-// DefaultRetention is how long old versions stay readable.
-const DefaultRetention = 7 * 24 * time.Hour
-
 // safeRetention is long enough that vacuum takes nothing from a batch in progress, so it needs no lock.
 const safeRetention = 6 * time.Hour
 

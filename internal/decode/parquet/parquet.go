@@ -80,7 +80,7 @@ func Open(ctx context.Context, session engine.Session, path string, size int64, 
 		err = f.checkInt96(ctx, session, path, spool)
 	}
 	for _, c := range f.Columns {
-		c.asText = allText(c.Type)
+		c.asText = c.Type.AsText(func(schema.Kind) bool { return true }) // so that no digit passes through a JSON number
 		restoreNames(&c.Type, c.elements[1:])
 	}
 	return f, err

@@ -2,7 +2,6 @@ package parquet
 
 import (
 	"context"
-	"slices"
 	"strconv"
 
 	"ingest/internal/decode/declared"
@@ -79,21 +78,4 @@ func (f *File) inUTC(v *record.Value) {
 		}
 		f.inUTC(&v.Fields[i].Value)
 	}
-}
-
-// allText keeps a type's shape, with text for every scalar, so that no digit passes through a JSON number.
-func allText(t schema.Type) schema.Type {
-	switch t.Kind {
-	case schema.List:
-		return schema.ListOf(allText(*t.Elem))
-	case schema.Map:
-		return schema.MapOf(schema.Of(schema.String), allText(*t.Elem))
-	case schema.Struct:
-		t.Fields = slices.Clone(t.Fields)
-		for i := range t.Fields {
-			t.Fields[i].Type = allText(t.Fields[i].Type)
-		}
-		return t
-	}
-	return schema.Of(schema.String)
 }

@@ -3,7 +3,6 @@ package avro
 import (
 	"encoding/binary"
 	"fmt"
-	"math/big"
 	"strconv"
 	"strings"
 	"time"
@@ -112,18 +111,5 @@ func (d *decoder) spellDecimal(raw string, scale int64) string {
 		d.flaw = fmt.Sprintf("a decimal has more than %d digits", mostDigits)
 		return "0"
 	}
-	number, sign := new(big.Int).SetBytes([]byte(raw)), ""
-	if raw != "" && raw[0] >= 0x80 {
-		number.Sub(new(big.Int).Lsh(big.NewInt(1), uint(8*len(raw))), number)
-		sign = "-"
-	}
-	digits, places := number.String(), int(scale)
-	if places <= 0 {
-		if number.Sign() != 0 {
-			digits += strings.Repeat("0", -places)
-		}
-		return sign + digits
-	}
-	digits = strings.Repeat("0", max(0, places+1-len(digits))) + digits
-	return sign + digits[:len(digits)-places] + "." + digits[len(digits)-places:]
+	return schema.FormatDecimal(schema.Unscaled([]byte(raw)), int(scale))
 }

@@ -3,7 +3,6 @@ package debezium
 import (
 	"encoding/base64"
 	"fmt"
-	"math/big"
 	"strconv"
 	"strings"
 	"time"
@@ -162,19 +161,7 @@ func decimal(encoded string, scale int) (string, bool) {
 	if err != nil || len(bytes) == 0 || len(bytes) > mostDigits || scale > mostDigits || scale < -mostDigits {
 		return "", false
 	}
-	number, sign := new(big.Int).SetBytes(bytes), ""
-	if bytes[0] >= 0x80 {
-		number, sign = number.Sub(new(big.Int).Lsh(big.NewInt(1), uint(8*len(bytes))), number), "-"
-	}
-	text := number.String()
-	if scale <= 0 {
-		if text != "0" {
-			text += strings.Repeat("0", -scale)
-		}
-		return sign + text, true
-	}
-	text = strings.Repeat("0", max(0, scale+1-len(text))) + text
-	return sign + text[:len(text)-scale] + "." + text[len(text)-scale:], true
+	return schema.FormatDecimal(schema.Unscaled(bytes), scale), true
 }
 
 const secondsPerDay = 24 * 60 * 60

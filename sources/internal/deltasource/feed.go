@@ -104,7 +104,7 @@ func (b *batch) eventsOf(ctx context.Context, file delta.File, op sqlb.SQL) (sql
 		added, replaced = append(added, sqlb.As(value, column.Name)), append(replaced, column.Name)
 	}
 	return sqlb.F("SELECT COLUMNS(lambda name: name NOT IN ($1)), $2 FROM read_parquet($3, hive_partitioning = false)",
-		sqlb.List(sqlb.Each(replaced, sqlb.String)...), sqlb.List(added...), duck.LiteralPath(local)), nil
+		sqlb.List(sqlb.Each(replaced, sqlb.String)...), sqlb.List(added...), sqlb.LiteralPath(local)), nil
 }
 
 // net drops the deletes of keys that the version also writes. Where the keys are not the table's own

@@ -87,7 +87,7 @@ func (u *upstream) rows(file sources.File, _ []byte) ([]string, error) {
 		}
 		return sqlb.F("coalesce($1, 'NULL')", sqlb.Text(value))
 	})
-	rows, err := session.Rows(u.Context(), sqlb.F("SELECT concat_ws('|', $1) FROM read_parquet($2, hive_partitioning = false)", sqlb.List(values...), duck.LiteralPath(file.Path)))
+	rows, err := session.Rows(u.Context(), sqlb.F("SELECT concat_ws('|', $1) FROM read_parquet($2, hive_partitioning = false)", sqlb.List(values...), sqlb.LiteralPath(file.Path)))
 	var spelled []string
 	for _, row := range slices.Concat(rows...) {
 		spelled = append(spelled, row.String)
