@@ -122,6 +122,33 @@ func TestTokensAreRenewed(t *testing.T) {
 	}
 }
 
+func TestTokenAnswers(t *testing.T) {
+	api := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "Bearer for-b" {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+		fmt.Fprint(w, list(1))
+	})
+	settings := func(tokens http.HandlerFunc) string {
+		return `"client_id":"id","client_secret":"` + word + `","scope":"a","token_parameters":{"scope":"b"},"token_url":"` + serve(t, tokens) + `"`
+	}
+	var tries atomic.Int32
+	newStream(t, api, settings(func(w http.ResponseWriter, r *http.Request) {
+		if _, _, isLogin := r.BasicAuth(); isLogin {
+			t.Error("a busy server was taken for one that wants a login")
+		} else if tries.Add(1) == 1 {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		fmt.Fprintf(w, `{"access_token":"for-%s","expires_in":"3599"}`, r.PostFormValue("scope"))
+	})).sync(1)
+	for _, answer := range []string{"<html>", "{}", `{"error":"` + word + ` is wrong"}`} {
+		shown := newStream(t, api, settings(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, answer) })).fails("access_token")
+		if strings.Contains(shown, word) {
+			t.Errorf("the secret is in: %s", shown)
+		}
+	}
+}
+
 func TestTheClientSecretFollowsNoRedirect(t *testing.T) {
 	foreign := serve(t, func(_ http.ResponseWriter, r *http.Request) { t.Errorf("another origin got:\n%s", dump(r)) })
 	tokens := serve(t, http.RedirectHandler(foreign, http.StatusTemporaryRedirect).ServeHTTP)
