@@ -50,7 +50,7 @@ func quote(out []byte, text string) []byte {
 	return append(append(out, text[start:]...), '"')
 }
 
-// CSV appends a row without a line end. NULL is empty, and empty text is "".
+// CSV appends a row without a line end. NULL is empty, and empty text is "", which encoding/csv cannot write.
 func CSV(out []byte, separator string, values []sql.NullString) []byte {
 	for i, value := range values {
 		if i > 0 {
