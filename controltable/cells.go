@@ -10,8 +10,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"ingest/internal/document"
-	"ingest/internal/secret"
+	"ingest/internal/metadata"
+	"ingest/internal/metadata/secret"
 )
 
 // cells is a row as SQLite holds it: text by column, with variables unresolved. NULL and "" are absent.
@@ -24,7 +24,7 @@ type Fields = map[string]json.RawMessage
 func keyOf(name string) string { return strings.ToLower(name) }
 
 // cellsOf stores a row that is in shape.
-func cellsOf(row document.Value) cells {
+func cellsOf(row metadata.Value) cells {
 	out := make(cells, len(row.Items))
 	for _, member := range row.Items {
 		truth, isTruth := member.Truth()
@@ -40,7 +40,7 @@ func cellsOf(row document.Value) cells {
 	return out
 }
 
-func cellOf(v document.Value) string {
+func cellOf(v metadata.Value) string {
 	if v.IsScalar() {
 		return v.Text
 	}
@@ -67,30 +67,30 @@ func (row cells) with(column, cell string) cells {
 }
 
 // cellValue reads one cell. If it is bad JSON, the value is its text.
-func cellValue(f *Field, cell string) (document.Value, error) {
+func cellValue(f *Field, cell string) (metadata.Value, error) {
 	text := strings.TrimSpace(strings.TrimPrefix(cell, "\ufeff"))
 	switch {
 	case text == "", text == "null" && !f.Type.isScalar():
-		return document.Value{}, nil
+		return metadata.Value{}, nil
 	case !f.Type.isScalar() && (text[0] == '[' || text[0] == '{'):
-		v, err := document.ParseJSON(text)
+		v, err := metadata.ParseJSON(text)
 		if err != nil {
-			v = document.String(cell)
+			v = metadata.String(cell)
 		}
 		return v, err
 	}
-	v := document.String(cell)
+	v := metadata.String(cell)
 	if truth, ok := v.Truth(); ok && f.Type == Boolean {
-		v = document.Boolean(truth)
-	} else if (f.Type == Integer || f.Type == Number) && document.IsNumber(cell) {
-		v.Kind = document.Number
+		v = metadata.Boolean(truth)
+	} else if (f.Type == Integer || f.Type == Number) && metadata.IsNumber(cell) {
+		v.Kind = metadata.Number
 	}
 	return v, nil
 }
 
 // value reads the row, and leaves out the cells that it reports.
-func (row cells) value(c *checker) document.Value {
-	out := document.Value{Kind: document.Map, Items: make([]document.Value, 0, len(row))}
+func (row cells) value(c *checker) metadata.Value {
+	out := metadata.Value{Kind: metadata.Map, Items: make([]metadata.Value, 0, len(row))}
 	for i := range rowFields {
 		f := &rowFields[i]
 		cell, set := row[f.Name]
@@ -121,10 +121,10 @@ func jsonAdvice(f *Field, err error) string {
 }
 
 // shownCell is a cell as people see it: in shape where it can be, and with passwords masked.
-func (m masker) shownCell(f *Field, cell string) document.Value {
+func (m masker) shownCell(f *Field, cell string) metadata.Value {
 	v, err := cellValue(f, strings.ToValidUTF8(cell, "\ufffd"))
-	if f.Secrets && (err != nil || f.Type == Map && !v.IsEmpty() && v.Kind != document.Map && !secret.IsReference(v.Text)) {
-		return document.String(hidden) // without its keys, nothing tells where a password is
+	if f.Secrets && (err != nil || f.Type == Map && !v.IsEmpty() && v.Kind != metadata.Map && !secret.IsReference(v.Text)) {
+		return metadata.String(hidden) // without its keys, nothing tells where a password is
 	}
 	var c checker
 	if shaped := (shaper{&c, true}).value(f, f.Name, v); c.errors == nil {
@@ -133,8 +133,8 @@ func (m masker) shownCell(f *Field, cell string) document.Value {
 	return m.mask(f.Name, v)
 }
 
-func (m masker) shown(row cells) document.Value {
-	out := document.Value{Kind: document.Map}
+func (m masker) shown(row cells) metadata.Value {
+	out := metadata.Value{Kind: metadata.Map}
 	for i := range rowFields {
 		f := &rowFields[i]
 		if v := m.shownCell(f, row[f.Name]); !v.IsEmpty() && (f.Name != "enabled" || v.Text != "true") {
@@ -157,10 +157,10 @@ func (m masker) fields(row cells) Fields {
 }
 
 // canonical gives equal values one spelling, and makes a default null.
-func canonical(f *Field, v document.Value) document.Value {
+func canonical(f *Field, v metadata.Value) metadata.Value {
 	switch {
 	case v.IsEmpty():
-		return document.Value{}
+		return metadata.Value{}
 	case v.IsScalar():
 		text := strings.TrimSpace(v.Text)
 		if truth, ok := v.Truth(); ok && f.Type == Boolean {
@@ -171,16 +171,16 @@ func canonical(f *Field, v document.Value) document.Value {
 			text = strings.ToLower(text)
 		}
 		if text == f.Default {
-			return document.Value{}
+			return metadata.Value{}
 		}
-		return document.String(text)
+		return metadata.String(text)
 	case f.Type == List && slices.Equal(texts(v), []string{f.Default}):
-		return document.Value{}
-	case f.Type == Objects && v.Kind == document.List:
+		return metadata.Value{}
+	case f.Type == Objects && v.Kind == metadata.List:
 		v.Items = slices.Clone(v.Items)
 		for i, item := range v.Items {
 			for j := range f.Members {
-				if member := &f.Members[j]; item.Kind == document.Map {
+				if member := &f.Members[j]; item.Kind == metadata.Map {
 					item = item.With(member.Name, canonical(member, item.Get(member.Name)))
 				}
 			}
@@ -190,7 +190,7 @@ func canonical(f *Field, v document.Value) document.Value {
 	return v.Sorted()
 }
 
-func sameValue(f *Field, a, b document.Value) bool {
+func sameValue(f *Field, a, b metadata.Value) bool {
 	return string(canonical(f, a).JSON()) == string(canonical(f, b).JSON())
 }
 
@@ -256,11 +256,11 @@ func (s Stream) ChangesFrom(old Row) []Difference {
 
 func (row Row) cells() cells {
 	data, _ := json.Marshal(row) // fails only on a RawMessage that is not JSON, which gives an empty row
-	v, _ := document.ParseJSON(string(data))
+	v, _ := metadata.ParseJSON(string(data))
 	return cellsOf(v.Without(emptyMembers(v)...))
 }
 
-func emptyMembers(v document.Value) (keys []string) {
+func emptyMembers(v metadata.Value) (keys []string) {
 	for _, member := range v.Items {
 		if member.IsEmpty() {
 			keys = append(keys, member.Key)

@@ -9,10 +9,8 @@ import (
 	"strings"
 	"unicode"
 
-	"ingest/internal/document"
-	"ingest/internal/option"
-	"ingest/internal/schedule"
-	"ingest/internal/schema"
+	"ingest/internal/engine/schema"
+	"ingest/internal/metadata"
 )
 
 const longestName = 128
@@ -63,7 +61,7 @@ func checkRuleName(name string) error {
 }
 
 func checkSchedule(text string) error {
-	_, err := schedule.Parse(text)
+	_, err := metadata.ParseSchedule(text)
 	return err
 }
 
@@ -73,7 +71,7 @@ func checkTypeHint(text string) error {
 }
 
 func checkFreshness(text string) error {
-	limit, err := option.ParseDuration(text)
+	limit, err := metadata.ParseDuration(text)
 	if err == nil && limit <= 0 {
 		return errors.New("must be longer than zero; leave it out for no limit")
 	}
@@ -97,7 +95,7 @@ func checkWebAddress(text string) error {
 }
 
 // checkTogether finds what is wrong only in combination.
-func (c *checker) checkTogether(row *Row, v document.Value) {
+func (c *checker) checkTogether(row *Row, v metadata.Value) {
 	fail := func(path, format string, args ...any) { c.fail(path, positionAt(v, path), format, args...) }
 	checkRuleNames(row.Expectations, "expectations", fail)
 	views := make([]string, len(row.Gold))
@@ -138,7 +136,7 @@ func checkRuleNames(rules []Expectation, path string, fail failFunc) {
 	}
 }
 
-func (c *checker) checkCDC(row *Row, v document.Value, fail failFunc) {
+func (c *checker) checkCDC(row *Row, v metadata.Value, fail failFunc) {
 	if len(row.CDCKeys) == 0 {
 		for _, name := range []string{
 			"sequence_by", "scd_type", "apply_as_deletes", "apply_as_truncates", "ignore_null_updates",
@@ -177,7 +175,7 @@ func (c *checker) checkCDC(row *Row, v document.Value, fail failFunc) {
 	}
 }
 
-func texts(list document.Value) []string {
+func texts(list metadata.Value) []string {
 	items := make([]string, len(list.Items))
 	for i, item := range list.Items {
 		items[i] = item.Text
@@ -197,10 +195,10 @@ func firstRepeat(names []string) int {
 	return -1
 }
 
-func positionAt(v document.Value, path string) document.Position {
+func positionAt(v metadata.Value, path string) metadata.Position {
 	for step := range strings.SplitSeq(path, ".") {
 		i := v.Index(step)
-		if n, err := strconv.Atoi(step); err == nil && v.Kind == document.List && n < len(v.Items) {
+		if n, err := strconv.Atoi(step); err == nil && v.Kind == metadata.List && n < len(v.Items) {
 			i = n
 		}
 		if i < 0 {

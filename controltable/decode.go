@@ -7,13 +7,13 @@ import (
 	"strconv"
 	"strings"
 
-	"ingest/internal/document"
-	"ingest/internal/suggest"
+	"ingest/internal/fault"
+	"ingest/internal/metadata"
 )
 
 // ParseRow reads and checks one row, written as a JSON object with its variables filled in.
 func ParseRow(data []byte) (Row, []Problem) {
-	v, err := document.ParseJSON(string(data))
+	v, err := metadata.ParseJSON(string(data))
 	if err != nil {
 		return Row{}, []Problem{{Message: err.Error()}}
 	}
@@ -26,7 +26,7 @@ func ParseRow(data []byte) (Row, []Problem) {
 	return row, problems
 }
 
-func (c *checker) row(v document.Value) (row Row) {
+func (c *checker) row(v metadata.Value) (row Row) {
 	v = shaper{checker: c}.object(rowFields, "", v)
 	c.decode(rowFields, "", v, reflect.ValueOf(&row).Elem())
 	c.checkTogether(&row, v)
@@ -34,7 +34,7 @@ func (c *checker) row(v document.Value) (row Row) {
 }
 
 // decode checks the values of a map that is in shape, and sets them in a struct.
-func (c *checker) decode(fields []Field, path string, v document.Value, into reflect.Value) {
+func (c *checker) decode(fields []Field, path string, v metadata.Value, into reflect.Value) {
 	for i := range fields {
 		if fields[i].Required && v.Index(fields[i].Name) < 0 {
 			c.lacks(path, v.At, `the key "`+fields[i].Name+`" is missing or empty`)
@@ -42,21 +42,21 @@ func (c *checker) decode(fields []Field, path string, v document.Value, into ref
 	}
 	for _, member := range v.Items {
 		f := findField(fields, member.Key)
-		c.set(f, document.Path(path, f.Name), member, into.Field(f.index))
+		c.set(f, metadata.Path(path, f.Name), member, into.Field(f.index))
 	}
 }
 
-func (c *checker) set(f *Field, path string, v document.Value, into reflect.Value) {
+func (c *checker) set(f *Field, path string, v metadata.Value, into reflect.Value) {
 	switch f.Type {
 	case Objects:
 		into.Set(reflect.MakeSlice(into.Type(), len(v.Items), len(v.Items)))
 		for i, item := range v.Items {
-			c.decode(f.Members, document.Path(path, v.Step(i)), item, into.Index(i))
+			c.decode(f.Members, metadata.Path(path, v.Step(i)), item, into.Index(i))
 		}
 	case List:
 		items := make([]string, len(v.Items))
 		for i, item := range v.Items {
-			if items[i], _ = c.text(f, document.Path(path, v.Step(i)), item); !f.SQL {
+			if items[i], _ = c.text(f, metadata.Path(path, v.Step(i)), item); !f.SQL {
 				items[i] = unquote(items[i])
 			}
 		}
@@ -64,7 +64,7 @@ func (c *checker) set(f *Field, path string, v document.Value, into reflect.Valu
 	case TextMap:
 		members := make(map[string]string, len(v.Items))
 		for _, member := range v.Items {
-			members[member.Key], _ = c.text(f, document.Path(path, member.Key), member)
+			members[member.Key], _ = c.text(f, metadata.Path(path, member.Key), member)
 		}
 		into.Set(reflect.ValueOf(members))
 	case Map:
@@ -73,7 +73,7 @@ func (c *checker) set(f *Field, path string, v document.Value, into reflect.Valu
 			members[member.Key] = member.JSON()
 		}
 		into.Set(reflect.ValueOf(members))
-		v.Rewrite(path, func(path string, text document.Value) document.Value {
+		v.Rewrite(path, func(path string, text metadata.Value) metadata.Value {
 			c.checkSecrets(f, path, text)
 			return text
 		})
@@ -82,7 +82,7 @@ func (c *checker) set(f *Field, path string, v document.Value, into reflect.Valu
 	}
 }
 
-func (c *checker) setScalar(f *Field, path string, v document.Value, into reflect.Value) {
+func (c *checker) setScalar(f *Field, path string, v metadata.Value, into reflect.Value) {
 	text, ok := c.text(f, path, v)
 	if !ok && f.Type != Text {
 		return
@@ -113,7 +113,7 @@ func (c *checker) setScalar(f *Field, path string, v document.Value, into reflec
 var otherSpellings = map[string]string{"jsonl": "json", "ndjson": "json", "excel": "xlsx", "txt": "text", "snapshot": "snapshots"}
 
 // text checks a single value, and returns it in its usual spelling.
-func (c *checker) text(f *Field, path string, v document.Value) (text string, ok bool) {
+func (c *checker) text(f *Field, path string, v metadata.Value) (text string, ok bool) {
 	text, before := strings.TrimSpace(v.Text), len(c.errors)
 	c.checkSecrets(f, path, v)
 	switch {
@@ -127,7 +127,7 @@ func (c *checker) text(f *Field, path string, v document.Value) (text string, ok
 		if slices.Contains(f.Choices, text) {
 			break
 		}
-		hint := suggest.Hint(text, f.Choices)
+		hint := fault.DidYouMean(text, f.Choices)
 		if f.Type == Integer {
 			hint = "; choose from " + strings.Join(f.Choices, ", ")
 		}
@@ -146,7 +146,7 @@ func hasCurlyQuotes(f *Field, text string) bool {
 		return false
 	}
 	if f.SQL {
-		return strings.ContainsAny(document.Unquoted(text), curly)
+		return strings.ContainsAny(metadata.Unquoted(text), curly)
 	}
 	return strings.IndexAny(text, curly) == 0
 }

@@ -5,14 +5,14 @@ import (
 	"maps"
 	"slices"
 
-	"ingest/internal/document"
+	"ingest/internal/metadata"
 )
 
 // Definitions are what YAML declares besides rows. All files share them.
 
 // definitions returns those of all files as one.
-func (s *state) definitions() document.Value {
-	file := document.Value{Kind: document.Map}
+func (s *state) definitions() metadata.Value {
+	file := metadata.Value{Kind: metadata.Map}
 	_, parts := s.sharedByFile()
 	for _, part := range parts {
 		for _, section := range part.Items {
@@ -23,11 +23,11 @@ func (s *state) definitions() document.Value {
 }
 
 // joinSections adds one file's section to another's. Where both define a name, they agree.
-func joinSections(key string, first, second document.Value) document.Value {
+func joinSections(key string, first, second metadata.Value) metadata.Value {
 	switch {
 	case key == "grants":
-		return document.Value{Kind: document.List, Items: flatten(append(slices.Clip(first.Items), second))}
-	case first.Kind != document.Map:
+		return metadata.Value{Kind: metadata.List, Items: flatten(append(slices.Clip(first.Items), second))}
+	case first.Kind != metadata.Map:
 		return second
 	}
 	for _, member := range second.Items {
@@ -37,8 +37,8 @@ func joinSections(key string, first, second document.Value) document.Value {
 }
 
 // definitionsOf lists what a file defines besides rows and grants, by path.
-func definitionsOf(shared document.Value) map[string]document.Value {
-	found := map[string]document.Value{}
+func definitionsOf(shared metadata.Value) map[string]metadata.Value {
+	found := map[string]metadata.Value{}
 	for _, section := range shared.Items {
 		for _, member := range section.Items {
 			switch path := section.Key + "." + member.Key; section.Key {
@@ -64,7 +64,7 @@ func (m *merger) refuseRepeatedDefinitions() {
 	first := map[string]definition{}
 	for _, applied := range []bool{true, false} {
 		for _, file := range m.files {
-			stored, _ := document.ParseJSON(m.shared[file.name]) // null for a new file
+			stored, _ := metadata.ParseJSON(m.shared[file.name]) // null for a new file
 			before := definitionsOf(stored)
 			for path, v := range definitionsOf(file.shared) {
 				text := string(v.JSON())
@@ -83,8 +83,8 @@ func (m *merger) refuseRepeatedDefinitions() {
 
 // define replaces a file's definitions. It keeps those that may have moved to a refused file,
 // because forgetting one, such as `lake`, would send data elsewhere. A grant ends at once.
-func (m *merger) define(file string, shared document.Value) {
-	old, _ := document.ParseJSON(m.shared[file]) // null for a new file
+func (m *merger) define(file string, shared metadata.Value) {
+	old, _ := metadata.ParseJSON(m.shared[file]) // null for a new file
 	for _, section := range old.Without("grants").Items {
 		if section.IsScalar() && shared.Index(section.Key) < 0 && m.mayHaveMoved(section.Key) {
 			shared = shared.With(section.Key, section)
@@ -101,14 +101,14 @@ func (m *merger) define(file string, shared document.Value) {
 }
 
 func (m masker) definitionChanges(old, next *state) (found []Difference) {
-	byPath := func(s *state) map[string]document.Value {
+	byPath := func(s *state) map[string]metadata.Value {
 		all := s.definitions()
 		paths := definitionsOf(all)
 		paths["grants"] = all.Get("grants")
 		return paths
 	}
-	shown := func(path string, v document.Value) json.RawMessage {
-		if v.Kind == document.Null {
+	shown := func(path string, v metadata.Value) json.RawMessage {
+		if v.Kind == metadata.Null {
 			return nil
 		}
 		return m.mask(path, v).JSON()

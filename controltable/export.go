@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"ingest/internal/document"
+	"ingest/internal/metadata"
 )
 
 // Export returns a workspace's control table as one YAML file, with the variables, environments,
@@ -16,7 +16,7 @@ func Export(ctx context.Context, dir string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, streams := s.masker(), document.Value{Kind: document.List}
+	m, streams := s.masker(), metadata.Value{Kind: metadata.List}
 	for _, key := range slices.Sorted(maps.Keys(s.rows)) {
 		streams.Items = append(streams.Items, m.shown(s.rows[key]))
 	}

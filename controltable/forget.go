@@ -9,7 +9,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"ingest/internal/controldb"
+	"ingest/internal/metadata/controldb"
 )
 
 // control.db holds a secret only in the row or the definition that uses it now. This file takes it out of everything else.

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"ingest/internal/controldb"
-	"ingest/internal/document"
+	"ingest/internal/metadata"
+	"ingest/internal/metadata/controldb"
 )
 
 // Revision is one change to a row, by ingest or by SQL. Passwords are masked.
@@ -130,7 +130,7 @@ func (t *Table) Rollback(ctx context.Context, actor, name string, version int) (
 // lacksSecret reports whether a cell has a secret that is still masked.
 func (m masker) lacksSecret(f *Field, cell string) (lacks bool) {
 	v, _ := cellValue(f, cell) // bad JSON gives its text
-	v.Rewrite(f.Name, func(path string, text document.Value) document.Value {
+	v.Rewrite(f.Name, func(path string, text metadata.Value) metadata.Value {
 		lacks = lacks || m.isMasked(path, text.Text)
 		return text
 	})

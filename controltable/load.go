@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/controldb"
-	"ingest/internal/document"
-	"ingest/internal/suggest"
+	"ingest/internal/fault"
+	"ingest/internal/metadata"
+	"ingest/internal/metadata/controldb"
 )
 
 // ErrUnknownEnvironment is returned for an environment that no file declares.
@@ -87,7 +87,7 @@ func (s Stream) Locate(field string) string {
 	for field != "" && places[field][0] == 0 {
 		field = field[:max(strings.LastIndexByte(field, '.'), 0)]
 	}
-	return placeInFile(s.File, document.Position{Line: places[field][0], Column: places[field][1]})
+	return placeInFile(s.File, metadata.Position{Line: places[field][0], Column: places[field][1]})
 }
 
 // Problem places a message about one of the stream's fields.
@@ -128,7 +128,7 @@ func (s *state) load(env string) (*Metadata, error) {
 	return m, nil
 }
 
-func fileDefining(setting, env string, files []string, parts []document.Value) string {
+func fileDefining(setting, env string, files []string, parts []metadata.Value) string {
 	for i, part := range parts {
 		if part.Index(setting) >= 0 || part.Get("environments").Get(env).Index(setting) >= 0 {
 			return files[i]
@@ -138,10 +138,10 @@ func fileDefining(setting, env string, files []string, parts []document.Value) s
 }
 
 // chooseEnvironment lays an environment over the files' variables and settings.
-func chooseEnvironment(parts []document.Value, env string) (*variables, document.Value, error) {
-	vars := &variables{written: map[string]document.Value{}, resolved: map[string]document.Value{}, elsewhere: map[string]string{}}
-	settings := document.Value{Kind: document.Map}
-	var environments []document.Value
+func chooseEnvironment(parts []metadata.Value, env string) (*variables, metadata.Value, error) {
+	vars := &variables{written: map[string]metadata.Value{}, resolved: map[string]metadata.Value{}, elsewhere: map[string]string{}}
+	settings := metadata.Value{Kind: metadata.Map}
+	var environments []metadata.Value
 	for _, part := range parts {
 		for _, v := range part.Get("vars").Items {
 			vars.written[v.Key] = v
@@ -172,7 +172,7 @@ func chooseEnvironment(parts []document.Value, env string) (*variables, document
 	}
 	if env != "" && !slices.Contains(names, env) {
 		return nil, settings, fmt.Errorf("%w %q%s", ErrUnknownEnvironment, env,
-			cmp.Or(suggest.Hint(env, names), "; declare it under `environments` in metadata.yaml"))
+			cmp.Or(fault.DidYouMean(env, names), "; declare it under `environments` in metadata.yaml"))
 	}
 	return vars, settings, nil
 }
@@ -184,8 +184,8 @@ func (vars *variables) inTemplate(t Template) Template {
 		return err != nil || name == "name" || name == "item" ||
 			slices.ContainsFunc(t.Params, func(p Parameter) bool { return p.Name == name })
 	}
-	fill := func(data json.RawMessage) document.Value {
-		v, _ := document.ParseJSON(string(data)) // written by Value.JSON
+	fill := func(data json.RawMessage) metadata.Value {
+		v, _ := metadata.ParseJSON(string(data)) // written by Value.JSON
 		var c checker
 		if filled := vars.resolve(&c, v, leave); c.errors == nil {
 			return filled
@@ -213,7 +213,7 @@ func loadStream(stored cells, from origin, vars *variables) Stream {
 	c := checker{masker: vars.masker}
 	s.Row = c.row(vars.resolve(&c, stored.value(&c), nil))
 	if s.Name != stored["name"] && s.Name != "" {
-		c.fail("name", document.Position{}, "%q has spaces around it; remove them", stored["name"])
+		c.fail("name", metadata.Position{}, "%q has spaces around it; remove them", stored["name"])
 	}
 	s.Name = stored["name"]
 	s.Template, s.Pipeline = cmp.Or(s.Template, "medallion"), cmp.Or(s.Pipeline, "default")

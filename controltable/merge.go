@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"ingest/internal/document"
+	"ingest/internal/metadata"
 )
 
 // Report is what applying the YAML did, or would do.
@@ -54,11 +54,11 @@ func merge(old *state, raw []rawFile, fingerprint string, force bool) (*state, R
 			m.files = append(m.files, parseFile(file.name, file.data))
 		} else {
 			unread := &yamlFile{rawFile: file}
-			unread.fail("", document.Position{}, "cannot be read: %v", file.err)
+			unread.fail("", metadata.Position{}, "cannot be read: %v", file.err)
 			m.files = append(m.files, unread)
 		}
 	}
-	var written []document.Value
+	var written []metadata.Value
 	for _, file := range m.files {
 		written = append(append(written, file.shared), file.rows...)
 	}
@@ -72,7 +72,7 @@ func merge(old *state, raw []rawFile, fingerprint string, force bool) (*state, R
 	present := map[string]bool{}
 	for name := range old.shared {
 		if m.file(name) == nil {
-			m.define(name, document.Value{Kind: document.Map})
+			m.define(name, metadata.Value{Kind: metadata.Map})
 		}
 	}
 	for _, file := range m.files {
@@ -142,7 +142,7 @@ func (m *merger) mergeFile(file *yamlFile, present map[string]bool) {
 	}
 	if len(file.data) == 0 && m.shared[file.name] != "" {
 		// An editor or a > may be half-way through writing it. Forgetting `lake` would send data elsewhere.
-		kept, _ := document.ParseJSON(m.shared[file.name]) // written by Value.JSON
+		kept, _ := metadata.ParseJSON(m.shared[file.name]) // written by Value.JSON
 		if m.define(file.name, kept.Without("grants")); m.shared[file.name] != "" {
 			m.Warnings = append(m.Warnings, Problem{
 				Place:   file.name,
@@ -159,7 +159,7 @@ func (m *merger) mergeFile(file *yamlFile, present map[string]bool) {
 	}
 }
 
-func (m *merger) mergeRow(file string, row document.Value) {
+func (m *merger) mergeRow(file string, row metadata.Value) {
 	written := cellsOf(row)
 	name, key := written["name"], keyOf(written["name"])
 	current := m.rows[key]
@@ -247,7 +247,7 @@ func (m *merger) remove(key string) {
 		return
 	}
 	was.removed = true
-	if enabled, ok := document.String(current["enabled"]).Truth(); enabled || !ok {
+	if enabled, ok := metadata.String(current["enabled"]).Truth(); enabled || !ok {
 		// As if the YAML had said so: the row's return is then a change like any other.
 		was.cells = parseCells(was.cells).with("enabled", "0").json()
 		m.change(key, current.with("enabled", "0"), was.file, "disable")

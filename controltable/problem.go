@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"slices"
 
-	"ingest/internal/document"
+	"ingest/internal/metadata"
 )
 
 // Problem is a mistake in the metadata, or a warning about it.
@@ -37,14 +37,14 @@ func (p Problem) Error() string {
 
 func placeInTable(name string) string { return "control.db, row " + name }
 
-func placeInFile(file string, at document.Position) string {
+func placeInFile(file string, at metadata.Position) string {
 	return fmt.Sprintf("%s:%d:%d", file, max(at.Line, 1), max(at.Column, 1))
 }
 
 // finding is a problem whose file is not yet known.
 type finding struct {
 	stream, path, message string
-	at                    document.Position
+	at                    metadata.Position
 	// lacksKey marks a finding about a key that is not there.
 	lacksKey bool
 }
@@ -57,15 +57,15 @@ type checker struct {
 	warnings []finding
 }
 
-func (c *checker) fail(path string, at document.Position, format string, args ...any) {
+func (c *checker) fail(path string, at metadata.Position, format string, args ...any) {
 	c.errors = append(c.errors, finding{c.stream, path, fmt.Sprintf(format, args...), at, false})
 }
 
-func (c *checker) lacks(path string, at document.Position, message string) {
+func (c *checker) lacks(path string, at metadata.Position, message string) {
 	c.errors = append(c.errors, finding{c.stream, path, message, at, true})
 }
 
-func (c *checker) warn(path string, at document.Position, message string) {
+func (c *checker) warn(path string, at metadata.Position, message string) {
 	c.warnings = append(c.warnings, finding{c.stream, path, message, at, false})
 }
 

@@ -6,9 +6,9 @@ import (
 	"strconv"
 	"strings"
 
-	"ingest/internal/document"
-	"ingest/internal/secret"
-	"ingest/internal/suggest"
+	"ingest/internal/fault"
+	"ingest/internal/metadata"
+	"ingest/internal/metadata/secret"
 )
 
 // hidden stands for a secret that is written out, wherever a row is shown and in its history.
@@ -34,7 +34,7 @@ func maskURLs(text string) string { return secret.MaskWith(text, hidden) }
 type masker map[string]bool
 
 // masker returns the one for a state, and for further rows and definitions.
-func (s *state) masker(more ...document.Value) masker {
+func (s *state) masker(more ...metadata.Value) masker {
 	_, trees := s.sharedByFile()
 	trees = append(trees, more...)
 	if len(trees) == 0 {
@@ -44,7 +44,7 @@ func (s *state) masker(more ...document.Value) masker {
 		for _, field := range []string{"source", "target", "options", "params"} {
 			if cell := row[field]; strings.Contains(cell, "${") && strings.ContainsAny(cell, ":=") {
 				v, _ := cellValue(findField(rowFields, field), cell) // bad JSON is reported on load
-				trees = append(trees, document.Value{Kind: document.Map}.With(field, v))
+				trees = append(trees, metadata.Value{Kind: metadata.Map}.With(field, v))
 			}
 		}
 	}
@@ -59,7 +59,7 @@ func (s *state) masker(more ...document.Value) masker {
 }
 
 // learn tries a value in the place of each name that a text refers to, and keeps the names whose values get masked.
-func (m masker) learn(path string, v document.Value) document.Value {
+func (m masker) learn(path string, v metadata.Value) metadata.Value {
 	if !strings.Contains(v.Text, "{") {
 		return v
 	}
@@ -72,7 +72,7 @@ func (m masker) learn(path string, v document.Value) document.Value {
 	if strings.HasSuffix(path, "options.headers") {
 		path += ".any" // the value may be the whole map
 	}
-	masked := m.mask(path, document.String(trial)).Text
+	masked := m.mask(path, metadata.String(trial)).Text
 	for i, name := range names {
 		if !strings.Contains(masked, strconv.Itoa(first+i)) && name != "name" && name != "item" {
 			m[name] = true
@@ -82,25 +82,25 @@ func (m masker) learn(path string, v document.Value) document.Value {
 }
 
 // mapScalars changes each text, number and boolean of a tree.
-func mapScalars(path string, v document.Value, change func(path string, v document.Value) document.Value) document.Value {
+func mapScalars(path string, v metadata.Value, change func(path string, v metadata.Value) metadata.Value) metadata.Value {
 	if v.IsScalar() {
 		return change(path, v)
 	}
 	v.Items = slices.Clone(v.Items)
 	for i, item := range v.Items {
-		v.Items[i] = mapScalars(document.Path(path, v.Step(i)), item, change)
+		v.Items[i] = mapScalars(metadata.Path(path, v.Step(i)), item, change)
 	}
 	return v
 }
 
 // mask hides the secrets in a tree: in URLs, and under keys such as "password".
 // It leaves alone the fields that cannot hold a secret, such as SQL, which an export must not change.
-func (m masker) mask(path string, tree document.Value) document.Value {
-	return mapScalars(path, tree, func(path string, v document.Value) document.Value {
+func (m masker) mask(path string, tree metadata.Value) metadata.Value {
+	return mapScalars(path, tree, func(path string, v metadata.Value) metadata.Value {
 		switch {
-		case v.Kind == document.Bool || v.Text == "" || !admitsSecret(path) || secret.IsReference(v.Text):
+		case v.Kind == metadata.Bool || v.Text == "" || !admitsSecret(path) || secret.IsReference(v.Text):
 		case m.mayHoldSecret(path, v.Text), strings.Contains(v.Text, "PRIVATE KEY-----"):
-			return v.Become(document.String(hidden))
+			return v.Become(metadata.String(hidden))
 		default:
 			v.Text = maskURLs(v.Text)
 		}
@@ -109,7 +109,7 @@ func (m masker) mask(path string, tree document.Value) document.Value {
 }
 
 // hasSecret reports whether mask would hide anything.
-func (m masker) hasSecret(path string, v document.Value) bool {
+func (m masker) hasSecret(path string, v metadata.Value) bool {
 	return string(m.mask(path, v).JSON()) != string(v.JSON())
 }
 
@@ -144,7 +144,7 @@ func (m masker) mayHoldSecret(path, text string) bool {
 		return false
 	}
 	steps := strings.Split(path, ".")
-	i := slices.IndexFunc(steps, func(step string) bool { return suggest.IsTypo(strings.ToLower(step), "headers") })
+	i := slices.IndexFunc(steps, func(step string) bool { return fault.IsTypo(strings.ToLower(step), "headers") })
 	if i < 0 {
 		return namedAsSecret(path)
 	}
@@ -178,18 +178,18 @@ func namedAsSecret(path string) bool {
 }
 
 // isWrittenOut reports whether a value is surely a secret, and so worth a warning.
-func isWrittenOut(path string, v document.Value) bool {
+func isWrittenOut(path string, v metadata.Value) bool {
 	return !secret.IsReference(v.Text) && v.Text != "" && (namedAsSecret(path) || maskURLs(v.Text) != v.Text) && admitsSecret(path)
 }
 
 // unmask fills each masked secret of a tree from the same place in a stored one, if the text around it is the same there.
-func (m masker) unmask(path string, tree, stored document.Value) document.Value {
-	known := map[string]document.Value{}
-	mapScalars(path, stored, func(path string, v document.Value) document.Value {
+func (m masker) unmask(path string, tree, stored metadata.Value) metadata.Value {
+	known := map[string]metadata.Value{}
+	mapScalars(path, stored, func(path string, v metadata.Value) metadata.Value {
 		known[path] = v
 		return v
 	})
-	return mapScalars(path, tree, func(path string, v document.Value) document.Value {
+	return mapScalars(path, tree, func(path string, v metadata.Value) metadata.Value {
 		if !m.isMasked(path, v.Text) {
 			return v
 		}
@@ -204,7 +204,7 @@ func (m masker) unmask(path string, tree, stored document.Value) document.Value 
 // passwordsIn warns of those that are written out in a file's variables, environments, templates and settings.
 func (m masker) passwordsIn(file *yamlFile) []Problem {
 	var c checker
-	file.shared.Rewrite("", func(path string, v document.Value) document.Value {
+	file.shared.Rewrite("", func(path string, v metadata.Value) metadata.Value {
 		if m.isMasked(path, v.Text) {
 			c.warn(path, v.At, maskedInExport)
 		} else if isWrittenOut(path, v) {
@@ -215,7 +215,7 @@ func (m masker) passwordsIn(file *yamlFile) []Problem {
 	return inFile(file.name, c.warnings)
 }
 
-func (c *checker) checkSecrets(f *Field, path string, v document.Value) {
+func (c *checker) checkSecrets(f *Field, path string, v metadata.Value) {
 	switch {
 	case f.Secrets && c.masker.isMasked(path, v.Text):
 		c.fail(path, v.At, maskedInExport)

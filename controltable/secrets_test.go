@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"ingest/controltable"
-	"ingest/internal/secret"
+	"ingest/internal/metadata/secret"
 )
 
 // stored returns every byte of control.db and its log.
@@ -137,7 +137,7 @@ func TestRollbackKeepsThePresentSecretOrIsRefused(t *testing.T) {
 
 func TestVersion1LosesItsOldSecretsAndNothingElse(t *testing.T) {
 	w := workspace{TB: t, dir: t.TempDir()}
-	scripts, _ := filepath.Glob("../internal/controldb/migrations/001_*")
+	scripts, _ := filepath.Glob("../internal/metadata/controldb/migrations/001_*")
 	for _, script := range scripts {
 		text, err := os.ReadFile(script)
 		w.must(err)

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/document"
+	"ingest/internal/metadata"
 )
 
 // state is all that the control table holds. Applying YAML is a function from one state to the next,
@@ -40,10 +40,10 @@ func (s *state) clone() *state {
 }
 
 // sharedByFile returns what each file declares besides rows, in name order.
-func (s *state) sharedByFile() (files []string, parts []document.Value) {
+func (s *state) sharedByFile() (files []string, parts []metadata.Value) {
 	files = slices.Sorted(maps.Keys(s.shared))
 	for _, file := range files {
-		part, _ := document.ParseJSON(s.shared[file]) // written by Value.JSON
+		part, _ := metadata.ParseJSON(s.shared[file]) // written by Value.JSON
 		parts = append(parts, part)
 	}
 	return files, parts

@@ -10,9 +10,9 @@ import (
 	"maps"
 	"slices"
 
-	"ingest/internal/controldb"
-	"ingest/internal/document"
-	"ingest/internal/suggest"
+	"ingest/internal/fault"
+	"ingest/internal/metadata"
+	"ingest/internal/metadata/controldb"
 )
 
 // Errors about a row's name.
@@ -148,11 +148,11 @@ func (s *state) find(name string) (cells, error) {
 	if row := s.rows[keyOf(name)]; row != nil {
 		return row, nil
 	}
-	return nil, fmt.Errorf("%w %q%s", ErrNotFound, name, suggest.Hint(name, slices.Sorted(maps.Keys(s.rows))))
+	return nil, fmt.Errorf("%w %q%s", ErrNotFound, name, fault.DidYouMean(name, slices.Sorted(maps.Keys(s.rows))))
 }
 
 func nameIn(fields Fields) string {
-	v, _ := document.ParseJSON(string(fields["name"])) // anything but text is reported when the row is checked
+	v, _ := metadata.ParseJSON(string(fields["name"])) // anything but text is reported when the row is checked
 	return v.Text
 }
 
@@ -161,17 +161,17 @@ func (m masker) edited(current cells, fields Fields) (cells, error) {
 	var c checker
 	next := current
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		v, err := document.ParseJSON(string(fields[name]))
+		v, err := metadata.ParseJSON(string(fields[name]))
 		if err != nil && fields[name] != nil {
 			c.fail(name, v.At, "%v", err)
 		}
-		set := cellsOf(shaper{&c, true}.object(rowFields, "", document.Value{}.With(name, v)))
+		set := cellsOf(shaper{&c, true}.object(rowFields, "", metadata.Value{}.With(name, v)))
 		if f := findField(rowFields, name); f != nil && !sameCell(f, set[name], current[name]) {
 			next = next.with(name, m.unmasked(f, set[name], current[name]))
 		}
 	}
 	if current["name"] != "" && next["name"] != current["name"] {
-		c.fail("name", document.Position{}, "a row's name is its identity; add a new row instead")
+		c.fail("name", metadata.Position{}, "a row's name is its identity; add a new row instead")
 	}
 	before := plainMistakes(current)
 	for _, found := range plainMistakes(next) {

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/document"
-	"ingest/internal/suggest"
+	"ingest/internal/fault"
+	"ingest/internal/metadata"
 )
 
 // Template is a definition under `templates`. Package templates expands it.
@@ -78,7 +78,7 @@ func ParseTemplates(file string, data []byte) (map[string]Template, []Problem) {
 }
 
 // renamed gives a member its usual key.
-func renamed(v document.Value, from, to string) document.Value {
+func renamed(v metadata.Value, from, to string) metadata.Value {
 	if i := v.Index(from); i >= 0 && v.Index(to) < 0 {
 		v.Items = slices.Clone(v.Items)
 		v.Items[i].Key = to
@@ -87,15 +87,15 @@ func renamed(v document.Value, from, to string) document.Value {
 }
 
 // byName turns a list of names, or of maps that have one, into a map.
-func byName(v document.Value) document.Value {
-	if v.Kind != document.List {
+func byName(v metadata.Value) metadata.Value {
+	if v.Kind != metadata.List {
 		return v
 	}
-	out := v.Become(document.Value{Kind: document.Map})
+	out := v.Become(metadata.Value{Kind: metadata.Map})
 	for _, item := range v.Items {
 		name := item.Get("name")
 		if item = item.Without("name"); item.IsScalar() {
-			name, item = item, item.Become(document.Value{})
+			name, item = item, item.Become(metadata.Value{})
 		}
 		if item.Key, item.KeyAt = name.Text, item.At; name.Text == "" || out.Index(name.Text) >= 0 {
 			return v
@@ -105,7 +105,7 @@ func byName(v document.Value) document.Value {
 	return out
 }
 
-func (c *checker) template(v document.Value) Template {
+func (c *checker) template(v metadata.Value) Template {
 	path := "templates." + v.Key
 	if err := checkName(v.Key); err != nil {
 		c.fail("templates", v.KeyAt, "%v", err)
@@ -114,8 +114,8 @@ func (c *checker) template(v document.Value) Template {
 		v = renamed(v, alias[0], alias[1])
 	}
 	for _, list := range []string{"streams", "flows"} {
-		if entry := v.Get(list); entry.Kind == document.Map {
-			v = v.With(list, entry.Become(document.Value{Kind: document.List, Items: []document.Value{entry}}))
+		if entry := v.Get(list); entry.Kind == metadata.Map {
+			v = v.With(list, entry.Become(metadata.Value{Kind: metadata.List, Items: []metadata.Value{entry}}))
 		}
 	}
 	if v.Index("params") >= 0 {
@@ -138,7 +138,7 @@ func (c *checker) template(v document.Value) Template {
 	return t
 }
 
-func (c *checker) entries(path string, list document.Value) (entries []json.RawMessage) {
+func (c *checker) entries(path string, list metadata.Value) (entries []json.RawMessage) {
 	for i, entry := range list.Items {
 		at := path + "." + list.Key + "." + list.Step(i)
 		for _, name := range []string{"pipeline", "schedule", "enabled"} {
@@ -147,19 +147,19 @@ func (c *checker) entries(path string, list document.Value) (entries []json.RawM
 			}
 		}
 		if kind := entry.Get("kind"); list.Key == "flows" {
-			c.text(&findField(templateFields, "flows").Members[0], at+".kind", document.Value{Kind: document.Text, Text: kind.Text, At: entry.At})
+			c.text(&findField(templateFields, "flows").Members[0], at+".kind", metadata.Value{Kind: metadata.Text, Text: kind.Text, At: entry.At})
 		}
 		entries = append(entries, entry.JSON())
 	}
 	return entries
 }
 
-func (c *checker) parameter(path string, v document.Value) Parameter {
+func (c *checker) parameter(path string, v metadata.Value) Parameter {
 	if !variableName.MatchString(v.Key) || strings.Contains(v.Key, ".") {
 		c.fail(path, v.KeyAt, "a parameter's name has letters, digits and _")
 	}
-	if v.Kind != document.Map {
-		v = v.Become(document.Value{}.With("type", v))
+	if v.Kind != metadata.Map {
+		v = v.Become(metadata.Value{}.With("type", v))
 	}
 	v = renamed(renamed(renamed(v, "description", "doc"), "comment", "doc"), "enum", "choices")
 	known := []string{"type", "default", "required", "choices", "doc"}
@@ -170,10 +170,10 @@ func (c *checker) parameter(path string, v document.Value) Parameter {
 	if choices := v.Get("choices"); !choices.IsEmpty() {
 		p.Choices = texts(shaper{checker: c}.list(path+".choices", choices))
 	}
-	if fallback := v.Get("default"); fallback.Kind != document.Null {
+	if fallback := v.Get("default"); fallback.Kind != metadata.Null {
 		p.Default = fallback.JSON()
 	}
-	if required := v.Get("required"); required.Kind != document.Null {
+	if required := v.Get("required"); required.Kind != metadata.Null {
 		var ok bool
 		if p.Required, ok = required.Truth(); !ok {
 			c.fail(path+".required", required.At, "want true or false, got %s", required.Describe())
@@ -181,22 +181,22 @@ func (c *checker) parameter(path string, v document.Value) Parameter {
 	}
 	written := v.Get("type")
 	if p.Type, p.List = parameterType(written, v.Get("default")); p.Type == "" {
-		c.fail(path, written.At, "unknown type %s%s (a default is written {default: …})", written.Describe(), suggest.Hint(written.Text, parameterTypeNames))
+		c.fail(path, written.At, "unknown type %s%s (a default is written {default: …})", written.Describe(), fault.DidYouMean(written.Text, parameterTypeNames))
 	}
 	return p
 }
 
 // parameterType reads a type, also as "list of text", "text[]", "list<text>" or [text].
 // Without one, the default's kind decides.
-func parameterType(written, fallback document.Value) (name string, list bool) {
-	if written.Kind == document.Null {
+func parameterType(written, fallback metadata.Value) (name string, list bool) {
+	if written.Kind == metadata.Null {
 		return [...]string{
-			document.Null: "text", document.Text: "text", document.Number: "number",
-			document.Bool: "boolean", document.List: "any", document.Map: "map",
-		}[fallback.Kind], fallback.Kind == document.List
+			metadata.Null: "text", metadata.Text: "text", metadata.Number: "number",
+			metadata.Bool: "boolean", metadata.List: "any", metadata.Map: "map",
+		}[fallback.Kind], fallback.Kind == metadata.List
 	}
 	text := strings.ToLower(written.Text)
-	if written.Kind == document.List && len(written.Items) == 1 {
+	if written.Kind == metadata.List && len(written.Items) == 1 {
 		text = strings.ToLower(written.Items[0].Text) + "[]"
 	}
 	if text == "list" || text == "array" {

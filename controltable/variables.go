@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/document"
-	"ingest/internal/suggest"
+	"ingest/internal/fault"
+	"ingest/internal/metadata"
 )
 
 const largestVariable = 1 << 20
@@ -21,15 +21,15 @@ var (
 
 // variables fills in ${name}. A variable may refer to others.
 type variables struct {
-	written  map[string]document.Value
-	resolved map[string]document.Value
+	written  map[string]metadata.Value
+	resolved map[string]metadata.Value
 	open     []string
 	// elsewhere maps the variables that only another environment sets to that environment.
 	elsewhere map[string]string
 	masker    masker
 }
 
-func (vars *variables) lookup(name string) (document.Value, error) {
+func (vars *variables) lookup(name string) (metadata.Value, error) {
 	if _, found := vars.written[name]; !found {
 		name = strings.TrimPrefix(strings.TrimPrefix(name, "vars."), "var.")
 	}
@@ -47,7 +47,7 @@ func (vars *variables) lookup(name string) (document.Value, error) {
 	defer func() { vars.open = vars.open[:len(vars.open)-1] }()
 	var failure error
 	size := 0
-	v = v.Rewrite("vars."+name, func(path string, text document.Value) document.Value {
+	v = v.Rewrite("vars."+name, func(path string, text metadata.Value) metadata.Value {
 		if vars.masker.isMasked(path, text.Text) {
 			failure = fmt.Errorf("the variable ${%s}: %s", name, maskedInExport)
 		}
@@ -72,7 +72,7 @@ func (vars *variables) unknown(name string) error {
 	if strings.Contains(name, ":") {
 		return fmt.Errorf("${%s} is not a reference; write ${name}, ${env:NAME} or ${file:PATH}", name)
 	}
-	if near := suggest.Nearest(name, slices.Sorted(maps.Keys(vars.written))); near != "" {
+	if near := fault.Nearest(name, slices.Sorted(maps.Keys(vars.written))); near != "" {
 		return fmt.Errorf("unknown variable ${%s}; did you mean ${%s}?", name, near)
 	}
 	return fmt.Errorf("unknown variable ${%s}; set it under `vars`, or write ${env:%[1]s} to read the environment, or $${%[1]s} for the text itself", name)
@@ -80,7 +80,7 @@ func (vars *variables) unknown(name string) error {
 
 // fill replaces the references in one text. A text that is just one reference becomes the variable's
 // value, of any shape. In a template, leave picks the references that are the template's own.
-func (vars *variables) fill(v document.Value, isSQL bool, leave func(name string) bool) (document.Value, error) {
+func (vars *variables) fill(v metadata.Value, isSQL bool, leave func(name string) bool) (metadata.Value, error) {
 	if !strings.Contains(v.Text, "${") {
 		return v, nil
 	}
@@ -104,13 +104,13 @@ func (vars *variables) fill(v document.Value, isSQL bool, leave func(name string
 			return v, err
 		case reference == strings.TrimSpace(v.Text):
 			return v.Become(value), nil
-		case value.Kind == document.List || value.Kind == document.Map:
+		case value.Kind == metadata.List || value.Kind == metadata.Map:
 			return v, fmt.Errorf("the variable ${%s} is %s, so it cannot be part of a text", name, value.Describe())
 		case out.Len() > largestVariable:
 			return v, fmt.Errorf("with ${%s} this expands to more than 1 MiB", name)
-		case value.Kind == document.Null:
+		case value.Kind == metadata.Null:
 		case isSQL:
-			out.WriteString(document.Spliced(out.String(), value.Text))
+			out.WriteString(metadata.Spliced(out.String(), value.Text))
 		default:
 			out.WriteString(value.Text)
 		}
@@ -120,12 +120,12 @@ func (vars *variables) fill(v document.Value, isSQL bool, leave func(name string
 }
 
 // resolve fills in a row or a setting. A member that cannot be filled in is reported and left out.
-func (vars *variables) resolve(c *checker, v document.Value, leave func(string) bool) document.Value {
-	out := v.Become(document.Value{Kind: document.Map, Items: make([]document.Value, 0, len(v.Items))})
+func (vars *variables) resolve(c *checker, v metadata.Value, leave func(string) bool) metadata.Value {
+	out := v.Become(metadata.Value{Kind: metadata.Map, Items: make([]metadata.Value, 0, len(v.Items))})
 	for _, member := range v.Items {
 		before := len(c.errors)
 		if hasReference(member) && (member.Key != "name" || leave != nil) {
-			member = member.Rewrite(member.Key, func(path string, text document.Value) document.Value {
+			member = member.Rewrite(member.Key, func(path string, text metadata.Value) metadata.Value {
 				filled, err := vars.fill(text, FieldAt(path).SQL, leave)
 				if err != nil {
 					c.fail(path, text.At, "%v", err)
@@ -140,6 +140,6 @@ func (vars *variables) resolve(c *checker, v document.Value, leave func(string) 
 	return out
 }
 
-func hasReference(v document.Value) bool {
+func hasReference(v metadata.Value) bool {
 	return strings.Contains(v.Text, "${") || slices.ContainsFunc(v.Items, hasReference)
 }

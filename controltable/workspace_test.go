@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"ingest/controltable"
-	"ingest/internal/testenv"
+	"ingest/internal/testkit"
 )
 
 // workspace is a folder with an open control table. Its methods fail the test on an error.
@@ -46,7 +46,7 @@ func (w workspace) write(name, text string) {
 // sql runs statements in the stock shell.
 func (w workspace) sql(statements string) string {
 	w.Helper()
-	shell := exec.Command(testenv.Program(w, "sqlite3"), "-bail", "control.db")
+	shell := exec.Command(testkit.Program(w, "sqlite3"), "-bail", "control.db")
 	shell.Dir, shell.Stdin = w.dir, strings.NewReader(statements)
 	output, err := shell.CombinedOutput()
 	if err != nil {

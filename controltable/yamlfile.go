@@ -15,7 +15,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"ingest/internal/document"
+	"ingest/internal/metadata"
 )
 
 // rawFile is a metadata file as it was read. Its name is relative to the workspace.
@@ -69,16 +69,16 @@ func readLimited(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	return io.ReadAll(io.LimitReader(file, document.MaxBytes+1))
+	return io.ReadAll(io.LimitReader(file, metadata.MaxBytes+1))
 }
 
 // yamlFile is a parsed metadata file. It is refused if it has errors.
 type yamlFile struct {
 	checker
 	rawFile
-	rows []document.Value
+	rows []metadata.Value
 	// shared is everything but the rows: vars, environments, templates, grants and settings.
-	shared document.Value
+	shared metadata.Value
 	words  map[string]bool
 }
 
@@ -99,12 +99,12 @@ func (f *yamlFile) mentions(name string) bool {
 var sections = []string{"streams", "vars", "environments", "templates", "grants"}
 
 func parseFile(name string, data []byte) *yamlFile {
-	f := &yamlFile{rawFile: rawFile{name: name, data: data}, shared: document.Value{Kind: document.Map}}
-	root, mistakes := document.ParseYAML(data)
+	f := &yamlFile{rawFile: rawFile{name: name, data: data}, shared: metadata.Value{Kind: metadata.Map}}
+	root, mistakes := metadata.ParseYAML(data)
 	for _, mistake := range mistakes {
 		f.fail("", mistake.At, "%s", mistake.Message)
 	}
-	if root.Kind != document.Map && root.Kind != document.Null {
+	if root.Kind != metadata.Map && root.Kind != metadata.Null {
 		f.fail("", root.At, "want `streams:` with the list of rows beneath it, got %s", root.Describe())
 		return f
 	}
@@ -114,7 +114,7 @@ func parseFile(name string, data []byte) *yamlFile {
 	return f
 }
 
-func (f *yamlFile) section(v document.Value) {
+func (f *yamlFile) section(v metadata.Value) {
 	setting := findField(settingFields, v.Key)
 	switch {
 	case strings.HasPrefix(v.Key, "x-"), strings.HasPrefix(v.Key, "_"), v.Key == "$schema":
@@ -140,7 +140,7 @@ func (f *yamlFile) section(v document.Value) {
 	f.shared.Items = append(f.shared.Items, v)
 }
 
-func (f *yamlFile) unknownSection(v document.Value) {
+func (f *yamlFile) unknownSection(v metadata.Value) {
 	message := unknownKey(v.Key, append(fieldNames(settingFields), sections...))
 	if findField(rowFields, v.Key) != nil && v.Key != "template" {
 		message = fmt.Sprintf("%q belongs in a row; indent it under `streams:`", v.Key)
@@ -151,22 +151,22 @@ func (f *yamlFile) unknownSection(v document.Value) {
 }
 
 // setting checks one as far as its file can. Variables and masked secrets are filled in later.
-func (c *checker) setting(f *Field, path string, v document.Value) {
+func (c *checker) setting(f *Field, path string, v metadata.Value) {
 	if v = (shaper{c, true}).value(f, path, v); !v.IsEmpty() && !isDeferred(v) && !strings.Contains(v.Text, hidden) {
 		c.text(f, path, v)
 	}
 }
 
 // isMap reports whether v is a map or nothing, and fails if not.
-func (c *checker) isMap(path string, v document.Value) bool {
-	if v.Kind != document.Map && v.Kind != document.Null {
+func (c *checker) isMap(path string, v metadata.Value) bool {
+	if v.Kind != metadata.Map && v.Kind != metadata.Null {
 		c.fail(path, v.At, "want a map of names, got %s", v.Describe())
 		return false
 	}
 	return true
 }
 
-func (c *checker) definitions(section document.Value) {
+func (c *checker) definitions(section metadata.Value) {
 	if !c.isMap(section.Key, section) {
 		return
 	}
@@ -182,13 +182,13 @@ func (c *checker) definitions(section document.Value) {
 	}
 }
 
-func (c *checker) variable(path string, v document.Value) {
+func (c *checker) variable(path string, v metadata.Value) {
 	if !variableName.MatchString(v.Key) {
 		c.fail(path, v.KeyAt, "%q is not a variable's name; use letters, digits and _", v.Key)
 	}
 }
 
-func (c *checker) environment(env document.Value) {
+func (c *checker) environment(env metadata.Value) {
 	path := "environments." + env.Key
 	if !c.isMap(path, env) {
 		return
@@ -207,7 +207,7 @@ func (c *checker) environment(env document.Value) {
 	}
 }
 
-func (c *checker) grants(list document.Value) (grants []Grant) {
+func (c *checker) grants(list metadata.Value) (grants []Grant) {
 	list = shaper{checker: c}.value(&Field{Type: Objects, Members: grantFields}, "grants", list)
 	for i, item := range list.Items {
 		var grant Grant
@@ -221,8 +221,8 @@ func (c *checker) grants(list document.Value) (grants []Grant) {
 	return grants
 }
 
-func (f *yamlFile) streams(list document.Value) {
-	if list.Kind != document.List {
+func (f *yamlFile) streams(list metadata.Value) {
+	if list.Kind != metadata.List {
 		f.fail("streams", list.At, "want a list of rows, each starting with `- name:`, got %s", list.Describe())
 		return
 	}
@@ -233,7 +233,7 @@ func (f *yamlFile) streams(list document.Value) {
 		row := shaper{&f.checker, true}.object(rowFields, "", item)
 		first, repeated := lineOf[keyOf(f.stream)]
 		switch {
-		case item.Kind != document.Map:
+		case item.Kind != metadata.Map:
 		case f.stream == "":
 			f.fail("", item.At, "this row has no name; add `name:`, or remove a stray -")
 		case repeated:
@@ -262,7 +262,7 @@ func (f *yamlFile) checkValues() {
 }
 
 // withoutDeferred drops the findings about fields that have variables in them.
-func withoutDeferred(findings []finding, row document.Value) []finding {
+func withoutDeferred(findings []finding, row metadata.Value) []finding {
 	return slices.DeleteFunc(findings, func(found finding) bool {
 		field, _, _ := strings.Cut(found.path, ".")
 		return field != "name" && hasReference(row.Get(field)) ||
@@ -271,17 +271,17 @@ func withoutDeferred(findings []finding, row document.Value) []finding {
 }
 
 // placesOf returns, as JSON, the line and column of each path in a row.
-func placesOf(row document.Value) string {
+func placesOf(row metadata.Value) string {
 	places := map[string][2]int{}
-	var visit func(path string, v document.Value)
-	visit = func(path string, v document.Value) {
+	var visit func(path string, v metadata.Value)
+	visit = func(path string, v metadata.Value) {
 		at := v.KeyAt
 		if at.Line == 0 || path == "" {
 			at = v.At
 		}
 		places[path] = [2]int{at.Line, at.Column}
 		for i, item := range v.Items {
-			visit(document.Path(path, v.Step(i)), item)
+			visit(metadata.Path(path, v.Step(i)), item)
 		}
 	}
 	visit("", row)

@@ -9,9 +9,9 @@ import (
 
 	"ingest/internal/engine"
 	"ingest/internal/fault"
-	"ingest/internal/flow"
-	"ingest/internal/graph"
 	"ingest/internal/lake"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/flow"
 	"ingest/templates"
 )
 
@@ -35,7 +35,7 @@ type work struct {
 
 // retrying runs a transaction until it commits, fails for good, or has had its tries. Each try starts
 // from what the lake holds by then, so one that committed without hearing so is not repeated.
-func (r *run) retrying(ctx context.Context, node *graph.Node, tasks []*task, try func(*work) error) error {
+func (r *run) retrying(ctx context.Context, node *pipeline.Node, tasks []*task, try func(*work) error) error {
 	alone := false
 	for failures, conflicts := 0, 0; ; {
 		w := &work{run: r, reports: map[*task]*flow.Report{}, failed: map[*task]flow.Report{}}
@@ -73,7 +73,7 @@ func (r *run) retrying(ctx context.Context, node *graph.Node, tasks []*task, try
 	}
 }
 
-func (w *work) attempt(ctx context.Context, node *graph.Node, alone bool, try func(*work) error) (err error) {
+func (w *work) attempt(ctx context.Context, node *pipeline.Node, alone bool, try func(*work) error) (err error) {
 	if alone {
 		w.run.memory.Lock()
 		defer w.run.memory.Unlock()

@@ -4,12 +4,12 @@ import (
 	"context"
 	"slices"
 
-	"ingest/internal/flow"
-	"ingest/internal/graph"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/flow"
 )
 
 // consentFor returns what the user allowed a rebuild to do. That holds only for the tables and sinks that were asked for.
-func (r *run) consentFor(f *graph.Flow) flow.Consent {
+func (r *run) consentFor(f *pipeline.Flow) flow.Consent {
 	if !r.rebuilds[f.Node] {
 		return flow.Consent{}
 	}
@@ -17,7 +17,7 @@ func (r *run) consentFor(f *graph.Flow) flow.Consent {
 }
 
 // checkStamp stops a flow whose row may have lost edits with control.db, unless the user accepts that row as it is.
-func (r *run) checkStamp(ctx context.Context, f *graph.Flow) error {
+func (r *run) checkStamp(ctx context.Context, f *pipeline.Flow) error {
 	if r.options.AcceptDefinition && slices.Contains(r.streams, f.Stream) {
 		return nil
 	}

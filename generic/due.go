@@ -5,27 +5,27 @@ import (
 	"time"
 
 	"ingest/controltable"
-	"ingest/internal/eventlog"
-	"ingest/internal/graph"
-	"ingest/internal/schedule"
+	"ingest/internal/metadata"
+	"ingest/internal/pipeline"
+	"ingest/internal/workspace/eventlog"
 )
 
 // keepsOwnTime reports whether a row runs only on its own schedule, not whenever what it reads changes.
 func keepsOwnTime(stream *controltable.Stream) bool {
-	plan, err := schedule.Parse(stream.Schedule)
+	plan, err := metadata.ParseSchedule(stream.Schedule)
 	return stream.Schedule != "" && err == nil && !plan.Continuous
 }
 
 // lastRuns returns when each row last ran to its end. One that failed, or was cut short, has no entry.
 // Nor has one whose run is dated in the future: the clock was wrong then, or is now.
-func (w *Workspace) lastRuns(ctx context.Context, g *graph.Graph) (map[*controltable.Stream]time.Time, error) {
+func (w *Workspace) lastRuns(ctx context.Context, g *pipeline.Graph) (map[*controltable.Stream]time.Time, error) {
 	events, err := w.inner().Events()
 	if err != nil {
 		return nil, err
 	}
 	statuses, err := events.Statuses(ctx)
 	last, unfinished := map[*controltable.Stream]time.Time{}, map[*controltable.Stream]bool{}
-	for _, f := range g.Flows(func(f *graph.Flow) bool { return f.Node.Name.Layer != "" }) {
+	for _, f := range g.Flows(func(f *pipeline.Flow) bool { return f.Node.Name.Layer != "" }) {
 		status := statuses[eventlog.StatusKey(f.Name, f.Node.String())]
 		if status.Status != OK && status.Status != Waiting && status.Status != Running || status.CheckedAt.After(time.Now()) {
 			unfinished[f.Stream] = true
@@ -44,14 +44,14 @@ func nextRun(stream *controltable.Stream, last time.Time) time.Time {
 	if stream.Schedule == "" {
 		return time.Time{}
 	}
-	plan, err := schedule.Parse(stream.Schedule)
+	plan, err := metadata.ParseSchedule(stream.Schedule)
 	if err != nil || last.IsZero() { // running it is what reports a bad schedule
 		return time.Unix(0, 0)
 	}
 	return plan.Next(last)
 }
 
-func (w *Workspace) dueNow(ctx context.Context, g *graph.Graph) (func(*controltable.Stream) bool, error) {
+func (w *Workspace) dueNow(ctx context.Context, g *pipeline.Graph) (func(*controltable.Stream) bool, error) {
 	last, err := w.lastRuns(ctx, g)
 	now := time.Now()
 	return func(stream *controltable.Stream) bool {

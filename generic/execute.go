@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"ingest/internal/fault"
-	"ingest/internal/graph"
 	"ingest/internal/lake"
+	"ingest/internal/pipeline"
 	"ingest/internal/workspace"
 	"ingest/templates"
 )
@@ -30,9 +30,9 @@ func (r *run) tableNames() []lake.Name {
 
 // execute runs every flow. It unlocks the tables once theirs have ended, so that a sink that is down holds none.
 func (r *run) execute(ctx context.Context, w *workspace.Workspace, unlock func()) {
-	r.tasks = make(map[*graph.Flow]*task, len(r.flows))
-	settled := map[*graph.Node]chan struct{}{}
-	var sinks []*graph.Node
+	r.tasks = make(map[*pipeline.Flow]*task, len(r.flows))
+	settled := map[*pipeline.Node]chan struct{}{}
+	var sinks []*pipeline.Node
 	for _, f := range r.flows {
 		if r.tasks[f] = (&task{flow: f}); f.Kind != templates.Deliver {
 			settled[f.Node] = make(chan struct{})
@@ -65,7 +65,7 @@ func (r *run) inRounds(ctx context.Context, round func(last bool) (again bool)) 
 }
 
 // pending returns a node's tasks that have not ended.
-func (r *run) pending(node *graph.Node) (tasks []*task) {
+func (r *run) pending(node *pipeline.Node) (tasks []*task) {
 	for _, f := range node.Flows {
 		if t := r.tasks[f]; t != nil && (t.status == "" || t.status == postponed) {
 			tasks = append(tasks, t)
@@ -74,7 +74,7 @@ func (r *run) pending(node *graph.Node) (tasks []*task) {
 	return tasks
 }
 
-func upstreamOf(node *graph.Node, ends map[*graph.Node]chan struct{}) (upstream []chan struct{}) {
+func upstreamOf(node *pipeline.Node, ends map[*pipeline.Node]chan struct{}) (upstream []chan struct{}) {
 	for _, f := range node.Flows {
 		for _, read := range f.Reads {
 			if ends[read] != nil {
@@ -87,8 +87,8 @@ func upstreamOf(node *graph.Node, ends map[*graph.Node]chan struct{}) (upstream 
 
 // pass runs every table's flow that has not ended, each node after those that it reads, and closes
 // the channel in settled of each node that is then finished. It reports whether any is not.
-func (r *run) pass(ctx context.Context, settled map[*graph.Node]chan struct{}, last bool) (again bool) {
-	done := map[*graph.Node]chan struct{}{}
+func (r *run) pass(ctx context.Context, settled map[*pipeline.Node]chan struct{}, last bool) (again bool) {
+	done := map[*pipeline.Node]chan struct{}{}
 	var group sync.WaitGroup
 	for _, node := range r.env.Graph.Nodes {
 		if settled[node] == nil {
@@ -121,7 +121,7 @@ func (r *run) pass(ctx context.Context, settled map[*graph.Node]chan struct{}, l
 }
 
 // send runs a sink, under its own lock.
-func (r *run) send(ctx context.Context, w *workspace.Workspace, node *graph.Node) {
+func (r *run) send(ctx context.Context, w *workspace.Workspace, node *pipeline.Node) {
 	names := []lake.Name{node.Name}
 	busy, unlock, err := w.Lock(ctx, names, false)
 	if len(busy) > 0 && r.options.Wait {

@@ -11,8 +11,8 @@ import (
 	"errors"
 
 	"ingest/controltable"
-	"ingest/internal/eventlog"
 	"ingest/internal/workspace"
+	"ingest/internal/workspace/eventlog"
 )
 
 // Config says which workspace to open.

@@ -9,9 +9,9 @@ import (
 
 	"ingest/controltable"
 	"ingest/internal/fault"
-	"ingest/internal/flow"
-	"ingest/internal/graph"
-	"ingest/internal/schedule"
+	"ingest/internal/metadata"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/flow"
 	"ingest/templates"
 )
 
@@ -36,7 +36,7 @@ type setback struct {
 	until    time.Time
 }
 
-func setbackKey(f *graph.Flow) string { return f.Step + " " + f.Node.String() }
+func setbackKey(f *pipeline.Flow) string { return f.Step + " " + f.Node.String() }
 
 // lane is a part of the graph that the service runs as one, never twice at once. A row has one for each
 // continuous source, one for each sink, and one for the rest of its flows with all that follows them.
@@ -65,7 +65,7 @@ type lane struct {
 // laneShape is what the metadata says of a lane.
 type laneShape struct {
 	stream *controltable.Stream
-	flows  []*graph.Flow
+	flows  []*pipeline.Flow
 	intake bool
 	// definition changes when the row does.
 	definition string
@@ -106,12 +106,12 @@ func (l *lane) runAt(at time.Time) {
 }
 
 func isContinuous(stream *controltable.Stream) bool {
-	plan, _ := schedule.Parse(stream.Schedule)
+	plan, _ := metadata.ParseSchedule(stream.Schedule)
 	return plan.Continuous
 }
 
 // laneName returns the name of the lane that a flow starts in.
-func laneName(f *graph.Flow) string {
+func laneName(f *pipeline.Flow) string {
 	if f.Kind == templates.Deliver || f.Kind == templates.Load && isContinuous(f.Stream) {
 		return strings.ToLower(f.Node.String())
 	}
@@ -119,9 +119,9 @@ func laneName(f *graph.Flow) string {
 }
 
 // shapeLanes divides a graph into lanes.
-func shapeLanes(g *graph.Graph) map[string]laneShape {
+func shapeLanes(g *pipeline.Graph) map[string]laneShape {
 	shapes := map[string]laneShape{}
-	for _, f := range g.Flows((*graph.Flow).IsEnabled) {
+	for _, f := range g.Flows((*pipeline.Flow).IsEnabled) {
 		shape := shapes[laneName(f)]
 		row, _ := json.Marshal(f.Flow)
 		shape.stream, shape.flows, shape.definition = f.Stream, append(shape.flows, f), shape.definition+string(row)
@@ -130,9 +130,9 @@ func shapeLanes(g *graph.Graph) map[string]laneShape {
 	}
 	for name, shape := range shapes {
 		if !shape.intake {
-			shape.flows = slices.DeleteFunc(g.Following(shape.flows, func(f *graph.Flow) bool {
+			shape.flows = slices.DeleteFunc(g.Following(shape.flows, func(f *pipeline.Flow) bool {
 				return f.Kind != templates.Deliver && (f.Stream == shape.stream || !keepsOwnTime(f.Stream))
-			}), func(f *graph.Flow) bool { return !f.IsEnabled() })
+			}), func(f *pipeline.Flow) bool { return !f.IsEnabled() })
 			shapes[name] = shape
 		}
 	}

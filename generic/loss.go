@@ -7,9 +7,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"ingest/internal/flow"
-	"ingest/internal/graph"
 	"ingest/internal/lake"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/flow"
 	"ingest/templates"
 )
 
@@ -42,14 +42,14 @@ type foresight struct {
 	isSafe atomic.Bool
 }
 
-func (r *run) foresightOf(node *graph.Node) *foresight {
+func (r *run) foresightOf(node *pipeline.Node) *foresight {
 	found, _ := r.foresights.LoadOrStore(node, &foresight{})
 	return found.(*foresight)
 }
 
 // foreseeLoss refuses a full refresh of a node if a history downstream would be lost with it.
 // That table's own turn would come too late: it cannot go on from a source that was rebuilt.
-func (r *run) foreseeLoss(ctx context.Context, node *graph.Node) error {
+func (r *run) foreseeLoss(ctx context.Context, node *pipeline.Node) error {
 	if !r.rebuilds[node] || r.options.AllowLoss {
 		return nil
 	}
@@ -72,7 +72,7 @@ func (r *run) foreseeLoss(ctx context.Context, node *graph.Node) error {
 }
 
 // tryRebuild rebuilds a table from its sources as they are, to compare the two, and commits nothing.
-func (r *run) tryRebuild(ctx context.Context, f *graph.Flow) error {
+func (r *run) tryRebuild(ctx context.Context, f *pipeline.Flow) error {
 	rebuilding := flow.Rebuilding{Env: r.env, Flow: f, Asked: true}
 	head, err := r.env.Head(ctx, f.Node)
 	if err != nil {

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"ingest/internal/fault"
-	"ingest/internal/flow"
-	"ingest/internal/graph"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/flow"
 	"ingest/internal/workspace"
 	"ingest/templates"
 )
@@ -19,7 +19,7 @@ const postponed = "postponed"
 
 // task is one flow's part in a run.
 type task struct {
-	flow    *graph.Flow
+	flow    *pipeline.Flow
 	stepper flow.Stepper
 	status  string
 	err     error
@@ -34,7 +34,7 @@ type task struct {
 }
 
 // runNode runs a node's flows, one after the other, since they share its journal.
-func (r *run) runNode(ctx context.Context, node *graph.Node, tasks []*task, lastRound bool) {
+func (r *run) runNode(ctx context.Context, node *pipeline.Node, tasks []*task, lastRound bool) {
 	var ready []*task
 	var obstacle *task
 	for _, t := range tasks {
@@ -107,7 +107,7 @@ func isWaiting(err error) bool {
 }
 
 // obstacle returns the status of a flow that cannot start, and why.
-func (r *run) obstacle(ctx context.Context, f *graph.Flow) (string, error) {
+func (r *run) obstacle(ctx context.Context, f *pipeline.Flow) (string, error) {
 	switch {
 	case len(f.Problems) > 0:
 		return Failed, joinProblems(f.Problems)

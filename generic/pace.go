@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"ingest/controltable"
-	"ingest/internal/graph"
+	"ingest/internal/pipeline"
 )
 
 // keysOf returns the keys under which a lane's own flows, and the lane itself, may be set back.
@@ -48,11 +48,11 @@ func (s *service) settle(key string, failed bool) {
 // If that leaves nothing, it puts the lane off and returns nil.
 func (s *service) prepare(l *lane) *run {
 	waits := func(key string) bool { return l.actor == "" && time.Now().Before(s.setbacks[key].until) }
-	failed := slices.DeleteFunc(slices.Clone(l.flows), func(f *graph.Flow) bool { return !waits(setbackKey(f)) })
+	failed := slices.DeleteFunc(slices.Clone(l.flows), func(f *pipeline.Flow) bool { return !waits(setbackKey(f)) })
 	flows := l.flows
 	if len(failed) > 0 {
 		held := s.env.Graph.WithDownstream(failed)
-		flows = slices.DeleteFunc(slices.Clone(flows), func(f *graph.Flow) bool { return slices.Contains(held, f) })
+		flows = slices.DeleteFunc(slices.Clone(flows), func(f *pipeline.Flow) bool { return slices.Contains(held, f) })
 	}
 	if waits(l.name) || len(flows) == 0 && len(l.flows) > 0 {
 		l.due, l.notBefore = s.nextRetry(l), time.Now().Add(intakePace)
@@ -118,7 +118,7 @@ func (s *service) finish(end ending) {
 // passOn sets back the flows that failed in a run, and wakes the lanes that read what it wrote.
 // It reports whether a flow has a backlog.
 func (s *service) passOn(end ending) (backlog bool) {
-	wake := func(f *graph.Flow, at time.Time) {
+	wake := func(f *pipeline.Flow, at time.Time) {
 		if l := s.lanes[laneName(f)]; l != nil && l.stream != nil {
 			l.runAt(at)
 		}

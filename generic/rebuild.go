@@ -6,14 +6,14 @@ import (
 	"fmt"
 	"slices"
 
-	"ingest/internal/flow"
-	"ingest/internal/graph"
 	"ingest/internal/lake"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/flow"
 )
 
 // rebuild builds a node's tables again from all that feeds them, as one commit. A flow's own
 // trouble that does not stop the others is left in its task.
-func (r *run) rebuild(ctx context.Context, node *graph.Node, tasks []*task, reason string) error {
+func (r *run) rebuild(ctx context.Context, node *pipeline.Node, tasks []*task, reason string) error {
 	if err := checkUnprotected(r.env.Graph, node); err != nil {
 		return fmt.Errorf("%s, but %w", reason, err)
 	}
@@ -45,7 +45,7 @@ func (r *run) rebuild(ctx context.Context, node *graph.Node, tasks []*task, reas
 }
 
 // feedsOf adds to some tasks the rows that are switched off, or were not asked for: they have their share in the table too.
-func (r *run) feedsOf(ctx context.Context, node *graph.Node, tasks []*task) (feeds []*task, err error) {
+func (r *run) feedsOf(ctx context.Context, node *pipeline.Node, tasks []*task) (feeds []*task, err error) {
 	head, err := r.env.Head(ctx, node)
 	if err != nil {
 		return nil, err

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"ingest/controltable"
-	"ingest/internal/eventlog"
-	"ingest/internal/flow"
-	"ingest/internal/graph"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/flow"
+	"ingest/internal/workspace/eventlog"
 )
 
 // mostGuesses bounds how many files' guesses one flow puts in the event log in one run.
@@ -35,7 +35,7 @@ func (r *run) observe(outcome Flow) {
 	}
 }
 
-func (r *run) event(f *graph.Flow, level, kind, message string) eventlog.Event {
+func (r *run) event(f *pipeline.Flow, level, kind, message string) eventlog.Event {
 	event := eventlog.Event{Level: level, Kind: kind, Message: r.env.Secrets.Scrub(message)}
 	if f != nil {
 		event.Stream, event.Target = f.Name, f.Node.String()
@@ -44,7 +44,7 @@ func (r *run) event(f *graph.Flow, level, kind, message string) eventlog.Event {
 	return event
 }
 
-func (r *run) warn(f *graph.Flow, message string) {
+func (r *run) warn(f *pipeline.Flow, message string) {
 	if r.lane != nil && r.lane.hasWarned(message) {
 		return
 	}

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"ingest/controltable"
-	"ingest/internal/graph"
-	"ingest/internal/suggest"
+	"ingest/internal/fault"
+	"ingest/internal/pipeline"
 	"ingest/templates"
 )
 
@@ -15,15 +15,15 @@ import (
 type selection struct {
 	// streams are the rows that were asked for, and flows theirs and all that depend on them.
 	streams []*controltable.Stream
-	flows   []*graph.Flow
+	flows   []*pipeline.Flow
 	// rebuilds are the nodes of a full refresh.
-	rebuilds map[*graph.Node]bool
+	rebuilds map[*pipeline.Node]bool
 }
 
 func isOn(stream *controltable.Stream) bool { return stream.Enabled == nil || *stream.Enabled }
 
 // choose selects a run's flows. If due is set, it says which of the rows that have a schedule may run.
-func choose(g *graph.Graph, options SyncOptions, due func(*controltable.Stream) bool) (selection, error) {
+func choose(g *pipeline.Graph, options SyncOptions, due func(*controltable.Stream) bool) (selection, error) {
 	var s selection
 	var err error
 	if s.streams, err = chooseStreams(g.Metadata, options); err != nil {
@@ -38,13 +38,13 @@ func choose(g *graph.Graph, options SyncOptions, due func(*controltable.Stream) 
 	for _, stream := range s.streams {
 		named[stream] = isOn(stream)
 	}
-	asked := g.Flows(func(f *graph.Flow) bool { return named[f.Stream] })
-	s.flows = g.Following(asked, func(f *graph.Flow) bool { return !held(f.Stream) })
-	s.flows = slices.DeleteFunc(s.flows, func(f *graph.Flow) bool { return !f.IsEnabled() })
-	if s.rebuilds = map[*graph.Node]bool{}; !options.FullRefresh {
+	asked := g.Flows(func(f *pipeline.Flow) bool { return named[f.Stream] })
+	s.flows = g.Following(asked, func(f *pipeline.Flow) bool { return !held(f.Stream) })
+	s.flows = slices.DeleteFunc(s.flows, func(f *pipeline.Flow) bool { return !f.IsEnabled() })
+	if s.rebuilds = map[*pipeline.Node]bool{}; !options.FullRefresh {
 		return s, nil
 	}
-	asked = slices.DeleteFunc(asked, func(f *graph.Flow) bool { return f.Kind == templates.Load && !options.Reread })
+	asked = slices.DeleteFunc(asked, func(f *pipeline.Flow) bool { return f.Kind == templates.Load && !options.Reread })
 	for _, f := range g.WithDownstream(asked) {
 		// Downstream, a protected view just recomputes, and a sink sends again only if it is named.
 		follows := f.Kind == templates.Refine || f.Kind == templates.Materialize && !f.Protected
@@ -86,19 +86,19 @@ func chooseStreams(metadata *controltable.Metadata, options SyncOptions) ([]*con
 	}
 	for _, name := range options.Streams {
 		if metadata.Find(name) == nil {
-			return nil, fmt.Errorf("%w: there is no stream %q%s", ErrOptions, name, suggest.Hint(name, names))
+			return nil, fmt.Errorf("%w: there is no stream %q%s", ErrOptions, name, fault.DidYouMean(name, names))
 		}
 	}
 	if options.Pipeline != "" && !slices.ContainsFunc(pipelines, func(p string) bool { return strings.EqualFold(p, options.Pipeline) }) {
 		slices.Sort(pipelines)
-		return nil, fmt.Errorf("%w: there is no pipeline %q%s", ErrOptions, options.Pipeline, suggest.Hint(options.Pipeline, slices.Compact(pipelines)))
+		return nil, fmt.Errorf("%w: there is no pipeline %q%s", ErrOptions, options.Pipeline, fault.DidYouMean(options.Pipeline, slices.Compact(pipelines)))
 	}
 	return chosen, nil
 }
 
 // checkUnprotected refuses to rebuild a protected table, or one from which a protected table takes
 // its rows one by one: that would have to be rebuilt too.
-func checkUnprotected(g *graph.Graph, node *graph.Node) error {
+func checkUnprotected(g *pipeline.Graph, node *pipeline.Node) error {
 	for _, f := range g.WithDownstream(node.Flows) {
 		switch {
 		case f.Protected && f.Node == node:

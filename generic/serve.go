@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"ingest/controltable"
-	"ingest/internal/eventlog"
-	"ingest/internal/flow"
-	"ingest/internal/graph"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/flow"
 	"ingest/internal/workspace"
+	"ingest/internal/workspace/eventlog"
 	"ingest/templates"
 )
 
@@ -157,7 +157,7 @@ func (s *service) reload(ctx context.Context) error {
 
 // resolvesMore reports whether a ${file:…} that held flows back can be read by now.
 func (s *service) resolvesMore(ctx context.Context, metadata *controltable.Metadata) bool {
-	isHeld := func(f *graph.Flow) bool { return f.Unresolved != nil && f.IsEnabled() && len(f.Problems) == 0 }
+	isHeld := func(f *pipeline.Flow) bool { return f.Unresolved != nil && f.IsEnabled() && len(f.Problems) == 0 }
 	held := len(s.env.Graph.Flows(isHeld))
 	if held == 0 {
 		return false
@@ -203,7 +203,7 @@ func (s *service) rebuild(ctx context.Context, metadata *controltable.Metadata) 
 // reportIdle tells of the rows whose source the service will never read, once, when they appear.
 func (s *service) reportIdle(last map[*controltable.Stream]time.Time) {
 	var idle, fresh []string
-	for _, f := range s.env.Graph.Flows((*graph.Flow).IsEnabled) {
+	for _, f := range s.env.Graph.Flows((*pipeline.Flow).IsEnabled) {
 		isDone := f.Once && !last[f.Stream].IsZero()
 		if f.Kind != templates.Load || f.Stream.Schedule != "" || isDone || slices.Contains(idle, f.Name) {
 			continue

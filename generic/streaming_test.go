@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"ingest/generic"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/sqlb"
 	"ingest/internal/workspace"
 )
 

@@ -9,12 +9,12 @@ import (
 	"sync"
 
 	"ingest/controltable"
-	"ingest/internal/eventlog"
-	"ingest/internal/flow"
-	"ingest/internal/graph"
 	"ingest/internal/lake"
-	"ingest/internal/notify"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/flow"
 	"ingest/internal/workspace"
+	"ingest/internal/workspace/eventlog"
+	"ingest/internal/workspace/health"
 	"ingest/templates"
 )
 
@@ -47,7 +47,7 @@ type run struct {
 
 	log   *eventlog.Run
 	busy  map[lake.Name]bool
-	tasks map[*graph.Flow]*task
+	tasks map[*pipeline.Flow]*task
 	// foresights holds a *foresight for each node whose history was looked at before its sources were rebuilt.
 	foresights sync.Map
 }
@@ -107,10 +107,10 @@ func (r *run) perform(ctx context.Context, w *workspace.Workspace) (*Result, err
 	result.Flows = r.reportInvalid()
 	r.announce()
 	r.execute(ctx, w, unlock)
-	var ended []notify.Outcome
+	var ended []health.Outcome
 	for _, f := range r.flows {
 		if t := r.tasks[f]; f.Kind != templates.View || t.status == Failed {
-			result.Flows, ended = append(result.Flows, r.outcome(t)), append(ended, notify.Outcome{Of: f, Flow: r.entry(t)})
+			result.Flows, ended = append(result.Flows, r.outcome(t)), append(ended, health.Outcome{Of: f, Flow: r.entry(t)})
 		}
 	}
 	w.Notifier().Run(ctx, r.env, ended)

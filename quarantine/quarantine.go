@@ -12,11 +12,11 @@ import (
 	"slices"
 
 	"ingest/generic"
-	"ingest/internal/eventlog"
-	"ingest/internal/flow"
-	"ingest/internal/graph"
 	"ingest/internal/lake"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/flow"
 	"ingest/internal/workspace"
+	"ingest/internal/workspace/eventlog"
 )
 
 // Request picks rows. With only Name, it picks all of that quarantine.
@@ -57,7 +57,7 @@ func Discard(ctx context.Context, w *generic.Workspace, request Request) (Outcom
 	return act(ctx, (*workspace.Workspace)(w), request, "discard", flow.Discard)
 }
 
-type action func(context.Context, *flow.Env, *graph.Flow, *flow.Batch, flow.Choice) error
+type action func(context.Context, *flow.Env, *pipeline.Flow, *flow.Batch, flow.Choice) error
 
 func act(ctx context.Context, w *workspace.Workspace, request Request, verb string, do action) (Outcome, error) {
 	actor := cmp.Or(request.Actor, workspace.Actor())
@@ -110,7 +110,7 @@ func act(ctx context.Context, w *workspace.Workspace, request Request, verb stri
 	return Outcome{total.Read, total.Written, total.Dropped, total.Quarantined, total.Filtered, total.Warnings}, err
 }
 
-func commit(ctx context.Context, env *flow.Env, f *graph.Flow, choice flow.Choice, do action) (flow.Report, error) {
+func commit(ctx context.Context, env *flow.Env, f *pipeline.Flow, choice flow.Choice, do action) (flow.Report, error) {
 	head, err := env.Lake.Open(ctx, f.Node.Name)
 	if err != nil {
 		return flow.Report{}, err

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"sync"
 
-	"ingest/internal/secret"
-	"ingest/internal/suggest"
+	"ingest/internal/fault"
+	"ingest/internal/metadata/secret"
 )
 
 // Connector opens the sinks of one kind.
@@ -45,7 +45,7 @@ func Lookup(target, format string) (Connector, error) {
 	if connector, found := connectors.Load(scheme); found {
 		return connector.(Connector), nil
 	}
-	return Connector{}, fmt.Errorf("unknown kind of target %q%s", scheme, suggest.Hint(scheme, Schemes()))
+	return Connector{}, fmt.Errorf("unknown kind of target %q%s", scheme, fault.DidYouMean(scheme, Schemes()))
 }
 
 // Schemes lists the registered schemes in name order.

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"sync"
 
-	"ingest/internal/secret"
-	"ingest/internal/suggest"
+	"ingest/internal/fault"
+	"ingest/internal/metadata/secret"
 )
 
 // Connector opens the sources of one kind.
@@ -54,7 +54,7 @@ func Lookup(source, format string) (Connector, error) {
 	connector, found := registry.connectors[strings.ToLower(scheme)]
 	if !found {
 		return Connector{}, fmt.Errorf("unknown kind of source %q%s",
-			scheme, suggest.Hint(scheme, slices.Sorted(maps.Keys(registry.connectors))))
+			scheme, fault.DidYouMean(scheme, slices.Sorted(maps.Keys(registry.connectors))))
 	}
 	return connector, nil
 }

@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"ingest/controltable"
-	"ingest/internal/document"
+	"ingest/internal/metadata"
 )
 
 //go:embed builtin/*.yaml
@@ -16,13 +16,13 @@ var builtinFiles embed.FS
 // template is a definition with its entries parsed.
 type template struct {
 	controltable.Template
-	streams, flows []document.Value
+	streams, flows []metadata.Value
 }
 
 func compile(t controltable.Template) template {
-	parse := func(entries []json.RawMessage) (values []document.Value) {
+	parse := func(entries []json.RawMessage) (values []metadata.Value) {
 		for _, entry := range entries {
-			v, _ := document.ParseJSON(string(entry)) // anything else is null, and reported as an empty entry
+			v, _ := metadata.ParseJSON(string(entry)) // anything else is null, and reported as an empty entry
 			values = append(values, v)
 		}
 		return values

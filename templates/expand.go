@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"ingest/controltable"
-	"ingest/internal/document"
-	"ingest/internal/suggest"
+	"ingest/internal/fault"
+	"ingest/internal/metadata"
 )
 
 // mostEntries bounds what one row may expand to.
@@ -32,7 +32,7 @@ func Expand(row controltable.Row, user map[string]controltable.Template) ([]Flow
 	if err != nil {
 		return nil, []controltable.Problem{{Stream: row.Name, Message: err.Error()}}
 	}
-	v, _ := document.ParseJSON(string(data)) // just encoded
+	v, _ := metadata.ParseJSON(string(data)) // just encoded
 	if e.expand(v, nil, nil); len(e.problems) == 0 && len(e.flows) == 0 {
 		e.fail("template", fmt.Sprintf("with these params the template %s makes nothing", row.Template))
 	}
@@ -77,11 +77,11 @@ func (e *expansion) find(name string, stack []string) (template, error) {
 	case isOwn:
 		return template{}, fmt.Errorf("a template cannot use itself, and this is a cycle: %s -> %s", strings.Join(stack, " -> "), name)
 	}
-	return template{}, fmt.Errorf("unknown template %q%s", name, suggest.Hint(name, slices.Sorted(maps.Keys(All(e.user)))))
+	return template{}, fmt.Errorf("unknown template %q%s", name, fault.DidYouMean(name, slices.Sorted(maps.Keys(All(e.user)))))
 }
 
 // expand adds the flows of a row. The stack holds the templates that led to it.
-func (e *expansion) expand(row document.Value, from origins, stack []string) {
+func (e *expansion) expand(row metadata.Value, from origins, stack []string) {
 	parent, before := e.root.Template, len(e.problems)
 	if len(stack) > 0 {
 		parent = stack[len(stack)-1]
@@ -119,7 +119,7 @@ func (e *expansion) expand(row document.Value, from origins, stack []string) {
 	}
 }
 
-func unusedMessage(t template, row document.Value, field string) string {
+func unusedMessage(t template, row metadata.Value, field string) string {
 	if t.Name == "medallion" && field != "sql" && field != "refresh" && isTable(row.Get("source").Text) {
 		return "has no effect when the source is a table; set it on the row that loads that table"
 	}
@@ -134,11 +134,11 @@ func unusedMessage(t template, row document.Value, field string) string {
 
 // entry is one of a template's streams or flows, filled in.
 type entry struct {
-	document.Value
+	metadata.Value
 	from origins
 }
 
-func (e *expansion) stamp(s *scope, definitions []document.Value) (made []entry) {
+func (e *expansion) stamp(s *scope, definitions []metadata.Value) (made []entry) {
 	for _, definition := range definitions {
 		for _, item := range s.items(definition.Get("for_each")) {
 			if e.entries++; e.entries > mostEntries {
@@ -153,7 +153,7 @@ func (e *expansion) stamp(s *scope, definitions []document.Value) (made []entry)
 	return made
 }
 
-func (e *expansion) parse(templateName string, made entry, row document.Value) (controltable.Row, bool) {
+func (e *expansion) parse(templateName string, made entry, row metadata.Value) (controltable.Row, bool) {
 	parsed, problems := controltable.ParseRow(row.JSON())
 	for _, p := range problems {
 		e.failIn(templateName, made.from, p.Field, p.Message)
@@ -202,8 +202,8 @@ func (s *scope) passOn(streams []entry) (unused []string) {
 	return unused
 }
 
-func isDefault(member document.Value) bool {
-	if member.Kind == document.List && len(member.Items) == 1 {
+func isDefault(member metadata.Value) bool {
+	if member.Kind == metadata.List && len(member.Items) == 1 {
 		member.Text = member.Items[0].Text
 	}
 	return member.Text != "" && member.Text == controltable.FieldAt(member.Key).Default
@@ -211,12 +211,12 @@ func isDefault(member document.Value) bool {
 
 // overlay lays a row's field over a template's. Maps are merged by key, rules and views by name,
 // and both filters hold; anything else is replaced.
-func overlay(under, over document.Value) document.Value {
+func overlay(under, over metadata.Value) metadata.Value {
 	switch field := controltable.FieldAt(over.Key); {
 	case under.IsEmpty():
 	case field.Name == "filter":
-		return document.String("(" + under.Text + "\n) AND (" + over.Text + "\n)")
-	case under.Kind == document.Map && over.Kind == document.Map:
+		return metadata.String("(" + under.Text + "\n) AND (" + over.Text + "\n)")
+	case under.Kind == metadata.Map && over.Kind == metadata.Map:
 		for _, member := range over.Items {
 			under = under.With(member.Key, member)
 		}
@@ -224,7 +224,7 @@ func overlay(under, over document.Value) document.Value {
 	case field.Type == controltable.Objects:
 		// The row's come first, so that their numbers are the same in messages.
 		for _, item := range under.Items {
-			if !slices.ContainsFunc(over.Items, func(own document.Value) bool { return own.Get("name").Text == item.Get("name").Text }) {
+			if !slices.ContainsFunc(over.Items, func(own metadata.Value) bool { return own.Get("name").Text == item.Get("name").Text }) {
 				over.Items = append(slices.Clip(over.Items), item)
 			}
 		}

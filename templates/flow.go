@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"ingest/controltable"
-	"ingest/internal/document"
+	"ingest/internal/metadata"
 )
 
 // Kind is one of the five things that the engine knows how to do.
@@ -55,7 +55,7 @@ func (o origins) of(field string) string {
 	}
 	first, rest, _ := strings.Cut(field, ".")
 	if from := o[first]; from != "" && from != "template" {
-		return document.Path(from, rest)
+		return metadata.Path(from, rest)
 	}
 	return "template"
 }

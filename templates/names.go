@@ -5,7 +5,7 @@ import (
 	"strings"
 	"unicode"
 
-	"ingest/internal/document"
+	"ingest/internal/metadata"
 )
 
 // A table may be called sales-eu or 2026, which SQL reads as a name only in quotes. A template's author
@@ -40,7 +40,7 @@ func (f *filling) openName(name, quote string) string {
 	table := name[strings.IndexByte(name, '.')+1:]
 	before := f.String() + strings.TrimSuffix(name, table)
 	isAwkward := strings.Contains(table, "-") || unicode.IsDigit(rune(table[0])) && strings.HasSuffix(before, ".")
-	if !isAwkward || document.OpenQuote(before) != 0 {
+	if !isAwkward || metadata.OpenQuote(before) != 0 {
 		return name
 	}
 	word := len(strings.TrimRightFunc(before, isWordRune))

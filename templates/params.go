@@ -7,13 +7,13 @@ import (
 	"strings"
 
 	"ingest/controltable"
-	"ingest/internal/document"
-	"ingest/internal/suggest"
+	"ingest/internal/fault"
+	"ingest/internal/metadata"
 )
 
 // binding is what a reference stands for.
 type binding struct {
-	document.Value
+	metadata.Value
 	// kind is a parameter's type, which decides how the value goes into SQL. It is "" for a row's field.
 	kind string
 	// origin is the path in the row that the value came from.
@@ -22,16 +22,16 @@ type binding struct {
 
 var identifier = regexp.MustCompile(`^[\pL_][\pL\d_]*(\.[\pL_][\pL\d_]*)*$`)
 
-func bindParams(t template, given document.Value, fail func(field, message string)) map[string]binding {
+func bindParams(t template, given metadata.Value, fail func(field, message string)) map[string]binding {
 	params := make(map[string]binding, len(t.Params))
 	var names []string
 	for _, p := range t.Params {
 		names = append(names, p.Name)
 		v, path := given.Get(p.Name), "params."+p.Name
-		if v.Kind == document.Null {
-			v, _ = document.ParseJSON(string(p.Default)) // null if there is none
+		if v.Kind == metadata.Null {
+			v, _ = metadata.ParseJSON(string(p.Default)) // null if there is none
 		}
-		if v.Kind == document.Null && p.Required {
+		if v.Kind == metadata.Null && p.Required {
 			fail("params", strings.TrimSuffix(fmt.Sprintf("the template %s needs the parameter %q: %s", t.Name, p.Name, p.Doc), ": "))
 		}
 		v, err := convert(p, v)
@@ -41,24 +41,24 @@ func bindParams(t template, given document.Value, fail func(field, message strin
 		params[p.Name] = binding{v, p.Type, path}
 	}
 	for _, member := range given.Without(names...).Items {
-		fail("params."+member.Key, fmt.Sprintf("the template %s has no such parameter%s", t.Name, suggest.Hint(member.Key, names)))
+		fail("params."+member.Key, fmt.Sprintf("the template %s has no such parameter%s", t.Name, fault.DidYouMean(member.Key, names)))
 	}
 	return params
 }
 
 // convert checks a value against its parameter's type.
-func convert(p controltable.Parameter, v document.Value) (document.Value, error) {
+func convert(p controltable.Parameter, v metadata.Value) (metadata.Value, error) {
 	switch {
-	case v.Kind == document.Null:
+	case v.Kind == metadata.Null:
 		return v, nil
 	case !p.List:
 		return convertOne(p, v)
 	case v.IsScalar():
-		v = document.SplitList(v.Text)
-	case v.Kind != document.List:
+		v = metadata.SplitList(v.Text)
+	case v.Kind != metadata.List:
 		return v, fmt.Errorf("want a list, got %s", v.Describe())
 	}
-	list := document.Value{Kind: document.List}
+	list := metadata.Value{Kind: metadata.List}
 	for _, item := range v.Items {
 		item, err := convertOne(p, item)
 		if err != nil {
@@ -69,22 +69,22 @@ func convert(p controltable.Parameter, v document.Value) (document.Value, error)
 	return list, nil
 }
 
-func convertOne(p controltable.Parameter, v document.Value) (document.Value, error) {
+func convertOne(p controltable.Parameter, v metadata.Value) (metadata.Value, error) {
 	truth, isTruth := v.Truth()
 	want := "one piece of text"
 	switch {
 	case p.Choices != nil && !slices.Contains(p.Choices, v.Text):
-		return v, fmt.Errorf("unknown value %s%s", v.Describe(), suggest.Hint(v.Text, p.Choices))
-	case p.Type == "any", p.Type == "map" && v.Kind == document.Map:
+		return v, fmt.Errorf("unknown value %s%s", v.Describe(), fault.DidYouMean(v.Text, p.Choices))
+	case p.Type == "any", p.Type == "map" && v.Kind == metadata.Map:
 		return v, nil
 	case p.Type == "map":
 		want = "a map"
 	case p.Type == "boolean" && isTruth:
-		return document.Boolean(truth), nil
+		return metadata.Boolean(truth), nil
 	case p.Type == "boolean":
 		want = "true or false"
-	case p.Type == "number" && document.IsNumber(v.Text):
-		return document.Value{Kind: document.Number, Text: v.Text}, nil
+	case p.Type == "number" && metadata.IsNumber(v.Text):
+		return metadata.Value{Kind: metadata.Number, Text: v.Text}, nil
 	case p.Type == "number":
 		want = "a number"
 	case p.Type == "identifier" && !identifier.MatchString(v.Text):
@@ -92,14 +92,14 @@ func convertOne(p controltable.Parameter, v document.Value) (document.Value, err
 	case p.Type == "sql" && !isSelfContained(v.Text):
 		want = "SQL that closes its quotes, comments and parentheses, with no ;"
 	case v.IsScalar():
-		return document.String(v.Text), nil
+		return metadata.String(v.Text), nil
 	}
 	return v, fmt.Errorf("want %s, got %s", want, v.Describe())
 }
 
 // isSelfContained reports whether SQL can be put inside other SQL without changing what follows it.
 func isSelfContained(sql string) bool {
-	bare, closed := strings.CutSuffix(document.Unquoted(sql+" ."), ".")
+	bare, closed := strings.CutSuffix(metadata.Unquoted(sql+" ."), ".")
 	depth := 0
 	for _, c := range bare {
 		switch c {
@@ -124,7 +124,7 @@ var (
 
 // isCompound reports whether SQL is an expression that needs parentheses to keep its meaning.
 func isCompound(sql string) bool {
-	bare := document.Unquoted(sql)
+	bare := metadata.Unquoted(sql)
 	for bracketed.MatchString(bare) {
 		bare = bracketed.ReplaceAllString(bare, "_")
 	}
@@ -132,14 +132,14 @@ func isCompound(sql string) bool {
 }
 
 // asSQL spells a single value for the place in a query that follows before.
-func asSQL(v document.Value, kind, before string, partOfName bool) string {
+func asSQL(v metadata.Value, kind, before string, partOfName bool) string {
 	text := v.Text
 	switch {
-	case document.OpenQuote(before) != 0:
-	case kind == "sql" && isCompound(text), v.Kind == document.Number && text[0] == '-' && strings.HasSuffix(before, "-"):
+	case metadata.OpenQuote(before) != 0:
+	case kind == "sql" && isCompound(text), v.Kind == metadata.Number && text[0] == '-' && strings.HasSuffix(before, "-"):
 		text = "(" + text + ")"
-	case v.Kind == document.Text && (kind == "text" || kind == "any") && (!partOfName || !identifier.MatchString("_"+text)):
-		text = document.Quoted(text)
+	case v.Kind == metadata.Text && (kind == "text" || kind == "any") && (!partOfName || !identifier.MatchString("_"+text)):
+		text = metadata.Quoted(text)
 	}
-	return document.Spliced(before, text)
+	return metadata.Spliced(before, text)
 }

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"ingest/controltable"
-	"ingest/internal/document"
-	"ingest/internal/suggest"
+	"ingest/internal/fault"
+	"ingest/internal/metadata"
 )
 
 const longestText = 1 << 20
@@ -21,7 +21,7 @@ var reference = regexp.MustCompile(`\$?\$\{\s*((?:params?:)?[\pL_][\pL\d_.-]*)\s
 // scope fills in one template for one row.
 type scope struct {
 	template template
-	row      document.Value
+	row      metadata.Value
 	from     origins
 	params   map[string]binding
 	item     binding
@@ -42,7 +42,7 @@ func (s *scope) lookup(name string) (binding, error) {
 	if param, found := s.params[first]; found {
 		return param.member(rest), nil
 	}
-	if first == "item" && s.item.Kind != document.Null {
+	if first == "item" && s.item.Kind != metadata.Null {
 		return s.item.member(rest), nil
 	}
 	return s.field(name, name)
@@ -65,19 +65,19 @@ func (s *scope) field(path, written string) (binding, error) {
 	name, rest, _ := strings.Cut(path, ".")
 	switch {
 	case name == "source_is_table":
-		return binding{Value: document.Boolean(isTable(s.row.Get("source").Text))}, nil
+		return binding{Value: metadata.Boolean(isTable(s.row.Get("source").Text))}, nil
 	case name == "target" && s.row.Get(name).IsEmpty():
 		return binding{Value: s.row.Get("name"), origin: "name"}, nil
 	case controltable.FieldAt(name).Name == "":
 		known := append(slices.Sorted(maps.Keys(s.params)), "name")
-		return binding{}, fmt.Errorf("${%s} is not a parameter, a variable or a field of the row%s", written, suggest.Hint(written, known))
+		return binding{}, fmt.Errorf("${%s} is not a parameter, a variable or a field of the row%s", written, fault.DidYouMean(written, known))
 	}
 	s.used[name] = true
 	return binding{Value: s.row.Get(name), origin: name}.member(rest), nil
 }
 
 // whole returns what a text stands for, if it is just one reference.
-func (s *scope) whole(field string, v document.Value) (b binding, ok bool) {
+func (s *scope) whole(field string, v metadata.Value) (b binding, ok bool) {
 	// The built-in templates' spelling comes first, because every row pays for it.
 	name, plain := strings.CutPrefix(v.Text, "${")
 	if name, ok = strings.CutSuffix(name, "}"); !plain || !ok || strings.ContainsAny(name, "{}|: ") {
@@ -95,8 +95,8 @@ func (s *scope) whole(field string, v document.Value) (b binding, ok bool) {
 }
 
 // items returns what for_each ranges over: one null item if there is no for_each.
-func (s *scope) items(list document.Value) (items []binding) {
-	if s.item = (binding{}); list.Kind == document.Null {
+func (s *scope) items(list metadata.Value) (items []binding) {
+	if s.item = (binding{}); list.Kind == metadata.Null {
 		return []binding{{}}
 	}
 	b, ok := s.whole("for_each", list)
@@ -104,23 +104,23 @@ func (s *scope) items(list document.Value) (items []binding) {
 		b = binding{Value: s.fill("for_each", list)}
 	}
 	if b.IsScalar() {
-		b.Value = document.SplitList(b.Text)
+		b.Value = metadata.SplitList(b.Text)
 	}
 	for i, item := range b.Items {
-		items = append(items, binding{item, b.kind, document.Path(b.origin, b.Step(i))})
+		items = append(items, binding{item, b.kind, metadata.Path(b.origin, b.Step(i))})
 	}
 	return items
 }
 
 // holds reports whether an entry's condition is absent, or has the truth that is wanted.
-func (s *scope) holds(definition document.Value, key string, wanted bool) bool {
+func (s *scope) holds(definition metadata.Value, key string, wanted bool) bool {
 	if definition.Index(key) < 0 {
 		return true
 	}
 	condition := definition.Get(key)
 	b, ok := s.whole(key, condition)
 	if !ok {
-		if _, isTruth := condition.Truth(); !isTruth && condition.Kind != document.List {
+		if _, isTruth := condition.Truth(); !isTruth && condition.Kind != metadata.List {
 			s.fail(key, "want one reference, such as ${history}; conditions cannot compare")
 		}
 		b.Value = condition
@@ -129,9 +129,9 @@ func (s *scope) holds(definition document.Value, key string, wanted bool) bool {
 	return (truth || !isTruth && !b.IsEmpty()) == wanted
 }
 
-func (s *scope) entry(definition document.Value) entry {
-	made := entry{document.Value{Kind: document.Map, Items: make([]document.Value, 0, len(s.row.Items))}, origins{}}
-	add := func(key string, v document.Value, origin string) {
+func (s *scope) entry(definition metadata.Value) entry {
+	made := entry{metadata.Value{Kind: metadata.Map, Items: make([]metadata.Value, 0, len(s.row.Items))}, origins{}}
+	add := func(key string, v metadata.Value, origin string) {
 		if v.Key = key; v.IsEmpty() {
 			return
 		}
@@ -161,10 +161,10 @@ func (s *scope) entry(definition document.Value) entry {
 }
 
 // place returns a value that stands alone in a field.
-func (s *scope) place(path string, b binding) document.Value {
+func (s *scope) place(path string, b binding) metadata.Value {
 	if b.kind == "text" && !b.IsEmpty() && controltable.FieldAt(path).SQL {
-		for _, item := range append([]document.Value{b.Value}, b.Items...) {
-			if item.Kind == document.Text && !identifier.MatchString(item.Text) {
+		for _, item := range append([]metadata.Value{b.Value}, b.Items...) {
+			if item.Kind == metadata.Text && !identifier.MatchString(item.Text) {
 				s.fail(path, fmt.Sprintf("%s is text, and this field is SQL; declare the parameter with `type: sql`", b.origin))
 			}
 		}
@@ -173,19 +173,19 @@ func (s *scope) place(path string, b binding) document.Value {
 }
 
 // fill replaces the references in a tree. What refers to something that is not set is left out.
-func (s *scope) fill(path string, v document.Value) document.Value {
-	if v.Kind == document.Text {
+func (s *scope) fill(path string, v metadata.Value) metadata.Value {
+	if v.Kind == metadata.Text {
 		if b, ok := s.whole(path, v); ok {
 			return s.place(path, b)
 		}
 		return s.fillText(path, v.Text)
 	}
-	out := v.Become(document.Value{Kind: v.Kind, Text: v.Text})
+	out := v.Become(metadata.Value{Kind: v.Kind, Text: v.Text})
 	for i, item := range v.Items {
-		filled := s.fill(document.Path(path, v.Step(i)), item)
+		filled := s.fill(metadata.Path(path, v.Step(i)), item)
 		switch filled.Key = s.fillText(path, item.Key).Text; {
-		case filled.Kind == document.Null:
-		case v.Kind == document.List && filled.Kind == document.List && item.Kind == document.Text:
+		case filled.Kind == metadata.Null:
+		case v.Kind == metadata.List && filled.Kind == metadata.List && item.Kind == metadata.Text:
 			out.Items = append(out.Items, filled.Items...)
 		default:
 			out.Items = append(out.Items, filled)
@@ -194,12 +194,12 @@ func (s *scope) fill(path string, v document.Value) document.Value {
 	return out
 }
 
-func (s *scope) fillText(path, text string) document.Value {
+func (s *scope) fillText(path, text string) metadata.Value {
 	if !strings.Contains(text, "{") {
-		return document.String(text)
+		return metadata.String(text)
 	}
 	if layer, ok := strings.CutSuffix(text, "${row.name}"); ok && !strings.ContainsAny(layer, "${") {
-		return document.String(layer + s.row.Get("name").Text) // bronze.${row.name}, which most rows pay for
+		return metadata.String(layer + s.row.Get("name").Text) // bronze.${row.name}, which most rows pay for
 	}
 	var out filling
 	done, isSQL := 0, controltable.FieldAt(path).SQL
@@ -212,8 +212,8 @@ func (s *scope) fillText(path, text string) document.Value {
 			continue
 		}
 		b, err := s.lookup(parts[1] + parts[3])
-		if err == nil && b.Kind == document.Null && b.kind != "" {
-			return document.Value{}
+		if err == nil && b.Kind == metadata.Null && b.kind != "" {
+			return metadata.Value{}
 		}
 		if err == nil {
 			partOfName := at[0] > 0 && isNameByte(text[at[0]-1]) || done < len(text) && isNameByte(text[done])
@@ -224,12 +224,12 @@ func (s *scope) fillText(path, text string) document.Value {
 		}
 		if err != nil {
 			s.fail(path, err.Error())
-			return document.Value{}
+			return metadata.Value{}
 		}
 	}
 	out.literal(text[done:])
 	out.closeName()
-	return document.String(out.String())
+	return metadata.String(out.String())
 }
 
 func isNameByte(c byte) bool {
@@ -239,8 +239,8 @@ func isNameByte(c byte) bool {
 // write adds a value to a text. A list's items are separated by commas.
 func write(out *strings.Builder, b binding, isSQL, forURL, partOfName bool) error {
 	items := b.Items
-	if b.Kind != document.List {
-		items = []document.Value{b.Value}
+	if b.Kind != metadata.List {
+		items = []metadata.Value{b.Value}
 	}
 	var text strings.Builder
 	for i, item := range items {

@@ -14,9 +14,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"ingest/controltable"
-	"ingest/internal/document"
-	"ingest/internal/flow"
-	"ingest/internal/propose"
+	"ingest/internal/metadata"
+	"ingest/internal/ops/propose"
+	"ingest/internal/pipeline/flow"
 	"ingest/internal/workspace"
 )
 
@@ -61,25 +61,25 @@ func (f addFlags) request(source string) (propose.Request, error) {
 	if f.rows < 1 || source == "" {
 		return request, usage("give a SOURCE, and at least 1 for --rows")
 	}
-	options := document.Value{Kind: document.Map}
+	options := metadata.Value{Kind: metadata.Map}
 	for i, pair := range f.options {
 		key, text, ok := strings.Cut(pair, "=")
 		if !ok || key == "" {
 			return request, usage("--option number %d is not key=value", i+1) // it may be a secret
 		}
-		value, err := document.ParseJSON(text)
-		if err != nil || value.Kind == document.Text || value.Kind == document.Null {
-			value = document.String(text)
+		value, err := metadata.ParseJSON(text)
+		if err != nil || value.Kind == metadata.Text || value.Kind == metadata.Null {
+			value = metadata.String(text)
 		}
 		if outer, inner, nested := strings.Cut(key, "."); nested {
-			key, value = outer, document.Value{Kind: document.Map, Items: options.Get(outer).Items}.With(inner, value)
+			key, value = outer, metadata.Value{Kind: metadata.Map, Items: options.Get(outer).Items}.With(inner, value)
 		}
 		options = options.With(key, value)
 	}
 	if dot := strings.LastIndexByte(f.table, '.'); strings.ContainsAny(f.table, "*?") {
 		request.Schema, request.Pattern = cmp.Or(f.table[:max(dot, 0)], f.schema), f.table[dot+1:]
 	} else if f.table != "" {
-		options = options.With("table", document.String(f.table))
+		options = options.With("table", metadata.String(f.table))
 	}
 	request.Row = controltable.Row{Name: f.name, Source: source, Format: strings.ToLower(f.format)}
 	if err := json.Unmarshal(options.JSON(), &request.Row.Options); err != nil {

@@ -7,8 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"ingest/internal/testenv/dbtest"
-	"ingest/internal/testenv/kafkatest"
+	"ingest/internal/testkit"
 )
 
 // adds runs `ingest add`, wants some texts in what it proposes, and returns all that it printed.
@@ -45,7 +44,7 @@ func TestAddAnAPI(t *testing.T) {
 
 func TestAddTopics(t *testing.T) {
 	t.Parallel()
-	broker, r := kafkatest.StartFake(t), &rig{t, t.TempDir()}
+	broker, r := testkit.StartFakeKafka(t), &rig{t, t.TempDir()}
 	send := func(topic, key, value string, settings ...string) {
 		broker.Send(&kgo.Record{Topic: broker.Topic(topic, 1, settings...), Key: []byte(key), Value: []byte(value)})
 	}
@@ -65,7 +64,7 @@ func TestAddTopics(t *testing.T) {
 
 func TestAddAPostgresSchema(t *testing.T) {
 	t.Parallel()
-	url, db := dbtest.Postgres(t).Database(t)
+	url, db := testkit.Postgres(t).Database(t)
 	r := &rig{t, t.TempDir()}
 	_, err := db.Exec(`CREATE SCHEMA sales; CREATE TABLE sales."Order Lines" (line int, "order no" int, n numeric(5,2), PRIMARY KEY ("order no", line));
 		INSERT INTO sales."Order Lines" VALUES (1, 2, 3.5); CREATE TABLE sales.notes (note text); CREATE TABLE public.other (id int)`)
@@ -74,7 +73,7 @@ func TestAddAPostgresSchema(t *testing.T) {
 	shown += r.adds([]string{url, "--table", `sales."Order Lines"`, "--json"}, `"cdc_keys":["order_no","line"]`, `"sample":[["1","2","3.50"]]`)
 	var traces int
 	r.must(db.QueryRow("SELECT (SELECT count(*) FROM pg_replication_slots WHERE database = current_database()) + (SELECT count(*) FROM pg_publication)").Scan(&traces))
-	if r.storesNo(dbtest.Password, ""); traces > 0 || strings.Contains(shown, dbtest.Password) || strings.Contains(shown, "name: other") {
+	if r.storesNo(testkit.DatabasePassword, ""); traces > 0 || strings.Contains(shown, testkit.DatabasePassword) || strings.Contains(shown, "name: other") {
 		t.Errorf("%d slots and publications after:\n%s", traces, shown)
 	}
 }

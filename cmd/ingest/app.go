@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"ingest/controltable"
-	"ingest/internal/flow"
-	"ingest/internal/option"
+	"ingest/internal/metadata"
+	"ingest/internal/pipeline/flow"
 	"ingest/internal/workspace"
 )
 
@@ -97,12 +97,12 @@ func (a *app) openReadOnly() (*workspace.Workspace, error) { return a.openAs(tru
 
 func (a *app) openAs(readOnly bool) (*workspace.Workspace, error) {
 	const leastMemory = 64_000_000
-	limit, err := option.ParseSize(cmp.Or(a.memoryLimit, "0"))
+	limit, err := metadata.ParseSize(cmp.Or(a.memoryLimit, "0"))
 	if err != nil {
 		return nil, usage("--memory-limit: %w", err)
 	}
 	if limit > 0 && limit < leastMemory {
-		return nil, usage("--memory-limit: %s is too little; give at least %s", limit, option.Size(leastMemory))
+		return nil, usage("--memory-limit: %s is too little; give at least %s", limit, metadata.Size(leastMemory))
 	}
 	a.close()
 	a.workspace, err = workspace.Open(workspace.Config{Dir: a.dir, Env: a.env, MemoryLimit: int64(limit), ReadOnly: readOnly})

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ingest/internal/option"
-	"ingest/internal/upkeep"
+	"ingest/internal/metadata"
+	"ingest/internal/ops"
 )
 
 var _ = register(func(a *app) *cobra.Command {
@@ -28,12 +28,12 @@ sync can carry on from. To restore it, stop all runs, move those three aside, an
 			if err != nil {
 				return err
 			}
-			copied, err := upkeep.Backup(command.Context(), env, folder)
+			copied, err := ops.Backup(command.Context(), env, folder)
 			if err != nil {
 				return fmt.Errorf("no backup was made: %w", err)
 			}
 			_, err = fmt.Fprintf(a.stdout, "%s, %s (%s) in %s\n",
-				plural(copied.Groups, "table"), plural(copied.Files, "file"), option.Size(copied.Bytes), printable(folder))
+				plural(copied.Groups, "table"), plural(copied.Files, "file"), metadata.Size(copied.Bytes), printable(folder))
 			return err
 		},
 	}

@@ -12,8 +12,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"ingest/internal/bucket"
-	"ingest/internal/testenv/s3test"
+	"ingest/internal/lake/storage"
+	"ingest/internal/testkit"
 )
 
 const bucketMetadata = `
@@ -30,20 +30,20 @@ streams:
 // site is a folder in a bucket, with a landing zone and a lake in it.
 type site struct {
 	*testing.T
-	*s3test.Proxy
+	*testkit.S3Proxy
 	url   string
 	files int
 }
 
 func TestBucket(t *testing.T) {
-	server := s3test.Start(t)
+	server := testkit.StartS3(t)
 	server.Use(t)
 	for name, test := range map[string]func(*site){
 		"NewHost": testNewHost, "RacingHosts": testRacingHosts, "Killed": testKilledInBucket,
 		"BadNetwork": testBadNetwork, "Idle": testIdleRequests, "Refused": testRefusedBucket, "DeltaSource": testDeltaInBucket,
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := &site{T: t, Proxy: server.Proxy(t), url: s3test.Folder()}
+			s := &site{T: t, S3Proxy: server.Proxy(t), url: testkit.S3Folder()}
 			t.Setenv("AWS_ENDPOINT_URL", s.URL)
 			test(s)
 		})
@@ -55,7 +55,7 @@ func (s *site) host() *rig { return newRig(s.T, fmt.Sprintf(bucketMetadata, s.ur
 
 // land uploads files of ten rows.
 func (s *site) land(files int) {
-	location, err := bucket.Parse(s.url+"/landing?endpoint="+s.URL, bucket.Options{})
+	location, err := storage.ParseLocation(s.url+"/landing?endpoint="+s.URL, storage.BucketOptions{})
 	for ; files > 0 && err == nil; files, s.files = files-1, s.files+1 {
 		var rows strings.Builder
 		for id := range 10 {
@@ -128,7 +128,7 @@ func testKilledInBucket(s *site) {
 	hosts, kills := []*rig{s.host(), s.host()}, 0
 	for ; ; kills++ {
 		command, started, writes := hosts[kills%2].command("sync"), make(chan struct{}), 0
-		s.Set(s3test.When(func(r *http.Request) bool {
+		s.Set(testkit.When(func(r *http.Request) bool {
 			if r.Method == http.MethodPut && !strings.HasSuffix(r.URL.Path, "_probe") {
 				writes++
 				return writes == 1+kills%5+kills/5
@@ -159,8 +159,8 @@ func testBadNetwork(s *site) {
 	random := rand.New(rand.NewPCG(1, 2))
 	sometimes := func(*http.Request) bool { return random.IntN(5) == 0 }
 	var turn atomic.Int32
-	s.Set(s3test.When(sometimes, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-		[]s3test.Fault{s3test.Throttle, s3test.LoseAnswer}[turn.Add(1)%2](w, r, server)
+	s.Set(testkit.When(sometimes, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		[]testkit.S3Fault{testkit.Throttle, testkit.LoseAnswer}[turn.Add(1)%2](w, r, server)
 	}))
 	s.host().run(0, "sync")
 	s.Set(nil)
@@ -186,7 +186,7 @@ func testIdleRequests(s *site) {
 func testRefusedBucket(s *site) {
 	s.land(1)
 	r := s.host()
-	s.Set(s3test.When(func(r *http.Request) bool { return r.Method == http.MethodPut }, func(http.ResponseWriter, *http.Request, http.Handler) {}))
+	s.Set(testkit.When(func(r *http.Request) bool { return r.Method == http.MethodPut }, func(http.ResponseWriter, *http.Request, http.Handler) {}))
 	r.syncFails("does not honour conditional writes")
 	s.Set(nil)
 	s.Setenv("AWS_SECRET_ACCESS_KEY", "hunter2")

@@ -13,13 +13,13 @@ import (
 
 	_ "github.com/duckdb/duckdb-go/v2"
 
-	"ingest/internal/testenv/dbtest"
+	"ingest/internal/testkit"
 )
 
 // BenchmarkPostgresSnapshot compares the first copy of a followed table into bronze with its floor: psql's
 // COPY to a file, then DuckDB's typed load of that file into Parquet. It also reports peak memory at two sizes.
 func BenchmarkPostgresSnapshot(b *testing.B) {
-	url, db := dbtest.Postgres(b, "autovacuum=off").Database(b)
+	url, db := testkit.Postgres(b, "autovacuum=off").Database(b)
 	sizes := map[string]int{"orders": 2_000_000, "more_orders": 4_000_000}
 	for table, rows := range sizes {
 		for _, statement := range []string{
@@ -70,7 +70,7 @@ func snapshotFloor(b *testing.B, url string) (copying, loading time.Duration) {
 	dir := b.TempDir()
 	defer os.RemoveAll(dir)
 	file := filepath.Join(dir, "orders.csv")
-	psql := exec.Command(dbtest.PostgresProgram(b, "psql"), "--no-psqlrc", "--output", file, "--command", "COPY orders TO STDOUT (FORMAT csv)", url)
+	psql := exec.Command(testkit.PostgresProgram(b, "psql"), "--no-psqlrc", "--output", file, "--command", "COPY orders TO STDOUT (FORMAT csv)", url)
 	began := time.Now()
 	if output, err := psql.CombinedOutput(); err != nil {
 		b.Fatalf("psql: %v\n%s", err, output)

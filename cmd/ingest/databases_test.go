@@ -16,8 +16,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"ingest/internal/testenv/churn"
-	"ingest/internal/testenv/dbtest"
+	"ingest/internal/testkit"
 )
 
 type newDatabase func(testing.TB) (url string, db *sql.DB)
@@ -26,8 +25,8 @@ type newDatabase func(testing.TB) (url string, db *sql.DB)
 // database and a command `sql STATEMENT…`.
 func TestDatabases(t *testing.T) {
 	for name, start := range map[string]func(*testing.T) newDatabase{
-		"postgres": func(t *testing.T) newDatabase { return dbtest.Postgres(t).Database },
-		"mariadb":  func(t *testing.T) newDatabase { return dbtest.MySQL(t).Database },
+		"postgres": func(t *testing.T) newDatabase { return testkit.Postgres(t).Database },
+		"mariadb":  func(t *testing.T) newDatabase { return testkit.MySQL(t).Database },
 	} {
 		t.Run(name, func(t *testing.T) {
 			database := start(t)
@@ -124,14 +123,14 @@ func followWhileKilled(t *testing.T, database newDatabase) {
 	_, _ = fmt.Sscan(os.Getenv("INGEST_TEST_SEED"), &seed)
 	tables, metadata := []string{"a", "b"}, "streams:\n"
 	for i, table := range tables {
-		if _, err := db.Exec(fmt.Sprintf("CREATE TABLE %s (%s)", table, churn.Columns)); err != nil {
+		if _, err := db.Exec(fmt.Sprintf("CREATE TABLE %s (%s)", table, testkit.ChurnColumns)); err != nil {
 			t.Fatal(err)
 		}
 		metadata += fmt.Sprintf("  - {name: %s, source: '${env:SHOP}', options: {table: %[1]s}, cdc_keys: [id], scd_type: %d}\n", table, i+1)
 	}
 	t.Setenv("SHOP", url)
 	w, random := newDatabaseWorkspace(t, metadata), rand.New(rand.NewPCG(seed, 0))
-	stop := churn.Start(db, seed, true, tables...)
+	stop := testkit.StartChurn(db, seed, true, tables...)
 	defer stop()
 
 	// The limit follows how long a run takes, so that on any machine the kills fall all over one.

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"ingest/generic"
-	"ingest/internal/testenv"
+	"ingest/internal/testkit"
 )
 
 const awkwardMetadata = `
@@ -51,7 +51,7 @@ func landAwkward(t *testing.T, dir string, batch int) {
 
 func TestDeltaRSReadsEveryTable(t *testing.T) {
 	t.Parallel()
-	python, dir := testenv.Python(t), t.TempDir()
+	python, dir := testkit.Python(t), t.TempDir()
 	_ = os.Mkdir(filepath.Join(dir, "landing"), 0o777)
 	if err := os.WriteFile(filepath.Join(dir, "metadata.yaml"), []byte(awkwardMetadata), 0o666); err != nil {
 		t.Fatal(err)

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"ingest/generic"
-	"ingest/internal/demo"
-	"ingest/internal/query"
+	"ingest/internal/ops"
+	"ingest/internal/ops/catalog"
 )
 
 var _ = register(func(a *app) *cobra.Command {
@@ -33,8 +33,8 @@ and show the result. Run again, it lands one more day and syncs only that.`,
 
 func (a *app) demo(ctx context.Context) error {
 	dir := a.dir
-	days, err := demo.Land(dir)
-	if errors.Is(err, demo.ErrInUse) {
+	days, err := ops.LandDemo(dir)
+	if errors.Is(err, ops.ErrDemoInUse) {
 		return usageError{err}
 	} else if err != nil {
 		return err
@@ -51,7 +51,7 @@ func (a *app) demo(ctx context.Context) error {
 		{"gold.revenue_by_country", "FROM gold.revenue_by_country ORDER BY revenue DESC"},
 	} {
 		fmt.Fprintf(a.stdout, "\n%s:\n", show[0])
-		if err := a.query(ctx, show[1], "table", query.AsOf{}); err != nil {
+		if err := a.query(ctx, show[1], "table", catalog.AsOf{}); err != nil {
 			return err
 		}
 	}

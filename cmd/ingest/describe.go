@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ingest/internal/access"
-	"ingest/internal/catalog"
-	"ingest/internal/option"
+	"ingest/internal/metadata"
+	"ingest/internal/ops/access"
+	"ingest/internal/ops/catalog"
 )
 
 var _ = register(func(a *app) *cobra.Command {
@@ -91,7 +91,7 @@ func printDescription(w io.Writer, t catalog.Table) error {
 	}
 	switch {
 	case t.Stored:
-		say("size", fmt.Sprintf("%s, %s in %s, version %d", plural(t.Rows, "row"), option.Size(t.Bytes), plural(t.Files, "file"), t.Version))
+		say("size", fmt.Sprintf("%s, %s in %s, version %d", plural(t.Rows, "row"), metadata.Size(t.Bytes), plural(t.Files, "file"), t.Version))
 		say("last data", ago(t.LastData))
 	case t.Layer != "view" && t.Layer != "sink":
 		say("size", "no data yet")

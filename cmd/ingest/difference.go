@@ -8,13 +8,13 @@ import (
 	"strings"
 
 	"ingest/controltable"
-	"ingest/internal/document"
+	"ingest/internal/metadata"
 )
 
 // printDifference shows one field's change. Within maps and lists of named things, it shows only what differs.
 func printDifference(w io.Writer, indent string, d controltable.Difference, remark string) {
-	old, _ := document.ParseJSON(string(d.Old)) // null if not set
-	next, _ := document.ParseJSON(string(d.New))
+	old, _ := metadata.ParseJSON(string(d.Old)) // null if not set
+	next, _ := metadata.ParseJSON(string(d.New))
 	if remark != "" {
 		remark = "  [" + remark + "]"
 	}
@@ -31,20 +31,20 @@ func printDifference(w io.Writer, indent string, d controltable.Difference, rema
 	}
 }
 
-func differenceLines(path string, old, next document.Value) (lines []string) {
+func differenceLines(path string, old, next metadata.Value) (lines []string) {
 	was, is := spellValue(old), spellValue(next)
 	oldMembers, nextMembers := members(old), members(next)
-	switch bothSet := old.Kind != document.Null && next.Kind != document.Null; {
+	switch bothSet := old.Kind != metadata.Null && next.Kind != metadata.Null; {
 	case was == is:
 		return nil
-	case oldMembers.Kind == document.Map && nextMembers.Kind == document.Map && (bothSet || old.Kind == document.List || next.Kind == document.List):
+	case oldMembers.Kind == metadata.Map && nextMembers.Kind == metadata.Map && (bothSet || old.Kind == metadata.List || next.Kind == metadata.List):
 		for _, key := range slices.Concat(oldMembers.Keys(), nextMembers.Without(oldMembers.Keys()...).Keys()) {
 			lines = append(lines, differenceLines(path+"."+key, oldMembers.Get(key), nextMembers.Get(key))...)
 		}
 		return lines
-	case old.Kind == document.Null:
+	case old.Kind == metadata.Null:
 		return []string{"+ " + path + ": " + strings.Join(strings.Fields(is), " ")}
-	case next.Kind == document.Null:
+	case next.Kind == metadata.Null:
 		return []string{"- " + path + ": " + strings.Join(strings.Fields(was), " ")}
 	case strings.Contains(was+is, "\n") || len(was)+len(is) > 100:
 		return []string{"~ " + path + ":\n- " + strings.ReplaceAll(was, "\n", "\n- ") + "\n+ " + strings.ReplaceAll(is, "\n", "\n+ ")}
@@ -53,11 +53,11 @@ func differenceLines(path string, old, next document.Value) (lines []string) {
 }
 
 // members returns a map as it is, and null or a list of named things as a map.
-func members(v document.Value) document.Value {
-	if v.Kind != document.List && v.Kind != document.Null {
+func members(v metadata.Value) metadata.Value {
+	if v.Kind != metadata.List && v.Kind != metadata.Null {
 		return v
 	}
-	named := document.Value{Kind: document.Map}
+	named := metadata.Value{Kind: metadata.Map}
 	for _, item := range v.Items {
 		name := item.Get("name").Text
 		if name == "" || named.Index(name) >= 0 {
@@ -68,21 +68,21 @@ func members(v document.Value) document.Value {
 	return named
 }
 
-func spellValue(v document.Value) string {
+func spellValue(v metadata.Value) string {
 	var items []string
 	for _, item := range v.Items {
-		if v.Kind == document.Map {
+		if v.Kind == metadata.Map {
 			items = append(items, item.Key+": "+spellValue(item))
 		} else {
 			items = append(items, spellValue(item))
 		}
 	}
 	switch v.Kind {
-	case document.Null:
+	case metadata.Null:
 		return ""
-	case document.Map:
+	case metadata.Map:
 		return "{" + strings.Join(items, ", ") + "}"
-	case document.List:
+	case metadata.List:
 		return "[" + strings.Join(items, ", ") + "]"
 	default:
 		return cmp.Or(strings.TrimSpace(v.Text), fmt.Sprintf("%q", v.Text))

@@ -8,8 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"ingest/internal/testenv"
-	"ingest/internal/testenv/scenario"
+	"ingest/internal/testkit"
 )
 
 // The lake is a small file system of its own, which grows until the sync fits.
@@ -24,10 +23,10 @@ done
 cp -r lake kept`
 
 func TestAFullDiskIsNamedAndLosesNothing(t *testing.T) {
-	if exec.Command(testenv.Program(t, "unshare"), "-rm", "true").Run() != nil {
-		testenv.Missing(t, "the right to make a mount namespace")
+	if exec.Command(testkit.Program(t, "unshare"), "-rm", "true").Run() != nil {
+		testkit.Missing(t, "the right to make a mount namespace")
 	}
-	dir, step := t.TempDir(), scenario.Steps(20_000)[0]
+	dir, step := t.TempDir(), testkit.Scenario(20_000)[0]
 	step.Prepare(t, dir)
 	lake := filepath.Join(dir, "lake")
 	if err := os.Mkdir(lake, 0o777); err != nil {
@@ -60,7 +59,7 @@ func TestAFullDiskIsNamedAndLosesNothing(t *testing.T) {
 
 func TestALockedControlDatabaseDelaysNoRow(t *testing.T) {
 	t.Parallel()
-	dir, steps := t.TempDir(), scenario.Steps(10)
+	dir, steps := t.TempDir(), testkit.Scenario(10)
 	steps[0].Prepare(t, dir)
 	mustRun(t, dir, "sync")
 	db, err := sql.Open("sqlite3", filepath.Join(dir, "control.db")+"?_txlock=immediate")

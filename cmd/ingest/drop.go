@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ingest/internal/upkeep"
+	"ingest/internal/ops"
 	"ingest/internal/workspace"
 )
 
@@ -45,7 +45,7 @@ func (a *app) drop(ctx context.Context, name string, yes, wait bool) error {
 	if a.refusals(report) {
 		return exit(exitUsage)
 	}
-	drop, err := upkeep.PlanDrop(ctx, env, name)
+	drop, err := ops.PlanDrop(ctx, env, name)
 	if err != nil {
 		return err
 	}

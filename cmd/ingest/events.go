@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ingest/internal/eventlog"
-	"ingest/internal/option"
+	"ingest/internal/metadata"
+	"ingest/internal/workspace/eventlog"
 )
 
 var _ = register(func(a *app) *cobra.Command {
@@ -33,7 +33,7 @@ system.expectations and system.runs.`,
 				return usage("--level is info, warning or error, not %q", filter.Level)
 			}
 			if since != "" {
-				age, err := option.ParseDuration(since)
+				age, err := metadata.ParseDuration(since)
 				if err != nil {
 					return usage("--since: %w", err)
 				}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ingest/internal/explain"
-	"ingest/internal/refresh"
+	"ingest/internal/ops"
+	"ingest/internal/pipeline/refresh"
 	"ingest/templates"
 )
 
@@ -30,7 +30,7 @@ A full recompute comes with its reason. Nothing is written.`,
 			if err != nil {
 				return err
 			}
-			streams, err := explain.Find(command.Context(), env, args[0])
+			streams, err := ops.Explain(command.Context(), env, args[0])
 			if err != nil {
 				return err
 			}
@@ -41,7 +41,7 @@ A full recompute comes with its reason. Nothing is written.`,
 	return command
 })
 
-func (a *app) printExplanations(streams []explain.Stream, asJSON bool) (err error) {
+func (a *app) printExplanations(streams []ops.Explanation, asJSON bool) (err error) {
 	if asJSON {
 		err = printJSON(a.stdout, map[string]any{"streams": streams})
 	}
@@ -62,7 +62,7 @@ var flowKinds = map[templates.Kind]string{
 	templates.View: "named view, not stored", templates.Deliver: "sink",
 }
 
-func printExplanation(w io.Writer, stream explain.Stream) {
+func printExplanation(w io.Writer, stream ops.Explanation) {
 	fmt.Fprintf(w, "%s: template %s, pipeline %s", oneLine(stream.Name), oneLine(stream.Template), oneLine(stream.Pipeline))
 	if !stream.Enabled {
 		fmt.Fprint(w, ", disabled")

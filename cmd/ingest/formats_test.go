@@ -14,12 +14,12 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/xuri/excelize/v2"
 
-	"ingest/internal/testenv"
+	"ingest/internal/testkit"
 )
 
 // TestFormats runs the scripts that need files which other libraries write.
 func TestFormats(t *testing.T) {
-	python := testenv.Python(t)
+	python := testkit.Python(t)
 	testscript.Run(t, testscript.Params{Dir: "testdata/formats", RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
 		env.Setenv("PYTHON", python)
 		return errors.Join(writeWorkbook(env.WorkDir), writeAvro(env.WorkDir))

@@ -12,14 +12,14 @@ import (
 	"github.com/segmentio/kafka-go"
 	"golang.org/x/sync/errgroup"
 
-	"ingest/internal/testenv/kafkatest"
+	"ingest/internal/testkit"
 )
 
 // BenchmarkKafkaToBronze reports the time to load a topic, over the sum of a bare fetch of it and a load of
 // the same records from files. The aim is at most 1.5.
 func BenchmarkKafkaToBronze(b *testing.B) {
 	const messages, partitions, size = 1_000_000, 4, 200
-	broker := kafkatest.Start(b)
+	broker := testkit.StartKafka(b)
 	topic, landing, random := broker.Topic("bench", partitions), newRig(b, ""), rand.New(rand.NewPCG(6, 6))
 	for partition := range int32(partitions) {
 		values := make([]string, messages/partitions)

@@ -14,8 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"ingest/internal/testenv"
-	"ingest/internal/testenv/kafkatest"
+	"ingest/internal/testkit"
 )
 
 func jsonIDs(from, to int) (values []string) {
@@ -27,7 +26,7 @@ func jsonIDs(from, to int) (values []string) {
 
 func TestKafkaTransactionsPoisonAndDrift(t *testing.T) {
 	t.Parallel()
-	broker := kafkatest.Start(t)
+	broker := testkit.StartKafka(t)
 	topic := broker.Topic("orders", 2)
 	r := newRig(t, "streams: [{name: orders, source: '"+broker.URL(topic)+"', options: {group: "+topic+"}}]")
 	r.run(0, "sync")
@@ -59,7 +58,7 @@ func TestKafkaTransactionsPoisonAndDrift(t *testing.T) {
 
 func TestKafkaStartAtLatestAndLostOffsets(t *testing.T) {
 	t.Parallel()
-	broker := kafkatest.StartFake(t)
+	broker := testkit.StartFakeKafka(t)
 	broker.Produce(broker.Topic("t", 1), 0, `{"id":0}`)
 	row := "streams: [{name: t, source: '" + broker.URL("t") + "', options: {start: latest%s}}]"
 	r := newRig(t, fmt.Sprintf(row, ""))
@@ -79,7 +78,7 @@ func TestKafkaStartAtLatestAndLostOffsets(t *testing.T) {
 
 func TestKafkaRowUnderANewName(t *testing.T) {
 	t.Parallel()
-	broker := kafkatest.StartFake(t)
+	broker := testkit.StartFakeKafka(t)
 	broker.Produce(broker.Topic("t", 1), 0, `{"id":1}`)
 	row := "streams: [{name: %s, source: '" + broker.URL("t") + "', target: t, options: {start: %s}}]"
 	r := newRig(t, fmt.Sprintf(row, "first", "earliest"))
@@ -97,7 +96,7 @@ func TestKafkaRowUnderANewName(t *testing.T) {
 
 func TestKafkaWrongPassword(t *testing.T) {
 	t.Parallel()
-	broker := kafkatest.StartFake(t, kfake.EnableSASL(), kfake.Superuser("SCRAM-SHA-512", "ann", "right"))
+	broker := testkit.StartFakeKafka(t, kfake.EnableSASL(), kfake.Superuser("SCRAM-SHA-512", "ann", "right"))
 	r := newRig(t, "streams: [{name: t, source: '"+broker.URL("t")+"', options: {sasl_mechanism: scram-sha-512, username: ann, password: '${file:word}'}}]")
 	r.write("word", "s3cret")
 	if stderr := r.syncFails("wrong user name or password"); strings.Contains(stderr, "s3cret") {
@@ -116,7 +115,7 @@ func TestKafkaFormatsAndTombstones(t *testing.T) {
 			{"name":"price","type":{"type":"bytes","logicalType":"decimal","precision":9,"scale":2}}]}`)
 	}))
 	defer registry.Close()
-	broker := kafkatest.StartFake(t, kfake.SeedTopics(1, "avro", "csv", "text", "keyed", "debezium"))
+	broker := testkit.StartFakeKafka(t, kfake.SeedTopics(1, "avro", "csv", "text", "keyed", "debezium"))
 	broker.Produce("avro", 0, "\x00\x00\x00\x00\x01\x02\x04\x07\xcf", "\x00\x00\x00\x00\x01\x02")
 	broker.Produce("csv", 0, `1,"a,b"`, "2,c,extra")
 	broker.Produce("text", 0, "a line")
@@ -160,7 +159,7 @@ func TestKafkaFormatsAndTombstones(t *testing.T) {
 
 func TestKafkaDeletesAreNeverMissed(t *testing.T) {
 	t.Parallel()
-	broker := kafkatest.StartFake(t, kfake.SeedTopics(1, "t"))
+	broker := testkit.StartFakeKafka(t, kfake.SeedTopics(1, "t"))
 	broker.Send(&kgo.Record{Topic: "t", Key: []byte("1"), Value: []byte(`{"id":1,"seq":1}`)})
 	r := newRig(t, fmt.Sprintf(`streams:
   - {name: log, source: '%st'}
@@ -174,7 +173,7 @@ func TestKafkaDeletesAreNeverMissed(t *testing.T) {
 
 func TestKafkaKillsAndABrokerRestart(t *testing.T) {
 	t.Parallel()
-	broker := kafkatest.StartDurable(t)
+	broker := testkit.StartDurableKafka(t)
 	broker.Topic("t", 3)
 	producer := broker.Transactional()
 	for i := range 12 {
@@ -218,8 +217,8 @@ func TestKafkaKillsAndABrokerRestart(t *testing.T) {
 
 func TestKcatReadsWhatTheSinkWrote(t *testing.T) {
 	t.Parallel()
-	kcat := testenv.Program(t, "kcat")
-	broker := kafkatest.Start(t)
+	kcat := testkit.Program(t, "kcat")
+	broker := testkit.StartKafka(t)
 	topic := broker.Topic("users", 1)
 	metadata := `streams:
   - {name: users, source: landing, cdc_keys: [id], apply_as_deletes: gone, except_columns: [gone], schema: {due: 'decimal(22,2)'}, filter: '%s'}

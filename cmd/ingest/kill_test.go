@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"ingest/internal/testenv/scenario"
+	"ingest/internal/testkit"
 )
 
 func ingestIn(dir string, args ...string) *exec.Cmd {
@@ -33,7 +33,7 @@ func mustRun(t *testing.T, dir string, args ...string) string {
 	return string(stdout)
 }
 
-func checkStep(t *testing.T, dir string, step scenario.Step) {
+func checkStep(t *testing.T, dir string, step testkit.Step) {
 	t.Helper()
 	if wrong := mustRun(t, dir, "query", "--format", "csv", step.Check(dir)); wrong != "wrong\n" {
 		t.Fatalf("after %s: %s", step.Name, wrong)
@@ -68,7 +68,7 @@ func TestASignalAtAnyMomentLosesAndRepeatsNothing(t *testing.T) {
 		t.Run(signal.String(), func(t *testing.T) {
 			t.Parallel()
 			dir, random, interrupted := t.TempDir(), rand.New(rand.NewPCG(uint64(signal), 7)), 0
-			for _, step := range scenario.Steps(20_000) {
+			for _, step := range testkit.Scenario(20_000) {
 				step.Prepare(t, dir)
 				interrupted += interrupt(t, dir, step.Args, signal, random, func() {
 					if files, _ := filepath.Glob(filepath.Join(dir, "control.db*")); random.IntN(4) == 0 {
@@ -91,7 +91,7 @@ func TestASignalAtAnyMomentLosesAndRepeatsNothing(t *testing.T) {
 
 func TestOverlappingRunsShareTheWorkOrWait(t *testing.T) {
 	dir := t.TempDir()
-	for _, step := range scenario.Steps(20_000)[:3] {
+	for _, step := range testkit.Scenario(20_000)[:3] {
 		step.Prepare(t, dir)
 		var group sync.WaitGroup
 		for _, args := range [][]string{{"sync"}, {"sync"}, {"sync", "--wait"}, {"sync", "history"}} {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ingest/internal/catalog"
+	"ingest/internal/ops/catalog"
 )
 
 var _ = register(func(a *app) *cobra.Command {

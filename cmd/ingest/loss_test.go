@@ -9,13 +9,12 @@ import (
 	"strings"
 	"testing"
 
-	"ingest/internal/testenv/dbtest"
-	"ingest/internal/testenv/kafkatest"
+	"ingest/internal/testkit"
 )
 
 func TestARereadOfATopicKeepsWhatKafkaHasDropped(t *testing.T) {
 	t.Parallel()
-	broker := kafkatest.Start(t)
+	broker := testkit.StartKafka(t)
 	broker.Produce(broker.Topic("t", 1), 0, append(jsonIDs(0, 3), "not JSON")...)
 	r := newRig(t, "streams: [{name: t, source: '"+broker.URL("t")+"'}]")
 	r.run(0, "sync")
@@ -34,7 +33,7 @@ func TestARereadOfATopicKeepsWhatKafkaHasDropped(t *testing.T) {
 
 func TestAPostgresTableHasOneLakeAndKeepsOthersRows(t *testing.T) {
 	t.Parallel()
-	url, db := dbtest.Postgres(t).Database(t)
+	url, db := testkit.Postgres(t).Database(t)
 	r := newRig(t, `vars: {landing: real}
 environments: {dev: {lake: devlake, vars: {landing: sample}}}
 streams:

@@ -11,8 +11,8 @@ import (
 
 	"ingest/controltable"
 	"ingest/generic"
-	"ingest/internal/flow"
-	"ingest/internal/secret"
+	"ingest/internal/metadata/secret"
+	"ingest/internal/pipeline/flow"
 	"ingest/internal/workspace"
 )
 

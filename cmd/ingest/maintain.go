@@ -6,13 +6,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ingest/internal/option"
-	"ingest/internal/upkeep"
+	"ingest/internal/metadata"
+	"ingest/internal/ops"
 	"ingest/internal/workspace"
 )
 
 var _ = register(func(a *app) *cobra.Command {
-	var m upkeep.Maintenance
+	var m ops.Maintenance
 	var retain string
 	var asJSON bool
 	command := &cobra.Command{
@@ -25,7 +25,7 @@ var _ = register(func(a *app) *cobra.Command {
 		ValidArgsFunction: a.completeStreams,
 		RunE: func(command *cobra.Command, names []string) (err error) {
 			ctx := command.Context()
-			if m.Retain, err = option.ParseDuration(retain); err != nil {
+			if m.Retain, err = metadata.ParseDuration(retain); err != nil {
 				return usage("--retain: %w", err)
 			}
 			w, err := a.open()
@@ -36,10 +36,10 @@ var _ = register(func(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if m.Groups, err = upkeep.Groups(ctx, env, names); err != nil {
+			if m.Groups, err = ops.Groups(ctx, env, names); err != nil {
 				return err
 			}
-			results, err := upkeep.Maintain(ctx, w, env, m)
+			results, err := ops.Maintain(ctx, w, env, m)
 			if ctx.Err() != nil {
 				return ctx.Err()
 			}
@@ -52,9 +52,9 @@ var _ = register(func(a *app) *cobra.Command {
 	return command
 })
 
-func (a *app) printMaintained(results []upkeep.Maintained, asJSON bool) error {
+func (a *app) printMaintained(results []ops.Maintained, asJSON bool) error {
 	var status error
-	var total upkeep.Maintained
+	var total ops.Maintained
 	for _, result := range results {
 		total.Merged, total.Deleted, total.DeletedBytes = total.Merged+result.Merged, total.Deleted+result.Deleted, total.DeletedBytes+result.DeletedBytes
 		if result.Err == nil {
@@ -71,6 +71,6 @@ func (a *app) printMaintained(results []upkeep.Maintained, asJSON bool) error {
 		return errors.Join(printJSON(a.stdout, results), status)
 	}
 	fmt.Fprintf(a.stdout, "%s: %s fewer after compaction; vacuum deleted %s (%s)\n",
-		plural(len(results), "table"), plural(total.Merged, "file"), plural(total.Deleted, "file"), option.Size(total.DeletedBytes))
+		plural(len(results), "table"), plural(total.Merged, "file"), plural(total.Deleted, "file"), metadata.Size(total.DeletedBytes))
 	return status
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"ingest/controltable"
-	"ingest/internal/option"
-	"ingest/internal/plan"
+	"ingest/internal/metadata"
+	"ingest/internal/ops"
 )
 
 var _ = register(func(a *app) *cobra.Command {
@@ -47,7 +47,7 @@ func (a *app) plan(ctx context.Context, force, asJSON bool) error {
 	if err != nil {
 		return err
 	}
-	p, err := plan.Make(ctx, env, outcome)
+	p, err := ops.MakePlan(ctx, env, outcome)
 	if err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func (a *app) plan(ctx context.Context, force, asJSON bool) error {
 	return verdict(len(p.Refusals) > 0, p.Problems)
 }
 
-func printPlan(w io.Writer, p *plan.Plan) {
+func printPlan(w io.Writer, p *ops.Plan) {
 	for _, d := range p.Definitions {
 		printDifference(w, "", d, "")
 	}
@@ -98,7 +98,7 @@ var streamActions = map[string]string{
 	"disable": "- %s: removed from the YAML, so disabled; its tables are kept",
 }
 
-func printStreamPlan(w io.Writer, s plan.Stream) {
+func printStreamPlan(w io.Writer, s ops.PlannedStream) {
 	say := func(format string, args ...any) { fmt.Fprintln(w, oneLine(fmt.Sprintf(format, args...))) }
 	say(streamActions[s.Action], s.Name)
 	for _, d := range s.Fields {
@@ -130,8 +130,8 @@ func printStreamPlan(w io.Writer, s plan.Stream) {
 	}
 }
 
-func effectOn(t plan.Table) string {
-	holds, reads := fmt.Sprintf("%s (%s)", plural(t.Rows, "row"), option.Size(t.Bytes)), plural(t.InputRows, "row")
+func effectOn(t ops.PlannedTable) string {
+	holds, reads := fmt.Sprintf("%s (%s)", plural(t.Rows, "row"), metadata.Size(t.Bytes)), plural(t.InputRows, "row")
 	switch {
 	case t.Action == "follow" && t.Bytes == 0 && t.Kind != "view" && t.Kind != "deliver":
 		return "holds no rows yet"
@@ -165,7 +165,7 @@ func effectOn(t plan.Table) string {
 	return fmt.Sprintf("needs a full refresh of its %s from %s; stops until `ingest sync --full-refresh %s`", holds, reads, t.Stream)
 }
 
-func outcomeOf(rule plan.Rule) string {
+func outcomeOf(rule ops.PlannedRule) string {
 	if rule.Checked == 0 && rule.Note != "" {
 		return rule.Note
 	}

@@ -10,11 +10,11 @@ import (
 
 	"ingest/generic"
 	"ingest/internal/engine"
-	"ingest/internal/flow"
-	"ingest/internal/query"
-	"ingest/internal/rules"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/ops/catalog"
+	"ingest/internal/pipeline/flow"
+	"ingest/internal/pipeline/rules"
 	"ingest/quarantine"
 )
 
@@ -82,7 +82,7 @@ func (a *app) listQuarantine(ctx context.Context, request quarantine.Request, fo
 	if last := flows[len(flows)-1]; last.Node != flows[0].Node {
 		return usage("%s has several quarantines; name one table, such as %s", request.Name, last.Node)
 	}
-	session := query.NewSession(env)
+	session := catalog.NewQuerySession(env)
 	defer session.Close()
 	rows, columns, err := flow.RejectedRows(ctx, env, session.Session, flows, flow.Choice{Rule: request.Rule, Where: request.Where, IDs: request.IDs})
 	if _, none := errors.AsType[flow.Waiting](err); none {

@@ -12,18 +12,18 @@ import (
 	"github.com/spf13/cobra"
 
 	"ingest/internal/engine"
-	"ingest/internal/query"
+	"ingest/internal/ops/catalog"
 )
 
 var _ = register(func(a *app) *cobra.Command {
 	var format string
-	var asOf query.AsOf
+	var asOf catalog.AsOf
 	command := &cobra.Command{
 		Use:     "query SQL",
 		GroupID: groupInspect,
 		Short:   "Run DuckDB SQL over the tables",
 		Long: `Run one read-only DuckDB statement over every table, named view and system table
-(` + strings.Join(query.SystemTables(), ", ") + `). Give - to read it from standard input.`,
+(` + strings.Join(catalog.SystemTables(), ", ") + `). Give - to read it from standard input.`,
 		Example: `  ingest query 'SELECT * FROM gold.revenue LIMIT 5'
   ingest query --format csv 'FROM silver.orders AT (VERSION => 3)'
   ingest query "FROM silver.orders AT (TIMESTAMP => now() - INTERVAL 1 DAY)"
@@ -54,7 +54,7 @@ func formatFlag(command *cobra.Command, format *string) {
 	_ = command.RegisterFlagCompletionFunc("format", cobra.FixedCompletions([]string{"table", "csv", "json"}, cobra.ShellCompDirectiveNoFileComp))
 }
 
-func (a *app) query(ctx context.Context, text, format string, asOf query.AsOf) error {
+func (a *app) query(ctx context.Context, text, format string, asOf catalog.AsOf) error {
 	env, err := a.look(ctx)
 	if err != nil {
 		return err
@@ -63,7 +63,7 @@ func (a *app) query(ctx context.Context, text, format string, asOf query.AsOf) e
 	if err := os.Chdir(env.Dir); err != nil {
 		return err
 	}
-	session := query.NewSession(env)
+	session := catalog.NewQuerySession(env)
 	defer session.Close()
 	result, err := session.Prepare(ctx, text, asOf)
 	if err != nil {
@@ -72,7 +72,7 @@ func (a *app) query(ctx context.Context, text, format string, asOf query.AsOf) e
 	return a.printRows(ctx, result, format)
 }
 
-func (a *app) printRows(ctx context.Context, result *query.Result, format string) error {
+func (a *app) printRows(ctx context.Context, result *catalog.QueryResult, format string) error {
 	out := bufio.NewWriterSize(a.stdout, 1<<16)
 	var err error
 	switch format {
@@ -91,7 +91,7 @@ func (a *app) printRows(ctx context.Context, result *query.Result, format string
 	return out.Flush()
 }
 
-func printTable(ctx context.Context, out io.Writer, result *query.Result) error {
+func printTable(ctx context.Context, out io.Writer, result *catalog.QueryResult) error {
 	// A table is laid out in memory, so a long one comes in pages.
 	const pageRows = 10_000
 	page := &table{header: result.Columns, right: map[int]bool{}}
@@ -121,7 +121,7 @@ func printTable(ctx context.Context, out io.Writer, result *query.Result) error 
 }
 
 // printCSV is written out because encoding/csv cannot tell NULL from empty text.
-func printCSV(ctx context.Context, out *bufio.Writer, result *query.Result) error {
+func printCSV(ctx context.Context, out *bufio.Writer, result *catalog.QueryResult) error {
 	header := csv.NewWriter(out)
 	if err := header.WriteAll([][]string{result.Columns}); err != nil {
 		return err
@@ -141,7 +141,7 @@ func printCSV(ctx context.Context, out *bufio.Writer, result *query.Result) erro
 	})
 }
 
-func printObjects(ctx context.Context, out io.Writer, result *query.Result) error {
+func printObjects(ctx context.Context, out io.Writer, result *catalog.QueryResult) error {
 	separator := ""
 	fmt.Fprint(out, "[")
 	err := result.EachJSON(ctx, func(object string) error {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ingest/internal/reference"
+	"ingest/internal/ops"
 )
 
 var _ = register(func(a *app) *cobra.Command {
@@ -20,7 +20,7 @@ Most editors use it if the file starts with:
 		Example: "  ingest schema > metadata.schema.json",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			schema, err := reference.Schema()
+			schema, err := ops.JSONSchema()
 			if err == nil {
 				_, err = fmt.Fprintf(a.stdout, "%s\n", schema)
 			}

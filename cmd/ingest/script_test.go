@@ -7,7 +7,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"ingest/internal/testenv"
+	"ingest/internal/testkit"
 )
 
 // TestMain puts this program on PATH as ingest, so tests run it as a real process.
@@ -17,7 +17,7 @@ func TestMain(m *testing.M) {
 
 func TestScripts(t *testing.T) {
 	for _, tool := range []string{"sqlite3", "jq", "sed", "iconv"} {
-		testenv.Program(t, tool)
+		testkit.Program(t, tool)
 	}
 	areas, err := os.ReadDir("testdata/script")
 	if err != nil {

@@ -7,12 +7,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ingest/internal/option"
-	"ingest/internal/service"
+	"ingest/internal/metadata"
+	"ingest/internal/server"
 )
 
 var _ = register(func(a *app) *cobra.Command {
-	var config service.Config
+	var config server.Config
 	var retain, logFormat string
 	command := &cobra.Command{
 		Use:     "serve",
@@ -25,7 +25,7 @@ admin has one, serve prints an address that signs you in. Beyond loopback, run "
 		Example: "  ingest serve\n  ingest serve --listen 0.0.0.0:8750 --retain 1d",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) (err error) {
-			if config.Retain, err = option.ParseDuration(retain); err != nil {
+			if config.Retain, err = metadata.ParseDuration(retain); err != nil {
 				return usage("--retain: %w", err)
 			}
 			switch {
@@ -42,7 +42,7 @@ admin has one, serve prints an address that signs you in. Beyond loopback, run "
 			config.OnSignIn = func(address string) {
 				fmt.Fprintf(a.stdout, "Open this address to sign in as admin. It works until serve stops.\n\n    %s\n\n", address)
 			}
-			if err = service.Run(command.Context(), config); errors.Is(err, service.ErrListen) {
+			if err = server.Run(command.Context(), config); errors.Is(err, server.ErrListen) {
 				return usageError{err}
 			}
 			return err

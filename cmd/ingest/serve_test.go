@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"ingest/internal/lake"
-	"ingest/internal/testenv"
+	"ingest/internal/testkit"
 	"ingest/internal/workspace"
 )
 
@@ -210,7 +210,7 @@ func TestServe(t *testing.T) {
 
 func TestASilentSinkHoldsNoTable(t *testing.T) {
 	t.Parallel()
-	address, connected := testenv.Silent(t)
+	address, connected := testkit.Silent(t)
 	r := newRig(t, `streams:
   - {name: t, source: landing}
   - {name: out, template: sink, source: silver.t, target: "postgres://u@`+address+`/d?sslmode=disable", options: {timeout: 1h}}`)

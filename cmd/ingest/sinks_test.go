@@ -13,10 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"ingest/internal/bucket"
-	"ingest/internal/testenv/dbtest"
-	"ingest/internal/testenv/kafkatest"
-	"ingest/internal/testenv/s3test"
+	"ingest/internal/lake/storage"
+	"ingest/internal/testkit"
 )
 
 // texts returns the one column of a database's query.
@@ -69,9 +67,9 @@ func (state replayed) apply(r *rig, key string, object []byte) {
 // Every kind of sink follows random changes, through kills, lag and a rebuild of the source.
 func TestSinksFollowTheirSources(t *testing.T) {
 	t.Parallel()
-	broker := kafkatest.Start(t)
+	broker := testkit.StartKafka(t)
 	topic := broker.Topic("out", 3)
-	url, postgres := dbtest.Postgres(t).Database(t)
+	url, postgres := testkit.Postgres(t).Database(t)
 	r := newRig(t, `streams:
   - name: t
     source: landing
@@ -174,7 +172,7 @@ func TestSinksFollowTheirSources(t *testing.T) {
 // Losing the record that a batch arrived is what a kill at the worst moment does.
 func TestSinksTakeARepeatedBatchOnce(t *testing.T) {
 	t.Parallel()
-	broker := kafkatest.Start(t)
+	broker := testkit.StartKafka(t)
 	topic := broker.Topic("out", 1)
 	r := newRig(t, `streams:
   - {name: t, source: landing}
@@ -228,8 +226,8 @@ func TestASinkSplitsABacklogThatVacuumSpared(t *testing.T) {
 }
 
 func TestSinksInABucket(t *testing.T) {
-	s3test.Start(t).Use(t)
-	files, table := s3test.Folder(), s3test.Folder()
+	testkit.StartS3(t).Use(t)
+	files, table := testkit.S3Folder(), testkit.S3Folder()
 	r := newRig(t, `streams:
   - {name: t, source: landing, cdc_keys: [id]}
   - {name: files, template: sink, source: bronze.t, target: '`+files+`'}
@@ -241,7 +239,7 @@ func TestSinksInABucket(t *testing.T) {
 	}
 	r.run(0, "sync", "--full-refresh", "files")
 	download := func(url, to string) string {
-		store, err := bucket.OpenStore(url, bucket.Config{Dir: r.dir})
+		store, err := storage.OpenStore(url, storage.StoreConfig{Dir: r.dir})
 		r.must(err)
 		objects, err := store.Walk(t.Context(), "")
 		r.must(err)

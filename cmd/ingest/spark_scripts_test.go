@@ -12,7 +12,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"ingest/internal/testenv"
+	"ingest/internal/testkit"
 )
 
 // portableScripts have their rows in YAML, in SQL that both engines read, and quote no line number.
@@ -33,7 +33,7 @@ func testScriptsOnSpark(t *testing.T, address string) {
 			scripts = append(scripts, "testdata/script/"+area+"/"+name+".txtar")
 		}
 		t.Run(area, func(t *testing.T) {
-			scripts := testenv.Sample(t, scripts, 1)
+			scripts := testkit.Sample(t, scripts, 1)
 			testscript.Run(t, testscript.Params{Files: scripts, RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
 				env.Setenv("SPARK_REMOTE", address)
 				env.Defer(func() {

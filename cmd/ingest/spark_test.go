@@ -12,13 +12,11 @@ import (
 	"testing"
 	"time"
 
-	"ingest/internal/testenv/s3test"
-	"ingest/internal/testenv/scenario"
-	"ingest/internal/testenv/sparktest"
+	"ingest/internal/testkit"
 )
 
 func TestSpark(t *testing.T) {
-	address := sparktest.Address(t)
+	address := testkit.SparkAddress(t)
 	t.Setenv("SPARK_REMOTE", address)
 	t.Run("Scripts", func(t *testing.T) { testScriptsOnSpark(t, address) })
 	t.Run("ChangingEngines", testChangingEngines)
@@ -31,7 +29,7 @@ func TestSpark(t *testing.T) {
 // Each step runs on the other engine than the one before.
 func testChangingEngines(t *testing.T) {
 	r := &rig{t, t.TempDir()}
-	for i, step := range scenario.Steps(200)[:4] {
+	for i, step := range testkit.Scenario(200)[:4] {
 		step.Prepare(t, r.dir)
 		rows, err := os.ReadFile(r.path("metadata.yaml"))
 		r.must(err)
@@ -133,15 +131,15 @@ func testKilledOnSpark(t *testing.T) {
 }
 
 func TestSparkLosesAWorker(t *testing.T) {
-	cluster := sparktest.Cluster(t)
+	cluster := testkit.SparkCluster(t)
 	t.Setenv("SPARK_REMOTE", cluster.Env["SPARK_REMOTE"])
 	r := newSlowRig(t)
-	output, err := r.disturb(func(*os.Process) { cluster.Kill(t, sparktest.BusyWorker(t, cluster)) })
+	output, err := r.disturb(func(*os.Process) { cluster.Kill(t, testkit.BusyWorker(t, cluster)) })
 	if err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
 	r.wantEachRowOnce()
-	if !sparktest.RepeatedATask(cluster) {
+	if !testkit.RepeatedATask(cluster) {
 		t.Error("no task was lost")
 	}
 }
@@ -155,9 +153,9 @@ func testValidateOnSpark(t *testing.T) {
 }
 
 func testSparkWithBucketLake(t *testing.T) {
-	s3test.Start(t).Use(t)
+	testkit.StartS3(t).Use(t)
 	shared := t.TempDir()
-	metadata := fmt.Sprintf("lake: %s\nspark_shared: %s\nstreams: [{name: s, source: landing, format: json, engine: spark, filter: id > 1}]", s3test.Folder(), shared)
+	metadata := fmt.Sprintf("lake: %s\nspark_shared: %s\nstreams: [{name: s, source: landing, format: json, engine: spark, filter: id > 1}]", testkit.S3Folder(), shared)
 	r := newRig(t, metadata)
 	r.write("landing/1.json", "{\"id\":1}\n{\"id\":2}\n")
 	r.run(0, "sync")

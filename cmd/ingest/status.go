@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"ingest/controltable"
-	"ingest/internal/graph"
-	"ingest/internal/health"
-	"ingest/internal/suggest"
+	"ingest/internal/fault"
+	"ingest/internal/pipeline"
+	"ingest/internal/workspace/health"
 )
 
 var _ = register(func(a *app) *cobra.Command {
@@ -73,14 +73,14 @@ func exitStatus(err error, yamlRefused, failed bool) error {
 }
 
 // streamFilter accepts the named streams, or all if there are no names.
-func streamFilter(g *graph.Graph, names []string) (func(string) bool, error) {
+func streamFilter(g *pipeline.Graph, names []string) (func(string) bool, error) {
 	for _, name := range names {
 		if g.Metadata.Find(name) == nil {
 			var known []string
 			for _, stream := range g.Metadata.Streams {
 				known = append(known, stream.Name)
 			}
-			return nil, fmt.Errorf("%w %q%s", controltable.ErrNotFound, name, suggest.Hint(name, known))
+			return nil, fmt.Errorf("%w %q%s", controltable.ErrNotFound, name, fault.DidYouMean(name, known))
 		}
 	}
 	return func(stream string) bool {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ingest/internal/access"
+	"ingest/internal/ops/access"
 	"ingest/internal/workspace"
 )
 

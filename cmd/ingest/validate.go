@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"ingest/controltable"
-	"ingest/internal/flow"
+	"ingest/internal/pipeline/flow"
 )
 
 var _ = register(func(a *app) *cobra.Command {

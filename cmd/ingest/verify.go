@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ingest/internal/upkeep"
+	"ingest/internal/ops"
 )
 
 var _ = register(func(a *app) *cobra.Command {
@@ -25,13 +25,13 @@ layer. Nothing is changed. The exit status is 1 if something is wrong.`,
 			if err != nil {
 				return err
 			}
-			groups, err := upkeep.Groups(ctx, env, names)
+			groups, err := ops.Groups(ctx, env, names)
 			if err != nil {
 				return err
 			}
-			results, files, problems := []upkeep.Verified{}, 0, 0
+			results, files, problems := []ops.Verified{}, 0, 0
 			for _, group := range groups {
-				result := upkeep.Verify(ctx, env, group, deep)
+				result := ops.Verify(ctx, env, group, deep)
 				if ctx.Err() != nil {
 					return ctx.Err()
 				}

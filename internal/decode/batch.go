@@ -8,11 +8,10 @@ import (
 	"slices"
 	"sync"
 
-	"ingest/internal/decode/names"
-	"ingest/internal/decode/profile"
-	"ingest/internal/decode/settle"
+	"ingest/internal/decode/infer"
+	"ingest/internal/decode/record"
 	"ingest/internal/engine"
-	"ingest/internal/schema"
+	"ingest/internal/engine/schema"
 )
 
 // Batch takes one batch's files or messages. It is a sources.Writer.
@@ -22,9 +21,9 @@ import (
 type Batch struct {
 	config  Config
 	options *Options
-	terms   settle.Terms
+	terms   infer.Terms
 	// changeContext is for change events, in which the _change_ names are not reserved.
-	changeContext *profile.Context
+	changeContext *infer.Context
 
 	files    []*file
 	messages *messageLog
@@ -69,7 +68,7 @@ func New(config Config) (*Batch, error) {
 	if err != nil {
 		return nil, err
 	}
-	memory, err := settle.ReadMemory(config.Memory)
+	memory, err := infer.ReadMemory(config.Memory)
 	if err != nil {
 		return nil, err
 	}
@@ -79,12 +78,12 @@ func New(config Config) (*Batch, error) {
 		columnFor[name] = name
 	}
 	maps.Copy(columnFor, b.options.ColumnFor)
-	context := &profile.Context{
+	context := &infer.Context{
 		Rules: rules, Reserved: ownAndChangeNames, Spellings: memory.Spellings, ColumnFor: columnFor,
 		Marks: memory.Marks, Keys: config.KeyColumns, Sequences: config.SequenceColumns,
 		Stored: config.Schema.Where(func(f schema.Field) bool { return !f.Meta || changeNames[f.Name] }),
 	}
-	b.terms = settle.Terms{
+	b.terms = infer.Terms{
 		Context: context, Always: changeNames, Before: memory,
 		Frozen: (config.Evolution == Rescue || config.Evolution == Fail) && len(config.Schema.Data()) > 0,
 	}
@@ -99,7 +98,7 @@ func New(config Config) (*Batch, error) {
 func parseHints(hints map[string]string) (types map[string]schema.Type, typed map[string]string, err error) {
 	types, typed = map[string]schema.Type{}, map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(hints)) {
-		key := profile.HintKey(name)
+		key := infer.HintKey(name)
 		t, problem := schema.Parse(hints[name])
 		if other, twice := typed[key]; twice {
 			problem = fmt.Errorf("it is the same column as %s", other)
@@ -118,15 +117,15 @@ func withCleanNames(t schema.Type) schema.Type {
 	}
 	t.Fields = slices.Clone(t.Fields)
 	for i, f := range t.Fields {
-		t.Fields[i] = schema.Field{Name: names.Clean(f.Name), Type: withCleanNames(f.Type)}
+		t.Fields[i] = schema.Field{Name: record.CleanName(f.Name), Type: withCleanNames(f.Type)}
 	}
 	return t
 }
 
 // isKnown reports whether the table has a column, or a hint, of this name.
 func (b *Batch) isKnown(name string) bool {
-	_, hinted := b.terms.Hints[profile.HintKey(name)]
-	return hinted || b.terms.Stored.Has(names.Clean(name))
+	_, hinted := b.terms.Hints[infer.HintKey(name)]
+	return hinted || b.terms.Stored.Has(record.CleanName(name))
 }
 
 // Scratch returns a folder that lasts until the batch ends.

@@ -9,32 +9,28 @@ import (
 	"strings"
 
 	"ingest/internal/decode/csvtext"
-	"ingest/internal/decode/declared"
-	"ingest/internal/decode/fit"
-	"ingest/internal/decode/grid"
-	"ingest/internal/decode/profile"
-	"ingest/internal/decode/window"
+	"ingest/internal/decode/infer"
+	"ingest/internal/decode/record"
+	"ingest/internal/decode/xlsx"
 	"ingest/internal/engine"
-	"ingest/internal/format/xlsx"
-	"ingest/internal/record"
-	"ingest/internal/schema"
+	"ingest/internal/engine/schema"
 )
 
 // cellRows passes the rows of a grid to a pass.
 type cellRows struct {
-	grid.Table
+	csvtext.Table
 	pass *pass
 	// nodes has each column's profile in the first pass.
-	nodes  []*profile.Node
+	nodes  []*infer.Node
 	fields []record.Field
 	record record.Value
 	// cutLike is the number of the last row whose last value would fit its new column if it went on.
 	cutLike int64
 }
 
-func newCellRows(p *pass, layout grid.Settings, malformed func(string, int64, string) error) *cellRows {
+func newCellRows(p *pass, layout csvtext.Settings, malformed func(string, int64, string) error) *cellRows {
 	c := &cellRows{pass: p, record: record.Value{Kind: record.Object}}
-	c.Table = grid.Table{Settings: layout, Data: c.asRecord, Malformed: malformed, Findings: &p.findings}
+	c.Table = csvtext.Table{Settings: layout, Data: c.asRecord, Malformed: malformed, Findings: &p.findings}
 	if p.encoder == nil {
 		c.Data = c.observe
 	}
@@ -80,14 +76,14 @@ func (c *cellRows) end() error {
 	}
 	c.nodes = c.pass.tree.Columns(c.Keys)
 	for i, node := range c.nodes {
-		if c.Unnamed[i] && c.HasHeader && node.Seen&^profile.Aliased == 0 {
+		if c.Unnamed[i] && c.HasHeader && node.Seen&^infer.Aliased == 0 {
 			node.Drop()
 		}
 	}
 	return nil
 }
 
-func (b *Batch) layout() grid.Settings {
+func (b *Batch) layout() csvtext.Settings {
 	layout := b.options.layout(b.terms.Rules)
 	if len(b.terms.Stored) > 0 {
 		layout.Known = b.isKnown
@@ -106,14 +102,14 @@ func (b *Batch) scanCSV(ctx context.Context, in *input) error {
 		}
 		dialect, layout := b.sniff(in)
 		in.read = func(ctx context.Context, piece *piece, p *pass) error {
-			return in.withWindow(ctx, piece, func(w *window.Window) error {
+			return in.withWindow(ctx, piece, func(w *record.Window) error {
 				rows, reader := newCellRows(p, layout, p.malformedAt("line")), csvtext.NewReader(w, dialect)
 				if err := b.readRows(in, reader, rows.Add); err != nil {
 					return err
 				}
 				err := rows.end()
 				if err == nil && rows.cutLike > 0 && rows.cutLike == p.rows && in.lacksLastBreak() {
-					return window.ErrUnended
+					return record.ErrUnended
 				}
 				if p.odd = rows.Odd || reader.Odd || !isPlain(dialect); p.encoder == nil {
 					in.inPlace = in.csvInPlace(engine.Part{Delimiter: in.delimiter, Header: rows.HasHeader, CRLF: reader.CRLF}, rows.nodes)
@@ -129,7 +125,7 @@ func isPlain(d csvtext.Dialect) bool {
 	return slices.Contains([]string{",", ";", "|", "\t"}, d.Delimiter) && d.Quote == '"' && d.Escape == 0 && !d.Padded
 }
 
-func (b *Batch) sniff(in *input) (csvtext.Dialect, grid.Settings) {
+func (b *Batch) sniff(in *input) (csvtext.Dialect, csvtext.Settings) {
 	stated, layout := b.options.dialect(), b.layout()
 	sniffer := csvtext.Sniffer{Stated: stated, QuoteStated: b.options.Quote != "", Usual: ",", Layout: layout}
 	if name := extension(in.name); name == ".tsv" || name == ".tab" || b.config.Format == "tsv" {
@@ -153,19 +149,19 @@ func (b *Batch) sniff(in *input) (csvtext.Dialect, grid.Settings) {
 }
 
 // csvInPlace takes a node for each of the file's columns, or nil for one that has no value and is not to be read.
-func (in *input) csvInPlace(part engine.Part, nodes []*profile.Node) func(*table) (engine.Part, bool) {
-	part.Format, part.LongestLine = engine.CSV, window.LongestCleanLine
+func (in *input) csvInPlace(part engine.Part, nodes []*infer.Node) func(*table) (engine.Part, bool) {
+	part.Format, part.LongestLine = engine.CSV, record.LongestCleanLine
 	return func(t *table) (engine.Part, bool) {
-		proof := fit.Proof{Rules: in.context.Rules}
+		proof := infer.Proof{Rules: in.context.Rules}
 		part.Columns = make([]engine.PartColumn, len(nodes))
 		for i, node := range nodes {
 			part.Columns[i] = engine.PartColumn{InFile: "column_" + strconv.Itoa(i+1), Type: text}
-			if node == nil || node.Seen&^profile.Aliased == 0 && node.Name == "" {
+			if node == nil || node.Seen&^infer.Aliased == 0 && node.Name == "" {
 				continue
 			}
 			f, inTable := t.find(node.Name)
 			switch {
-			case node.Seen&^profile.Aliased == 0 && (!inTable || f.Type.IsNested()):
+			case node.Seen&^infer.Aliased == 0 && (!inTable || f.Type.IsNested()):
 			case inTable && proof.Clean(node, f.Type):
 				part.Columns[i].Name, part.Columns[i].Type = f.Name, f.Type
 			default:
@@ -178,12 +174,12 @@ func (in *input) csvInPlace(part engine.Part, nodes []*profile.Node) func(*table
 
 // scanDeclaredCSV reads what a source wrote itself, in which every line is a row and nothing is guessed.
 func (b *Batch) scanDeclaredCSV(ctx context.Context, in *input) error {
-	columns, err := declared.Columns(in.file.Columns)
+	columns, err := infer.DeclaredColumns(in.file.Columns)
 	if err != nil {
 		return err
 	}
 	in.read = func(ctx context.Context, piece *piece, p *pass) error {
-		return in.withWindow(ctx, piece, func(w *window.Window) error {
+		return in.withWindow(ctx, piece, func(w *record.Window) error {
 			rows, reader := newDeclaredRows(p, columns), csvtext.NewReader(w, csvtext.Standard)
 			err := reader.Read(rows.add)
 			// Engines skip blank lines, which in a file of one column are rows.
@@ -199,7 +195,7 @@ func (b *Batch) scanDeclaredCSV(ctx context.Context, in *input) error {
 type declaredRows struct {
 	pass    *pass
 	columns schema.Schema
-	nodes   []*profile.Node
+	nodes   []*infer.Node
 	filled  []bool
 	record  record.Value
 }
@@ -216,14 +212,14 @@ func newDeclaredRows(p *pass, columns schema.Schema) *declaredRows {
 	return d
 }
 
-func (d *declaredRows) add(row *grid.Row) error {
+func (d *declaredRows) add(row *csvtext.Row) error {
 	if row.Problem == "" && len(row.Cells) != len(d.columns) {
 		row.Problem = fmt.Sprintf("it has %d values, but there are %d columns", len(row.Cells), len(d.columns))
 	}
 	if row.Problem != "" {
 		return d.pass.malformedAt("line")(row.Raw, row.Number, row.Problem)
 	}
-	typer := declared.Typer{Bytes: declared.FromHex}
+	typer := infer.Typer{Bytes: infer.FromHex}
 	if d.pass.encoder != nil {
 		for i := range row.Cells {
 			d.record.Fields[i] = record.Field{Name: d.columns[i].Name, Value: row.Cells[i]}
@@ -235,7 +231,7 @@ func (d *declaredRows) add(row *grid.Row) error {
 	for i := range row.Cells {
 		switch cell, t := &row.Cells[i], &d.columns[i].Type; {
 		case cell.Kind == record.Null:
-		case t.Kind < schema.Struct && (t.Kind != schema.Binary || declared.IsBytes(cell.Text)):
+		case t.Kind < schema.Struct && (t.Kind != schema.Binary || infer.IsBytes(cell.Text)):
 			d.nodes[i].Typed(cell.Text, t)
 		default:
 			value := *cell
@@ -248,7 +244,7 @@ func (d *declaredRows) add(row *grid.Row) error {
 }
 
 // toRead leaves out nested columns with no value, which would keep the file off the fast path for nothing.
-func (d *declaredRows) toRead() []*profile.Node {
+func (d *declaredRows) toRead() []*infer.Node {
 	for i := range d.nodes {
 		if d.columns[i].Type.IsNested() && !d.filled[i] {
 			d.nodes[i] = nil
@@ -265,7 +261,7 @@ func (b *Batch) scanXLSX(ctx context.Context, in *input) error {
 		return in.withFile(func(file *os.File) error {
 			rows := newCellRows(p, layout, p.malformedAt("row"))
 			found, err := xlsx.Read(ctx, file, in.size, options, func(number int, cells []record.Value, problem string) error {
-				return rows.Add(&grid.Row{Number: int64(number), Cells: cells, Problem: problem})
+				return rows.Add(&csvtext.Row{Number: int64(number), Cells: cells, Problem: problem})
 			})
 			if err != nil {
 				return err

@@ -1,11 +1,10 @@
-// Package decode turns source files and messages into typed parts that an engine reads without guessing.
 package decode
 
 import (
 	"encoding/json"
 
 	"ingest/internal/engine"
-	"ingest/internal/schema"
+	"ingest/internal/engine/schema"
 	"ingest/sources"
 )
 

@@ -15,15 +15,12 @@ import (
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 
-	"ingest/internal/decode/declared"
-	"ingest/internal/decode/profile"
-	"ingest/internal/decode/spell"
-	"ingest/internal/decode/window"
+	"ingest/internal/decode/infer"
+	"ingest/internal/decode/record"
+	"ingest/internal/decode/unpack"
+	"ingest/internal/decode/xml"
 	"ingest/internal/engine"
-	"ingest/internal/format/unpack"
-	"ingest/internal/format/xml"
-	"ingest/internal/record"
-	"ingest/internal/schema"
+	"ingest/internal/engine/schema"
 	"ingest/sources"
 )
 
@@ -47,12 +44,12 @@ type input struct {
 	format      string
 	content
 
-	context *profile.Context
+	context *infer.Context
 	// read makes a pass over a piece. Pieces are read at the same time.
 	read     func(ctx context.Context, piece *piece, p *pass) error
 	pieces   []*piece
-	tree     *profile.Tree
-	findings profile.Findings
+	tree     *infer.Tree
+	findings infer.Findings
 	// inPlace returns the part that reads the content where it is, if the table's columns allow it.
 	inPlace func(table *table) (engine.Part, bool)
 	// has reports whether the records have a column; if nil, the profile tells.
@@ -192,9 +189,9 @@ func (b *Batch) scanInput(ctx context.Context, in *input) (err error) {
 		return err
 	}
 	// A value with two meanings must hold back its own file, so that is tried now, on a copy.
-	trial := profile.New(in.context)
+	trial := infer.NewTree(in.context)
 	trial.Merge(in.tree)
-	return trial.Resolve(in.delimiter, &profile.Findings{})
+	return trial.Resolve(in.delimiter, &infer.Findings{})
 }
 
 // declaresChanges reports whether a source's own file may be change events. Parquet is another table's, so it must say.
@@ -210,7 +207,7 @@ func (in *input) profile(ctx context.Context) error {
 	}
 	err := inParallel(ctx, len(in.pieces), func(ctx context.Context, i int) error {
 		piece := in.pieces[i]
-		piece.first = &pass{tree: profile.New(in.context)}
+		piece.first = &pass{tree: infer.NewTree(in.context)}
 		return in.read(ctx, piece, piece.first)
 	})
 	if err != nil {
@@ -231,7 +228,7 @@ func (in *input) profile(ctx context.Context) error {
 // profileAgain repeats the first pass, whose findings are known.
 func (in *input) profileAgain(ctx context.Context) error {
 	findings := in.findings
-	in.constants, in.findings = nil, profile.Findings{}
+	in.constants, in.findings = nil, infer.Findings{}
 	err := in.profile(ctx)
 	if in.findings = findings; err != nil || in.file == nil {
 		return err
@@ -257,7 +254,7 @@ func (in *input) addConstants() error {
 			if err != nil {
 				return fmt.Errorf("column %s: %w", constant.Name, err)
 			}
-			declared.Typer{Bytes: func(text string) (string, bool) { return text, true }}.Apply(&value, &t)
+			infer.Typer{Bytes: func(text string) (string, bool) { return text, true }}.Apply(&value, &t)
 		}
 		in.constants = append(in.constants, record.Field{Name: constant.Name, Value: value})
 	}
@@ -268,10 +265,10 @@ func (in *input) addConstants() error {
 func (in *input) unpadded(key, value string) string {
 	name := in.columnName(key)
 	f, _ := in.context.Stored.Find(name)
-	if hint, hinted := in.context.Hints[profile.HintKey(name)]; hinted {
+	if hint, hinted := in.context.Hints[infer.HintKey(name)]; hinted {
 		f.Type = hint
 	}
-	if !f.Type.IsInteger() || value == "" || spell.SkipDigits(value, 0) < len(value) {
+	if !f.Type.IsInteger() || value == "" || record.SkipDigits(value, 0) < len(value) {
 		return value
 	}
 	return cmp.Or(strings.TrimLeft(value, "0"), "0")
@@ -289,7 +286,7 @@ func digestOf(ctx context.Context, path string) (string, error) {
 	}
 	defer file.Close()
 	hash := xxh3.New()
-	w := window.Open(ctx, io.TeeReader(file, hash), headBytes)
+	w := record.OpenWindow(ctx, io.TeeReader(file, hash), headBytes)
 	defer w.Close()
 	for !w.EOF && err == nil {
 		w.Text = ""
@@ -328,7 +325,7 @@ func openContent(path string) (content, error) {
 	} else if err != nil {
 		return content{}, err
 	}
-	return content{path, info.Size(), window.View(head)}, nil
+	return content{path, info.Size(), record.View(head)}, nil
 }
 
 var errChanged = errors.New("it changed while it was being read")
@@ -344,10 +341,10 @@ func (c *content) withFile(use func(*os.File) error) error {
 }
 
 // withWindow opens a piece. A first pass over the whole of the source's own file also gives its digest.
-func (in *input) withWindow(ctx context.Context, piece *piece, use func(*window.Window) error) error {
+func (in *input) withWindow(ctx context.Context, piece *piece, use func(*record.Window) error) error {
 	isWhole := piece.end-piece.start == in.size
 	if isWhole && in.isAll() {
-		return use(window.Of(in.head))
+		return use(record.WindowOf(in.head))
 	}
 	return in.withFile(func(file *os.File) error {
 		var source io.Reader = io.NewSectionReader(file, piece.start, piece.end-piece.start)
@@ -356,7 +353,7 @@ func (in *input) withWindow(ctx context.Context, piece *piece, use func(*window.
 			hash = xxh3.New()
 			source = io.TeeReader(source, hash)
 		}
-		w := window.Open(ctx, source, piece.end-piece.start)
+		w := record.OpenWindow(ctx, source, piece.end-piece.start)
 		defer w.Close()
 		err := use(w)
 		if hash != nil && err == nil && w.EOF {

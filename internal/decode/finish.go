@@ -9,12 +9,10 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/decode/fit"
-	"ingest/internal/decode/profile"
-	"ingest/internal/decode/settle"
+	"ingest/internal/decode/infer"
 	"ingest/internal/engine"
+	"ingest/internal/engine/schema"
 	"ingest/internal/fault"
-	"ingest/internal/schema"
 )
 
 // Finish settles the schema and returns the parts.
@@ -63,7 +61,7 @@ func (b *Batch) Finish(ctx context.Context) (Result, error) {
 // bindNames settles each name's column. Only a batch that brings new twins is profiled again.
 func (b *Batch) bindNames(ctx context.Context, inputs []*input) error {
 	for len(inputs) > 0 {
-		all := profile.New(inputs[0].context)
+		all := infer.NewTree(inputs[0].context)
 		for _, in := range inputs {
 			all.Merge(in.tree)
 		}
@@ -92,26 +90,26 @@ func (b *Batch) inputs() (inputs []*input) {
 	return inputs
 }
 
-func (b *Batch) settle(inputs []*input) (settle.Outcome, error) {
+func (b *Batch) settle(inputs []*input) (infer.Outcome, error) {
 	for _, in := range inputs {
 		b.terms.Marks.Learn(in.tree, in.delimiter)
 	}
-	all := profile.New(b.terms.Context)
+	all := infer.NewTree(b.terms.Context)
 	for _, in := range inputs {
 		if err := in.tree.Resolve(in.delimiter, &in.findings); err != nil {
-			return settle.Outcome{}, fmt.Errorf("%s: %w", in.label, err)
+			return infer.Outcome{}, fmt.Errorf("%s: %w", in.label, err)
 		}
 		if all.Merge(in.tree); in.findings.Guesses["row_tag"] != "" {
 			b.terms.Before.RowTag = in.findings.Guesses["row_tag"]
 		}
 	}
-	outcome, err := settle.Settle(b.terms, all)
+	outcome, err := infer.Settle(b.terms, all)
 	if err != nil || len(outcome.Refused) == 0 || b.config.Evolution != Fail {
 		return outcome, err
 	}
 	culprit, changes := inputs[0].label, outcome.Refused
 	for _, in := range inputs {
-		if alone, _ := settle.Settle(b.terms, in.tree); len(alone.Refused) > 0 {
+		if alone, _ := infer.Settle(b.terms, in.tree); len(alone.Refused) > 0 {
 			culprit, changes = in.label, alone.Refused
 			break
 		}
@@ -151,7 +149,7 @@ func (b *Batch) rewrite(ctx context.Context, in *input, t *table, piece *piece, 
 	if in.file != nil {
 		origin = in.origin()
 	}
-	p.encoder = fit.NewEncoder(in.context, in.tree, t.columns)
+	p.encoder = infer.NewEncoder(in.context, in.tree, t.columns)
 	p.out = lineFile{batch: b, part: engine.Part{Columns: t.rewritten, Constants: origin}}
 	p.rejects = lineFile{batch: b, part: engine.Part{Columns: t.rejected, Constants: origin}}
 	readErr := in.read(ctx, piece, p)
@@ -171,7 +169,7 @@ func (b *Batch) rewrite(ctx context.Context, in *input, t *table, piece *piece, 
 // collect adds up the inputs' parts, and gives their warnings.
 func (b *Batch) collect(result *Result) {
 	var warnings []string
-	var rescued fit.Tally
+	var rescued infer.Tally
 	var rescuedIn, malformedIn []string
 	add := func(in *input) (report FileReport) {
 		before := rescued.Rows
@@ -230,7 +228,7 @@ func (b *Batch) warnAll(warnings []string) {
 	}
 }
 
-func countsOf(rescued fit.Tally) (counts []string) {
+func countsOf(rescued infer.Tally) (counts []string) {
 	for _, path := range slices.Sorted(maps.Keys(rescued.Columns)) {
 		counts = append(counts, fmt.Sprintf("%d in %s", rescued.Columns[path], path))
 	}

@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/format/avro"
-	"ingest/internal/format/unpack"
+	"ingest/internal/decode/avro"
+	"ingest/internal/decode/unpack"
 )
 
 const (

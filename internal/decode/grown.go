@@ -11,9 +11,9 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/decode/fit"
+	"ingest/internal/decode/infer"
+	"ingest/internal/decode/unpack"
 	"ingest/internal/engine"
-	"ingest/internal/format/unpack"
 )
 
 // A file that has grown is decoded twice, as it was and as it is. The records that both readings start with are
@@ -162,13 +162,13 @@ func (b *Batch) dropShared(f *file) error {
 
 // forgetReported leaves out what was said of a grown file's old records when they were read.
 func forgetReported(f *file) {
-	var old, fresh fit.Tally
+	var old, fresh infer.Tally
 	for _, piece := range piecesOf(f.earlier) {
 		old.Add(piece.rescued)
 	}
 	for _, piece := range piecesOf(f.inputs) {
 		fresh.Add(piece.rescued)
-		piece.rescued = fit.Tally{}
+		piece.rescued = infer.Tally{}
 	}
 	for path := range fresh.Columns {
 		fresh.Columns[path] -= old.Columns[path]

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"ingest/internal/engine"
-	"ingest/internal/testenv"
+	"ingest/internal/testkit"
 	"ingest/sources"
 )
 
@@ -50,7 +50,7 @@ func TestAFileCutAnywhereGrowsIntoItsRecords(t *testing.T) {
 		"a.jsonl": "{\"a\":\"x\"}\nnot json\n{\"a\":\"Łódź\"}\n\n{\"a\":\"x\"}",
 		"a.log":   "one\none\n\nŁódź two\nthree",
 	} {
-		first, step := testenv.Stride(t, 3)
+		first, step := testkit.Stride(t, 3)
 		for cut := first + 1; cut < len(content); cut += step {
 			growsInto(t, name, content, cut)
 		}
@@ -65,7 +65,7 @@ func TestOnlyTheEndsOfALargeGrownFileAreDecoded(t *testing.T) {
 		content += fmt.Sprintf("n%d,\"a\nb%d,c\"\n", i, i)
 	}
 	content += "too,many,values\nend,end\n"
-	first, step := testenv.Stride(t, 9)
+	first, step := testkit.Stride(t, 9)
 	for cut := len(content) - 60 + first; cut < len(content); cut += step {
 		growsInto(t, "a.csv", content, cut)
 	}

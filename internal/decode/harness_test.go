@@ -9,11 +9,11 @@ import (
 	"strings"
 	"testing"
 
-	"ingest/internal/duck"
 	"ingest/internal/engine"
-	"ingest/internal/option"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/duck"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/metadata"
 	"ingest/sources"
 )
 
@@ -50,11 +50,11 @@ func must(t testing.TB, err error) {
 
 func newStream(t testing.TB, options string) *stream {
 	s := &stream{t: t, dir: t.TempDir(), config: Config{Options: DefaultOptions()}}
-	var values option.Values
+	var values metadata.Options
 	if err := json.Unmarshal([]byte(cmp.Or(options, "{}")), &values); err != nil {
 		t.Fatal(err)
 	}
-	if problems := option.Decode(values, s.config.Options); problems != nil {
+	if problems := metadata.DecodeOptions(values, s.config.Options); problems != nil {
 		t.Fatal(problems)
 	}
 	if err := s.config.Options.Check(); err != nil {

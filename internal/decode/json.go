@@ -9,21 +9,18 @@ import (
 	"os"
 	"strings"
 
-	"ingest/internal/decode/declared"
-	"ingest/internal/decode/fit"
+	"ingest/internal/decode/infer"
 	"ingest/internal/decode/jsontext"
-	"ingest/internal/decode/names"
-	"ingest/internal/decode/window"
+	"ingest/internal/decode/record"
 	"ingest/internal/engine"
-	"ingest/internal/record"
-	"ingest/internal/schema"
+	"ingest/internal/engine/schema"
 )
 
 // smallestPiece is the least that is worth a core of its own. Tests lower it.
 var smallestPiece int64 = 16 << 20
 
 func (b *Batch) scanJSON(ctx context.Context, in *input) error {
-	columns, err := declared.Columns(in.file.Columns)
+	columns, err := infer.DeclaredColumns(in.file.Columns)
 	if err != nil {
 		return err
 	}
@@ -91,7 +88,7 @@ func (b *Batch) checkUnwrapped(path string) error {
 // flatten turns documents into lines, which are then read as any others.
 func (b *Batch) flatten(ctx context.Context, in *input) error {
 	return b.replaceContent(in, func(out *bufio.Writer) error {
-		return in.withWindow(ctx, &piece{end: in.size}, func(w *window.Window) error {
+		return in.withWindow(ctx, &piece{end: in.size}, func(w *record.Window) error {
 			return jsontext.Flatten(w, b.options.RecordsPath, out)
 		})
 	})
@@ -103,7 +100,7 @@ func declaredRecords(p *pass, columns schema.Schema) func(*record.Value) error {
 		p.tree.Root.Declare(&t)
 	}
 	return func(v *record.Value) error {
-		declared.Typer{Bytes: declared.FromHex}.Apply(v, &t)
+		infer.Typer{Bytes: infer.FromHex}.Apply(v, &t)
 		return p.record(v)
 	}
 }
@@ -142,11 +139,11 @@ func nextLine(file *os.File, from, size int64) (int64, error) {
 
 // jsonInPlace names all the table's columns, so that files which lack different ones can still be read as one.
 func (in *input) jsonInPlace(t *table) (engine.Part, bool) {
-	proof := fit.Proof{Rules: in.context.Rules, JSON: true}
-	part := engine.Part{Format: engine.JSONLines, LongestLine: window.LongestCleanLine}
+	proof := infer.Proof{Rules: in.context.Rules, JSON: true}
+	part := engine.Part{Format: engine.JSONLines, LongestLine: record.LongestCleanLine}
 	for _, member := range in.tree.Root.Members {
 		_, inTable := t.find(member.Name)
-		if !inTable && member.Seen != 0 || in.context.Reserved[names.Fold(names.Clean(member.Key))] {
+		if !inTable && member.Seen != 0 || in.context.Reserved[record.FoldName(record.CleanName(member.Key))] {
 			return part, false
 		}
 	}

@@ -12,22 +12,20 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"ingest/internal/decode/avro"
 	"ingest/internal/decode/csvtext"
-	"ingest/internal/decode/grid"
+	"ingest/internal/decode/infer"
 	"ingest/internal/decode/jsontext"
-	"ingest/internal/decode/profile"
-	"ingest/internal/decode/window"
-	"ingest/internal/format/charset"
-	"ingest/internal/format/registry"
-	"ingest/internal/record"
-	"ingest/internal/schema"
+	"ingest/internal/decode/record"
+	"ingest/internal/decode/unpack"
+	"ingest/internal/engine/schema"
 )
 
 // messageReader turns one message at a time into records.
 type messageReader struct {
 	batch    *Batch
 	format   string
-	registry *registry.Client
+	registry *avro.Registry
 	parser   jsontext.Parser
 }
 
@@ -86,20 +84,20 @@ func (r *messageReader) read(ctx context.Context, p *pass, kind byte, value stri
 
 // unwrap returns a message as UTF-8 text, or as what the registry's schema makes of it.
 func (r *messageReader) unwrap(ctx context.Context, value string, framed bool) (body string, datum *record.Value, problem string, err error) {
-	if framed || strings.HasPrefix(value, "\x00") && r.registry != nil && registry.Framed([]byte(value)) {
+	if framed || strings.HasPrefix(value, "\x00") && r.registry != nil && avro.Framed([]byte(value)) {
 		decoded, err := r.registry.Decode(ctx, []byte(value))
 		switch {
-		case errors.Is(err, registry.ErrMalformed):
+		case errors.Is(err, avro.ErrMalformed):
 			return "", nil, err.Error(), nil
 		case err != nil || decoded.JSON == nil:
 			return "", &decoded.Value, "", err
 		}
 		value = string(decoded.JSON)
-	} else if strings.HasPrefix(value, "\x00") && registry.Framed([]byte(value)) && r.format != formatText && r.batch.options.Encoding == "" {
+	} else if strings.HasPrefix(value, "\x00") && avro.Framed([]byte(value)) && r.format != formatText && r.batch.options.Encoding == "" {
 		return "", nil, "it is not text; if it is Avro, set options.schema_registry", nil
 	}
 	if encoding := r.batch.options.Encoding; encoding != "" || !utf8.ValidString(value) {
-		if value, err = charset.Decode(value, encoding); err != nil {
+		if value, err = unpack.Decode(value, encoding); err != nil {
 			return "", nil, err.Error(), nil //nolint:nilerr // the message is at fault, not the batch
 		}
 	}
@@ -119,7 +117,7 @@ func (r *messageReader) json(p *pass, raw, body string) error {
 	path := r.batch.options.RecordsPath
 	switch {
 	case syntax == nil && len(value.Fields) > record.MaxColumns:
-		return p.Malformed(raw, profile.ErrTooManyColumns.Error())
+		return p.Malformed(raw, infer.ErrTooManyColumns.Error())
 	case syntax == nil && value.Kind == record.Object && path == "":
 		return r.sink(p)(&value)
 	case syntax == nil && value.Kind == record.Null && r.format == formatDebezium:
@@ -131,7 +129,7 @@ func (r *messageReader) json(p *pass, raw, body string) error {
 	}
 	var flat bytes.Buffer
 	out := bufio.NewWriter(&flat)
-	if err := errors.Join(jsontext.Flatten(window.Of(body), path, out), out.Flush()); err != nil {
+	if err := errors.Join(jsontext.Flatten(record.WindowOf(body), path, out), out.Flush()); err != nil {
 		return p.Malformed(raw, err.Error())
 	}
 	// A message is taken whole or not at all, so that its quarantined copy has all its bytes.
@@ -140,10 +138,10 @@ func (r *messageReader) json(p *pass, raw, body string) error {
 		Record:    func(*record.Value) error { return nil },
 		Malformed: func(_ string, _ int64, reason string) error { problem = reason; return nil },
 	}
-	if err := check.Read(window.Of(flat.String())); err != nil || problem != "" {
+	if err := check.Read(record.WindowOf(flat.String())); err != nil || problem != "" {
 		return p.Malformed(raw, cmp.Or(problem, jsontext.NotAnObject))
 	}
-	return (&jsontext.Lines{Record: r.sink(p), Malformed: p.malformedAt("record")}).Read(window.Of(flat.String()))
+	return (&jsontext.Lines{Record: r.sink(p), Malformed: p.malformedAt("record")}).Read(record.WindowOf(flat.String()))
 }
 
 // csv takes rows whose names are options.column_names, or a header in each message if options.header is set.
@@ -152,7 +150,7 @@ func (r *messageReader) csv(p *pass, body string) error {
 	dialect, keys := options.dialect(), options.ColumnNames
 	dialect.Delimiter = cmp.Or(dialect.Delimiter, ",")
 	isHeader := options.Header != nil && *options.Header
-	return csvtext.NewReader(window.Of(body+"\n"), dialect).Read(func(row *grid.Row) error {
+	return csvtext.NewReader(record.WindowOf(body+"\n"), dialect).Read(func(row *csvtext.Row) error {
 		switch {
 		case row.Problem != "":
 			return p.Malformed(row.Raw, row.Problem)

@@ -10,10 +10,10 @@ import (
 	"sync"
 	"time"
 
+	"ingest/internal/decode/infer"
 	"ingest/internal/decode/jsontext"
-	"ingest/internal/decode/profile"
-	"ingest/internal/decode/window"
-	"ingest/internal/schema"
+	"ingest/internal/decode/record"
+	"ingest/internal/engine/schema"
 	"ingest/sources"
 )
 
@@ -83,7 +83,7 @@ func (b *Batch) newMessageLog(topic string) (*messageLog, error) {
 	}
 	log := &messageLog{batch: b, chunks: map[*piece]*chunk{}, open: &chunk{}}
 	log.input = &input{
-		label: "topic " + topic, context: &context, tree: profile.New(&context),
+		label: "topic " + topic, context: &context, tree: infer.NewTree(&context),
 		changes: b.config.Format == formatDebezium, read: log.replay, delimiter: ',',
 	}
 	log.startPiece()
@@ -125,7 +125,7 @@ func (l *messageLog) add(ctx context.Context, message *sources.Message) error {
 	c.data = l.appendEnvelope(append(c.data, '{'), message)
 	valueAt := len(c.data)
 	c.data = append(append(c.data, value...), '\n')
-	if line := window.View(c.data[valueAt:]); kind == anyValue && l.reader.isCovered(p, line) {
+	if line := record.View(c.data[valueAt:]); kind == anyValue && l.reader.isCovered(p, line) {
 		kind, c.data[valueAt] = plainObject, ','
 		p.rows++
 	} else if err := l.reader.read(ctx, p, kind, line[:len(value)]); err != nil {
@@ -168,7 +168,7 @@ func (l *messageLog) appendEnvelope(dst []byte, m *sources.Message) []byte {
 	dst = strconv.AppendInt(append(dst, `,"`+schema.Partition+`":`...), int64(m.Partition), 10)
 	dst = strconv.AppendInt(append(dst, `,"`+schema.Offset+`":`...), m.Offset, 10)
 	if m.Key != nil {
-		dst = jsontext.AppendString(append(dst, `,"`+schema.MessageKey+`":`...), jsontext.Printable(window.View(m.Key)))
+		dst = jsontext.AppendString(append(dst, `,"`+schema.MessageKey+`":`...), jsontext.Printable(record.View(m.Key)))
 	}
 	if second := m.Time.Unix(); !m.Time.IsZero() && second >= 0 && second < lastSecond {
 		if l.spelledTime == nil || second != l.second {
@@ -198,7 +198,7 @@ func appendHeaders(dst []byte, headers []sources.Header) []byte {
 		if dst = append(jsontext.AppendString(jsontext.Separate(dst), key), ':'); header.Value == nil {
 			dst = append(dst, "null"...)
 		} else {
-			dst = jsontext.AppendString(dst, jsontext.Printable(window.View(header.Value)))
+			dst = jsontext.AppendString(dst, jsontext.Printable(record.View(header.Value)))
 		}
 	}
 	return append(dst, '}')
@@ -259,7 +259,7 @@ func (l *messageLog) replay(ctx context.Context, piece *piece, p *pass) (err err
 			if p.envelope = line[1:valueAt:valueAt]; e.kind == plainObject {
 				line[valueAt] = '{'
 			}
-			err = reader.read(ctx, p, e.kind, window.View(line[valueAt:len(line)-1]))
+			err = reader.read(ctx, p, e.kind, record.View(line[valueAt:len(line)-1]))
 			line[valueAt] = first
 		}
 		if err != nil {

@@ -6,12 +6,11 @@ import (
 	"strings"
 	"sync"
 
+	"ingest/internal/decode/avro"
 	"ingest/internal/decode/csvtext"
-	"ingest/internal/decode/grid"
-	"ingest/internal/decode/spell"
-	"ingest/internal/format/charset"
-	"ingest/internal/format/registry"
-	"ingest/internal/option"
+	"ingest/internal/decode/record"
+	"ingest/internal/decode/unpack"
+	"ingest/internal/metadata"
 )
 
 // Options are the row's settings for reading files and messages. What is not set is detected for each file.
@@ -38,12 +37,12 @@ type Options struct {
 	RowTag          string            `option:"row_tag" doc:"The XML element that is one row. Detected if not set."`
 	Unavailable     string            `option:"unavailable_value" doc:"Debezium's unavailable.value.placeholder, if it is not the default."`
 
-	MaxUnpacked option.Size `option:"max_unpacked" doc:"How large one compressed file may become, in place of the usual limit."`
-	registry.Options
+	MaxUnpacked metadata.Size `option:"max_unpacked" doc:"How large one compressed file may become, in place of the usual limit."`
+	avro.RegistryOptions
 
 	// The registry's client outlives a batch, because it keeps the schemas.
 	connect   sync.Once
-	client    *registry.Client
+	client    *avro.Registry
 	clientErr error
 }
 
@@ -56,10 +55,10 @@ func (o *Options) Check() error {
 	problems := []error{spelling}
 	check := func(name string, wrong bool, format string, args ...any) {
 		if wrong {
-			problems = append(problems, option.Error{Name: name, Message: fmt.Sprintf(format, args...)})
+			problems = append(problems, metadata.OptionError{Name: name, Message: fmt.Sprintf(format, args...)})
 		}
 	}
-	_, err := charset.Named(o.Encoding)
+	_, err := unpack.Named(o.Encoding)
 	check("encoding", err != nil, "%v", err)
 	d := o.dialect()
 	check("quote", o.Quote != "none" && len(o.Quote) > 1, "want one ASCII character or none, got %q", o.Quote)
@@ -71,8 +70,8 @@ func (o *Options) Check() error {
 	return errors.Join(problems...)
 }
 
-func (o *Options) rules() (*spell.Rules, error) {
-	return spell.NewRules(spell.Settings{
+func (o *Options) rules() (*record.Spelling, error) {
+	return record.NewSpelling(record.SpellingSettings{
 		Decimal: o.Decimal, Thousands: o.Thousands, DateFormat: o.DateFormat, TimestampFormat: o.TimestampFormat,
 		Timezone: o.Timezone, NullValues: o.NullValues,
 	})
@@ -98,8 +97,8 @@ func (o *Options) dialect() csvtext.Dialect {
 }
 
 // layout returns what the options state about where a table starts.
-func (o *Options) layout(rules *spell.Rules) grid.Settings {
-	s := grid.Settings{Rules: rules, Header: o.Header, Names: o.ColumnNames, KeepFooter: o.KeepFooter}
+func (o *Options) layout(rules *record.Spelling) csvtext.Settings {
+	s := csvtext.Settings{Rules: rules, Header: o.Header, Names: o.ColumnNames, KeepFooter: o.KeepFooter}
 	switch {
 	case o.HeaderRow > 0:
 		s.Skip, s.StartsAtTop, s.Header = int64(o.HeaderRow-1), true, new(true)
@@ -111,7 +110,7 @@ func (o *Options) layout(rules *spell.Rules) grid.Settings {
 	return s
 }
 
-func (o *Options) registry(dir string) (*registry.Client, error) {
-	o.connect.Do(func() { o.client, o.clientErr = registry.New(o.Options, dir) })
+func (o *Options) registry(dir string) (*avro.Registry, error) {
+	o.connect.Do(func() { o.client, o.clientErr = avro.NewRegistry(o.RegistryOptions, dir) })
 	return o.client, o.clientErr
 }

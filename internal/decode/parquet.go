@@ -6,10 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"ingest/internal/decode/declared"
-	"ingest/internal/decode/fit"
+	"ingest/internal/decode/infer"
 	"ingest/internal/decode/parquet"
-	"ingest/internal/decode/profile"
 	"ingest/internal/engine"
 )
 
@@ -28,7 +26,7 @@ func (b *Batch) withSession(use func(engine.Session) error) error {
 
 func (b *Batch) scanParquet(ctx context.Context, in *input) error {
 	// The table that the file belongs to may have columns that it lacks, and have dropped some that it has.
-	listed, err := declared.Columns(in.file.Columns)
+	listed, err := infer.DeclaredColumns(in.file.Columns)
 	if err != nil {
 		return err
 	}
@@ -58,7 +56,7 @@ func (b *Batch) scanParquet(ctx context.Context, in *input) error {
 	return in.profile(ctx)
 }
 
-func profileParquet(tree *profile.Tree, file *parquet.File) []*profile.Node {
+func profileParquet(tree *infer.Tree, file *parquet.File) []*infer.Node {
 	keys := make([]string, len(file.Columns))
 	for i, c := range file.Columns {
 		keys[i] = c.Key
@@ -66,15 +64,15 @@ func profileParquet(tree *profile.Tree, file *parquet.File) []*profile.Node {
 	nodes := tree.Columns(keys)
 	for i, node := range nodes {
 		if node.Assume(&file.Columns[i].Type, file.Ranges); file.Columns[i].Finer {
-			node.Seen |= profile.Finer
+			node.Seen |= infer.Finer
 		}
 	}
 	return nodes
 }
 
-func (in *input) parquetInPlace(file *parquet.File, nodes []*profile.Node) func(*table) (engine.Part, bool) {
+func (in *input) parquetInPlace(file *parquet.File, nodes []*infer.Node) func(*table) (engine.Part, bool) {
 	return func(t *table) (engine.Part, bool) {
-		part, proof := engine.Part{Format: engine.Parquet, Physical: file.Physical, Groups: file.Groups}, fit.Proof{Rules: in.context.Rules}
+		part, proof := engine.Part{Format: engine.Parquet, Physical: file.Physical, Groups: file.Groups}, infer.Proof{Rules: in.context.Rules}
 		for i, c := range file.Columns {
 			f, inTable := t.find(nodes[i].Name)
 			if !inTable || c.Finer || c.Zoneless && proof.Rules.Zone != time.UTC || !proof.Converts(nodes[i], c.Type, f.Type) {

@@ -4,20 +4,19 @@ import (
 	"slices"
 	"strconv"
 
-	"ingest/internal/decode/fit"
+	"ingest/internal/decode/debezium"
+	"ingest/internal/decode/infer"
 	"ingest/internal/decode/jsontext"
-	"ingest/internal/decode/profile"
+	"ingest/internal/decode/record"
 	"ingest/internal/engine"
-	"ingest/internal/format/debezium"
-	"ingest/internal/record"
-	"ingest/internal/schema"
+	"ingest/internal/engine/schema"
 )
 
 // pass is one reading of some records: into a profile, or through an encoder into parts. It is a record.Sink.
 type pass struct {
 	// tree is set in the first pass, and encoder and table in the second.
-	tree    *profile.Tree
-	encoder *fit.Encoder
+	tree    *infer.Tree
+	encoder *infer.Encoder
 	table   *table
 
 	rows, malformed, lines int64
@@ -25,7 +24,7 @@ type pass struct {
 	firstReason string
 	// odd is set if an engine could not read the records where they are.
 	odd      bool
-	findings profile.Findings
+	findings infer.Findings
 
 	// changes is the input, if it has change events.
 	changes *input
@@ -100,7 +99,7 @@ func (p *pass) malformedAt(unit string) func(raw string, number int64, reason st
 // output is what a second pass made.
 type output struct {
 	parts, rejects []engine.Part
-	rescued        fit.Tally
+	rescued        infer.Tally
 }
 
 func (p *pass) finish() (out output, err error) {

@@ -21,8 +21,8 @@ import (
 	"github.com/hamba/avro/v2/ocf"
 	"github.com/xuri/excelize/v2"
 
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
 	"ingest/sources"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/decode/profile"
+	"ingest/internal/decode/infer"
 )
 
 // scanFile makes the first pass over a file, and judges what it has as a whole.
@@ -26,7 +26,7 @@ func (b *Batch) scanFile(ctx context.Context, f *file) error {
 			malformed, in.format, in.pieces[0].first.firstReason)
 	}
 	if rows == 0 && f.isUnended() {
-		f.inputs[0].tree = profile.New(f.inputs[0].context) // its header may be cut, and half a name must not become a column
+		f.inputs[0].tree = infer.NewTree(f.inputs[0].context) // its header may be cut, and half a name must not become a column
 	}
 	return nil
 }
@@ -58,10 +58,10 @@ func (in *input) lacksLastBreak() bool {
 
 // seemsCut reports whether a value that upsets a column of dates or numbers is the start of one.
 // A cut row can be taken back, but the type that it gives a new column would stay.
-func seemsCut(value string, before, after profile.Seen) bool {
-	had, gained := before&profile.Kinds, after&^before&(profile.Text|profile.Number)
+func seemsCut(value string, before, after infer.Seen) bool {
+	had, gained := before&infer.Kinds, after&^before&(infer.Text|infer.Number)
 	if had == 0 || gained == 0 {
 		return false
 	}
-	return had&^profile.Temporal == 0 && strings.Trim(value, "0123456789-/.:+T ") == "" || had == profile.Number && value == "-"
+	return had&^infer.Temporal == 0 && strings.Trim(value, "0123456789-/.:+T ") == "" || had == infer.Number && value == "-"
 }

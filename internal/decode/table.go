@@ -3,13 +3,11 @@ package decode
 import (
 	"slices"
 
-	"ingest/internal/decode/fit"
+	"ingest/internal/decode/infer"
 	"ingest/internal/decode/jsontext"
-	"ingest/internal/decode/names"
-	"ingest/internal/decode/profile"
+	"ingest/internal/decode/record"
 	"ingest/internal/engine"
-	"ingest/internal/record"
-	"ingest/internal/schema"
+	"ingest/internal/engine/schema"
 )
 
 // table is a batch's settled schema, in the forms that its parts need.
@@ -33,7 +31,7 @@ func (b *Batch) newTable(columns schema.Schema) *table {
 	}
 	t := &table{columns: columns, index: make(map[string]int, len(columns))}
 	for i, f := range columns {
-		t.index[names.Fold(f.Name)], columns[i].Meta = i, changeNames[f.Name]
+		t.index[record.FoldName(f.Name)], columns[i].Meta = i, changeNames[f.Name]
 	}
 	t.schema = slices.Concat(columns.Data(), origin, schema.Schema{rescued}, columns.Meta())
 	for _, f := range b.config.Schema.Meta() { // from when the stream had another kind of source
@@ -59,7 +57,7 @@ func partColumns(columns schema.Schema) []engine.PartColumn {
 }
 
 func (t *table) find(name string) (schema.Field, bool) {
-	if i, ok := t.index[names.Fold(name)]; ok {
+	if i, ok := t.index[record.FoldName(name)]; ok {
 		return t.columns[i], true
 	}
 	return schema.Field{}, false
@@ -81,13 +79,13 @@ func (in *input) hasColumn(key string) bool {
 	return in.tree.Root.Member(in.columnName(key)) != nil
 }
 
-func (in *input) isConstant(node *profile.Node) bool {
+func (in *input) isConstant(node *infer.Node) bool {
 	return slices.ContainsFunc(in.constants, func(f record.Field) bool { return in.tree.Root.Member(in.columnName(f.Name)) == node })
 }
 
 // cleanConstants returns a part's constants, or nil if one of them must be respelled or rescued.
 func (in *input) cleanConstants(t *table) map[string]string {
-	constants, proof := in.origin(), fit.Proof{Rules: in.context.Rules}
+	constants, proof := in.origin(), infer.Proof{Rules: in.context.Rules}
 	for _, constant := range in.constants {
 		node := in.tree.Root.Member(in.columnName(constant.Name))
 		f, inTable := t.find(in.columnName(constant.Name))

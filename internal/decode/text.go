@@ -10,10 +10,8 @@ import (
 	"strings"
 
 	"ingest/internal/decode/csvtext"
-	"ingest/internal/decode/grid"
-	"ingest/internal/decode/window"
-	"ingest/internal/format/charset"
-	"ingest/internal/record"
+	"ingest/internal/decode/record"
+	"ingest/internal/decode/unpack"
 )
 
 // textColumn holds each line of a text file, or each text message.
@@ -30,7 +28,7 @@ func (b *Batch) asUTF8(ctx context.Context, in *input, scan func() error) error 
 		return scan()
 	}
 	original := in.content
-	encoding, err := charset.Of(in.head, b.options.Encoding)
+	encoding, err := unpack.Of(in.head, b.options.Encoding)
 	if err == nil && (!encoding.IsUTF8() || encoding.Mark() > 0) {
 		err = original.withFile(func(file *os.File) error { return b.transcode(in, file, encoding) })
 	}
@@ -49,7 +47,7 @@ func (b *Batch) asUTF8(ctx context.Context, in *input, scan func() error) error 
 	})
 }
 
-func (b *Batch) transcode(in *input, file *os.File, encoding charset.Encoding) error {
+func (b *Batch) transcode(in *input, file *os.File, encoding unpack.Encoding) error {
 	if err := encoding.Confirm(file, in.size); err != nil {
 		return err
 	}
@@ -87,12 +85,12 @@ func isBinary(head string) bool {
 
 // holdsFile reports whether a record's problem is that of its whole file. Where UTF-8 is stated, other bytes spoil only their record.
 func (b *Batch) holdsFile(in *input, problem string) bool {
-	return problem == window.NotUTF8 && b.options.Encoding == "" && in.file.Columns == nil
+	return problem == record.NotUTF8 && b.options.Encoding == "" && in.file.Columns == nil
 }
 
 // readRows hands on the rows of a piece of delimited text.
-func (b *Batch) readRows(in *input, reader *csvtext.Reader, take func(*grid.Row) error) error {
-	return reader.Read(func(row *grid.Row) error {
+func (b *Batch) readRows(in *input, reader *csvtext.Reader, take func(*csvtext.Row) error) error {
+	return reader.Read(func(row *csvtext.Row) error {
 		if b.holdsFile(in, row.Problem) {
 			return errNotUTF8
 		}
@@ -103,8 +101,8 @@ func (b *Batch) readRows(in *input, reader *csvtext.Reader, take func(*grid.Row)
 func (b *Batch) scanText(ctx context.Context, in *input) error {
 	in.read = func(ctx context.Context, piece *piece, p *pass) error {
 		line := record.Value{Kind: record.Object, Fields: []record.Field{{Name: textColumn}}}
-		return in.withWindow(ctx, piece, func(w *window.Window) error {
-			return b.readRows(in, csvtext.NewReader(w, csvtext.Dialect{Comment: b.options.Comment}), func(row *grid.Row) error {
+		return in.withWindow(ctx, piece, func(w *record.Window) error {
+			return b.readRows(in, csvtext.NewReader(w, csvtext.Dialect{Comment: b.options.Comment}), func(row *csvtext.Row) error {
 				switch {
 				case row.Problem != "":
 					return p.malformedAt("line")(row.Raw, row.Number, row.Problem)

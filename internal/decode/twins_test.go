@@ -10,7 +10,7 @@ import (
 	"github.com/hamba/avro/v2/ocf"
 	"github.com/xuri/excelize/v2"
 
-	"ingest/internal/schema"
+	"ingest/internal/engine/schema"
 	"ingest/sources"
 )
 

@@ -14,8 +14,8 @@ import (
 	"github.com/xuri/excelize/v2"
 
 	"ingest/internal/engine"
-	"ingest/internal/sqlb"
-	"ingest/internal/testenv"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/testkit"
 	"ingest/sources"
 )
 
@@ -116,7 +116,7 @@ for name, version, dictionary in ("a", "1.0", True), ("b", "2.0", False):
 
 func writeWithArrow(t *testing.T, dir, script string) {
 	t.Helper()
-	python := exec.Command(testenv.Python(t), "-c", script)
+	python := exec.Command(testkit.Python(t), "-c", script)
 	python.Dir = dir
 	if out, err := python.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/decode/profile"
-	"ingest/internal/format/xml"
-	"ingest/internal/schema"
+	"ingest/internal/decode/infer"
+	"ingest/internal/decode/xml"
+	"ingest/internal/engine/schema"
 )
 
 func (b *Batch) scanXML(ctx context.Context, in *input) error {
@@ -58,7 +58,7 @@ func (b *Batch) alignXML(ctx context.Context) error {
 		if !changed[i] {
 			return nil
 		}
-		in.tree, in.pieces, in.constants, in.findings = nil, nil, nil, profile.Findings{}
+		in.tree, in.pieces, in.constants, in.findings = nil, nil, nil, infer.Findings{}
 		if err := in.profile(ctx); err != nil {
 			return err
 		}

@@ -1,5 +1,3 @@
-// Package engine is what a flow asks of DuckDB or Spark: SQL and explicit file lists in,
-// Parquet files out. An engine never commits.
 package engine
 
 import (
@@ -9,8 +7,8 @@ import (
 	"slices"
 	"strconv"
 
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
 )
 
 // Session runs one batch's SQL, one statement at a time. Every SQL value that it takes or

@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"strings"
 
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
 )
 
 // Engines escape partition folders each in their own way, and confuse NULL with 'NULL'.

@@ -3,7 +3,7 @@ package engine
 import (
 	"slices"
 
-	"ingest/internal/schema"
+	"ingest/internal/engine/schema"
 )
 
 // PartFormat is a format that every engine reads without guessing.

@@ -1,4 +1,3 @@
-// Package fault tells faults that may pass from those that cannot, and retries the first kind.
 package fault
 
 import (

@@ -11,7 +11,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"ingest/internal/delta"
+	"ingest/internal/lake/delta"
 )
 
 // Bookmark is how much of a table a flow has read. The zero value is nothing.

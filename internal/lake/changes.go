@@ -7,9 +7,9 @@ import (
 	"io/fs"
 	"slices"
 
-	"ingest/internal/delta"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake/delta"
 )
 
 // ErrHistoryGone marks changes that can no longer be told, because the table was rebuilt or its log trimmed.

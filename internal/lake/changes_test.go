@@ -6,9 +6,9 @@ import (
 	"slices"
 	"testing"
 
-	"ingest/internal/duck"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/duck"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
 )
 
 // feed appends the numbers 0, 1, 2, … to a table whose columns change as it goes.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"ingest/internal/delta"
+	"ingest/internal/lake/delta"
 )
 
 // checksumTag is the tag of a file's entry in the log that holds the XXH3-64 of its bytes.

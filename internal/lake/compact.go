@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"slices"
 
-	"ingest/internal/delta"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake/delta"
 )
 
 const (

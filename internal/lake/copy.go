@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/delta"
+	"ingest/internal/lake/delta"
 )
 
 // Copied says what CopyTo wrote.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/google/uuid"
 
-	"ingest/internal/delta"
-	"ingest/internal/schema"
+	"ingest/internal/engine/schema"
+	"ingest/internal/lake/delta"
 )
 
 // Draft is a table as a batch has changed it so far. Set Comment, PartitionBy and ChangeFeed

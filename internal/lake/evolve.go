@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"ingest/internal/engine"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
 )
 
 // Incoming describes rows that a table must make room for.

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"ingest/internal/delta"
+	"ingest/internal/lake/delta"
 )
 
 // Head is a group as of its last batch. Treat it as immutable.

@@ -13,8 +13,8 @@ import (
 	"strconv"
 	"strings"
 
-	"ingest/internal/delta"
 	"ingest/internal/fault"
+	"ingest/internal/lake/delta"
 )
 
 // marksInterval is how often a record holds all the marks. Records before the one before that

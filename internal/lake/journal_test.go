@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"ingest/internal/storage"
+	"ingest/internal/lake/storage"
 )
 
 var orders = Name{Bronze, "orders"}

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"ingest/internal/delta"
+	"ingest/internal/lake/delta"
 )
 
 // appPrefix and a group's name make the id under which it commits to Delta logs.

@@ -9,10 +9,10 @@ import (
 	"slices"
 	"time"
 
-	"ingest/internal/delta"
 	"ingest/internal/engine"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake/delta"
 )
 
 // The order of arrival is that of a table's files, and of the rows in each. Where a layout breaks it, as

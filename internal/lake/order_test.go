@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
-	"ingest/internal/duck"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/duck"
+	"ingest/internal/engine/sqlb"
 )
 
 func TestLayoutsKeepTheOrderOfArrival(t *testing.T) {

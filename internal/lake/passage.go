@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"ingest/internal/delta"
+	"ingest/internal/lake/delta"
 )
 
 // FullRefresh is the operation of a batch that rebuilds a group.

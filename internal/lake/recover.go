@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/delta"
+	"ingest/internal/lake/delta"
 )
 
 const engineInfo = "ingest"

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"ingest/internal/delta"
-	"ingest/internal/storage"
+	"ingest/internal/lake/delta"
+	"ingest/internal/lake/storage"
 )
 
 // This file spares a lake in a bucket round trips.

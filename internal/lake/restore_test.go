@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"testing"
 
-	"ingest/internal/duck"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/duck"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
 )
 
 func newFeed(t *testing.T, l *Lake) *feed {

@@ -5,9 +5,9 @@ import (
 	"maps"
 	"slices"
 
-	"ingest/internal/delta"
 	"ingest/internal/engine"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake/delta"
 )
 
 // retractionTag marks the change data of a commit that takes back rows which should never have been there.

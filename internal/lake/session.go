@@ -10,8 +10,8 @@ import (
 	"sync"
 
 	"ingest/internal/engine"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
 )
 
 // Session is an engine's session, together with the local files that its statements need.

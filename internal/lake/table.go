@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
-	"ingest/internal/delta"
 	"ingest/internal/engine"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake/delta"
 )
 
 // hiddenKey is the Delta setting that lists the hidden columns.

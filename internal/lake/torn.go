@@ -8,7 +8,7 @@ import (
 	"io/fs"
 	"slices"
 
-	"ingest/internal/delta"
+	"ingest/internal/lake/delta"
 )
 
 // A slow copy of a live lake, or the restoring of one folder, leaves a journal and its tables' logs at different batches.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"ingest/internal/delta"
+	"ingest/internal/lake/delta"
 )
 
 // Tx is a batch on its way into a group. Nothing of it shows until Commit, and it may be abandoned.

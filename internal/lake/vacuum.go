@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"ingest/internal/delta"
+	"ingest/internal/lake/delta"
 )
 
 // orphanAge is the least age of a file that no log names before it is deleted: a batch on

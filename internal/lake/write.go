@@ -10,10 +10,10 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/delta"
 	"ingest/internal/engine"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake/delta"
 )
 
 // Layout says how Append lays rows out in files.

@@ -13,10 +13,10 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"ingest/internal/bucket"
-	"ingest/internal/controldb"
 	"ingest/internal/fault"
 	"ingest/internal/lake"
+	"ingest/internal/lake/storage"
+	"ingest/internal/metadata/controldb"
 )
 
 // A table's lock is one byte of one file, so a thousand tables take one descriptor, and the system
@@ -42,7 +42,7 @@ var ErrBusy = errors.New("another run holds it; try again later, or pass --wait"
 
 // Lock takes the tables that are free, and returns the others. With wait, it takes all or waits.
 func (w *Workspace) Lock(ctx context.Context, names []lake.Name, wait bool) (busy map[lake.Name]bool, unlock func(), err error) {
-	path := filepath.Join(w.config.Dir, bucket.WorkDir, "lock")
+	path := filepath.Join(w.config.Dir, storage.WorkDir, "lock")
 	for {
 		if busy, unlock, err = tryLock(path, names); err != nil {
 			return nil, nil, fmt.Errorf("lock %s: %w", path, err)

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"ingest/internal/spark"
+	"ingest/internal/engine/spark"
 )
 
 // cluster returns the cluster that the `spark` setting names. Only a flow that runs there resolves it.

@@ -1,4 +1,3 @@
-// Package workspace wires a folder's control database, lake and engine together.
 package workspace
 
 import (
@@ -13,18 +12,17 @@ import (
 	"sync"
 
 	"ingest/controltable"
-	"ingest/internal/bucket"
-	"ingest/internal/controldb"
-	"ingest/internal/duck"
-	"ingest/internal/eventlog"
-	"ingest/internal/flow"
-	"ingest/internal/graph"
+	"ingest/internal/engine/duck"
+	"ingest/internal/engine/spark"
+	"ingest/internal/engine/sqlparse"
 	"ingest/internal/lake"
-	"ingest/internal/notify"
-	"ingest/internal/secret"
-	"ingest/internal/spark"
-	"ingest/internal/sqlparse"
-	"ingest/internal/storage"
+	"ingest/internal/lake/storage"
+	"ingest/internal/metadata/controldb"
+	"ingest/internal/metadata/secret"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/flow"
+	"ingest/internal/workspace/eventlog"
+	"ingest/internal/workspace/health"
 )
 
 // Config says which workspace to open, and how.
@@ -47,7 +45,7 @@ type Workspace struct {
 	duck     *duck.DB
 	parser   *sqlparse.Parser
 	secrets  *secret.Vault
-	notifier notify.Notifier
+	notifier health.Notifier
 
 	mu       sync.Mutex
 	control  *controltable.Table
@@ -71,7 +69,7 @@ func Open(config Config) (*Workspace, error) {
 		return nil, fmt.Errorf("%s %w", config.Dir, ErrNotWorkspace)
 	}
 	w := &Workspace{config: config, secrets: secret.New(config.Dir), lakes: map[string]*lake.Lake{}, clusters: map[string]*spark.Cluster{}}
-	if w.spill = lake.New(storage.NewFolder(filepath.Join(config.Dir, bucket.WorkDir))); config.ReadOnly {
+	if w.spill = lake.New(storage.NewFolder(filepath.Join(config.Dir, storage.WorkDir))); config.ReadOnly {
 		w.spill = lake.NewReadOnly(nil)
 	}
 	w.duck = duck.New(duck.Config{MemoryLimit: config.MemoryLimit, SpillDir: w.spill.TempDir})
@@ -96,7 +94,7 @@ func (w *Workspace) Config() Config { return w.config }
 func (w *Workspace) Scrub(text string) string { return w.secrets.Scrub(text) }
 
 // Notifier returns what tells the outside world about runs.
-func (w *Workspace) Notifier() *notify.Notifier { return &w.notifier }
+func (w *Workspace) Notifier() *health.Notifier { return &w.notifier }
 
 // Control returns the control table, creating control.db if need be.
 func (w *Workspace) Control() (*controltable.Table, error) {
@@ -176,7 +174,7 @@ func (w *Workspace) Env(ctx context.Context, metadata *controltable.Metadata) (*
 	if err != nil {
 		return nil, err
 	}
-	built := graph.Builder{Dir: w.config.Dir, Parser: w.parser, Secrets: w.secrets}.Build(ctx, metadata)
+	built := pipeline.Builder{Dir: w.config.Dir, Parser: w.parser, Secrets: w.secrets}.Build(ctx, metadata)
 	return &flow.Env{Dir: w.config.Dir, Graph: built, Lake: tables, Duck: w.duck, Spark: w.cluster(metadata.Settings.Spark), Parser: w.parser, Secrets: w.secrets}, ctx.Err()
 }
 
@@ -193,17 +191,17 @@ func (w *Workspace) lake(setting, shared string) (*lake.Lake, error) {
 	if shared, err = w.sharedFolder(shared); err != nil {
 		return nil, err
 	}
-	store, err := bucket.OpenStore(location, bucket.Config{Dir: w.config.Dir, Work: shared})
+	store, err := storage.OpenStore(location, storage.StoreConfig{Dir: w.config.Dir, Work: shared})
 	if err != nil {
 		return nil, fmt.Errorf("lake: %w", err)
 	}
-	if bucket.IsURL(location) && shared == "" {
-		_ = makeWorkDir(filepath.Join(w.config.Dir, bucket.WorkDir)) // the cache says so if it cannot be written
+	if storage.IsBucketURL(location) && shared == "" {
+		_ = makeWorkDir(filepath.Join(w.config.Dir, storage.WorkDir)) // the cache says so if it cannot be written
 	}
 	if w.config.WrapStore != nil {
 		store = w.config.WrapStore(store)
 	}
-	if !bucket.IsURL(location) { // a bucket has its own retries
+	if !storage.IsBucketURL(location) { // a bucket has its own retries
 		store = storage.WithRetries(store)
 	}
 	if w.lakes[setting] = lake.New(store); w.config.ReadOnly {

@@ -2,22 +2,21 @@
 package builtin
 
 import (
-	"ingest/internal/bucket"
+	"ingest/internal/lake/storage"
 	"ingest/sinks"
 	"ingest/sinks/internal/deltasink"
 	"ingest/sinks/internal/files"
 	"ingest/sinks/internal/kafka"
-	"ingest/sinks/internal/postgres"
-	"ingest/sinks/internal/sqlite"
+	"ingest/sinks/internal/sqltable"
 )
 
 func init() {
-	for _, scheme := range append([]string{"file"}, bucket.Schemes...) {
+	for _, scheme := range append([]string{"file"}, storage.BucketSchemes...) {
 		sinks.Register(scheme, files.Connector())
 	}
 	sinks.Register("delta", deltasink.Connector())
 	sinks.Register("kafka", kafka.Connector())
-	sinks.Register("postgres", postgres.Connector())
-	sinks.Register("postgresql", postgres.Connector())
-	sinks.Register("sqlite", sqlite.Connector())
+	sinks.Register("postgres", sqltable.PostgresConnector())
+	sinks.Register("postgresql", sqltable.PostgresConnector())
+	sinks.Register("sqlite", sqltable.SQLiteConnector())
 }

@@ -1,13 +1,13 @@
 package builtin
 
 import (
-	"ingest/internal/bucket"
+	"ingest/internal/lake/storage"
 	"ingest/sources"
-	"ingest/sources/internal/objects"
+	"ingest/sources/internal/files"
 )
 
 func init() {
-	for _, scheme := range bucket.Schemes {
-		sources.Register(scheme, objects.Connector())
+	for _, scheme := range storage.BucketSchemes {
+		sources.Register(scheme, files.BucketConnector())
 	}
 }

@@ -8,10 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"ingest/internal/decode/grid"
-	"ingest/internal/decode/spell"
-	"ingest/internal/decode/window"
-	"ingest/internal/record"
+	"ingest/internal/decode/record"
 )
 
 // Dialect is how a file is written.
@@ -39,8 +36,8 @@ type Reader struct {
 	// CRLF is set if the first line ends so.
 	CRLF bool
 
-	window    *window.Window
-	row       grid.Row
+	window    *record.Window
+	row       Row
 	line      int64
 	width     int // of the last row
 	lineEnd   string
@@ -51,7 +48,7 @@ type Reader struct {
 }
 
 // NewReader returns a reader of a window's file.
-func NewReader(w *window.Window, dialect Dialect) *Reader {
+func NewReader(w *record.Window, dialect Dialect) *Reader {
 	r := &Reader{Dialect: dialect, window: w}
 	r.check()
 	return r
@@ -63,7 +60,7 @@ func (r *Reader) check() {
 }
 
 // Read hands each row to take, which must not keep it.
-func (r *Reader) Read(take func(*grid.Row) error) error {
+func (r *Reader) Read(take func(*Row) error) error {
 	w := r.window
 	for w.Text != "" || !w.EOF {
 		end, state := r.split(w.Text)
@@ -85,7 +82,7 @@ func (r *Reader) Read(take func(*grid.Row) error) error {
 		}
 		if state == inQuotes || state == unclosed {
 			if end = strings.IndexAny(w.Text, "\r\n"); end < 0 {
-				return map[bool]error{true: window.ErrTruncated, false: record.ErrTooLarge}[w.EOF]
+				return map[bool]error{true: record.ErrTruncated, false: record.ErrTooLarge}[w.EOF]
 			}
 			r.row.Problem, r.row.ExtraLines, r.row.Cells = "a quote is not closed", 0, r.row.Cells[:0]
 		}
@@ -105,12 +102,12 @@ func (r *Reader) swallowsRows(raw string) bool {
 	lines := strings.FieldsFunc(raw, func(c rune) bool { return c == '\n' || c == '\r' })
 	count, last := len(lines), lines[len(lines)-1]
 	// An address may have as many commas. But it has spaces after them, or its lines start otherwise than rows do.
-	numbered := spell.IsDigit(raw[0])
-	isProse := !r.Padded && strings.Contains(raw, r.Delimiter+" ") || numbered != spell.IsDigit(last[0]) || !numbered && count == 2
+	numbered := record.IsDigit(raw[0])
+	isProse := !r.Padded && strings.Contains(raw, r.Delimiter+" ") || numbered != record.IsDigit(last[0]) || !numbered && count == 2
 	return (r.Delimiter == "\t" || !isProse) && isFull(last) && 2*len(slices.DeleteFunc(lines, isFull)) < count
 }
 
-func (r *Reader) finish(end int, take func(*grid.Row) error) error {
+func (r *Reader) finish(end int, take func(*Row) error) error {
 	row, rest := &r.row, r.window.Text[end:]
 	lineEnd := rest[:min(len(rest), 1)]
 	if strings.HasPrefix(rest, "\r\n") {
@@ -120,7 +117,7 @@ func (r *Reader) finish(end int, take func(*grid.Row) error) error {
 	if r.line == 0 {
 		r.lineEnd, r.CRLF = lineEnd, lineEnd == "\r\n"
 	}
-	if len(lineEnd) != len(r.lineEnd) && !row.Unended || lineEnd == "\r" || end > window.LongestCleanLine {
+	if len(lineEnd) != len(r.lineEnd) && !row.Unended || lineEnd == "\r" || end > record.LongestCleanLine {
 		r.Odd = true
 	}
 	row.Number = r.line + 1
@@ -130,7 +127,7 @@ func (r *Reader) finish(end int, take func(*grid.Row) error) error {
 		return nil
 	}
 	if (!r.valid || row.Unended) && !utf8.ValidString(row.Raw) {
-		row.Problem = window.NotUTF8
+		row.Problem = record.NotUTF8
 	}
 	if end > 0 && row.Problem == "" {
 		r.width = len(row.Cells)
@@ -223,8 +220,8 @@ func (r *Reader) plainEnd(text string, i int) int {
 	}
 	for ; i < len(text); i++ {
 		for i+8 <= len(text) {
-			word := window.Word(text, i)
-			if found := window.Equal(word, delimiter) | window.Equal(word, '"') | window.Below(word, '\r'+1); found != 0 {
+			word := record.Word(text, i)
+			if found := record.BytesEqual(word, delimiter) | record.BytesEqual(word, '"') | record.BytesBelow(word, '\r'+1); found != 0 {
 				i += bits.TrailingZeros64(found) / 8
 				break
 			}
@@ -318,5 +315,5 @@ func (r *Reader) unescape(inner string) string {
 		}
 		r.unescaped = append(r.unescaped, inner[i])
 	}
-	return window.View(r.unescaped[start:])
+	return record.View(r.unescaped[start:])
 }

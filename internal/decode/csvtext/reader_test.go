@@ -6,14 +6,11 @@ import (
 	"strings"
 	"testing"
 
-	"ingest/internal/decode/grid"
-	"ingest/internal/decode/spell"
-	"ingest/internal/decode/window"
-	"ingest/internal/record"
+	"ingest/internal/decode/record"
 )
 
-func readAll(w *window.Window, d Dialect) (rows []grid.Row, err error) {
-	err = NewReader(w, d).Read(func(row *grid.Row) error {
+func readAll(w *record.Window, d Dialect) (rows []Row, err error) {
+	err = NewReader(w, d).Read(func(row *Row) error {
 		rows = append(rows, row.Clone())
 		rows[len(rows)-1].Cells = append([]record.Value{}, rows[len(rows)-1].Cells...)
 		return nil
@@ -26,12 +23,12 @@ func FuzzReader(f *testing.F) {
 	for _, seed := range []string{"a,b\r\n\"x\"\"\ny\",\r\n", "sep=;\na; \"b\\\"\"\n1; 2", "a,\"b\n1,\"2\" x\r3", "T\n\n#,b\n,kg\n1,2\n3,4\n"} {
 		f.Add(seed, uint8(1))
 	}
-	rules, _ := spell.NewRules(spell.Settings{})
+	rules, _ := record.NewSpelling(record.SpellingSettings{})
 	f.Fuzz(func(t *testing.T, text string, size uint8) {
-		sniffed, _ := Sniffer{Stated: Dialect{Quote: '"'}, Usual: ",", Layout: grid.Settings{Rules: rules}}.Sniff(text, true)
+		sniffed, _ := Sniffer{Stated: Dialect{Quote: '"'}, Usual: ",", Layout: Settings{Rules: rules}}.Sniff(text, true)
 		for _, d := range []Dialect{Standard, sniffed, {Delimiter: "::", Quote: '"', Comment: "--"}} {
-			whole, wholeErr := readAll(window.Of(text), d)
-			pieces, err := readAll(window.Open(t.Context(), strings.NewReader(text), int64(size)), d)
+			whole, wholeErr := readAll(record.WindowOf(text), d)
+			pieces, err := readAll(record.OpenWindow(t.Context(), strings.NewReader(text), int64(size)), d)
 			if !reflect.DeepEqual(whole, pieces) || (err == nil) != (wholeErr == nil) {
 				t.Fatalf("%q as %+v:\n%+v\n%+v", text, d, whole, pieces)
 			}
@@ -41,7 +38,7 @@ func FuzzReader(f *testing.F) {
 			return
 		}
 		var got [][]string
-		rows, _ := readAll(window.Of(text), Standard)
+		rows, _ := readAll(record.WindowOf(text), Standard)
 		for _, row := range rows {
 			var texts []string
 			for _, cell := range row.Cells {

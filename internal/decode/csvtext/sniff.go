@@ -4,8 +4,7 @@ import (
 	"errors"
 	"strings"
 
-	"ingest/internal/decode/grid"
-	"ingest/internal/decode/window"
+	"ingest/internal/decode/record"
 )
 
 // Sniffer finds the parts of a dialect that no option states.
@@ -15,7 +14,7 @@ type Sniffer struct {
 	QuoteStated bool
 	// Usual is the delimiter that the file's extension suggests.
 	Usual  string
-	Layout grid.Settings
+	Layout Settings
 }
 
 // Sniff looks at a file's first bytes. It also returns how many lines at the top only name the delimiter.
@@ -73,16 +72,16 @@ func namedDelimiter(head string) string {
 
 var errEnough = errors.New("enough rows")
 
-func (s Sniffer) sample(head string, d Dialect) (rows []grid.Row, r *Reader) {
-	r = NewReader(window.Of(head), d)
+func (s Sniffer) sample(head string, d Dialect) (rows []Row, r *Reader) {
+	r = NewReader(record.WindowOf(head), d)
 	// An error only ends the sample: the real read reports it.
-	_ = r.Read(func(row *grid.Row) error {
+	_ = r.Read(func(row *Row) error {
 		if row.Number <= s.Layout.Skip {
 			r.strays, r.padded, r.tight = 0, 0, 0
 		} else if !row.IsBlank() {
 			rows = append(rows, row.Clone())
 		}
-		if len(rows) == grid.SampleRows {
+		if len(rows) == SampleRows {
 			return errEnough
 		}
 		return nil
@@ -92,8 +91,8 @@ func (s Sniffer) sample(head string, d Dialect) (rows []grid.Row, r *Reader) {
 
 // faults counts misplaced quotes in all of the head, since few rows have a quote inside a value.
 func (s Sniffer) faults(head string, d Dialect) (count int) {
-	r := NewReader(window.Of(head), d)
-	if err := r.Read(func(row *grid.Row) error {
+	r := NewReader(record.WindowOf(head), d)
+	if err := r.Read(func(row *Row) error {
 		if row.Problem != "" {
 			count++
 		}
@@ -115,7 +114,7 @@ func (s Sniffer) delimiter(head string, d Dialect) string {
 	if len(candidates) == 0 || len(candidates) == 1 && strings.Contains(firstLine(head), candidates[0]) {
 		return append(candidates, s.Usual)[0]
 	}
-	best, bestScore, bestRows := s.Usual, 0, []grid.Row(nil)
+	best, bestScore, bestRows := s.Usual, 0, []Row(nil)
 	for _, d.Delimiter = range candidates {
 		d.Padded = strings.Contains(head, d.Delimiter+` "`)
 		rows, r := s.sample(head, d)
@@ -133,7 +132,7 @@ func (s Sniffer) delimiter(head string, d Dialect) string {
 }
 
 // rate is high for a delimiter that splits every row, and into as many cells.
-func rate(rows []grid.Row, strays int) int {
+func rate(rows []Row, strays int) int {
 	split, usual := 0, 0
 	widths := map[int]int{}
 	for _, row := range rows {
@@ -154,7 +153,7 @@ func rate(rows []grid.Row, strays int) int {
 }
 
 // hasDecimalCommas reports whether every comma in a file of one column is within a number.
-func (s Sniffer) hasDecimalCommas(rows []grid.Row) bool {
+func (s Sniffer) hasDecimalCommas(rows []Row) bool {
 	for _, row := range rows {
 		if _, ok := s.Layout.Rules.Number(strings.TrimSpace(row.Raw), ','); len(row.Cells) > 1 && !ok {
 			return false

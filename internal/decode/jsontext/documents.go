@@ -7,18 +7,16 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/decode/window"
-	"ingest/internal/envelope"
-	"ingest/internal/record"
-	"ingest/internal/suggest"
+	"ingest/internal/decode/record"
+	"ingest/internal/fault"
 )
 
 // Flatten writes the records of JSON documents one to a line: the items of arrays, other documents
 // whole, or what lies under a dotted path. It checks only that brackets and quotes pair up, so that a
 // record with a mistake inside becomes one malformed line. Comments and trailing commas are dropped.
-func Flatten(w *window.Window, path string, out *bufio.Writer) error {
+func Flatten(w *record.Window, path string, out *bufio.Writer) error {
 	f := flattener{w: w, out: out, line: 1}
-	path = envelope.Clean(path)
+	path = CleanEnvelope(path)
 	for f.peek() != 0 && f.err == nil {
 		if strings.HasPrefix(w.Text, "`") { // the fence around text copied from Markdown
 			f.skipLine()
@@ -27,13 +25,13 @@ func Flatten(w *window.Window, path string, out *bufio.Writer) error {
 		}
 	}
 	if f.err == nil && !f.found && len(f.keys) > 0 {
-		return fmt.Errorf("nothing is at options.records_path %q%s", path, suggest.Hint(f.missing, f.keys))
+		return fmt.Errorf("nothing is at options.records_path %q%s", path, fault.DidYouMean(f.missing, f.keys))
 	}
 	return f.err
 }
 
 type flattener struct {
-	w      *window.Window
+	w      *record.Window
 	out    *bufio.Writer
 	line   int64
 	err    error
@@ -54,7 +52,7 @@ func (f *flattener) fail(err error) {
 
 func (f *flattener) unexpected(what string) {
 	if f.w.Text == "" {
-		f.fail(window.ErrTruncated)
+		f.fail(record.ErrTruncated)
 	} else {
 		f.fail(fmt.Errorf("it is not valid JSON: expected %s on line %d, found %q", what, f.line, f.w.Text[:1]))
 	}
@@ -89,7 +87,7 @@ func (f *flattener) skipBlockComment() {
 	if f.need(2) {
 		f.skip(2)
 	} else {
-		f.fail(window.ErrTruncated)
+		f.fail(record.ErrTruncated)
 	}
 }
 
@@ -261,6 +259,6 @@ func (f *flattener) copyString(keep bool) {
 		}
 	}
 	if len(f.record) <= record.MaxBytes {
-		f.fail(window.ErrTruncated)
+		f.fail(record.ErrTruncated)
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"ingest/internal/decode/window"
+	"ingest/internal/decode/record"
 )
 
 var seeds = []string{`{"a":[1,-0.5e+3,true,null],"b\n":"\ud83d\ude00\"","c":{}}`, "[\n {\"a\": 1}, /* x */ {\"a\": \"]\"},\n]", `{"a":01}`}
@@ -49,12 +49,12 @@ func FuzzFlatten(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string, size uint8) {
 		IsLines(text, true)
-		if err := Flatten(window.Of(text), "a.b", bufio.NewWriter(io.Discard)); err != nil && err.Error() == "" {
+		if err := Flatten(record.WindowOf(text), "a.b", bufio.NewWriter(io.Discard)); err != nil && err.Error() == "" {
 			t.Fatal("an error with no text")
 		}
 		var got, want bytes.Buffer
 		out := bufio.NewWriter(&got)
-		err := Flatten(window.Open(t.Context(), strings.NewReader(text), int64(size)), "", out)
+		err := Flatten(record.OpenWindow(t.Context(), strings.NewReader(text), int64(size)), "", out)
 		var items []json.RawMessage
 		if json.Unmarshal([]byte(text), &items) != nil || items == nil {
 			return

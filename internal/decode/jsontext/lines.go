@@ -4,9 +4,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"ingest/internal/decode/window"
-	"ingest/internal/envelope"
-	"ingest/internal/record"
+	"ingest/internal/decode/record"
 )
 
 // NotAnObject is why a value that is sound JSON is malformed as a record.
@@ -34,7 +32,7 @@ type Lines struct {
 }
 
 // Read reads to the end of the window's file.
-func (l *Lines) Read(w *window.Window) error {
+func (l *Lines) Read(w *record.Window) error {
 	for {
 		whole := strings.LastIndexByte(w.Text, '\n') + 1
 		if err := l.block(w.Text[:whole]); err != nil {
@@ -74,7 +72,7 @@ func (l *Lines) last(line string) error {
 	}
 	// Only a line feed shows that a broken line was meant to end there.
 	if _, err := l.parser.Parse(line); err != nil && err.Cut && strings.HasPrefix(strings.TrimSpace(line), "{") {
-		return window.ErrUnended
+		return record.ErrUnended
 	}
 	return l.line(line, false)
 }
@@ -83,17 +81,17 @@ func (l *Lines) line(line string, valid bool) error {
 	l.Line++
 	line = strings.TrimSuffix(line, "\r")
 	if !valid && !utf8.ValidString(line) {
-		return l.Malformed(line, l.Line, window.NotUTF8)
+		return l.Malformed(line, l.Line, record.NotUTF8)
 	}
 	if reason := l.parse(line); l.parser.values > record.MaxValues {
 		return record.ErrTooLarge
 	} else if reason != "" {
 		return l.Malformed(line, l.Line, reason)
 	}
-	l.Odd = l.Odd || l.parser.Odd || len(l.records) > 1 || len(line) > window.LongestCleanLine || strings.Contains(line, "\r")
+	l.Odd = l.Odd || l.parser.Odd || len(l.records) > 1 || len(line) > record.LongestCleanLine || strings.Contains(line, "\r")
 	for i := range l.records {
 		if !l.begun {
-			l.begun, l.Wrapped = true, strings.Clone(envelope.Wrapped(&l.records[i]))
+			l.begun, l.Wrapped = true, strings.Clone(Wrapped(&l.records[i]))
 		}
 		if err := l.Record(&l.records[i]); err != nil {
 			return err

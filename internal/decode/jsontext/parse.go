@@ -9,9 +9,7 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
-	"ingest/internal/decode/spell"
-	"ingest/internal/decode/window"
-	"ingest/internal/record"
+	"ingest/internal/decode/record"
 )
 
 // SyntaxError says where a text stops being JSON.
@@ -117,7 +115,7 @@ func (p *Parser) value(v *record.Value, depth int) (err *SyntaxError) {
 		}
 		return p.array(v, depth)
 	}
-	if end := spell.NumberEnd(p.text, p.at); end > p.at {
+	if end := record.NumberEnd(p.text, p.at); end > p.at {
 		v.Kind, v.Text, p.at = record.Number, p.text[p.at:end], end
 		return nil
 	}
@@ -175,9 +173,9 @@ func (p *Parser) array(v *record.Value, depth int) *SyntaxError {
 // Special returns the index of the first quote, backslash or control character from i on, or len(text).
 func Special(text string, i int) int {
 	for ; i+8 <= len(text); i += 8 {
-		word := window.Word(text, i)
+		word := record.Word(text, i)
 		// Flipping bit 1 puts the quote, 0x22, just above the control characters.
-		if found := window.Below(word^2*window.Ones, 0x21) | window.Equal(word, '\\'); found != 0 {
+		if found := record.BytesBelow(word^2*record.Ones, 0x21) | record.BytesEqual(word, '\\'); found != 0 {
 			return i + bits.TrailingZeros64(found)/8
 		}
 	}
@@ -202,7 +200,7 @@ func (p *Parser) string() (string, *SyntaxError) {
 		switch c {
 		case '"':
 			p.at++
-			return window.View(p.unescaped[copied:]), nil
+			return record.View(p.unescaped[copied:]), nil
 		case '\\':
 			r, size := Escape(p.text[p.at:])
 			if size == 0 {

@@ -4,9 +4,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"ingest/internal/decode/spell"
-	"ingest/internal/record"
-	"ingest/internal/schema"
+	"ingest/internal/decode/record"
+	"ingest/internal/engine/schema"
 )
 
 const hexDigits = "0123456789ABCDEF"
@@ -77,9 +76,9 @@ func AppendValue(dst []byte, v *record.Value) []byte {
 
 func isBare(v *record.Value) bool {
 	if v.Kind == record.Typed {
-		return v.Type.IsNumber() && spell.IsNumber(v.Text) || v.Type.Kind == schema.Bool && (v.Text == "true" || v.Text == "false")
+		return v.Type.IsNumber() && record.IsNumber(v.Text) || v.Type.Kind == schema.Bool && (v.Text == "true" || v.Text == "false")
 	}
-	return v.Kind == record.Bool || v.Kind == record.Number && spell.IsNumber(v.Text)
+	return v.Kind == record.Bool || v.Kind == record.Number && record.IsNumber(v.Text)
 }
 
 // Separate writes the comma before a member or an item, unless it is the first.

@@ -5,10 +5,10 @@ import (
 	"strconv"
 	"strings"
 
-	"ingest/internal/decode/profile"
+	"ingest/internal/decode/infer"
 	"ingest/internal/engine"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
 )
 
 // survey is one pass over a file's rows, or over the items of one of their lists.
@@ -51,14 +51,14 @@ func (s *survey) askRanges(value sqlb.SQL, t *schema.Type) {
 }
 
 // run returns the answers, and adds the ranges to those found.
-func (s *survey) run(ctx context.Context, session engine.Session, found map[*schema.Type]profile.Range) (row engine.Row, err error) {
+func (s *survey) run(ctx context.Context, session engine.Session, found map[*schema.Type]infer.Range) (row engine.Row, err error) {
 	if len(s.facts) > 0 {
 		if row, err = engine.One(ctx, session, sqlb.F("SELECT $1 FROM $2", sqlb.List(s.facts...), s.from)); err != nil {
 			return nil, err
 		}
 	}
 	for t, at := range s.ranges {
-		found[t] = profile.Range{Least: row[at].String, Most: row[at+1].String}
+		found[t] = infer.Range{Least: row[at].String, Most: row[at+1].String}
 	}
 	for _, items := range s.lists {
 		if _, err := items.run(ctx, session, found); err != nil {

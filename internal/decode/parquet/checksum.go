@@ -12,7 +12,7 @@ import (
 	format "github.com/xitongsys/parquet-go/parquet"
 
 	"ingest/internal/engine"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/sqlb"
 )
 
 // verifyPages checks the checksums that writers such as Spark give their pages. DuckDB ignores them, and

@@ -9,10 +9,10 @@ import (
 
 	format "github.com/xitongsys/parquet-go/parquet"
 
-	"ingest/internal/decode/declared"
+	"ingest/internal/decode/infer"
 	"ingest/internal/engine"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
 )
 
 // An INT96 timestamp is the nanosecond of the day and the Julian day, each little-endian. DuckDB reads it only
@@ -86,7 +86,7 @@ func anyFiner(value sqlb.SQL, t, raw schema.Type, depth int) sqlb.SQL {
 
 // spellInt96 turns an INT96's bytes, as DuckDB prints them, into a timestamp. It leaves any other text alone.
 func spellInt96(text string) string {
-	raw, ok := declared.FromEscapes(text)
+	raw, ok := infer.FromEscapes(text)
 	if !ok || len(raw) != int96Bytes {
 		return text
 	}

@@ -10,10 +10,10 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/decode/profile"
+	"ingest/internal/decode/infer"
 	"ingest/internal/engine"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
 )
 
 // File is a Parquet file whose every page has been read once.
@@ -25,7 +25,7 @@ type File struct {
 	// Groups has the rows of each row group, for a file that is worth reading a slice at a time.
 	Groups []int64
 	// Ranges bound the numbers at places in the columns' types.
-	Ranges map[*schema.Type]profile.Range
+	Ranges map[*schema.Type]infer.Range
 
 	source sqlb.SQL
 	size   int64
@@ -56,7 +56,7 @@ type Spool func(write func(*bufio.Writer) error) (string, error)
 
 // Open reads a file's schema, and then all of it, so that a corrupt page costs only this file.
 func Open(ctx context.Context, session engine.Session, path string, size int64, spool Spool) (*File, error) {
-	f := &File{size: size, instants: map[*schema.Type]bool{}, Ranges: map[*schema.Type]profile.Range{}}
+	f := &File{size: size, instants: map[*schema.Type]bool{}, Ranges: map[*schema.Type]infer.Range{}}
 	hasNanos, err := f.readElements(ctx, session, path)
 	if err == nil {
 		err = verifyPages(ctx, session, path, size)

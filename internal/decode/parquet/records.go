@@ -4,12 +4,11 @@ import (
 	"context"
 	"strconv"
 
-	"ingest/internal/decode/declared"
-	"ingest/internal/decode/spell"
+	"ingest/internal/decode/infer"
+	"ingest/internal/decode/record"
 	"ingest/internal/engine"
-	"ingest/internal/record"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
 )
 
 // Records hands over the rows as typed values, a page at a time. It is for files that have something
@@ -53,7 +52,7 @@ func (f *File) fill(fields []record.Field, row engine.Row) {
 		if fields[i] = (record.Field{Name: c.Key}); row[i].Valid {
 			fields[i].Value = record.Value{Kind: record.Cell, Text: row[i].String}
 		}
-		if (declared.Typer{Bytes: declared.FromEscapes, InOrder: true}).Apply(&fields[i].Value, &c.Type); len(f.instants) > 0 {
+		if (infer.Typer{Bytes: infer.FromEscapes, InOrder: true}).Apply(&fields[i].Value, &c.Type); len(f.instants) > 0 {
 			f.inUTC(&fields[i].Value)
 		}
 	}
@@ -64,7 +63,7 @@ func (f *File) inUTC(v *record.Value) {
 		if f.rawInt96 {
 			v.Text = spellInt96(v.Text)
 		}
-		var m spell.Moment
+		var m record.Moment
 		if m.ISO(v.Text) && !m.HasOffset {
 			v.Text += "Z"
 		}

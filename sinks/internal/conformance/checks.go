@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"strings"
 
-	"ingest/internal/outbox"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/connector/delivery"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
 	"ingest/sinks"
 )
 
@@ -81,7 +81,7 @@ func keepsValues(t *Trial) {
 	batch := t.Batch("SELECT " + strings.Join(selected, ", ") + " FROM range(2)")
 	t.Deliver(batch)
 	t.Has("id", "0", "1")
-	columns, err := outbox.Schema(batch.Columns)
+	columns, err := delivery.Schema(batch.Columns)
 	t.Must(err)
 	for _, record := range t.Read() {
 		for i, value := range values {
@@ -156,7 +156,7 @@ func restarts(t *Trial) {
 func failsWhole(t *Trial) {
 	t.Deliver(t.Batch("SELECT 0::BIGINT AS id"))
 	batch := t.Batch("SELECT range AS id FROM range(1, 20000)")
-	broken, rows := batch, batch.Rows.(outbox.Rows)
+	broken, rows := batch, batch.Rows.(delivery.Rows)
 	rows.Query = sqlb.F("SELECT * REPLACE (if(id = 19000, error('cut off'), id) AS id) FROM ($1)", rows.Query)
 	broken.Rows = rows
 	cancelled, cancel := context.WithCancel(t.Context())

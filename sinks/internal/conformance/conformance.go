@@ -10,10 +10,10 @@ import (
 	"strings"
 	"testing"
 
-	"ingest/internal/duck"
-	"ingest/internal/outbox"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/connector/delivery"
+	"ingest/internal/engine/duck"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
 	"ingest/sinks"
 )
 
@@ -111,11 +111,11 @@ func (t *Trial) batch(text string, changes bool, keys []string) sinks.Batch {
 		columns, deleted = columns[:last], sqlb.Ident(columns[last].Name)
 	}
 	query = sqlb.F("SELECT $1, $2, $3 FROM ($4)", sqlb.Idents(columns.Names()...),
-		sqlb.As(deleted, outbox.Deleted), sqlb.As(sqlb.F("row_number() OVER ()"), outbox.Order), query)
+		sqlb.As(deleted, delivery.Deleted), sqlb.As(sqlb.F("row_number() OVER ()"), delivery.Order), query)
 	t.number++
 	return sinks.Batch{
-		Number: t.number, ID: strings.ToLower(rand.Text()), Columns: outbox.Describe(columns), Changes: changes, Keys: keys,
-		Rows: outbox.Rows{Session: t.session, Query: query, Columns: columns, Changes: changes},
+		Number: t.number, ID: strings.ToLower(rand.Text()), Columns: delivery.Describe(columns), Changes: changes, Keys: keys,
+		Rows: delivery.Rows{Session: t.session, Query: query, Columns: columns, Changes: changes},
 	}
 }
 

@@ -11,8 +11,8 @@ import (
 	"os/exec"
 	"testing"
 
-	"ingest/internal/outbox"
-	"ingest/internal/testenv"
+	"ingest/internal/connector/delivery"
+	"ingest/internal/testkit"
 )
 
 // FromJSON reads an object, which is a delete if its _change_type says so.
@@ -29,7 +29,7 @@ func FromJSON(t testing.TB, object []byte) Record {
 			record.Values[name] = text
 		}
 	}
-	record.Deleted = record.Values[outbox.ChangeType] == "delete"
+	record.Deleted = record.Values[delivery.ChangeType] == "delete"
 	return record
 }
 
@@ -85,7 +85,7 @@ type Python struct {
 // StartPython runs one until the test ends.
 func StartPython(t testing.TB) *Python {
 	t.Helper()
-	command := exec.Command(testenv.Python(t), "-c", readScript)
+	command := exec.Command(testkit.Python(t), "-c", readScript)
 	command.Stderr = os.Stderr
 	requests, _ := command.StdinPipe()
 	answers, _ := command.StdoutPipe()

@@ -8,12 +8,12 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/delta"
 	"ingest/internal/engine"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/fault"
 	"ingest/internal/lake"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
-	"ingest/internal/suggest"
+	"ingest/internal/lake/delta"
 )
 
 // partition lays out a table that is new, or starts over.
@@ -23,7 +23,7 @@ func (c *commit) partition() error {
 		f, found := c.rows.Columns.Find(name)
 		switch {
 		case !found:
-			return fmt.Errorf("partition_by: the sink has no column %q%s", name, suggest.Hint(name, c.rows.Columns.Names()))
+			return fmt.Errorf("partition_by: the sink has no column %q%s", name, fault.DidYouMean(name, c.rows.Columns.Names()))
 		case f.Type.IsNested() || f.Type.Kind == schema.Binary || len(c.config.PartitionBy) >= len(c.rows.Columns):
 			return errors.New("partition_by takes columns of plain types, and must leave at least one column out")
 		}

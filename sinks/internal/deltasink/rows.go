@@ -8,17 +8,16 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/delta"
+	"ingest/internal/connector/delivery"
 	"ingest/internal/engine"
-	"ingest/internal/outbox"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
-	"ingest/sinks/internal/sequence"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake/delta"
 )
 
 var (
 	fileIndex = sqlb.Ident(fileColumn)
-	deleted   = sqlb.Ident(outbox.Deleted)
+	deleted   = sqlb.Ident(delivery.Deleted)
 )
 
 const fileColumn = "__ingest_file"
@@ -81,7 +80,7 @@ func (c *commit) change(ctx context.Context, scratch string) error {
 func (c *commit) checkFound(ctx context.Context, unmatched sqlb.SQL) error {
 	rows, err := engine.Count(ctx, c.rows.Session, unmatched)
 	if rows > 0 {
-		return sequence.NotFound(c.config, rows)
+		return delivery.NotFound(c.config, rows)
 	}
 	return err
 }

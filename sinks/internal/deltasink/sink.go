@@ -14,20 +14,20 @@ import (
 	"github.com/google/uuid"
 	"github.com/zeebo/xxh3"
 
-	"ingest/internal/bucket"
-	"ingest/internal/delta"
+	"ingest/internal/connector/delivery"
+	"ingest/internal/engine/schema"
 	"ingest/internal/fault"
-	"ingest/internal/outbox"
-	"ingest/internal/schema"
+	"ingest/internal/lake/delta"
+	"ingest/internal/lake/storage"
 	"ingest/sinks"
-	"ingest/sinks/internal/place"
-	"ingest/sinks/internal/sequence"
 )
 
-type options struct{ bucket.Options }
+type options struct{ storage.BucketOptions }
 
 // Check is called by validation.
-func (o *options) Check(config sinks.Config) error { return place.Check(config, o.Options) }
+func (o *options) Check(config sinks.Config) error {
+	return delivery.CheckPlace(config, o.BucketOptions)
+}
 
 // Connector serves the rows whose format is delta.
 func Connector() sinks.Connector {
@@ -38,13 +38,13 @@ func Connector() sinks.Connector {
 const ownerKey = "ingest.sink"
 
 type sink struct {
-	*place.Place
+	*delivery.Place
 	config sinks.Config
 	log    delta.Log
 }
 
 func open(_ context.Context, config sinks.Config) (sinks.Sink, error) {
-	where, err := place.Open(config, config.Options.(*options).Options)
+	where, err := delivery.OpenPlace(config, config.Options.(*options).BucketOptions)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +56,7 @@ var rivals = fault.Backoff{Tries: 5, First: 50 * time.Millisecond, Longest: time
 var errRival = fault.Passing(errors.New("another writer keeps committing first"))
 
 func (s *sink) Deliver(ctx context.Context, batch sinks.Batch) error {
-	rows, isOurs := batch.Rows.(outbox.Rows)
+	rows, isOurs := batch.Rows.(delivery.Rows)
 	if !isOurs {
 		return errors.New("the Delta sink takes only the rows that ingest itself hands it")
 	}
@@ -81,7 +81,7 @@ func (s *sink) txns(batch sinks.Batch) (number, id delta.Txn) {
 		delta.Txn{AppID: app + ":id", Version: int64(xxh3.HashString(batch.ID) >> 12), LastUpdated: now}
 }
 
-func (s *sink) try(ctx context.Context, batch sinks.Batch, rows outbox.Rows) error {
+func (s *sink) try(ctx context.Context, batch sinks.Batch, rows delivery.Rows) error {
 	base, err := s.log.Snapshot(ctx, delta.Latest)
 	if errors.Is(err, delta.ErrNoTable) {
 		base = delta.Empty()
@@ -93,7 +93,7 @@ func (s *sink) try(ctx context.Context, batch sinks.Batch, rows outbox.Rows) err
 		return nil
 	}
 	last := base.Txns[number.AppID].Version
-	if err := errors.Join(base.CheckWritable(), sequence.Check(s.config, batch, last)); err != nil {
+	if err := errors.Join(base.CheckWritable(), delivery.CheckSequence(s.config, batch, last)); err != nil {
 		return err
 	}
 	c := &commit{sink: s, batch: batch, rows: rows, base: base, metadata: base.Metadata}
@@ -126,7 +126,7 @@ func (s *sink) try(ctx context.Context, batch sinks.Batch, rows outbox.Rows) err
 type commit struct {
 	*sink
 	batch    sinks.Batch
-	rows     outbox.Rows
+	rows     delivery.Rows
 	base     *delta.Snapshot
 	metadata delta.Metadata
 	// owner is set if every row of the table is this sink's.
@@ -161,9 +161,9 @@ func (c *commit) start(last int64) (err error) {
 		c.live, c.removed, c.metadata.SchemaString = nil, c.live, ""
 		return c.partition()
 	case len(c.live) > 0 && last == 0 && len(c.batch.Succeeds) == 0:
-		sequence.StartShared(c.config, c.batch)
+		delivery.StartShared(c.config, c.batch)
 	case len(c.live) > 0 && c.batch.Restart:
-		if err := sequence.RestartShared(c.config, c.batch); err != nil {
+		if err := delivery.RestartShared(c.config, c.batch); err != nil {
 			return err
 		}
 	}

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/delta"
+	"ingest/internal/connector/delivery"
+	"ingest/internal/lake/delta"
 	"ingest/sinks"
-	"ingest/sinks/internal/place"
 )
 
 // appPrefix and a sink's identity make the appId of the txn that holds the number of its last batch.
@@ -23,7 +23,7 @@ func (s *sink) Survey(ctx context.Context) (sinks.Survey, error) {
 	} else if err != nil {
 		return sinks.Survey{}, err
 	}
-	survey, named := sinks.Survey{Empties: s.owns(base, sinks.Batch{})}, place.Writers(slices.Collect(maps.Keys(base.Files)))
+	survey, named := sinks.Survey{Empties: s.owns(base, sinks.Batch{})}, delivery.Writers(slices.Collect(maps.Keys(base.Files)))
 	for _, app := range slices.Sorted(maps.Keys(base.Txns)) {
 		identity, isSink := strings.CutPrefix(app, appPrefix)
 		if !isSink || strings.Contains(identity, ":") || base.Txns[app].Version == 0 {

@@ -14,14 +14,13 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"ingest/internal/bucket"
-	"ingest/internal/outbox"
+	"ingest/internal/connector/delivery"
+	"ingest/internal/lake/storage"
 	"ingest/sinks"
-	"ingest/sinks/internal/place"
 )
 
 type options struct {
-	bucket.Options
+	storage.BucketOptions
 	Delimiter      string `option:"delimiter" doc:"What separates a CSV file's values: one character, or tab."`
 	Header         bool   `option:"header" doc:"Start each CSV file with the columns' names."`
 	EscapeFormulas bool   `option:"escape_formulas" doc:"In CSV, put ' before text that a spreadsheet would run as a formula."`
@@ -52,11 +51,11 @@ func (o *options) Check(config sinks.Config) error {
 	if utf8.RuneCountInString(o.separator()) != 1 || strings.ContainsAny(o.separator(), "\"\r\n") {
 		return errors.New("options.delimiter must be tab, or one character other than a quote or a line end")
 	}
-	return place.Check(config, o.Options)
+	return delivery.CheckPlace(config, o.BucketOptions)
 }
 
 type sink struct {
-	*place.Place
+	*delivery.Place
 	config  sinks.Config
 	options *options
 	// next is the number of the batch that is known to follow the folder's files.
@@ -68,7 +67,7 @@ func open(_ context.Context, config sinks.Config) (sinks.Sink, error) {
 	if err := o.Check(config); err != nil {
 		return nil, err
 	}
-	where, err := place.Open(config, o.Options)
+	where, err := delivery.OpenPlace(config, o.BucketOptions)
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +104,7 @@ func (s *sink) earlierFiles(ctx context.Context, batch sinks.Batch, name string)
 		return nil, nil
 	}
 	names, err := s.Store.List(ctx, "")
-	hasNamesake := slices.ContainsFunc(place.Writers(names), func(w sinks.Writer) bool { return w.Stream == s.config.Stream })
+	hasNamesake := slices.ContainsFunc(delivery.Writers(names), func(w sinks.Writer) bool { return w.Stream == s.config.Stream })
 	isTaken := hasNamesake && !slices.ContainsFunc(names, s.Owns)
 	names = slices.DeleteFunc(names, func(other string) bool { return !s.Replaces(other, batch) || other == name })
 	switch {
@@ -127,12 +126,12 @@ func (s *sink) earlierFiles(ctx context.Context, batch sinks.Batch, name string)
 }
 
 func (s *sink) write(ctx context.Context, batch sinks.Batch, temp, name string) error {
-	columns, err := outbox.Schema(batch.Columns)
+	columns, err := delivery.Schema(batch.Columns)
 	if err != nil {
 		return err
 	}
-	if batch.Changes && columns.Has(outbox.ChangeType) {
-		return fmt.Errorf("the table has a column %s, which this sink adds itself; rename it in columns", outbox.ChangeType)
+	if batch.Changes && columns.Has(delivery.ChangeType) {
+		return fmt.Errorf("the table has a column %s, which this sink adds itself; rename it in columns", delivery.ChangeType)
 	}
 	var rows int64
 	if format := formatOf(s.config); format == "parquet" {

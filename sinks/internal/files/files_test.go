@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"ingest/internal/outbox"
+	"ingest/internal/connector/delivery"
 	"ingest/sinks"
 	"ingest/sinks/internal/conformance"
 )
@@ -43,7 +43,7 @@ func fromCSV(text []byte) (records []conformance.Record) {
 				record.Values[names[i]] = values[i]
 			}
 		}
-		if record.Deleted = record.Values[outbox.ChangeType] == "delete"; names == nil {
+		if record.Deleted = record.Values[delivery.ChangeType] == "delete"; names == nil {
 			names = values
 		} else {
 			records = append(records, record)

@@ -3,12 +3,12 @@ package files
 import (
 	"context"
 
+	"ingest/internal/connector/delivery"
 	"ingest/sinks"
-	"ingest/sinks/internal/place"
 )
 
 // Survey implements sinks.Surveyor.
 func (s *sink) Survey(ctx context.Context) (sinks.Survey, error) {
 	names, err := s.Store.List(ctx, "")
-	return sinks.Survey{Writers: place.Writers(names), Empties: true}, err
+	return sinks.Survey{Writers: delivery.Writers(names), Empties: true}, err
 }

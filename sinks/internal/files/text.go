@@ -9,10 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/outbox"
-	"ingest/internal/schema"
+	"ingest/internal/connector/delivery"
+	"ingest/internal/engine/schema"
 	"ingest/sinks"
-	"ingest/sinks/internal/encode"
 )
 
 func (s *sink) writeText(ctx context.Context, batch sinks.Batch, columns schema.Schema, format, path string) (rows int64, err error) {
@@ -22,7 +21,7 @@ func (s *sink) writeText(ctx context.Context, batch sinks.Batch, columns schema.
 	}
 	out := bufio.NewWriterSize(file, 1<<20)
 	if batch.Changes {
-		columns = append(slices.Clone(columns), schema.Field{Name: outbox.ChangeType, Type: schema.Of(schema.String)})
+		columns = append(slices.Clone(columns), schema.Field{Name: delivery.ChangeType, Type: schema.Of(schema.String)})
 	}
 	var line []byte
 	if format == "csv" && s.options.Header {
@@ -30,7 +29,7 @@ func (s *sink) writeText(ctx context.Context, batch sinks.Batch, columns schema.
 		for i, f := range columns {
 			names[i] = s.cell(f.Name)
 		}
-		line = append(encode.CSV(line, s.options.separator(), names), '\n')
+		line = append(delivery.CSV(line, s.options.separator(), names), '\n')
 	}
 	var values []sql.NullString
 	err = batch.Rows.Each(ctx, func(row sinks.Row) error {
@@ -40,7 +39,7 @@ func (s *sink) writeText(ctx context.Context, batch sinks.Batch, columns schema.
 		if format == "csv" {
 			line = s.appendCSV(line, columns, values)
 		} else {
-			line = encode.JSON(line, columns, values)
+			line = delivery.JSON(line, columns, values)
 		}
 		line = append(line, '\n')
 		_, err := out.Write(line)
@@ -64,7 +63,7 @@ func (s *sink) appendCSV(line []byte, columns schema.Schema, values []sql.NullSt
 			values[i] = s.cell(values[i].String)
 		}
 	}
-	return encode.CSV(line, s.options.separator(), values)
+	return delivery.CSV(line, s.options.separator(), values)
 }
 
 func (s *sink) cell(text string) sql.NullString {

@@ -10,11 +10,10 @@ import (
 
 	"github.com/segmentio/kafka-go/protocol"
 
-	"ingest/internal/outbox"
-	"ingest/internal/schema"
-	"ingest/internal/suggest"
+	"ingest/internal/connector/delivery"
+	"ingest/internal/engine/schema"
+	"ingest/internal/fault"
 	"ingest/sinks"
-	"ingest/sinks/internal/encode"
 )
 
 // idHeader is the same when a message is sent again, so that consumers can drop the repeat.
@@ -49,13 +48,13 @@ func newLayout(batch sinks.Batch, o *options, format string) (*layout, error) {
 	if batch.Changes && len(batch.Keys) == 0 {
 		return nil, errors.New("a tombstone needs a key; set options.keys, or options.mode: append")
 	}
-	columns, err := outbox.Schema(batch.Columns)
+	columns, err := delivery.Schema(batch.Columns)
 	find := func(option string, names ...string) (found []int) {
 		for _, name := range names {
 			if i := columns.Index(name); i >= 0 {
 				found = append(found, i)
 			} else if name != "" {
-				err = errors.Join(err, fmt.Errorf("options.%s: the sink has no column %q%s", option, name, suggest.Hint(name, columns.Names())))
+				err = errors.Join(err, fmt.Errorf("options.%s: the sink has no column %q%s", option, name, fault.DidYouMean(name, columns.Names())))
 			}
 		}
 		return found
@@ -93,9 +92,9 @@ func (l *layout) message(row sinks.Row, index int64) (message, error) {
 				"leave such rows out with filter, or give them a value in columns", l.columns[l.value[0]].Name)
 		}
 	case l.valueIsCSV:
-		m.value = encode.CSV([]byte{}, ",", row.Values)
+		m.value = delivery.CSV([]byte{}, ",", row.Values)
 	default:
-		m.value = encode.JSON(make([]byte, 0, l.lastSize+l.lastSize/8), l.columns, row.Values)
+		m.value = delivery.JSON(make([]byte, 0, l.lastSize+l.lastSize/8), l.columns, row.Values)
 		l.lastSize = len(m.value)
 	}
 	for _, i := range l.timestamp {
@@ -120,7 +119,7 @@ func (l *layout) key(row sinks.Row) []byte {
 	for k, i := range l.keys {
 		values[k] = row.Values[i]
 	}
-	return encode.JSON(nil, l.keyColumns, values)
+	return delivery.JSON(nil, l.keyColumns, values)
 }
 
 // bare returns a value's text, or a blob's own bytes, and nil only for NULL.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"ingest/internal/kafkaconn"
+	"ingest/internal/connector/kafkaconn"
 	"ingest/sinks"
 )
 

@@ -12,8 +12,8 @@ import (
 	"github.com/segmentio/kafka-go/protocol/produce"
 	"golang.org/x/sync/errgroup"
 
+	"ingest/internal/connector/kafkaconn"
 	"ingest/internal/fault"
-	"ingest/internal/kafkaconn"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"github.com/segmentio/kafka-go/compress"
 	"github.com/segmentio/kafka-go/protocol"
 
-	"ingest/internal/kafkaconn"
+	"ingest/internal/connector/kafkaconn"
 	"ingest/sinks"
 )
 

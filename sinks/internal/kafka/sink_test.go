@@ -13,12 +13,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"ingest/internal/testenv/kafkatest"
+	"ingest/internal/testkit"
 	"ingest/sinks"
 	"ingest/sinks/internal/conformance"
 )
 
-func fixture(t *testing.T, broker *kafkatest.Broker, topic string) conformance.Fixture {
+func fixture(t *testing.T, broker *testkit.Broker, topic string) conformance.Fixture {
 	closed, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -45,13 +45,13 @@ func fixture(t *testing.T, broker *kafkatest.Broker, topic string) conformance.F
 
 func TestConformance(t *testing.T) {
 	conformance.Run(t, func(t *testing.T) conformance.Fixture {
-		broker := kafkatest.Start(t)
+		broker := testkit.StartKafka(t)
 		return fixture(t, broker, broker.Topic("t", 1))
 	})
 }
 
 func TestPartitionsAsJavaDoesAndWaitsForAllReplicas(t *testing.T) {
-	broker := kafkatest.StartFake(t)
+	broker := testkit.StartFakeKafka(t)
 	var acks atomic.Int32
 	broker.Fake.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
 		acks.Store(int32(request.(*kmsg.ProduceRequest).Acks))
@@ -71,7 +71,7 @@ func TestPartitionsAsJavaDoesAndWaitsForAllReplicas(t *testing.T) {
 }
 
 func TestMessageLayout(t *testing.T) {
-	broker := kafkatest.Start(t)
+	broker := testkit.StartKafka(t)
 	const query = `SELECT 1 AS id, 'eu' AS region, '\xFF'::BLOB AS body, NULL::INT AS none, TIMESTAMPTZ '2100-01-01' AS at, range = 1 FROM range(2)`
 	for i, c := range []struct {
 		options options
@@ -102,7 +102,7 @@ func TestMessageLayout(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	broker := kafkatest.StartFake(t)
+	broker := testkit.StartFakeKafka(t)
 	trial := conformance.NewTrial(t, fixture(t, broker, broker.Topic("orders", 1, "max.message.bytes=5000")))
 	trial.Deliver(trial.Batch("SELECT range AS id, repeat('x', 1000) AS v FROM range(3, 12)"))
 	trial.Refuses(trial.Batch("SELECT 1 AS id, repeat('x', 9000) AS v"), "max.message.bytes")
@@ -116,7 +116,7 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestKeepsOrderThroughFailures(t *testing.T) {
-	broker := kafkatest.StartFake(t)
+	broker := testkit.StartFakeKafka(t)
 	trial := conformance.NewTrial(t, fixture(t, broker, broker.Topic("t", 3)))
 	broker.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Partitions: []int32{1}, Err: kerr.NotEnoughReplicas, Count: 3})
 	trial.Deliver(trial.Changes("SELECT range % 10 AS id, range AS n, repeat('x', 2000) AS v, FALSE FROM range(5000)", "id"))

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/sinks/internal/sequence"
+	"ingest/internal/connector/delivery"
 )
 
 // apply moves the staged rows into the table.
-func (d *delivery) apply(ctx context.Context) (err error) {
+func (d *attempt) apply(ctx context.Context) (err error) {
 	if d.keyed() {
 		err = d.replaceByKey(ctx)
 	} else if d.batch.Changes {
@@ -29,7 +29,7 @@ func (d *delivery) apply(ctx context.Context) (err error) {
 
 // replaceByKey deletes and updates, and leaves staged only the rows whose key is new.
 // It needs no unique index, and leaves the table's other columns as they are.
-func (d *delivery) replaceByKey(ctx context.Context) error {
+func (d *attempt) replaceByKey(ctx context.Context) error {
 	keys, values := d.split()
 	table := d.names.Table
 	if hasRows, err := d.tx.Any(ctx, "SELECT 1 FROM "+table); err != nil || !hasRows {
@@ -66,7 +66,7 @@ func (d *delivery) replaceByKey(ctx context.Context) error {
 }
 
 // deleteEqualRows removes one equal row for each deleted one.
-func (d *delivery) deleteEqualRows(ctx context.Context) error {
+func (d *attempt) deleteEqualRows(ctx context.Context) error {
 	var wanted int64
 	if err := d.tx.QueryRowContext(ctx, "SELECT count(*) FROM "+Stage+" WHERE "+Deleted).Scan(&wanted); err != nil || wanted == 0 {
 		return err
@@ -84,7 +84,7 @@ func (d *delivery) deleteEqualRows(ctx context.Context) error {
 		) AS equal WHERE __copy <= __copies)`,
 		d.names.Table, strings.Join(rowID, ", "), d.dialect.Signature(d.columns), Stage, Deleted, strings.Join(named, ", ")))
 	if err == nil && deleted < wanted {
-		return sequence.NotFound(d.config, wanted-deleted)
+		return delivery.NotFound(d.config, wanted-deleted)
 	}
 	return err
 }

@@ -7,13 +7,13 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/outbox"
-	"ingest/internal/schema"
+	"ingest/internal/connector/delivery"
+	"ingest/internal/engine/schema"
 )
 
 // prepare gives the table the batch's columns.
-func (d *delivery) prepare(ctx context.Context, stored map[string]Stored) error {
-	fields, err := outbox.Schema(d.batch.Columns)
+func (d *attempt) prepare(ctx context.Context, stored map[string]Stored) error {
+	fields, err := delivery.Schema(d.batch.Columns)
 	if err != nil {
 		return err
 	}
@@ -46,7 +46,7 @@ func (d *delivery) prepare(ctx context.Context, stored map[string]Stored) error 
 	return nil
 }
 
-func (d *delivery) create(ctx context.Context, definitions []string) error {
+func (d *attempt) create(ctx context.Context, definitions []string) error {
 	d.last.notes.Created = true
 	if err := d.tx.Do(ctx, "CREATE TABLE "+d.names.Table+" ("+strings.Join(definitions, ", ")+")"); err != nil {
 		return err
@@ -55,7 +55,7 @@ func (d *delivery) create(ctx context.Context, definitions []string) error {
 }
 
 // index makes the keys unique. A primary key would refuse the NULL of a GROUP BY.
-func (d *delivery) index(ctx context.Context) error {
+func (d *attempt) index(ctx context.Context) error {
 	err := d.tx.Do(ctx, "DROP INDEX IF EXISTS "+d.names.Schema+Quote(KeyIndex(d.names.Bare)))
 	if err != nil || !d.keyed() {
 		return err
@@ -70,7 +70,7 @@ func KeyIndex(table string) string {
 }
 
 // widen lets a column follow the source's type, if the sink made it and nobody has changed it since.
-func (d *delivery) widen(ctx context.Context, column Stored, t schema.Type) (Stored, error) {
+func (d *attempt) widen(ctx context.Context, column Stored, t schema.Type) (Stored, error) {
 	lower := strings.ToLower(column.Name)
 	was, made := d.last.notes.Made[lower]
 	if !made || was.Equal(t) || !strings.EqualFold(column.Type, d.dialect.TypeFor(was)) {
@@ -92,9 +92,9 @@ func (d *delivery) widen(ctx context.Context, column Stored, t schema.Type) (Sto
 	return Stored{column.Name, d.dialect.TypeFor(t)}, d.dialect.Retype(ctx, d.tx, d.names, column, t)
 }
 
-func (d *delivery) keyed() bool { return d.batch.Changes && len(d.batch.Keys) > 0 }
+func (d *attempt) keyed() bool { return d.batch.Changes && len(d.batch.Keys) > 0 }
 
-func (d *delivery) split() (keys, values []Column) {
+func (d *attempt) split() (keys, values []Column) {
 	for _, column := range d.columns {
 		if slices.ContainsFunc(d.batch.Keys, func(key string) bool { return strings.EqualFold(column.Name, key) }) {
 			keys = append(keys, column)

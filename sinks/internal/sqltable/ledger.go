@@ -9,9 +9,9 @@ import (
 	"slices"
 	"time"
 
-	"ingest/internal/schema"
+	"ingest/internal/connector/delivery"
+	"ingest/internal/engine/schema"
 	"ingest/sinks"
-	"ingest/sinks/internal/sequence"
 )
 
 const ledgerColumns = `(sink TEXT NOT NULL, target TEXT NOT NULL, stream TEXT NOT NULL, batch BIGINT NOT NULL,
@@ -38,7 +38,7 @@ type notes struct {
 	Made map[string]schema.Type `json:"made"`
 }
 
-func (d *delivery) readLedger(ctx context.Context, identity string) error {
+func (d *attempt) readLedger(ctx context.Context, identity string) error {
 	d.last.notes = notes{Version: notesVersion, Made: map[string]schema.Type{}}
 	var text []byte
 	err := d.tx.QueryRowContext(ctx, "SELECT batch, batch_id, notes FROM "+d.names.Ledger+" WHERE sink = $1 AND target = $2",
@@ -54,7 +54,7 @@ func (d *delivery) readLedger(ctx context.Context, identity string) error {
 	return nil
 }
 
-func (d *delivery) writeLedger(ctx context.Context) error {
+func (d *attempt) writeLedger(ctx context.Context) error {
 	text, err := json.Marshal(d.last.notes)
 	if err != nil {
 		return err
@@ -66,11 +66,11 @@ func (d *delivery) writeLedger(ctx context.Context) error {
 }
 
 // follow makes sure that the batch is the one that the table needs next, and empties the table for a restart.
-func (d *delivery) follow(ctx context.Context, exists bool) (err error) {
+func (d *attempt) follow(ctx context.Context, exists bool) (err error) {
 	if !exists {
 		d.last.number = 0
 	}
-	if err := sequence.Check(d.config, d.batch, d.last.number); err != nil || d.batch.Number > 1 && !d.batch.Restart {
+	if err := delivery.CheckSequence(d.config, d.batch, d.last.number); err != nil || d.batch.Number > 1 && !d.batch.Restart {
 		return err
 	}
 	hasRows := false
@@ -84,7 +84,7 @@ func (d *delivery) follow(ctx context.Context, exists bool) (err error) {
 		return nil
 	}
 	if d.last.number == 0 {
-		sequence.StartShared(d.config, d.batch)
+		delivery.StartShared(d.config, d.batch)
 		return nil
 	}
 	writers, err := d.writers(ctx)
@@ -96,5 +96,5 @@ func (d *delivery) follow(ctx context.Context, exists bool) (err error) {
 		return d.tx.Do(ctx, "DELETE FROM "+d.names.Table)
 	}
 	d.last.notes.Created = false // its index is others' business too
-	return sequence.RestartShared(d.config, d.batch)
+	return delivery.RestartShared(d.config, d.batch)
 }

@@ -9,8 +9,8 @@ import (
 	"fmt"
 	"strings"
 
-	"ingest/internal/outbox"
-	"ingest/internal/schema"
+	"ingest/internal/connector/delivery"
+	"ingest/internal/engine/schema"
 	"ingest/sinks"
 )
 
@@ -45,8 +45,8 @@ type Dialect interface {
 // The temporary table, and the columns that it has beside the batch's.
 const (
 	Stage   = "_ingest_stage"
-	Deleted = outbox.Deleted
-	Order   = outbox.Order
+	Deleted = delivery.Deleted
+	Order   = delivery.Order
 )
 
 // Ledger is the table that records each sink's last batch.
@@ -126,7 +126,7 @@ func New(db *sql.DB, dialect Dialect, config sinks.Config, options Options) sink
 func (s *sink) Close() error { return s.db.Close() }
 
 func (s *sink) Deliver(ctx context.Context, batch sinks.Batch) error {
-	return s.transact(ctx, batch, func(d *delivery, stored map[string]Stored) error {
+	return s.transact(ctx, batch, func(d *attempt, stored map[string]Stored) error {
 		if d.last.id == batch.ID {
 			return nil
 		}
@@ -138,7 +138,7 @@ func (s *sink) Deliver(ctx context.Context, batch sinks.Batch) error {
 }
 
 // transact calls use with the table claimed, its columns, and the sink's row of the ledger. What it does not commit is undone.
-func (s *sink) transact(ctx context.Context, batch sinks.Batch, use func(*delivery, map[string]Stored) error) (err error) {
+func (s *sink) transact(ctx context.Context, batch sinks.Batch, use func(*attempt, map[string]Stored) error) (err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("table %s: %w", s.table, s.dialect.Explain(err))
@@ -157,7 +157,7 @@ func (s *sink) transact(ctx context.Context, batch sinks.Batch, use func(*delive
 		return err
 	}
 	defer func() { _ = tx.Rollback() }() // does nothing after Commit
-	d := &delivery{sink: s, tx: Tx{tx, conn}, batch: batch}
+	d := &attempt{sink: s, tx: Tx{tx, conn}, batch: batch}
 	if d.names, err = d.dialect.Claim(ctx, d.tx, d.table, ledgerColumns); err != nil {
 		return err
 	}
@@ -171,8 +171,8 @@ func (s *sink) transact(ctx context.Context, batch sinks.Batch, use func(*delive
 	return use(d, stored)
 }
 
-// delivery is one batch on its way in.
-type delivery struct {
+// attempt is one batch on its way in.
+type attempt struct {
 	*sink
 	tx      Tx
 	batch   sinks.Batch
@@ -181,7 +181,7 @@ type delivery struct {
 	columns []Column
 }
 
-func (d *delivery) run(ctx context.Context, stored map[string]Stored) error {
+func (d *attempt) run(ctx context.Context, stored map[string]Stored) error {
 	if err := d.succeed(ctx); err != nil {
 		return err
 	}

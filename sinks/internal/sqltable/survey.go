@@ -8,7 +8,7 @@ import (
 
 // Survey implements sinks.Surveyor.
 func (s *sink) Survey(ctx context.Context) (survey sinks.Survey, err error) {
-	err = s.transact(ctx, sinks.Batch{}, func(d *delivery, stored map[string]Stored) error {
+	err = s.transact(ctx, sinks.Batch{}, func(d *attempt, stored map[string]Stored) error {
 		if len(stored) == 0 { // whoever wrote the table, it is gone
 			survey.Empties = true
 			return nil
@@ -27,7 +27,7 @@ func (s *sink) Survey(ctx context.Context) (survey sinks.Survey, err error) {
 	return survey, err
 }
 
-func (d *delivery) writers(ctx context.Context) (writers []sinks.Writer, err error) {
+func (d *attempt) writers(ctx context.Context) (writers []sinks.Writer, err error) {
 	rows, err := d.tx.QueryContext(ctx, "SELECT sink, stream FROM "+d.names.Ledger+" WHERE target = $1 ORDER BY sink", d.names.Bare)
 	if err != nil {
 		return nil, err
@@ -44,7 +44,7 @@ func (d *delivery) writers(ctx context.Context) (writers []sinks.Writer, err err
 }
 
 // succeed takes the place in the ledger of the sinks that the batch names. The one that had the table to itself hands that on.
-func (d *delivery) succeed(ctx context.Context) error {
+func (d *attempt) succeed(ctx context.Context) error {
 	for _, former := range d.batch.Succeeds {
 		own := d.last
 		if err := d.readLedger(ctx, former.Identity); err != nil {
@@ -62,7 +62,7 @@ func (d *delivery) succeed(ctx context.Context) error {
 }
 
 // change runs a statement that adds rows (sign 1) or deletes them (-1), and keeps count of the sink's own.
-func (d *delivery) change(ctx context.Context, sign int64, statement string) (int64, error) {
+func (d *attempt) change(ctx context.Context, sign int64, statement string) (int64, error) {
 	result, err := d.tx.ExecContext(ctx, statement)
 	if err != nil {
 		return 0, err

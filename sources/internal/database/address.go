@@ -8,13 +8,13 @@ import (
 	"net/url"
 	"strings"
 
-	"ingest/internal/dburl"
+	"ingest/internal/connector"
 	"ingest/internal/fault"
 )
 
 // Address parses the row's URL, and gives it options.password.
 func (s Stream) Address() (*url.URL, error) {
-	address, err := dburl.Parse(s.URL, s.Options.Password)
+	address, err := connector.ParseDatabaseURL(s.URL, s.Options.Password)
 	if err != nil {
 		return nil, fmt.Errorf("source %w", err)
 	}

@@ -11,8 +11,8 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"ingest/internal/option"
-	"ingest/internal/schema"
+	"ingest/internal/engine/schema"
+	"ingest/internal/metadata"
 	"ingest/sources"
 )
 
@@ -177,7 +177,7 @@ func lookback(text string, cursor Column) (lowering, error) {
 	}
 	switch scaleOf(cursor) {
 	case byTime:
-		distance, err := option.ParseDuration(text)
+		distance, err := metadata.ParseDuration(text)
 		if err != nil {
 			return nil, fmt.Errorf("options.lookback: the cursor %s is a time, and %w", cursor.Name, err)
 		}

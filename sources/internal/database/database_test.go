@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"ingest/internal/option"
+	"ingest/internal/metadata"
 	"ingest/sources"
 )
 
@@ -35,8 +35,8 @@ func TestModes(t *testing.T) {
 		{`{"table": "t", "slot": "a b"}`, keyed, "options.slot"},
 	} {
 		options := &Options{MaxRows: 1, follows: true, traits: Traits{HasLog: true, HasSlots: true}}
-		var values option.Values
-		if err := json.Unmarshal([]byte(c.options), &values); err != nil || option.Decode(values, options) != nil {
+		var values metadata.Options
+		if err := json.Unmarshal([]byte(c.options), &values); err != nil || metadata.DecodeOptions(values, options) != nil {
 			t.Fatal(c.options)
 		}
 		got := options.mode(c.config)

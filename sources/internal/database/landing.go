@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"ingest/internal/schema"
+	"ingest/internal/engine/schema"
 	"ingest/sources"
 )
 

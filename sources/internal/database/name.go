@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/suggest"
+	"ingest/internal/fault"
 	"ingest/sources"
 )
 
@@ -67,7 +67,7 @@ func NoTable(name Name, others []sources.Table) error {
 		names[i] = table.Name
 	}
 	return fmt.Errorf("table %s does not exist, was dropped, or is hidden from this user%s",
-		name, suggest.Hint(name.Table, names))
+		name, fault.DidYouMean(name.Table, names))
 }
 
 var separators = regexp.MustCompile(`[ ,;{}()=\t\n]+`)
@@ -84,7 +84,7 @@ func Find(columns []Column, setting, name string) (int, error) {
 			return i, nil
 		}
 	}
-	return 0, fmt.Errorf("%s: the source has no column %q%s", setting, name, suggest.Hint(name, names))
+	return 0, fmt.Errorf("%s: the source has no column %q%s", setting, name, fault.DidYouMean(name, names))
 }
 
 // KeyPositions returns where the columns that identify a row are: cdc_keys if they are all

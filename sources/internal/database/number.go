@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"fmt"
 
-	"ingest/internal/schema"
+	"ingest/internal/engine/schema"
 )
 
 // Measured is the type of an exact number that may not fit DECIMAL(38). It becomes the

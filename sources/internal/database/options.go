@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"strings"
 
-	"ingest/internal/option"
+	"ingest/internal/metadata"
 	"ingest/sources"
 )
 
@@ -34,7 +34,7 @@ type Options struct {
 }
 
 // Narrow leaves out what this kind of database has no use for.
-func (o *Options) Narrow(spec option.Spec) (option.Spec, bool) {
+func (o *Options) Narrow(spec metadata.OptionSpec) (metadata.OptionSpec, bool) {
 	if spec.Name == "mode" && !o.follows {
 		spec.Choices, spec.Doc = []string{modeSnapshot, modeCursor}, "Read everything, or what a column says is new."
 	}
@@ -97,7 +97,7 @@ func (o *Options) Check(config sources.Config) error {
 			return err
 		}
 	}
-	if _, err := option.ParseDuration(o.Lookback); o.Lookback != "" && err != nil && !isDistance(o.Lookback) {
+	if _, err := metadata.ParseDuration(o.Lookback); o.Lookback != "" && err != nil && !isDistance(o.Lookback) {
 		return fmt.Errorf("options.lookback: %q is neither a duration such as 10m nor a number such as 1000", o.Lookback)
 	}
 	return nil

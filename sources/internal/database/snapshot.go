@@ -7,13 +7,13 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"ingest/internal/connector"
 	"ingest/sources"
-	"ingest/sources/internal/poll"
 )
 
 // readSnapshot lands the whole table, unless it equals the last one.
 func (s *source) readSnapshot(ctx context.Context, relation Relation, stored []byte, to *Landing) (sources.Advance, error) {
-	last, err := State[poll.Snapshot](stored)
+	last, err := State[connector.PollSnapshot](stored)
 	if err != nil {
 		return sources.Advance{}, err
 	}

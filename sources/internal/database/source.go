@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"slices"
 
+	"ingest/internal/connector"
 	"ingest/sources"
-	"ingest/sources/internal/poll"
 )
 
 // Reread ends the message of a fault that only a new start can cure.
-const Reread = poll.Reread
+const Reread = connector.Reread
 
 const positionVersion = 1
 
@@ -27,7 +27,7 @@ type position struct {
 type source struct {
 	stream Stream
 	server Server
-	pace   poll.Pace
+	pace   connector.Pace
 }
 
 // reads says what a position counts. Any snapshot can follow any other, and a query may be edited.

@@ -7,19 +7,19 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"ingest/sources/internal/poll"
+	"ingest/internal/connector"
 )
 
 // window remembers the rows that the next read will meet again.
 type window struct {
-	*poll.Window
+	*connector.CursorWindow
 	seeds  []uint64
 	cursor int
 	scale  scale
 }
 
 func newWindow(marks map[string]string, columns []Column, cursor int, scale scale) *window {
-	w := &window{Window: poll.NewWindow(marks), cursor: cursor, scale: scale}
+	w := &window{CursorWindow: connector.NewCursorWindow(marks), cursor: cursor, scale: scale}
 	for _, column := range columns {
 		w.seeds = append(w.seeds, xxh3.HashString(column.Name))
 	}

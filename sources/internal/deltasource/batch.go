@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"ingest/internal/delta"
-	"ingest/internal/schema"
+	"ingest/internal/engine/schema"
+	"ingest/internal/lake/delta"
 	"ingest/sources"
 )
 

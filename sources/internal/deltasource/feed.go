@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/delta"
-	"ingest/internal/duck"
-	"ingest/internal/schema"
-	"ingest/internal/sqlb"
+	"ingest/internal/engine/duck"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake/delta"
 )
 
 // feedMemory is for the DuckDB that rewrites one version; the rest spills.

@@ -11,11 +11,10 @@ import (
 	"strings"
 	"time"
 
-	"ingest/internal/bucket"
-	"ingest/internal/delta"
 	"ingest/internal/fault"
-	"ingest/internal/option"
-	"ingest/internal/storage"
+	"ingest/internal/lake/delta"
+	"ingest/internal/lake/storage"
+	"ingest/internal/metadata"
 	"ingest/sources"
 )
 
@@ -30,10 +29,10 @@ const startOver = "run sync --full-refresh --reread to load the table as it is n
 
 // Options are the settings of a Delta source.
 type Options struct {
-	bucket.Options
-	OnChange string      `option:"on_change" choices:"fail|skip|feed" doc:"What to do at a version that updates or deletes rows: stop, skip that version, or read it as change events."`
-	MaxFiles int         `option:"max_files" doc:"The most data files in one batch."`
-	MaxBytes option.Size `option:"max_bytes" doc:"The most bytes of data files in one batch."`
+	storage.BucketOptions
+	OnChange string        `option:"on_change" choices:"fail|skip|feed" doc:"What to do at a version that updates or deletes rows: stop, skip that version, or read it as change events."`
+	MaxFiles int           `option:"max_files" doc:"The most data files in one batch."`
+	MaxBytes metadata.Size `option:"max_bytes" doc:"The most bytes of data files in one batch."`
 }
 
 // DefaultOptions returns the options of a row that sets none.
@@ -43,9 +42,9 @@ func DefaultOptions() *Options { return &Options{OnChange: fail, MaxFiles: 10_00
 func (o *Options) Check(config sources.Config) error {
 	switch {
 	case o.MaxFiles < 1:
-		return option.Error{Name: "max_files", Message: "must be at least 1"}
+		return metadata.OptionError{Name: "max_files", Message: "must be at least 1"}
 	case o.MaxBytes < 1:
-		return option.Error{Name: "max_bytes", Message: "must be at least 1"}
+		return metadata.OptionError{Name: "max_bytes", Message: "must be at least 1"}
 	case config.Snapshots:
 		return errors.New("a Delta table has its own record of changes; remove cdc_from, and set options.on_change to feed")
 	}
@@ -62,7 +61,7 @@ func Connector() sources.Connector {
 				return nil, err
 			}
 			options := config.Options.(*Options)
-			store, err := bucket.OpenStore(strings.TrimPrefix(config.URL, "delta://"), bucket.Config{Dir: dir, Options: options.Options})
+			store, err := storage.OpenStore(strings.TrimPrefix(config.URL, "delta://"), storage.StoreConfig{Dir: dir, Options: options.BucketOptions})
 			if err != nil {
 				return nil, err
 			}

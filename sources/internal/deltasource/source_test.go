@@ -12,9 +12,9 @@ import (
 	"strings"
 	"testing"
 
-	"ingest/internal/duck"
-	"ingest/internal/sqlb"
-	"ingest/internal/testenv"
+	"ingest/internal/engine/duck"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/testkit"
 	"ingest/sources"
 	"ingest/sources/internal/conformance"
 )
@@ -27,7 +27,7 @@ type tools struct {
 }
 
 func startTools(t *testing.T) *tools {
-	python := exec.Command(testenv.Python(t), "testdata/writer.py")
+	python := exec.Command(testkit.Python(t), "testdata/writer.py")
 	commands, _ := python.StdinPipe()
 	answers, _ := python.StdoutPipe()
 	if err := python.Start(); err != nil {

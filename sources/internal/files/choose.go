@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"ingest/internal/format/unpack"
+	"ingest/internal/decode/unpack"
 )
 
 // batch is the work of one Read.

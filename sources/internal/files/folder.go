@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"ingest/internal/fault"
-	"ingest/internal/option"
+	"ingest/internal/metadata"
 	"ingest/sources"
 )
 
@@ -58,7 +58,7 @@ func openFolder(config sources.Config, archive string) (*folder, error) {
 	}
 	if archive != "" {
 		if _, inside := within(resolved(f.archive), resolved(f.root)); inside || strings.Contains(archive, "://") {
-			return nil, option.Error{Name: "archive", Message: "must be the path of a folder that does not contain the source"}
+			return nil, metadata.OptionError{Name: "archive", Message: "must be the path of a folder that does not contain the source"}
 		}
 	}
 	if f.only == "" && exists(filepath.Join(f.root, "_delta_log")) {

@@ -7,7 +7,7 @@ import (
 	"io"
 	"os"
 
-	"ingest/internal/format/unpack"
+	"ingest/internal/decode/unpack"
 )
 
 // scratcher returns a folder that lasts until the batch ends.

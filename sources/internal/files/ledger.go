@@ -16,7 +16,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"ingest/internal/storage"
+	"ingest/internal/lake/storage"
 	"ingest/sources"
 )
 

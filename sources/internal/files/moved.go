@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"ingest/internal/decode/unpack"
 	"ingest/internal/fault"
-	"ingest/internal/format/unpack"
 )
 
 // mostSizes bounds the prefixes of one new file that are compared with files of unrelated names.

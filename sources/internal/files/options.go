@@ -3,7 +3,7 @@ package files
 import (
 	"time"
 
-	"ingest/internal/option"
+	"ingest/internal/metadata"
 	"ingest/sources"
 )
 
@@ -20,7 +20,7 @@ type Options struct {
 	MinAge   time.Duration `option:"min_age" doc:"Leave a file until it has not been modified for this long."`
 	OnChange string        `option:"on_change" choices:"fail|warn|append|replace" doc:"What to do when a file that was read is rewritten: fail, ignore it with a warning, read it again, or swap its rows."`
 	MaxFiles int           `option:"max_files" doc:"The most files in one batch."`
-	MaxBytes option.Size   `option:"max_bytes" doc:"The most bytes of files in one batch. A larger file is a batch of its own."`
+	MaxBytes metadata.Size `option:"max_bytes" doc:"The most bytes of files in one batch. A larger file is a batch of its own."`
 	Archive  string        `option:"archive" doc:"A folder to move files to once their rows are committed."`
 }
 
@@ -33,13 +33,13 @@ func DefaultOptions() *Options {
 func (o *Options) Check(config sources.Config) error {
 	switch {
 	case o.MaxFiles < 1:
-		return option.Error{Name: "max_files", Message: "must be at least 1"}
+		return metadata.OptionError{Name: "max_files", Message: "must be at least 1"}
 	case o.MaxBytes < 1:
-		return option.Error{Name: "max_bytes", Message: "must be at least 1"}
+		return metadata.OptionError{Name: "max_bytes", Message: "must be at least 1"}
 	case o.OnChange == replace && o.Archive != "":
-		return option.Error{Name: "on_change", Message: "replace does not go with options.archive, under which a file that arrives again is a new one; remove one of the two"}
+		return metadata.OptionError{Name: "on_change", Message: "replace does not go with options.archive, under which a file that arrives again is a new one; remove one of the two"}
 	case o.OnChange == replace && config.Snapshots:
-		return option.Error{Name: "on_change", Message: "replace does not go with cdc_from: snapshots, under which changed content is the next snapshot; remove it"}
+		return metadata.OptionError{Name: "on_change", Message: "replace does not go with cdc_from: snapshots, under which changed content is the next snapshot; remove it"}
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"ingest/internal/format/unpack"
+	"ingest/internal/decode/unpack"
 	"ingest/sources"
 )
 

@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"ingest/internal/decode/unpack"
 	"ingest/internal/fault"
-	"ingest/internal/format/unpack"
 	"ingest/sources"
 )
 

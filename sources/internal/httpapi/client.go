@@ -15,8 +15,8 @@ import (
 	"strings"
 	"time"
 
+	"ingest/internal/connector"
 	"ingest/internal/fault"
-	"ingest/internal/tlsconf"
 	"ingest/sources"
 )
 
@@ -36,7 +36,7 @@ type client struct {
 	// asLogin is set if the token server wants the client's secret as basic authentication.
 	asLogin bool
 
-	tls          tlsconf.Files
+	tls          connector.TLSFiles
 	own, foreign *http.Transport
 }
 
@@ -49,7 +49,7 @@ func newClient(config sources.Config) (*client, error) {
 	for _, name := range slices.Sorted(maps.Keys(o.Parameters)) {
 		address = with(address, name, o.Parameters[name])
 	}
-	c := &client{config: config, options: o, address: address, tls: tlsconf.Files{Prefix: "tls_", CA: o.CA, Cert: o.Cert, Key: o.Key}}
+	c := &client{config: config, options: o, address: address, tls: connector.TLSFiles{Prefix: "tls_", CA: o.CA, Cert: o.Cert, Key: o.Key}}
 	c.loadCredentials(login)
 	secure, err := c.tls.Load(config.Dir)
 	if err != nil {

@@ -20,7 +20,7 @@ import (
 	"golang.org/x/oauth2/clientcredentials"
 
 	"ingest/internal/fault"
-	"ingest/internal/secret"
+	"ingest/internal/metadata/secret"
 )
 
 // credentials are all that only the row's own origin may see.

@@ -12,10 +12,10 @@ import (
 	"strings"
 	"time"
 
-	"ingest/internal/record"
-	"ingest/internal/suggest"
+	"ingest/internal/connector"
+	"ingest/internal/decode/record"
+	"ingest/internal/fault"
 	"ingest/sources"
-	"ingest/sources/internal/poll"
 )
 
 // The cursor mode takes every record at or above a floor, and every record that has no cursor. The
@@ -44,7 +44,7 @@ const (
 type sieve struct {
 	*landing
 	state  cursorState
-	window *poll.Window
+	window *connector.CursorWindow
 	// floor is the last read's, and nextFloor this one's so far. Either may be nil.
 	floor, nextFloor *point
 	lookback         *big.Rat
@@ -73,9 +73,9 @@ type sighting struct {
 }
 
 func (s *source) newSieve(last *cursorState, marks map[string]string, out sources.Writer) (*sieve, error) {
-	v := &sieve{landing: s.newLanding(out), state: *cmp.Or(last, &cursorState{Field: s.options.Cursor, From: s.name}), window: poll.NewWindow(marks)}
+	v := &sieve{landing: s.newLanding(out), state: *cmp.Or(last, &cursorState{Field: s.options.Cursor, From: s.name}), window: connector.NewCursorWindow(marks)}
 	if !strings.EqualFold(v.state.Field, s.options.Cursor) {
-		return nil, fmt.Errorf("this stream has read by the cursor %s, and would now read by %s; %s", v.state.Field, s.options.Cursor, poll.Reread)
+		return nil, fmt.Errorf("this stream has read by the cursor %s, and would now read by %s; %s", v.state.Field, s.options.Cursor, connector.Reread)
 	}
 	if v.state.Floor != nil {
 		v.floor = v.state.Scale.parse(*v.state.Floor)
@@ -180,7 +180,7 @@ func (v *sieve) place(it *item) (at *point, err error) {
 	case v.state.Scale == "":
 		v.state.Scale, v.state.Layout = on, layout
 	case v.state.Scale != on:
-		return nil, fmt.Errorf("the cursor %s was a %s and is now a %s; %s", v.options.Cursor, v.state.Scale, on, poll.Reread)
+		return nil, fmt.Errorf("the cursor %s was a %s and is now a %s; %s", v.options.Cursor, v.state.Scale, on, connector.Reread)
 	}
 	if v.lookback == nil {
 		v.lookback, err = on.distance(v.options.Lookback)
@@ -192,7 +192,7 @@ func (v *sieve) checkCursors() error {
 	name := v.options.Cursor
 	switch {
 	case v.names != nil && !v.present && v.state.Scale == "":
-		return fmt.Errorf("options.cursor: no record has %q%s", name, suggest.Hint(name, v.names))
+		return fmt.Errorf("options.cursor: no record has %q%s", name, fault.DidYouMean(name, v.names))
 	case v.unfit != "" && v.state.Scale == "":
 		return fmt.Errorf("options.cursor: %s is %q, neither a number nor an ISO 8601 time; if it grows in the order of its bytes, set options.cursor_format: text",
 			name, v.excerpt([]byte(v.unfit)))

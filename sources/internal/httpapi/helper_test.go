@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"ingest/internal/option"
+	"ingest/internal/metadata"
 	"ingest/sources"
 	"ingest/sources/internal/conformance"
 )
@@ -22,11 +22,11 @@ func serve(t *testing.T, handle http.HandlerFunc) string {
 
 func configOf(t *testing.T, url, settings string) sources.Config {
 	t.Helper()
-	values, o := option.Values{}, defaults()
+	values, o := metadata.Options{}, defaults()
 	if err := json.Unmarshal([]byte("{"+settings+"}"), &values); err != nil {
 		t.Fatal(err)
 	}
-	if problems := option.Decode(values, o); problems != nil {
+	if problems := metadata.DecodeOptions(values, o); problems != nil {
 		t.Fatal(problems)
 	}
 	return sources.Config{URL: url, Options: o}

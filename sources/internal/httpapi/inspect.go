@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"strings"
 
-	"ingest/internal/envelope"
+	"ingest/internal/decode/jsontext"
 	"ingest/sources"
 )
 
@@ -34,14 +34,14 @@ func (s *source) Sample(ctx context.Context, _ int, out sources.Writer) error {
 
 // Advise finds the records and the paging in the first answer, if that is a JSON object.
 func (s *source) Advise(ctx context.Context) (advice map[string]string, notes []string, err error) {
-	var wrapper envelope.Object
+	var wrapper jsontext.EnvelopeObject
 	var linked bool
 	err = s.get(ctx, s.newPager(s.since(""), nil).first, "", func(response *http.Response) error {
 		if linked = nextLink(response.Header.Values("Link")) != ""; !isJSON(s.formatOf(response)) {
 			return nil
 		}
 		content, err := io.ReadAll(io.LimitReader(response.Body, int64(s.options.MaxPageBytes)))
-		wrapper = envelope.Value(trimJSON(content)).Members()
+		wrapper = jsontext.EnvelopeValue(trimJSON(content)).Members()
 		return err
 	})
 	if err != nil {
@@ -53,13 +53,13 @@ func (s *source) Advise(ctx context.Context) (advice map[string]string, notes []
 		return advice, nil, nil
 	}
 	if advice["records_path"] = path; s.options.paging() == "" && !linked {
-		records, _ := wrapper.Records(envelope.Clean(path))
+		records, _ := wrapper.Records(jsontext.CleanEnvelope(path))
 		notes = advisePaging(wrapper, int64(len(records)), advice)
 	}
 	return advice, notes, nil
 }
 
-func advisePaging(wrapper envelope.Object, records int64, advice map[string]string) (notes []string) {
+func advisePaging(wrapper jsontext.EnvelopeObject, records int64, advice map[string]string) (notes []string) {
 	if path, _ := firstOf(wrapper, usualURLs, isLink); path != "" {
 		advice["paging"], advice["next_path"] = byNextURL, path
 		return nil

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"ingest/internal/option"
+	"ingest/internal/metadata"
 	"ingest/sources"
 )
 
@@ -75,8 +75,8 @@ type options struct {
 	MaxRetries   int           `option:"max_retries" doc:"How often one request is tried again."`
 	MaxWait      time.Duration `option:"max_wait" doc:"The longest wait before a retry. A longer Retry-After fails the run."`
 	MaxPages     int           `option:"max_pages" doc:"The most pages in one read."`
-	MaxPageBytes option.Size   `option:"max_page_bytes" doc:"The largest JSON page, which is held in memory."`
-	MaxBytes     option.Size   `option:"max_bytes" doc:"The most bytes that one read may download."`
+	MaxPageBytes metadata.Size `option:"max_page_bytes" doc:"The largest JSON page, which is held in memory."`
+	MaxBytes     metadata.Size `option:"max_bytes" doc:"The most bytes that one read may download."`
 }
 
 func defaults() *options {
@@ -135,7 +135,7 @@ func (o *options) checkAuth() error {
 	}
 	for name, value := range o.Headers {
 		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
-			return option.Error{Name: "headers", Message: fmt.Sprintf("%q is not a header's name, or its value has a line break", name)}
+			return metadata.OptionError{Name: "headers", Message: fmt.Sprintf("%q is not a header's name, or its value has a line break", name)}
 		}
 		if strings.EqualFold(name, "Authorization") {
 			ways++
@@ -145,7 +145,7 @@ func (o *options) checkAuth() error {
 	case ways > 1:
 		return errors.New("choose one of options.token, options.username, options.token_url and an Authorization header")
 	case !httpguts.ValidHeaderFieldValue(o.Token):
-		return option.Error{Name: "token", Message: "it has a line break or a control character"}
+		return metadata.OptionError{Name: "token", Message: "it has a line break or a control character"}
 	case (o.TokenURL != "" || oauth != "") && (o.TokenURL == "" || o.ClientID == ""):
 		return errors.New("OAuth 2 needs options.token_url and options.client_id, and usually options.client_secret")
 	}
@@ -172,7 +172,7 @@ func (o *options) checkPaging(config sources.Config) error {
 
 func (o *options) checkCursor(config sources.Config) error {
 	path, _, _ := strings.Cut(config.URL, "?")
-	_, notDuration := option.ParseDuration(o.Lookback)
+	_, notDuration := metadata.ParseDuration(o.Lookback)
 	switch mode, inQuery := o.mode(), o.hasPlaceholder(config.URL); {
 	case mode == modeCursor && o.Cursor == "":
 		return errors.New("mode: cursor needs options.cursor, a member that grows such as id or updated_at")

@@ -19,10 +19,8 @@ import (
 
 	"ingest/internal/decode"
 	"ingest/internal/decode/jsontext"
-	"ingest/internal/envelope"
+	"ingest/internal/decode/unpack"
 	"ingest/internal/fault"
-	"ingest/internal/format/unpack"
-	"ingest/internal/suggest"
 )
 
 // page is one response: JSON records, or a file that only the decoder reads.
@@ -33,9 +31,9 @@ type page struct {
 	header http.Header
 	size   int64
 
-	records []envelope.Value
+	records []jsontext.EnvelopeValue
 	// wrapper holds the members around the records.
-	wrapper envelope.Object
+	wrapper jsontext.EnvelopeObject
 
 	// path is set for a file.
 	path   string
@@ -106,7 +104,7 @@ func trimJSON(content []byte) []byte {
 }
 
 func startsJSON(head []byte) bool {
-	start := envelope.Value(trimJSON(head))
+	start := jsontext.EnvelopeValue(trimJSON(head))
 	return start.IsList() || start.IsObject()
 }
 
@@ -165,11 +163,11 @@ func (s *source) parse(p *page, content []byte) (isPage bool, err error) {
 }
 
 // split returns the documents of a response: one, or one a line.
-func split(content []byte) ([]envelope.Value, error) {
+func split(content []byte) ([]jsontext.EnvelopeValue, error) {
 	if json.Valid(content) {
-		return []envelope.Value{content}, nil
+		return []jsontext.EnvelopeValue{content}, nil
 	}
-	var documents []envelope.Value
+	var documents []jsontext.EnvelopeValue
 	for decoder := json.NewDecoder(bytes.NewReader(content)); ; {
 		var document json.RawMessage
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
@@ -177,14 +175,14 @@ func split(content []byte) ([]envelope.Value, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		documents = append(documents, envelope.Value(document))
+		documents = append(documents, jsontext.EnvelopeValue(document))
 	}
 }
 
 // unwrap adds a document's records to a page. A document that only looks empty is refused:
 // as a snapshot it would delete rows, and as a later page it would hide those after it.
-func (s *source) unwrap(p *page, document envelope.Value, alone bool) error {
-	at := envelope.Clean(s.options.RecordsPath)
+func (s *source) unwrap(p *page, document jsontext.EnvelopeValue, alone bool) error {
+	at := jsontext.CleanEnvelope(s.options.RecordsPath)
 	if at == "" || !document.IsObject() {
 		records, found := document.Records(at)
 		if !found {
@@ -205,13 +203,13 @@ func (s *source) unwrap(p *page, document envelope.Value, alone bool) error {
 	case !found && len(p.wrapper) > 0 && !s.options.RecordsOptional:
 		first, _, _ := strings.Cut(at, ".")
 		return fmt.Errorf("nothing is at options.records_path %q%s; if the API leaves an empty list out, set options.records_optional. It said: %s",
-			at, suggest.Hint(first, p.wrapper.Names()), s.excerpt(document))
+			at, fault.DidYouMean(first, p.wrapper.Names()), s.excerpt(document))
 	}
 	return nil
 }
 
 // checkLone looks at an answer that is one object, which becomes one row.
-func (s *source) checkLone(members envelope.Object, document envelope.Value) error {
+func (s *source) checkLone(members jsontext.EnvelopeObject, document jsontext.EnvelopeValue) error {
 	const mostInError = 3 // such as error, message and code
 	if hasError(members) && len(members) <= mostInError && members["id"] == nil {
 		return fmt.Errorf("the answer is an error: %s", s.excerpt(document))
@@ -220,13 +218,13 @@ func (s *source) checkLone(members envelope.Object, document envelope.Value) err
 		return nil
 	}
 	whole, _ := new(jsontext.Parser).Parse(string(document)) // the decoder reports what is wrong with it
-	if path := envelope.Wrapped(&whole); path != "" {
+	if path := jsontext.Wrapped(&whole); path != "" {
 		return fmt.Errorf("the answer's records seem to be the list %q; set options.records_path to %[1]s, or to $ if each answer is one row", path)
 	}
 	return nil
 }
 
-func hasError(wrapper envelope.Object) bool {
+func hasError(wrapper jsontext.EnvelopeObject) bool {
 	for _, name := range []string{"error", "errors"} {
 		v := wrapper[name]
 		if text := v.Text(); len(v.Items())+len(v.Members()) > 0 || text != "" && text != "false" && text != "0" {

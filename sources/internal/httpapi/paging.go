@@ -11,9 +11,8 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"ingest/internal/envelope"
+	"ingest/internal/decode/jsontext"
 	"ingest/internal/fault"
-	"ingest/internal/suggest"
 )
 
 // mostEmptyPages in a row are taken for a server that will never end.
@@ -37,7 +36,7 @@ type pager struct {
 	requested, contentsSeen map[uint64]bool
 	// statedTotal and lastRecords are those of the last page that had a total under a usual name.
 	statedTotal int64
-	lastRecords []envelope.Value
+	lastRecords []jsontext.EnvelopeValue
 }
 
 func (s *source) newPager(first *url.URL, scratch func() (string, error)) *pager {
@@ -99,7 +98,7 @@ func (p *pager) after(got *page, asked *url.URL) (*url.URL, error) {
 	}
 	more, says := p.saysMore(got)
 	if !says && p.options.MorePath != "" && len(got.records) > 0 {
-		return nil, fmt.Errorf("options.more_path: neither true nor false is at %q%s", p.options.MorePath, suggest.Hint(p.options.MorePath, got.wrapper.Names()))
+		return nil, fmt.Errorf("options.more_path: neither true nor false is at %q%s", p.options.MorePath, fault.DidYouMean(p.options.MorePath, got.wrapper.Names()))
 	}
 	if says && !more {
 		return nil, nil
@@ -159,7 +158,7 @@ func (p *pager) noteTotal(got *page) error {
 	total, present := wholeNumber(got.wrapper.At(path).Text())
 	switch {
 	case !present && p.total < 0 && len(got.records) > 0:
-		return fmt.Errorf("options.total_path: no whole number is at %q%s", path, suggest.Hint(path, got.wrapper.Names()))
+		return fmt.Errorf("options.total_path: no whole number is at %q%s", path, fault.DidYouMean(path, got.wrapper.Names()))
 	case !present: // some APIs give it only on the first page
 	case p.total >= 0 && total != p.total && p.options.counts():
 		return totalMoved(p.total, total)
@@ -236,7 +235,7 @@ func (p *pager) pointer(got *page) (string, error) {
 		if token := last.At(field).Text(); token != "" {
 			return token, nil
 		}
-		return "", fmt.Errorf("options.next_field: the page's last record has no %q%s", field, suggest.Hint(field, last.Names()))
+		return "", fmt.Errorf("options.next_field: the page's last record has no %q%s", field, fault.DidYouMean(field, last.Names()))
 	}
 	path := p.options.NextPath
 	switch value := got.wrapper.At(path); {

@@ -13,10 +13,8 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"ingest/internal/decode/jsontext"
-	"ingest/internal/decode/window"
-	"ingest/internal/envelope"
-	"ingest/internal/record"
-	"ingest/internal/suggest"
+	"ingest/internal/decode/record"
+	"ingest/internal/fault"
 	"ingest/sources"
 )
 
@@ -59,7 +57,7 @@ func (l *landing) each(p *page, take func(*item) error) error {
 	var trimmed []byte
 	for _, raw := range p.records {
 		it = item{text: raw}
-		value, syntax := l.parser.Parse(window.View(raw))
+		value, syntax := l.parser.Parse(record.View(raw))
 		if syntax != nil || !utf8.Valid(raw) {
 			it.hash = xxh3.Hash(raw)
 		} else {
@@ -84,7 +82,7 @@ func (l *landing) each(p *page, take func(*item) error) error {
 func (l *landing) checkRequired(v *record.Value) error {
 	for _, name := range l.options.RequiredFields {
 		if name != "" && member(v, name) == nil {
-			return fmt.Errorf("a record lacks %q, one of options.required_fields; ask the API for it%s", name, suggest.Hint(name, memberNames(v)))
+			return fmt.Errorf("a record lacks %q, one of options.required_fields; ask the API for it%s", name, fault.DidYouMean(name, memberNames(v)))
 		}
 	}
 	return nil
@@ -150,7 +148,7 @@ func hashOf(v *record.Value, seed uint64) uint64 {
 }
 
 func (l *landing) steps() []string {
-	return strings.FieldsFunc(envelope.Clean(l.options.RecordsPath), func(c rune) bool { return c == '.' })
+	return strings.FieldsFunc(jsontext.CleanEnvelope(l.options.RecordsPath), func(c rune) bool { return c == '.' })
 }
 
 // begin starts the document, unless it has been started.

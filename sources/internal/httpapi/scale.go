@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"ingest/internal/option"
+	"ingest/internal/metadata"
 )
 
 // scale is what kind of value a cursor is.
@@ -114,7 +114,7 @@ func (s scale) distance(lookback string) (*big.Rat, error) {
 	case lookback == "" || s == byText:
 		return new(big.Rat), nil
 	case s == byTime:
-		duration, err := option.ParseDuration(lookback)
+		duration, err := metadata.ParseDuration(lookback)
 		if err != nil {
 			return nil, fmt.Errorf("options.lookback: the cursor is a time, and %w", err)
 		}

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/envelope"
+	"ingest/internal/decode/jsontext"
 	"ingest/internal/fault"
 )
 
@@ -43,7 +43,7 @@ func anywhere(names ...string) (paths []string) {
 }
 
 // firstOf returns the first of some paths that has a value of some kind, and that value.
-func firstOf(wrapper envelope.Object, paths []string, fits func(string) bool) (path, value string) {
+func firstOf(wrapper jsontext.EnvelopeObject, paths []string, fits func(string) bool) (path, value string) {
 	for _, path := range paths {
 		if value := wrapper.At(path).Text(); fits(value) {
 			return path, value
@@ -142,7 +142,7 @@ func (p *pager) checkShift(got *page) error {
 	if !p.options.counts() || before == 0 || before == int64(len(earlier)) { // that may have been the page's own length
 		return nil
 	}
-	repeats := slices.ContainsFunc(earlier, func(r envelope.Value) bool { return bytes.Equal(r, got.records[0]) })
+	repeats := slices.ContainsFunc(earlier, func(r jsontext.EnvelopeValue) bool { return bytes.Equal(r, got.records[0]) })
 	if total < before || total > before && repeats {
 		return totalMoved(before, total)
 	}

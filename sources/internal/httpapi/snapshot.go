@@ -9,12 +9,12 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"ingest/internal/connector"
 	"ingest/sources"
-	"ingest/sources/internal/poll"
 )
 
 type snapshotState struct {
-	poll.Snapshot
+	connector.PollSnapshot
 	// ETag is that of a single file, and holds only for the same Request.
 	ETag    string `json:"etag,omitempty"`
 	Request uint32 `json:"request,omitempty"`
@@ -30,7 +30,7 @@ func (s *source) fingerprint() uint32 {
 // It returns nil if there is nothing to remember.
 func (s *source) readSnapshot(ctx context.Context, last *snapshotState, out sources.Writer) (*snapshotState, error) {
 	last = cmp.Or(last, &snapshotState{})
-	next := &snapshotState{Snapshot: last.Next(s.name)}
+	next := &snapshotState{PollSnapshot: last.Next(s.name)}
 	to, pages := s.newLanding(out), s.newPager(s.address, out.Scratch)
 	defer to.discard()
 	if last.Request == s.fingerprint() {
@@ -57,7 +57,7 @@ func (s *source) readSnapshot(ctx context.Context, last *snapshotState, out sour
 		next.ETag, next.Request = final.header.Get("ETag"), s.fingerprint()
 	}
 	if next.Digest = fmt.Sprintf("%d:%016x", to.records, sum); next.Digest == last.Digest {
-		if next.Snapshot = last.Snapshot; next.ETag == last.ETag && (next.ETag == "" || next.Request == last.Request) {
+		if next.PollSnapshot = last.PollSnapshot; next.ETag == last.ETag && (next.ETag == "" || next.Request == last.Request) {
 			return nil, nil
 		}
 		return next, nil

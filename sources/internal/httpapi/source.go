@@ -8,10 +8,10 @@ import (
 	"errors"
 	"fmt"
 
+	"ingest/internal/connector"
 	"ingest/internal/fault"
-	"ingest/internal/secret"
+	"ingest/internal/metadata/secret"
 	"ingest/sources"
-	"ingest/sources/internal/poll"
 )
 
 // Connector serves http:// and https:// sources.
@@ -30,7 +30,7 @@ type source struct {
 	*client
 	// name is the URL without its secrets. It becomes _source_file.
 	name   string
-	pace   poll.Pace
+	pace   connector.Pace
 	warned map[string]bool
 }
 
@@ -73,9 +73,9 @@ func (s *source) unwrapPosition(at sources.Position) (stored position, err error
 	case stored.Version > positionVersion:
 		return stored, fmt.Errorf("a newer ingest stored this stream's position (version %d); upgrade", stored.Version)
 	case err != nil || stored.Snapshot == nil && stored.Cursor == nil:
-		return stored, fmt.Errorf("this stream used to read another kind of source; %s", poll.Reread)
+		return stored, fmt.Errorf("this stream used to read another kind of source; %s", connector.Reread)
 	case (stored.Cursor != nil) != (s.options.mode() == modeCursor):
-		return stored, fmt.Errorf("this stream's mode has changed to %s; %s", s.options.mode(), poll.Reread)
+		return stored, fmt.Errorf("this stream's mode has changed to %s; %s", s.options.mode(), connector.Reread)
 	}
 	return stored, nil
 }

@@ -3,13 +3,13 @@ package kafka
 import (
 	"testing"
 
-	"ingest/internal/testenv/kafkatest"
+	"ingest/internal/testkit"
 	"ingest/sources/internal/conformance"
 )
 
 func TestConformance(t *testing.T) {
 	conformance.Run(t, func(t *testing.T) conformance.Fixture {
-		broker := kafkatest.Start(t)
+		broker := testkit.StartKafka(t)
 		topic := broker.Topic("t", 2)
 		return conformance.Fixture{
 			Connector: Connector(), Config: newStream(t, broker.URL(topic), `"max_batch_messages": 5`).config, Limit: 5, Unordered: true,

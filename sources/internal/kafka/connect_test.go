@@ -17,7 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"ingest/internal/fault"
-	"ingest/internal/testenv/kafkatest"
+	"ingest/internal/testkit"
 )
 
 // refused wants an error that names its cause, and is not retried.
@@ -34,7 +34,7 @@ func TestSASL(t *testing.T) {
 	for _, mechanism := range mechanisms {
 		options = append(options, kfake.Superuser(mechanism, "ann", "s3cret/@"))
 	}
-	broker := kafkatest.StartFake(t, options...)
+	broker := testkit.StartFakeKafka(t, options...)
 	broker.Login = []kgo.Opt{kgo.SASL(plain.Auth{User: "ann", Pass: "s3cret/@"}.AsMechanism())}
 	broker.Produce(broker.Topic("t", 1), 0, "a")
 	for _, mechanism := range mechanisms {
@@ -48,14 +48,14 @@ func TestSASL(t *testing.T) {
 }
 
 func TestTLS(t *testing.T) {
-	server, client, stranger := kafkatest.NewIdentity(t, "broker"), kafkatest.NewIdentity(t, "ann"), kafkatest.NewIdentity(t, "eve")
-	broker := kafkatest.StartFake(t, kfake.TLS(&tls.Config{
+	server, client, stranger := testkit.NewIdentity(t, "broker"), testkit.NewIdentity(t, "ann"), testkit.NewIdentity(t, "eve")
+	broker := testkit.StartFakeKafka(t, kfake.TLS(&tls.Config{
 		Certificates: []tls.Certificate{server.Pair}, ClientCAs: client.Pool, ClientAuth: tls.RequireAndVerifyClientCert,
 	}))
 	broker.Login = []kgo.Opt{kgo.DialTLSConfig(&tls.Config{RootCAs: server.Pool, Certificates: []tls.Certificate{client.Pair}})}
 	broker.Produce(broker.Topic("t", 1), 0, "a")
 	url := broker.URL("t")
-	as := func(who kafkatest.Identity) string {
+	as := func(who testkit.Identity) string {
 		return fmt.Sprintf(`"tls_cert": %q, "tls_key": %q`, who.Cert, who.Key)
 	}
 	trust := fmt.Sprintf(`"tls_ca": %q`, server.Cert)
@@ -71,11 +71,11 @@ func TestTLS(t *testing.T) {
 	newStream(t, url, trust).refused("client certificate", "tls_cert")
 	newStream(t, url, as(stranger)+","+trust).refused("refused the client certificate")
 	_ = newStream(t, url, `"timeout": "200ms"`).fails("TLS")
-	_ = newStream(t, kafkatest.StartFake(t).URL("t"), `"tls": true, "timeout": "200ms"`).fails("broker")
+	_ = newStream(t, testkit.StartFakeKafka(t).URL("t"), `"tls": true, "timeout": "200ms"`).fails("broker")
 }
 
 func TestWrongAddressOrTopic(t *testing.T) {
-	broker := kafkatest.StartFake(t)
+	broker := testkit.StartFakeKafka(t)
 	broker.Produce(broker.Topic("orders", 1), 0, "a")
 	newStream(t, broker.URL("ordres"), "").refused(`"ordres" does not exist`, `"orders"`)
 
@@ -90,7 +90,7 @@ func TestWrongAddressOrTopic(t *testing.T) {
 }
 
 func TestAGroupThatRefusesIsOnlyAWarning(t *testing.T) {
-	broker := kafkatest.StartFake(t)
+	broker := testkit.StartFakeKafka(t)
 	broker.Produce(broker.Topic("t", 1), 0, "a")
 	broker.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.GroupAuthorizationFailed, Count: -1})
 	s := newStream(t, broker.URL("t"), "")

@@ -11,8 +11,8 @@ import (
 
 	"github.com/segmentio/kafka-go"
 
+	"ingest/internal/connector/kafkaconn"
 	"ingest/internal/fault"
-	"ingest/internal/kafkaconn"
 	"ingest/sources"
 )
 

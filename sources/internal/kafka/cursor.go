@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"ingest/internal/kafkaconn"
+	"ingest/internal/connector/kafkaconn"
 	"ingest/sources"
 )
 

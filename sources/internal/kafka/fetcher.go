@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
-	"ingest/internal/kafkaconn"
+	"ingest/internal/connector/kafkaconn"
 )
 
 // fetcher reads some partitions to their ends. They start with one leader, and may move.

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"ingest/internal/option"
+	"ingest/internal/metadata"
 	"ingest/sources"
 )
 
@@ -36,11 +36,11 @@ func newStream(t *testing.T, url, optionsJSON string) *stream {
 
 func (s *stream) set(optionsJSON string) *stream {
 	s.t.Helper()
-	var values option.Values
+	var values metadata.Options
 	if err := json.Unmarshal([]byte("{"+optionsJSON+"}"), &values); err != nil {
 		s.t.Fatal(err)
 	}
-	if problems := option.Decode(values, s.config.Options); problems != nil {
+	if problems := metadata.DecodeOptions(values, s.config.Options); problems != nil {
 		s.t.Fatal(problems)
 	}
 	return s

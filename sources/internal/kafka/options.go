@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"ingest/internal/kafkaconn"
-	"ingest/internal/option"
+	"ingest/internal/connector/kafkaconn"
+	"ingest/internal/metadata"
 	"ingest/sources"
 )
 
@@ -23,7 +23,7 @@ type options struct {
 	Group        string            `option:"group" doc:"The consumer group that is told our offsets, for lag monitors: ingest.<stream> by default, or none."`
 	OnDataLoss   string            `option:"on_data_loss" choices:"fail|continue" doc:"What to do when unread offsets are gone, or a topic was recreated."`
 	MaxMessages  int64             `option:"max_batch_messages" doc:"The most messages in one commit."`
-	MaxBytes     option.Size       `option:"max_batch_bytes" doc:"The most bytes of keys and values in one commit."`
+	MaxBytes     metadata.Size     `option:"max_batch_bytes" doc:"The most bytes of keys and values in one commit."`
 }
 
 func defaults() *options {

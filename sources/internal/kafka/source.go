@@ -11,8 +11,8 @@ import (
 	"maps"
 	"time"
 
+	"ingest/internal/connector/kafkaconn"
 	"ingest/internal/fault"
-	"ingest/internal/kafkaconn"
 	"ingest/sources"
 )
 

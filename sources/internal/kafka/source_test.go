@@ -14,12 +14,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kversion"
 
-	"ingest/internal/testenv/kafkatest"
+	"ingest/internal/testkit"
 	"ingest/sources"
 )
 
 func TestReadsUpToTheEndAtOpen(t *testing.T) {
-	broker := kafkatest.Start(t)
+	broker := testkit.StartKafka(t)
 	topic := broker.Topic("orders", 3)
 	broker.Produce(topic, 0, "a", "b")
 	broker.Produce(topic, 2, "c")
@@ -44,7 +44,7 @@ func TestReadsUpToTheEndAtOpen(t *testing.T) {
 }
 
 func TestKeepsEveryPartOfAMessage(t *testing.T) {
-	broker := kafkatest.Start(t)
+	broker := testkit.StartKafka(t)
 	topic := broker.Topic("t", 1, "retention.ms=-1")
 	broker.Send(
 		&kgo.Record{Topic: topic, Timestamp: noon, Key: []byte("k"), Headers: []kgo.RecordHeader{{Key: "h", Value: []byte{0xff}}, {Key: "h"}}},
@@ -62,7 +62,7 @@ func TestKeepsEveryPartOfAMessage(t *testing.T) {
 }
 
 func TestAnOpenTransactionHoldsBackWhatFollows(t *testing.T) {
-	broker := kafkatest.StartFake(t)
+	broker := testkit.StartFakeKafka(t)
 	topic := broker.Topic("t", 1)
 	s := newStream(t, broker.URL(topic), "")
 	producer := broker.Transactional()
@@ -82,9 +82,9 @@ func TestAnOpenTransactionHoldsBackWhatFollows(t *testing.T) {
 func TestInterleavedTransactionsInAnyBatches(t *testing.T) {
 	for seed := range uint64(4) {
 		random := rand.New(rand.NewPCG(seed, 6))
-		broker := kafkatest.Start(t)
+		broker := testkit.StartKafka(t)
 		topic := broker.Topic("t", 1)
-		producers := []*kafkatest.Producer{broker.Transactional(), broker.Transactional(), broker.Transactional()}
+		producers := []*testkit.Producer{broker.Transactional(), broker.Transactional(), broker.Transactional()}
 		open := make([][]string, len(producers))
 		var written []string
 		aborted := map[string]bool{}
@@ -120,12 +120,12 @@ func TestInterleavedTransactionsInAnyBatches(t *testing.T) {
 }
 
 func TestEveryCodec(t *testing.T) {
-	broker := kafkatest.Start(t)
+	broker := testkit.StartKafka(t)
 	topic := broker.Topic("t", 1)
 	var want []string
 	for i, codec := range []kgo.CompressionCodec{kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()} {
 		values := numbered(fmt.Sprint(i, strings.Repeat("-", 500)), 300)
-		if err := broker.Client(kgo.ProducerBatchCompression(codec)).ProduceSync(t.Context(), kafkatest.Records(topic, 0, values...)...).FirstErr(); err != nil {
+		if err := broker.Client(kgo.ProducerBatchCompression(codec)).ProduceSync(t.Context(), testkit.Records(topic, 0, values...)...).FirstErr(); err != nil {
 			t.Fatal(err)
 		}
 		want = append(want, values...)
@@ -134,13 +134,13 @@ func TestEveryCodec(t *testing.T) {
 }
 
 func TestMessagesLargerThanAFetch(t *testing.T) {
-	broker := kafkatest.Start(t)
+	broker := testkit.StartKafka(t)
 	topic := broker.Topic("t", 9, "max.message.bytes=9000000")
 	client := broker.Client(kgo.ProducerBatchMaxBytes(8 << 20))
 	var want []string
 	for p := range int32(9) {
 		values := []string{"small", strings.Repeat("x", 3<<19), "after"}
-		if err := client.ProduceSync(t.Context(), kafkatest.Records(topic, p, values...)...).FirstErr(); err != nil {
+		if err := client.ProduceSync(t.Context(), testkit.Records(topic, p, values...)...).FirstErr(); err != nil {
 			t.Fatal(err)
 		}
 		want = append(want, values...)
@@ -152,7 +152,7 @@ func TestMessagesLargerThanAFetch(t *testing.T) {
 }
 
 func TestCompactedTopic(t *testing.T) {
-	broker := kafkatest.StartFake(t)
+	broker := testkit.StartFakeKafka(t)
 	topic := broker.Topic("t", 1, "cleanup.policy=compact")
 	send := func(pairs ...string) {
 		var records []*kgo.Record
@@ -175,7 +175,7 @@ func TestCompactedTopic(t *testing.T) {
 }
 
 func TestTopicListsPatternsAndNewPartitions(t *testing.T) {
-	broker := kafkatest.StartFake(t)
+	broker := testkit.StartFakeKafka(t)
 	for _, name := range []string{"eu.orders", "euXorders", "us.orders", "users"} {
 		broker.Produce(broker.Topic(name, 1), 0, name)
 	}
@@ -196,7 +196,7 @@ func TestTopicListsPatternsAndNewPartitions(t *testing.T) {
 }
 
 func TestStart(t *testing.T) {
-	broker := kafkatest.Start(t)
+	broker := testkit.StartKafka(t)
 	topic := broker.Topic("t", 2, "retention.ms=-1")
 	for i, value := range []string{"a", "b", "c"} {
 		broker.Send(&kgo.Record{Topic: topic, Value: []byte(value), Timestamp: noon.Add(time.Duration(i) * time.Hour)})
@@ -217,7 +217,7 @@ func TestStart(t *testing.T) {
 }
 
 func TestOffsetsLostToRetention(t *testing.T) {
-	broker := kafkatest.StartFake(t)
+	broker := testkit.StartFakeKafka(t)
 	topic := broker.Topic("t", 1)
 	s := newStream(t, broker.URL(topic), "")
 	broker.Produce(topic, 0, "a")
@@ -249,7 +249,7 @@ func TestRecreatedTopic(t *testing.T) {
 		"by its end, on an old broker":   {kversion.V2_1_0(), []string{"x"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			broker := kafkatest.StartFake(t, kfake.MaxVersions(c.versions))
+			broker := testkit.StartFakeKafka(t, kfake.MaxVersions(c.versions))
 			topic := broker.Topic("t", 1)
 			s := newStream(t, broker.URL(topic), "")
 			broker.Produce(topic, 0, "a", "b")
@@ -264,7 +264,7 @@ func TestRecreatedTopic(t *testing.T) {
 }
 
 func TestTopicRecreatedDuringARead(t *testing.T) {
-	broker := kafkatest.StartFake(t)
+	broker := testkit.StartFakeKafka(t)
 	topic := broker.Topic("t", 1)
 	broker.Produce(topic, 0, "a")
 	s := newStream(t, broker.URL(topic), "")
@@ -277,7 +277,7 @@ func TestTopicRecreatedDuringARead(t *testing.T) {
 }
 
 func TestRidesOutARestartAndNewLeaders(t *testing.T) {
-	broker := kafkatest.StartDurable(t)
+	broker := testkit.StartDurableKafka(t)
 	topic := broker.Topic("t", 2)
 	values := numbered(strings.Repeat("x", 20_000), 700)
 	broker.Produce(topic, 0, values...)
@@ -299,7 +299,7 @@ func TestRidesOutARestartAndNewLeaders(t *testing.T) {
 }
 
 func TestWaitsForMessages(t *testing.T) {
-	broker := kafkatest.Start(t)
+	broker := testkit.StartKafka(t)
 	topic := broker.Topic("t", 3)
 	s := newStream(t, broker.URL(topic), "")
 	s.config.Wait = time.Minute

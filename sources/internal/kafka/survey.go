@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"ingest/internal/connector/kafkaconn"
 	"ingest/internal/fault"
-	"ingest/internal/kafkaconn"
 )
 
 // patternInterval is how often an open source looks for new topics. Listing them all is costly in a large cluster.

@@ -15,8 +15,8 @@ import (
 
 	driver "github.com/go-sql-driver/mysql"
 
-	"ingest/internal/suggest"
-	"ingest/internal/tlsconf"
+	"ingest/internal/connector"
+	"ingest/internal/fault"
 	"ingest/sources"
 	"ingest/sources/internal/database"
 )
@@ -67,11 +67,11 @@ func configure(address *url.URL, dir string) (*driver.Config, error) {
 	query, known := address.Query(), []string{"tls", "tls_ca", "tls_cert", "tls_key"}
 	for name := range query {
 		if !slices.Contains(known, name) {
-			return nil, fmt.Errorf("unknown parameter %q in the MySQL URL%s", name, suggest.Hint(name, known))
+			return nil, fmt.Errorf("unknown parameter %q in the MySQL URL%s", name, fault.DidYouMean(name, known))
 		}
 	}
 	var err error
-	files := tlsconf.Files{Prefix: "tls_", CA: query.Get("tls_ca"), Cert: query.Get("tls_cert"), Key: query.Get("tls_key")}
+	files := connector.TLSFiles{Prefix: "tls_", CA: query.Get("tls_ca"), Cert: query.Get("tls_cert"), Key: query.Get("tls_key")}
 	if config.TLS, err = files.Load(dir); err != nil {
 		return nil, fmt.Errorf("in the MySQL URL: %s", strings.ReplaceAll(err.Error(), "options.", ""))
 	}

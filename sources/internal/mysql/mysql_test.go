@@ -7,23 +7,23 @@ import (
 	"strings"
 	"testing"
 
-	"ingest/internal/schema"
-	"ingest/internal/testenv/dbtest"
+	"ingest/internal/engine/schema"
+	"ingest/internal/testkit"
 	"ingest/sources"
+	"ingest/sources/internal/conformance"
 	"ingest/sources/internal/database"
-	"ingest/sources/internal/database/databasetest"
 )
 
-func suiteOn(server *dbtest.Server) databasetest.Suite {
-	return databasetest.Suite{Unfit: []string{"uuid", "enum('b', 'a')", "set('a')", "point", "time"}, Time: "datetime(6)", CDC: true, New: func(t *testing.T) databasetest.Database {
+func suiteOn(server *testkit.DatabaseServer) conformance.DatabaseSuite {
+	return conformance.DatabaseSuite{Unfit: []string{"uuid", "enum('b', 'a')", "set('a')", "point", "time"}, Time: "datetime(6)", CDC: true, New: func(t *testing.T) conformance.Database {
 		address, db := server.Database(t)
-		return databasetest.Database{Connector: Connector(), URL: address, DB: db}
+		return conformance.Database{Connector: Connector(), URL: address, DB: db}
 	}}
 }
 
-func TestSuite(t *testing.T) { suiteOn(dbtest.MySQL(t)).Run(t) }
+func TestSuite(t *testing.T) { suiteOn(testkit.MySQL(t)).Run(t) }
 
-var values = []databasetest.Value{
+var values = []conformance.Value{
 	{"tinyint", "-128", "tinyint", "-128"},
 	{"tinyint unsigned", "255", "smallint", "255"},
 	{"smallint unsigned", "65535", "integer", "65535"},
@@ -73,7 +73,7 @@ var values = []databasetest.Value{
 	{"int AS (id * 0 + 7) VIRTUAL", "DEFAULT", "integer", "7"},
 }
 
-var mariaDBValues = []databasetest.Value{
+var mariaDBValues = []conformance.Value{
 	{"json", `'{"n": 1.10}'`, "varchar", `{"n": 1.10}`},
 	{"uuid", "'123e4567-e89b-12d3-a456-426655440000'", "varchar", "123e4567-e89b-12d3-a456-426655440000"},
 	{"inet6", "'2001:db8::'", "varchar", "2001:db8::"},
@@ -81,7 +81,7 @@ var mariaDBValues = []databasetest.Value{
 }
 
 // MySQL stores JSON in a binary form, which the log has and a query spells.
-var mysqlValues = []databasetest.Value{
+var mysqlValues = []conformance.Value{
 	{"json", `'{"bb":[1,2.50,1.0,null,{}],"a":"x, y: \\"<é😀>\\n\\u0001/","c":[]}'`, "varchar",
 		`{"a": "x, y: \"<é😀>\n\u0001/", "c": [], "bb": [1, 2.5, 1.0, null, {}]}`},
 	{"json", "'[18446744073709551615, -9223372036854775808, 0.30000000000000004, 1e15, 1e14, 1.5e300, 1e-7, 0.00001, -0.0]'", "varchar",
@@ -95,14 +95,14 @@ var mysqlValues = []databasetest.Value{
 
 // pick chooses by the server that the tests run on.
 func pick[T any](forMariaDB, forMySQL T) T {
-	if dbtest.IsMariaDB() {
+	if testkit.IsMariaDB() {
 		return forMariaDB
 	}
 	return forMySQL
 }
 
 func TestValues(t *testing.T) {
-	suite := suiteOn(dbtest.MySQL(t, "--default-time-zone=+05:30"))
+	suite := suiteOn(testkit.MySQL(t, "--default-time-zone=+05:30"))
 	for _, settings := range []string{
 		"binlog_row_metadata = " + pick("NO_LOG", "MINIMAL"),
 		"binlog_row_metadata = FULL, GLOBAL " + pick("log_bin_compress", "binlog_transaction_compression") + " = ON",
@@ -113,15 +113,15 @@ func TestValues(t *testing.T) {
 			d.DB.SetMaxIdleConns(0) // a global setting reaches only new sessions
 			suite.CheckValues(t, d, slices.Concat(values, pick(mariaDBValues, mysqlValues)))
 			whole := d.Stream(t, `{"table": "typed"}`).Sync()
-			databasetest.Equal(t, d.Stream(t, `{"query": "SELECT * FROM typed"}`).Sync(), whole...)
+			conformance.Equal(t, d.Stream(t, `{"query": "SELECT * FROM typed"}`).Sync(), whole...)
 		})
 	}
 }
 
 type trial struct {
 	*testing.T
-	databasetest.Database
-	stream *databasetest.Stream
+	conformance.Database
+	stream *conformance.Stream
 }
 
 func (t trial) exec(statements ...string) { t.Helper(); t.Exec(t, statements...) }
@@ -137,11 +137,11 @@ func (t trial) resetLog(to string) {
 func (t trial) yields(statements string, ops ...string) {
 	t.Helper()
 	t.exec(statements)
-	databasetest.Want(t, t.stream.Mirrors("t"), schema.ChangeOp, ops...)
+	conformance.Want(t, t.stream.Mirrors("t"), schema.ChangeOp, ops...)
 }
 
 func TestFollowing(t *testing.T) {
-	suite := suiteOn(dbtest.MySQL(t))
+	suite := suiteOn(testkit.MySQL(t))
 	for name, check := range map[string]func(trial){
 		"changes": changes, "definitions": changedDefinitions, "unlogged rows": unloggedRows, "dropped": droppedTable,
 		"purged": purged, "reset": reset, "locks": locks, "fixes": fixes, "XA": xa,
@@ -181,7 +181,7 @@ func changedDefinitions(t trial) {
 func unloggedRows(t trial) {
 	t.yields("SET binlog_format = STATEMENT; UPDATE t SET n = 1; SET binlog_format = ROW", "truncate", "snapshot")
 	t.yields("SET binlog_row_image = MINIMAL; UPDATE t SET n = 2; SET binlog_row_image = FULL", "truncate", "snapshot")
-	if !dbtest.IsMariaDB() {
+	if !testkit.IsMariaDB() {
 		t.yields(`ALTER TABLE t ADD j json; UPDATE t SET j = JSON_OBJECT('a', 1, 'b', repeat('b', 99)); SET binlog_row_value_options = PARTIAL_JSON;
 			UPDATE t SET j = JSON_SET(j, '$.a', 2); SET binlog_row_value_options = ''`, "truncate", "snapshot")
 	}
@@ -259,7 +259,7 @@ func locks(t trial) {
 }
 
 func fixes(t trial) {
-	t.exec("CREATE USER plain@'127.0.0.1' IDENTIFIED BY '"+dbtest.Password+"'; GRANT SELECT ON u TO plain@'127.0.0.1'",
+	t.exec("CREATE USER plain@'127.0.0.1' IDENTIFIED BY '"+testkit.DatabasePassword+"'; GRANT SELECT ON u TO plain@'127.0.0.1'",
 		"SET GLOBAL binlog_format = MIXED")
 	t.stream.Config.URL = strings.Replace(t.URL, "admin:", "plain:", 1)
 	t.stream.Reread()
@@ -273,7 +273,7 @@ func fixes(t trial) {
 	fix("GRANT REPLICATION SLAVE, REPLICATION CLIENT")
 	t.exec("REVOKE REPLICATION SLAVE ON *.* FROM plain@'127.0.0.1'")
 	fix("GRANT REPLICATION SLAVE")
-	if !dbtest.IsMariaDB() {
+	if !testkit.IsMariaDB() {
 		fix("GRANT LOCK TABLES")
 	}
 	t.stream.Mirrors("t")
@@ -293,7 +293,7 @@ func xa(t trial) {
 }
 
 func TestFilteredLog(t *testing.T) {
-	d := suiteOn(dbtest.MySQL(t, "--binlog-do-db=other")).New(t)
+	d := suiteOn(testkit.MySQL(t, "--binlog-do-db=other")).New(t)
 	d.Exec(t, "CREATE TABLE t (id int PRIMARY KEY)")
 	d.Stream(t, `{"table": "t"}`, "id").Fails("binlog_do_db")
 }

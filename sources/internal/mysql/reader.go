@@ -9,7 +9,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/replication"
 
-	"ingest/internal/schema"
+	"ingest/internal/engine/schema"
 	"ingest/sources/internal/database"
 )
 

@@ -3,14 +3,14 @@ package mysql
 import (
 	"testing"
 
-	"ingest/internal/testenv/dbtest"
-	"ingest/sources/internal/database/databasetest"
+	"ingest/internal/testkit"
+	"ingest/sources/internal/conformance"
 )
 
-func TestASilentServer(t *testing.T) { databasetest.Silent(t, Connector(), "mysql") }
+func TestASilentServer(t *testing.T) { conformance.Silent(t, Connector(), "mysql") }
 
 func TestAServerThatFreezes(t *testing.T) {
-	d := suiteOn(dbtest.MySQL(t)).New(t)
+	d := suiteOn(testkit.MySQL(t)).New(t)
 	d.URL += "?tls=false" // so that the proxy can read the query
-	databasetest.Frozen(t, d)
+	conformance.Frozen(t, d)
 }

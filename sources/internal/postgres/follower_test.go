@@ -8,24 +8,23 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"ingest/internal/schema"
-	"ingest/internal/testenv/churn"
-	"ingest/internal/testenv/dbtest"
+	"ingest/internal/engine/schema"
+	"ingest/internal/testkit"
 	"ingest/sources"
-	"ingest/sources/internal/database/databasetest"
+	"ingest/sources/internal/conformance"
 )
 
 const toasted = "(SELECT string_agg(md5(g::text), '') FROM generate_series(1, 300) g)"
 
 type trial struct {
 	*testing.T
-	databasetest.Database
+	conformance.Database
 }
 
 func (t trial) exec(statements ...string) { t.Helper(); t.Exec(t, statements...) }
 
 // follow starts a stream on a table with the key id.
-func (t trial) follow(table string) *databasetest.Stream {
+func (t trial) follow(table string) *conformance.Stream {
 	t.Helper()
 	stream := t.Stream(t, fmt.Sprintf(`{"table": %q}`, table), "id")
 	stream.Sync()
@@ -49,7 +48,7 @@ func (t trial) want(want, query string, args ...any) {
 
 const ownSlots = " FROM pg_replication_slots WHERE database = current_database()"
 
-func (t trial) drop(stream *databasetest.Stream) {
+func (t trial) drop(stream *conformance.Stream) {
 	t.Helper()
 	err := stream.With(func(source sources.Source) error { return source.(sources.Dropper).Drop(t.Context(), stream.Lake.At) })
 	if err != nil {
@@ -68,7 +67,7 @@ func (t trial) fix(message string) {
 }
 
 func TestFollowing(t *testing.T) {
-	suite := suiteOn(dbtest.Postgres(t, "logical_decoding_work_mem=64kB"))
+	suite := suiteOn(testkit.Postgres(t, "logical_decoding_work_mem=64kB"))
 	for name, check := range map[string]func(trial){
 		"toast": toast, "truncate": truncate, "definitions": changedDefinitions, "large transaction": largeTransaction,
 		"open transaction": openTransaction, "sharing": sharing, "idle": idle, "lost slot": lostSlot, "older lake": olderLake,
@@ -85,15 +84,15 @@ func TestFollowing(t *testing.T) {
 
 // More continuous streams than the server has connections or slots all join, and follow, at once.
 func TestManyContinuousStreams(t *testing.T) {
-	d := suiteOn(dbtest.Postgres(t, "max_connections=16", "max_replication_slots=2")).New(t)
+	d := suiteOn(testkit.Postgres(t, "max_connections=16", "max_replication_slots=2")).New(t)
 	var tables []string
-	var streams []*databasetest.Stream
+	var streams []*conformance.Stream
 	for i := range 20 {
 		tables = append(tables, fmt.Sprint("t", i))
-		d.Exec(t, fmt.Sprintf("CREATE TABLE t%d (%s)", i, churn.Columns))
+		d.Exec(t, fmt.Sprintf("CREATE TABLE t%d (%s)", i, testkit.ChurnColumns))
 		streams = append(streams, d.Stream(t, fmt.Sprintf(`{"table": "t%d"}`, i), "id"))
 	}
-	stop := churn.Start(d.DB, 7, false, tables...)
+	stop := testkit.StartChurn(d.DB, 7, false, tables...)
 	var running errgroup.Group
 	for _, stream := range streams {
 		stream.Config.Wait = 50 * time.Millisecond
@@ -119,9 +118,9 @@ func TestManyContinuousStreams(t *testing.T) {
 func toast(t trial) {
 	stream := t.follow("t")
 	t.exec("UPDATE t SET n = 1")
-	databasetest.Want(t, stream.Mirrors("t"), schema.ChangeUnchanged, `["body"]`)
+	conformance.Want(t, stream.Mirrors("t"), schema.ChangeUnchanged, `["body"]`)
 	t.exec("UPDATE t SET id = 2")
-	databasetest.Want(t, stream.Mirrors("t"), schema.ChangeOp, "delete", "insert")
+	conformance.Want(t, stream.Mirrors("t"), schema.ChangeOp, "delete", "insert")
 	if len(stream.Warnings) > 0 {
 		t.Errorf("the value was exact, yet: %q", stream.Warnings)
 	}
@@ -129,23 +128,23 @@ func toast(t trial) {
 	stream.Mirrors("t")
 	stream.Warned("REPLICA IDENTITY FULL")
 	t.exec("ALTER TABLE t REPLICA IDENTITY FULL", "UPDATE t SET n = 3", "UPDATE t SET id = 5", "UPDATE t SET body = NULL")
-	databasetest.Want(t, stream.Mirrors("t"), schema.ChangeUnchanged, "", "", "", "")
+	conformance.Want(t, stream.Mirrors("t"), schema.ChangeUnchanged, "", "", "", "")
 }
 
 func truncate(t trial) {
 	stream := t.follow("t")
 	t.exec("INSERT INTO t VALUES (2); TRUNCATE u, t; INSERT INTO t VALUES (3)", "TRUNCATE u")
-	databasetest.Want(t, stream.Mirrors("t"), schema.ChangeOp, "insert", "truncate", "insert")
+	conformance.Want(t, stream.Mirrors("t"), schema.ChangeOp, "insert", "truncate", "insert")
 }
 
 func changedDefinitions(t trial) {
 	stream := t.follow("t")
 	t.exec("INSERT INTO t VALUES (2); ALTER TABLE t ADD tags text[]; INSERT INTO t VALUES (3, 0, '', '{a}')")
-	databasetest.Want(t, stream.Mirrors("t"), "tags", "", `["a"]`)
+	conformance.Want(t, stream.Mirrors("t"), "tags", "", `["a"]`)
 	for _, change := range []string{"ADD price numeric DEFAULT 1.5", "ALTER n TYPE bigint USING n + 1", "RENAME body TO text"} {
 		t.exec("ALTER TABLE t "+change, "UPDATE t SET id = id + 10 WHERE id % 10 = 1")
 		stream.Mirrors("t")
-		databasetest.Equal(t, stream.Sync())
+		conformance.Equal(t, stream.Sync())
 	}
 	stream.Warned("copying the table again")
 
@@ -174,12 +173,12 @@ func openTransaction(t trial) {
 		t.Fatal(err)
 	}
 	t.exec("INSERT INTO t VALUES (3)", "CHECKPOINT")
-	databasetest.Want(t, stream.Sync(), "id", "3")
-	databasetest.Equal(t, stream.Sync())
+	conformance.Want(t, stream.Sync(), "id", "3")
+	conformance.Equal(t, stream.Sync())
 	if err := tx.Commit(); err != nil {
 		t.Fatal(err)
 	}
-	databasetest.Want(t, stream.Mirrors("t"), "id", "2")
+	conformance.Want(t, stream.Mirrors("t"), "id", "2")
 }
 
 func sharing(t trial) {
@@ -194,7 +193,7 @@ func sharing(t trial) {
 		t.Fatal(err)
 	}
 	t.want("true", "SELECT confirmed_flush_lsn < $1"+ownSlots, between)
-	databasetest.Want(t, second.Mirrors("u"), "id", "1")
+	conformance.Want(t, second.Mirrors("u"), "id", "1")
 	t.want("true", "SELECT confirmed_flush_lsn >= $1"+ownSlots, between)
 
 	// Nor does a reread that is not.
@@ -207,9 +206,9 @@ func sharing(t trial) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	databasetest.Equal(t, first.Sync())
+	conformance.Equal(t, first.Sync())
 	first.Reread()
-	databasetest.Want(t, first.Mirrors("t"), schema.ChangeOp, "snapshot", "snapshot")
+	conformance.Want(t, first.Mirrors("t"), schema.ChangeOp, "snapshot", "snapshot")
 	t.drop(first)
 	t.want("u", "SELECT string_agg(tablename, ',') FROM pg_publication_tables")
 	t.exec("DELETE FROM u")
@@ -235,7 +234,7 @@ func idle(t trial) {
 	}
 	t.exec("SELECT pg_logical_emit_message(true, 'other', repeat('x', 20000000))", "CHECKPOINT")
 	before := retained()
-	databasetest.Equal(t, stream.Sync())
+	conformance.Equal(t, stream.Sync())
 	if after := retained(); before < 20e6 || after > 1e6 || string(stream.Lake.At.Cursor) != position {
 		t.Errorf("the log retained went from %d to %d, and the position to %s", before, after, stream.Lake.At.Cursor)
 	}
@@ -272,7 +271,7 @@ func replacedTable(t trial) {
 	t.exec("ALTER TABLE t RENAME TO moved", "INSERT INTO moved VALUES (2)")
 	stream.Fails("t does not exist")
 	stream.Config.Options = t.Config(t, `{"table": "moved"}`).Options
-	databasetest.Want(t, stream.Mirrors("moved"), "id", "2")
+	conformance.Want(t, stream.Mirrors("moved"), "id", "2")
 	t.exec("DROP TABLE moved", "CREATE TABLE moved (id int PRIMARY KEY)", "INSERT INTO moved VALUES (9)")
 	stream.Fails("is not the table", "--reread")
 	stream.Reread()
@@ -298,7 +297,7 @@ func partitions(t trial) {
 // fixes runs the SQL of each error in turn, until a role with no rights can follow a table with no key.
 func fixes(t trial) {
 	t.exec(`CREATE SCHEMA "My App"; CREATE TABLE "My App".loose (id int, v int); INSERT INTO "My App".loose VALUES (1, 1);
-		ALTER TABLE "My App".loose ENABLE ROW LEVEL SECURITY; CREATE ROLE plain LOGIN PASSWORD '` + dbtest.Password + `'`)
+		ALTER TABLE "My App".loose ENABLE ROW LEVEL SECURITY; CREATE ROLE plain LOGIN PASSWORD '` + testkit.DatabasePassword + `'`)
 	stream := t.Stream(t, `{"table": "My App.loose"}`, "id")
 	stream.Config.URL = strings.Replace(t.URL, "//postgres:", "//plain:", 1)
 	for _, fix := range []string{"WITH REPLICATION", "GRANT USAGE", "REPLICA IDENTITY FULL", "BYPASSRLS", "CREATE PUBLICATION"} {
@@ -319,13 +318,13 @@ func fixes(t trial) {
 func lateFlush(t trial) {
 	stream := t.follow("t")
 	t.exec("SET LOCAL synchronous_commit = off; INSERT INTO t VALUES (2)")
-	databasetest.Want(t, stream.Sync(), "id", "2")
+	conformance.Want(t, stream.Sync(), "id", "2")
 }
 
 func TestATableThatOthersInheritFromIsFollowedOnlyOnRequest(t *testing.T) {
-	d := suiteOn(dbtest.Postgres(t)).New(t)
+	d := suiteOn(testkit.Postgres(t)).New(t)
 	d.Exec(t, "CREATE TABLE parent (id int PRIMARY KEY)", "CREATE TABLE child () INHERITS (parent)",
 		"INSERT INTO parent VALUES (1)", "INSERT INTO child VALUES (2)")
 	d.Stream(t, `{"table": "parent"}`, "id").Fails("child inherits from", "options.own_rows")
-	databasetest.Want(t, d.Stream(t, `{"table": "parent", "own_rows": true}`, "id").Sync(), "id", "1")
+	conformance.Want(t, d.Stream(t, `{"table": "parent", "own_rows": true}`, "id").Sync(), "id", "1")
 }

@@ -10,29 +10,29 @@ import (
 	"pgregory.net/rapid"
 
 	"ingest/internal/fault"
-	"ingest/internal/testenv/dbtest"
-	"ingest/sources/internal/database/databasetest"
+	"ingest/internal/testkit"
+	"ingest/sources/internal/conformance"
 )
 
-func suiteOn(server *dbtest.Server) databasetest.Suite {
-	return databasetest.Suite{Unfit: []string{"uuid", "boolean", "json", "jsonb", "int[]", "int4range", "point", "time"}, Time: "timestamptz", CDC: true, New: func(t *testing.T) databasetest.Database {
+func suiteOn(server *testkit.DatabaseServer) conformance.DatabaseSuite {
+	return conformance.DatabaseSuite{Unfit: []string{"uuid", "boolean", "json", "jsonb", "int[]", "int4range", "point", "time"}, Time: "timestamptz", CDC: true, New: func(t *testing.T) conformance.Database {
 		address, db := server.Database(t)
-		return databasetest.Database{Connector: Connector(), URL: address, DB: db}
+		return conformance.Database{Connector: Connector(), URL: address, DB: db}
 	}}
 }
 
 // The server's own settings must change no value.
 var oddSettings = []string{"timezone=Asia/Kolkata", "datestyle=SQL,DMY", "bytea_output=escape", "extra_float_digits=0", "intervalstyle=iso_8601"}
 
-func TestSuite(t *testing.T) { suiteOn(dbtest.Postgres(t, "timezone=UTC")).Run(t) }
+func TestSuite(t *testing.T) { suiteOn(testkit.Postgres(t, "timezone=UTC")).Run(t) }
 
-func TestAServerThatFreezes(t *testing.T) { databasetest.Frozen(t, suiteOn(dbtest.Postgres(t)).New(t)) }
+func TestAServerThatFreezes(t *testing.T) { conformance.Frozen(t, suiteOn(testkit.Postgres(t)).New(t)) }
 
 func TestValues(t *testing.T) {
-	suite := suiteOn(dbtest.Postgres(t, oddSettings...))
+	suite := suiteOn(testkit.Postgres(t, oddSettings...))
 	d := suite.New(t)
 	d.Exec(t, "CREATE DOMAIN price AS numeric(8,2)", "CREATE DOMAIN prices AS price[]", "CREATE TYPE mood AS ENUM ('so so')")
-	suite.CheckValues(t, d, []databasetest.Value{
+	suite.CheckValues(t, d, []conformance.Value{
 		{"boolean", "true", "boolean", "t"},
 		{"smallint", "-32768", "smallint", "-32768"},
 		{"bigint", "9223372036854775807", "bigint", "9223372036854775807"},
@@ -89,13 +89,13 @@ func TestArrayOfAnyText(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	d := suiteOn(dbtest.Postgres(t, "wal_level=replica")).New(t)
+	d := suiteOn(testkit.Postgres(t, "wal_level=replica")).New(t)
 	d.Exec(t, `CREATE TABLE "Orders" (id int PRIMARY KEY)`, "CREATE SEQUENCE counter", `CREATE ROLE reader LOGIN PASSWORD 'p@ss/w#rd%'`)
 	d.Stream(t, `{"table": "Orders"}`, "id").Fails("ALTER SYSTEM SET wal_level = logical;")
 	d.Stream(t, `{"table": "order"}`).Fails(`did you mean "Orders"`)
 	d.Stream(t, `{"query": "SELECT nextval('counter')"}`).Fails("read-only")
 
-	d.URL = strings.Replace(d.URL, "postgres:"+dbtest.Password, "reader:p@ss/w#rd%", 1)
+	d.URL = strings.Replace(d.URL, "postgres:"+testkit.DatabasePassword, "reader:p@ss/w#rd%", 1)
 	d.Stream(t, `{"table": "Orders"}`).Fails(`GRANT SELECT ON "Orders" TO "reader";`)
 	d.Stream(t, `{"table": "Orders"}`, "id").Fails(`ALTER ROLE "reader" WITH REPLICATION;`)
 
@@ -110,14 +110,14 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestUnreachable(t *testing.T) {
-	var stream databasetest.Database
-	t.Run("a server that then stops", func(t *testing.T) { stream = suiteOn(dbtest.Postgres(t)).New(t) })
+	var stream conformance.Database
+	t.Run("a server that then stops", func(t *testing.T) { stream = suiteOn(testkit.Postgres(t)).New(t) })
 	if stream.URL == "" {
 		t.Skip()
 	}
 	address, _ := url.Parse(stream.URL)
 	_, err := stream.Stream(t, `{"table": "t"}`).Try()
-	if !fault.IsPassing(err) || !strings.Contains(err.Error(), address.Host) || strings.Contains(err.Error(), dbtest.Password) {
+	if !fault.IsPassing(err) || !strings.Contains(err.Error(), address.Host) || strings.Contains(err.Error(), testkit.DatabasePassword) {
 		t.Errorf("got %v, want a passing error that names the server", err)
 	}
 }

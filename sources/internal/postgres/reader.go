@@ -9,8 +9,8 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
+	"ingest/internal/engine/schema"
 	"ingest/internal/fault"
-	"ingest/internal/schema"
 	"ingest/sources/internal/database"
 )
 

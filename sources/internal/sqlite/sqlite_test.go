@@ -6,26 +6,26 @@ import (
 	"path/filepath"
 	"testing"
 
-	"ingest/internal/option"
-	"ingest/sources/internal/database/databasetest"
+	"ingest/internal/metadata"
+	"ingest/sources/internal/conformance"
 )
 
-type row = databasetest.Row
+type row = conformance.Row
 
-var suite = databasetest.Suite{Unfit: []string{"uuid", "boolean", "json"}, Time: "DATETIME", New: func(t *testing.T) databasetest.Database {
+var suite = conformance.DatabaseSuite{Unfit: []string{"uuid", "boolean", "json"}, Time: "DATETIME", New: func(t *testing.T) conformance.Database {
 	dir := t.TempDir()
 	db, err := sql.Open("sqlite3", filepath.Join(dir, "app #1%.db?_sync=0"))
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { db.Close() })
-	return databasetest.Database{Connector: Connector(), URL: "sqlite://" + filepath.Join(dir, "app #1%.db"), DB: db}
+	return conformance.Database{Connector: Connector(), URL: "sqlite://" + filepath.Join(dir, "app #1%.db"), DB: db}
 }}
 
 func TestSuite(t *testing.T) { suite.Run(t) }
 
 func TestValues(t *testing.T) {
-	suite.CheckValues(t, suite.New(t), []databasetest.Value{
+	suite.CheckValues(t, suite.New(t), []conformance.Value{
 		{"INTEGER", "9223372036854775807", "bigint", "9223372036854775807"},
 		{"INTEGER", "1.5", "bigint", "1.5"},
 		{"INTEGER", "'n/a'", "bigint", "n/a"},
@@ -52,8 +52,8 @@ func TestCursorOfTimesAsText(t *testing.T) {
 	stream := d.Stream(t, `{"table": "t", "cursor": "at", "lookback": "1m"}`)
 	stream.Sync()
 	d.Exec(t, "INSERT INTO t VALUES (2, '2024-03-01 11:59:30'), (3, '2024-03-01T08:00:00-05:00'), (4, 'soon')")
-	databasetest.Want(t, stream.Sync(), "id", "2", "3", "4")
-	databasetest.Equal(t, stream.Sync())
+	conformance.Want(t, stream.Sync(), "id", "2", "3", "4")
+	conformance.Equal(t, stream.Sync())
 	d.Exec(t, "UPDATE t SET id = 'x' WHERE id = 1")
 	d.Stream(t, `{"table": "t", "cursor": "id"}`).Fails("both integer and text")
 }
@@ -65,7 +65,7 @@ func TestFileIsOnlyRead(t *testing.T) {
 	_, _ = d.Stream(t, `{"query": "SELECT 1 AS v); DELETE FROM \"a.b\"; SELECT * FROM (SELECT 1 AS v"}`).Try()
 	relative := d.Stream(t, `{"table": "\"a.b\""}`)
 	relative.Config.Dir, relative.Config.URL = filepath.Dir(d.URL[len("sqlite://"):]), "sqlite://app #1%.db"
-	databasetest.Equal(t, relative.Sync(), row{"v": "1"})
+	conformance.Equal(t, relative.Sync(), row{"v": "1"})
 	if err := os.WriteFile(d.URL[len("sqlite://"):], []byte("id,v\n1,this is no database\n"), 0o644); err != nil {
 		t.Fatal(err)
 	}
@@ -74,27 +74,27 @@ func TestFileIsOnlyRead(t *testing.T) {
 
 func TestOptionsOfServersAreRefused(t *testing.T) {
 	for name, value := range map[string]string{"mode": `"cdc"`, "slot": `"s"`, "max_rows": "5", "password": `"word"`} {
-		if problems := option.Decode(option.Values{name: []byte(value)}, Connector().Options()); len(problems) != 1 {
+		if problems := metadata.DecodeOptions(metadata.Options{name: []byte(value)}, Connector().Options()); len(problems) != 1 {
 			t.Errorf("%s: %s gives %v", name, value, problems)
 		}
 	}
 }
 
 func TestACursorFollowsANewAddressOnlyToTheSameRows(t *testing.T) {
-	with := func(rows string) databasetest.Database {
+	with := func(rows string) conformance.Database {
 		d := suite.New(t)
 		d.Exec(t, "CREATE TABLE t (id INTEGER)", "INSERT INTO t VALUES "+rows)
 		return d
 	}
 	const options = `{"table": "t", "cursor": "id"}`
 	stream, other := with("(4), (5)").Stream(t, options), with("(1), (7)")
-	databasetest.Want(t, stream.Sync(), "id", "4", "5")
+	conformance.Want(t, stream.Sync(), "id", "4", "5")
 	stream.Config = with("(4), (5), (6)").Config(t, options)
-	databasetest.Want(t, stream.Sync(), "id", "6")
+	conformance.Want(t, stream.Sync(), "id", "6")
 	stream.Config = other.Config(t, options)
 	stream.Fails("new address", "options.moved", "--reread")
 	stream.Config = other.Config(t, `{"table": "t", "cursor": "id", "moved": true}`)
-	databasetest.Want(t, stream.Sync(), "id", "7")
+	conformance.Want(t, stream.Sync(), "id", "7")
 	stream.Config = other.Config(t, options)
-	databasetest.Equal(t, stream.Sync())
+	conformance.Equal(t, stream.Sync())
 }

@@ -3,7 +3,7 @@ package sqlserver
 import (
 	"testing"
 
-	"ingest/sources/internal/database/databasetest"
+	"ingest/sources/internal/conformance"
 )
 
-func TestASilentServer(t *testing.T) { databasetest.Silent(t, Connector(), "sqlserver") }
+func TestASilentServer(t *testing.T) { conformance.Silent(t, Connector(), "sqlserver") }

@@ -9,17 +9,17 @@ import (
 	"testing"
 	"time"
 
+	"ingest/sources/internal/conformance"
 	"ingest/sources/internal/database"
-	"ingest/sources/internal/database/databasetest"
 )
 
 // suite needs a server on which it may create and drop databases. No package provides one, so even CI skips it.
-func suite(t *testing.T) databasetest.Suite {
+func suite(t *testing.T) conformance.DatabaseSuite {
 	address, err := url.Parse(os.Getenv("INGEST_TEST_SQLSERVER"))
 	if err != nil || address.Host == "" {
 		t.Skip("SKIPPED: set INGEST_TEST_SQLSERVER to a URL such as sqlserver://sa:password@localhost:1433")
 	}
-	open := func(t *testing.T, name string) databasetest.Database {
+	open := func(t *testing.T, name string) conformance.Database {
 		address, query := *address, address.Query()
 		query.Set("database", name)
 		address.RawQuery = query.Encode()
@@ -28,11 +28,11 @@ func suite(t *testing.T) databasetest.Suite {
 			t.Fatal(err)
 		}
 		t.Cleanup(func() { db.Close() })
-		return databasetest.Database{Connector: Connector(), URL: address.String(), DB: db}
+		return conformance.Database{Connector: Connector(), URL: address.String(), DB: db}
 	}
-	return databasetest.Suite{Unfit: []string{"uniqueidentifier", "bit", "xml", "text", "time"},
+	return conformance.DatabaseSuite{Unfit: []string{"uniqueidentifier", "bit", "xml", "text", "time"},
 		Time: "datetime2", CDC: true, Unbounded: true, Track: "ALTER TABLE %s ENABLE CHANGE_TRACKING",
-		New: func(t *testing.T) databasetest.Database {
+		New: func(t *testing.T) conformance.Database {
 			master, name := open(t, "master"), fmt.Sprintf("ingest_test_%x", rand.Uint64())
 			alter := "ALTER DATABASE " + name + " SET "
 			master.Exec(t, "CREATE DATABASE "+name, alter+"CHANGE_TRACKING = ON", alter+"ALLOW_SNAPSHOT_ISOLATION ON")
@@ -46,7 +46,7 @@ func TestSuite(t *testing.T) { suite(t).Run(t) }
 
 func TestValues(t *testing.T) {
 	s := suite(t)
-	s.CheckValues(t, s.New(t), []databasetest.Value{
+	s.CheckValues(t, s.New(t), []conformance.Value{
 		{"bit", "1", "boolean", "true"},
 		{"tinyint", "255", "smallint", "255"},
 		{"real", "0.1", "float", "0.1"},

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"ingest/internal/engine/schema"
 	"ingest/internal/fault"
-	"ingest/internal/schema"
 	"ingest/sources/internal/database"
 )
 

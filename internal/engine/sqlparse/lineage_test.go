@@ -1,0 +1,68 @@
+package sqlparse
+
+import (
+	"strings"
+	"testing"
+
+	"ingest/internal/engine/sqlb"
+)
+
+func known(table string) []string {
+	return map[string][]string{"silver.o": {"id", "who", "n"}, "silver.p": {"who", "name"}, "v": {"x"}}[table]
+}
+
+func showLineage(outputs []Output) string {
+	var columns []string
+	for _, output := range outputs {
+		var from []string
+		for _, origin := range output.From {
+			from = append(from, strings.TrimPrefix(origin.Table, "silver.")+"."+origin.Column)
+		}
+		columns = append(columns, output.Name+"="+strings.Join(from, "+"))
+	}
+	return strings.Join(columns, " ")
+}
+
+func TestQueryLineage(t *testing.T) {
+	for text, want := range map[string]string{
+		"SELECT name, sum(n * id) AS total, count(*) FROM silver.o JOIN silver.p USING (who) GROUP BY ALL": "name=p.name total=o.id+o.n =",
+		"FROM silver.o LEFT JOIN silver.p USING (who)":                                                     "id=o.id who=o.who n=o.n name=p.name",
+		"SELECT * EXCLUDE (who) REPLACE (n + id AS n) RENAME (id AS k) FROM silver.o":                      "k=o.id n=o.id+o.n",
+		"WITH c(a) AS (SELECT n FROM silver.o) SELECT a + 1 AS b, b * 2 AS c FROM c":                       "b=o.n c=o.n",
+		"SELECT id FROM silver.o UNION ALL SELECT x FROM v EXCEPT SELECT who FROM silver.p":                "id=o.id+v.x",
+		"SELECT id FROM silver.o UNION ALL BY NAME SELECT x, x AS id FROM v":                               "id=o.id+v.x x=v.x",
+		"SELECT (SELECT max(name || n) FROM silver.p WHERE p.who = o.who) AS m FROM silver.o":              "m=o.n+p.name",
+		"SELECT silver.o.n.member, rank() OVER (PARTITION BY who ORDER BY id) r FROM silver.o":             "member=o.n r=o.id+o.who",
+		"SELECT item, q.name.upper() u, to_json(q) j FROM silver.p q, unnest(who) t(item)":                 "item=p.who u=p.name j=p.name+p.who",
+		"SELECT max(COLUMNS('^(id|n)$')) FROM silver.o":                                                    "id=o.id n=o.n",
+		"PIVOT silver.o ON who IN (1, 2) USING sum(n)":                                                     "id=o.id 1=o.n+o.who 2=o.n+o.who",
+		"FROM silver.o UNPIVOT (val FOR kind IN (who, n))":                                                 "id=o.id kind=o.n+o.who val=o.n+o.who",
+		"WITH RECURSIVE r(a, b) AS (SELECT id, n FROM silver.o UNION ALL SELECT b, b FROM r) FROM r":       "a=o.id+o.n b=o.n",
+		"SELECT a, u.b FROM silver.unbuilt u":                                                              "a=unbuilt.a b=unbuilt.b",
+		"VALUES (1, 2)":                                                                                    "col0= col1=",
+	} {
+		q, err := New(db()).Query(t.Context(), text, sqlb.DuckDB)
+		if err != nil {
+			t.Fatalf("%s: %v", text, err)
+		}
+		if got := showLineage(q.Lineage(known)); got != want {
+			t.Errorf("%s\ngot  %s\nwant %s", text, got, want)
+		}
+	}
+}
+
+func TestItemLineage(t *testing.T) {
+	for text, want := range map[string]string{
+		"A + b AS c":                   "c=.a+.b",
+		"* RENAME (a AS z)":            "z=.a b=.b",
+		"a IN (SELECT x FROM v) AS ok": "ok=.a+v.x",
+	} {
+		item, err := New(db()).Item(t.Context(), text, sqlb.DuckDB)
+		if err != nil {
+			t.Fatalf("%s: %v", text, err)
+		}
+		if got := showLineage(item.Lineage([]string{"a", "b"}, known)); got != want {
+			t.Errorf("%s\ngot  %s\nwant %s", text, got, want)
+		}
+	}
+}

@@ -1,0 +1,256 @@
+package sqlparse
+
+import (
+	"slices"
+	"strings"
+
+	"ingest/internal/engine/sqlb"
+)
+
+var joinWords = []string{"join", "inner", "left", "outer", "cross"}
+
+// from reads a FROM clause as a chain of sources.
+func (h *shaper) from(clause, where span, scope ctes) (sources []Source) {
+	ts := h.tokens
+	for i := clause.from; i < clause.to && h.reason == ""; {
+		start := i
+		for h.joins(i) {
+			i++
+		}
+		source := Source{Join: h.text(span{start, i}), Comma: ts[start].is(","), Left: ts[start].is("left")}
+		if len(sources) > 0 == (i == start) {
+			h.unreadable(i)
+		}
+		i = h.source(&source, i, scope)
+		condition := where
+		if ts.at(i).is("on", "using") && i < clause.to {
+			condition = span{i, i}
+			for condition.to < clause.to && !h.joins(condition.to) {
+				condition.to = ts.next(condition.to)
+			}
+			h.condition(&source, condition)
+			i = condition.to
+		}
+		_, fixed := source.Relation.(*Fixed)
+		if len(sources) > 0 && source.Relation != nil && !fixed && source.Using == nil && !h.holds(condition, equatesColumns) {
+			h.refuse("it has a join with no equality between columns")
+		}
+		sources = append(sources, source)
+	}
+	return sources
+}
+
+// joins reports whether the token at i is part of what stands between two sources.
+func (h *shaper) joins(i int) bool {
+	function := h.tokens.at(i).is("left") && h.tokens.at(i+1).is("(")
+	return h.tokens.at(i).is(",") || h.tokens.keyword(i, joinWords...) && !function
+}
+
+func equatesColumns(n node) bool {
+	return (n.text("type") == "COMPARE_EQUAL" || n.text("type") == "COMPARE_NOT_DISTINCT_FROM") &&
+		n.child("left").find(ofClass("COLUMN_REF")) != nil && n.child("right").find(ofClass("COLUMN_REF")) != nil
+}
+
+// source reads one entry and its alias, and returns the index after them.
+func (h *shaper) source(source *Source, i int, scope ctes) int {
+	ts, start := h.tokens, i
+	if ts.at(i).is("lateral") {
+		i++
+	}
+	parts, end := ts.dotted(i)
+	var columns span
+	switch ref := h.referenceAt(i); {
+	case ts.at(end).is("(") && len(parts) > 0:
+		if end = ts.next(end); ts.at(end).is("with") {
+			end += 2 // WITH ORDINALITY
+		}
+		source.Call = h.text(span{start, end})
+	case i > start:
+		h.refuse("it has a LATERAL subquery")
+	case ts.at(i).is("("):
+		source.Relation, end = h.query(ts.inside(i), scope), ts.next(i)
+	case ref != nil && ref.Layer == "":
+		source.Relation, source.Name = h.of(h.view(ref.Name)), ref.alias
+	case ref != nil:
+		source.Relation, source.Name = &Table{ref.String()}, ref.alias
+	case len(parts) == 1 && scope[strings.ToLower(parts[0])].build != nil:
+		entry := scope[strings.ToLower(parts[0])]
+		source.Relation, source.Name, columns = entry.build(), parts[0], entry.columns
+	default:
+		h.unreadable(i)
+	}
+	return h.alias(source, end, columns)
+}
+
+func (h *shaper) alias(source *Source, i int, columns span) int {
+	ts := h.tokens
+	explicit := ts.at(i).is("as")
+	if explicit {
+		i++
+	}
+	if explicit || ts.at(i).isName() && !ts.at(i).is(afterTable...) {
+		source.Name = ts.at(i).value
+		if i++; ts.at(i).is("(") {
+			if !columns.empty() {
+				h.unreadable(i)
+			}
+			columns, i = span{i, ts.next(i)}, ts.next(i)
+		}
+	}
+	if source.Renames = !columns.empty(); source.Name != "" {
+		source.Alias = sqlb.F("AS $1$2", sqlb.Ident(source.Name), h.text(columns))
+	}
+	return i
+}
+
+func (h *shaper) condition(source *Source, clause span) {
+	ts := h.tokens
+	source.Condition = h.text(clause)
+	if ts[clause.from].is("using") {
+		for _, name := range ts.split(ts.inside(clause.from + 1)) {
+			source.Using = append(source.Using, ts[name.from].value)
+		}
+		return
+	}
+	for i := clause.from + 1; i < clause.to; i = ts.next(i) {
+		if ts.keyword(i, "on", "using") { // a JOIN b JOIN c ON … ON … nests to the right
+			h.unreadable(i)
+		}
+	}
+	h.tree.walk(func(n node) bool {
+		if on := n.child("condition"); on.find(func(below node) bool { return clause.holds(h.tokenOf(below)) }) != nil {
+			source.Equal = equalColumns(on)
+		}
+		return true
+	})
+}
+
+func equalColumns(condition node) (pairs [][2][]string) {
+	switch condition.text("type") {
+	case "CONJUNCTION_AND":
+		for _, child := range condition.children("children") {
+			pairs = append(pairs, equalColumns(child)...)
+		}
+	case "COMPARE_EQUAL":
+		left, right := condition.child("left").texts("column_names"), condition.child("right").texts("column_names")
+		if left != nil && right != nil {
+			pairs = append(pairs, [2][]string{left, right})
+		}
+	}
+	return pairs
+}
+
+// text renders tokens without the aliases that keep names.
+func (h *shaper) text(part span) sqlb.SQL { return h.render(part, edits{replace: h.fixed.replace}) }
+
+// holds reports whether an expression within the tokens matches.
+func (h *shaper) holds(part span, matches func(node) bool) bool {
+	for i := part.from; i < part.to; i++ {
+		if slices.ContainsFunc(h.nodes[i], matches) {
+			return true
+		}
+	}
+	return false
+}
+
+func (h *shaper) nodeAt(i int, matches func(node) bool) node {
+	if found := slices.IndexFunc(h.nodes[i], matches); found >= 0 {
+		return h.nodes[i][found]
+	}
+	return nil
+}
+
+func (h *shaper) value(part span) Value {
+	var v Value
+	plain := part.from
+	flush := func(end int) {
+		if plain < end {
+			v.Parts = append(v.Parts, Part{SQL: sqlb.F(" $1 ", h.text(span{plain, end}))})
+		}
+	}
+	for i := part.from; i < part.to; {
+		piece, end := h.part(i)
+		v.Hidden = v.Hidden || h.lambdas[i] || h.nodeAt(i, isMethodCall) != nil
+		if end == i {
+			i++
+			continue
+		}
+		flush(i)
+		piece.SQL = h.text(span{i, end})
+		v.Parts, plain, i = append(v.Parts, piece), end, end
+	}
+	flush(part.to)
+	v.Bucket = h.isBucket(part, v)
+	return v
+}
+
+// isMethodCall matches x.f(), whose x is not a column reference in the tree.
+func isMethodCall(n node) bool {
+	return n.class() == "FUNCTION" && n.text("schema") != "" && n.text("schema") != "main"
+}
+
+// part reads the column reference or the aggregate at i, if there is one.
+func (h *shaper) part(i int) (Part, int) {
+	ts := h.tokens
+	parts, end := ts.dotted(i)
+	if h.nodeAt(i, ofClass("COLUMN_REF")) != nil && !h.lambdas[i] {
+		return Part{Column: parts}, end
+	}
+	n := h.nodeAt(i, h.isAggregate)
+	if n == nil {
+		return Part{}, i
+	}
+	call := &Aggregate{Function: n.function()}
+	if len(parts) != 1 || !ts.at(end).is("(") || ts.at(i-1).is(".") {
+		return Part{Aggregate: call}, i + 1
+	}
+	arguments := ts.inside(end)
+	if end = ts.next(end); ts.at(end).is("within") {
+		return Part{Aggregate: call}, ts.next(end + 2)
+	}
+	call.Simple = !n.flag("distinct") && !n.flag("export_state") && len(n.child("order_bys").list("orders")) == 0 &&
+		len(n.list("children")) <= 1 && n.find(ofClass("STAR")) == nil
+	if ts.at(arguments.from).is("all") {
+		arguments.from++
+	}
+	call.Argument = h.value(arguments)
+	if ts.at(end).is("filter") && ts.at(end+1).is("(") {
+		filter := ts.inside(end + 1)
+		if ts.at(filter.from).is("where") {
+			filter.from++
+		}
+		call.Filter, end = h.value(filter), ts.next(end+1)
+	}
+	return Part{Aggregate: call}, end
+}
+
+// isBucket matches time_bucket(width, c), date_trunc(unit, c), tumble(c, width), CAST(c AS DATE) and c::DATE.
+func (h *shaper) isBucket(part span, v Value) bool {
+	ts, columns := h.tokens, 0
+	for _, p := range v.Parts {
+		if p.Column != nil || p.Aggregate != nil {
+			columns++
+		}
+	}
+	if columns != 1 || v.Hidden {
+		return false
+	}
+	column := func(s span) bool { _, end := h.part(s.from); return end == s.to && !s.empty() }
+	if ts.at(part.to-1).is("date") && ts.at(part.to-2).is(":") {
+		return column(span{part.from, part.to - 3})
+	}
+	if !ts.at(part.from+1).is("(") || ts.next(part.from+1) != part.to {
+		return false
+	}
+	inside := ts.inside(part.from + 1)
+	arguments := ts.split(inside)
+	switch name := ts[part.from]; {
+	case name.is("time_bucket", "date_trunc"):
+		return len(arguments) == 2 && column(arguments[1])
+	case name.is("tumble"):
+		return column(arguments[0])
+	case name.is("cast"):
+		return ts.at(inside.to-1).is("date") && column(span{inside.from, inside.to - 2})
+	}
+	return false
+}

@@ -1,0 +1,255 @@
+package access
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"ingest/controltable"
+	"ingest/internal/engine/sqlparse"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/rules"
+	"ingest/templates"
+)
+
+// ErrDenied marks a change that the principal may not make.
+var ErrDenied = errors.New("not allowed")
+
+// ErrInvalid is the error for a row with problems, which only an admin may leave in the table.
+var ErrInvalid = fmt.Errorf("%w: the row would be invalid", ErrDenied)
+
+func deny(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrDenied, fmt.Sprintf(format, args...))
+}
+
+var (
+	// outsideFields say where data comes from or goes, and may hold secrets. Only admins read them.
+	outsideFields = []string{"source", "target", "options", "params"}
+	// stewardFields are those that a steward may change. Pipeline and tags are not, since grants go by them.
+	stewardFields = []string{
+		"expectations", "filter", "columns", "max_rejected", "gold", "sql", "refresh",
+		"enabled", "schedule", "owner", "comment", "column_comments", "freshness",
+	}
+	// A steward may add a row only if it has no source, and then also sets these.
+	stewardTemplates = []string{"materialized_view", "view"}
+	newRowFields     = []string{"template", "pipeline", "tags"}
+
+	mayReadRescued = regexp.MustCompile(`(?i)_rescued_data|\bcolumns\b|#\d`)
+
+	reference = regexp.MustCompile(`\$*\$\{[^}]*\}?`)
+)
+
+// SeesField reports whether the principal may read a field of a row, or any past value of it.
+func (s *Scope) SeesField(row *controltable.Stream, field string, value json.RawMessage) bool {
+	field, _, _ = strings.Cut(field, ".")
+	if s.IsAdmin() {
+		return true
+	}
+	if text := strings.ReplaceAll(string(value), `\"`, `"`); slices.Contains(outsideFields, field) || s.Redact(text) != text {
+		return false
+	}
+	// A field that shapes a table belongs to that table.
+	return !slices.ContainsFunc(s.Graph.FlowsOf(row.Name), func(f *pipeline.Flow) bool {
+		return !s.Sees(f.Node.Target()) && slices.ContainsFunc([]string{"sql", "filter", "columns", "expectations", "schema"}, func(own string) bool {
+			return strings.HasPrefix(f.Origin(own)+".", field+".")
+		})
+	})
+}
+
+// Editable returns the fields that the principal may set in a row; in a new one if row is nil.
+func (s *Scope) Editable(row *controltable.Stream) []string {
+	editable := []string{}
+	var written controltable.Fields
+	if row != nil {
+		if written = row.Written(); s.OnStream(row) < Steward {
+			return editable
+		}
+	}
+	for _, field := range controltable.RowFields() {
+		allowed := s.IsAdmin() || slices.Contains(stewardFields, field.Name) || row == nil && slices.Contains(newRowFields, field.Name)
+		if allowed && field.Name != "name" && (row == nil || s.SeesField(row, field.Name, written[field.Name])) {
+			editable = append(editable, field.Name)
+		}
+	}
+	return editable
+}
+
+// MayUse reports whether the principal may add a row of a template.
+func (s *Scope) MayUse(template string) bool {
+	_, redefined := s.Graph.Metadata.Templates[template]
+	return s.IsAdmin() || slices.Contains(stewardTemplates, template) && !redefined
+}
+
+// CheckFields judges an edit by its text alone, before anything in it is resolved. The row is nil if it is new.
+func (s *Scope) CheckFields(row *controltable.Stream, fields controltable.Fields) error {
+	if s.IsAdmin() {
+		return nil
+	}
+	editable := s.Editable(row)
+	var written controltable.Fields
+	if row != nil {
+		written = row.Written()
+	}
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		if name != "name" && !slices.Contains(editable, name) {
+			return deny("only an admin can set %s here", name)
+		}
+		// A variable may hold a password or an address, which SQL would then show.
+		known := referencesIn(written[name])
+		for _, used := range referencesIn(fields[name]) {
+			if !slices.Contains(known, used) {
+				return deny("only an admin can bring a variable or a secret such as %s into %s", used, name)
+			}
+		}
+	}
+	var template string
+	if _ = json.Unmarshal(fields["template"], &template); row == nil && !s.MayUse(template) { // anything but text stays ""
+		return deny("only an admin can add a stream with a source; a steward can use the templates %s", strings.Join(stewardTemplates, " and "))
+	}
+	return nil
+}
+
+// referencesIn finds each ${…} in a value. Tokens are read one by one, so that neither an escape nor a repeated key hides one.
+func referencesIn(value json.RawMessage) (found []string) {
+	decoder := json.NewDecoder(strings.NewReader(string(value)))
+	for decoder.UseNumber(); ; {
+		token, err := decoder.Token()
+		if err != nil {
+			return found
+		}
+		if text, ok := token.(string); ok {
+			if inner := json.RawMessage(text); strings.Contains(text, `\`) && json.Valid(inner) { // a list may be written as JSON text
+				found = append(found, referencesIn(inner)...)
+			}
+			found = append(found, reference.FindAllString(text, -1)...)
+		}
+	}
+}
+
+// CheckChange judges what an edit of one row makes of the graph. It must pass before any of the new SQL runs.
+func (s *Scope) CheckChange(ctx context.Context, parser *sqlparse.Parser, name string, after *pipeline.Graph) error {
+	if s.IsAdmin() {
+		return nil
+	}
+	c := change{before: s, after: NewScope(after, s.Principal), parser: parser}
+	row := after.Metadata.Find(name)
+	if c.after.OnStream(row) < Steward {
+		return deny("%s would be outside your grants; give it a pipeline or a tag of which you are a steward", name)
+	}
+	// SQL that is not in the graph cannot be judged, and might come to run later.
+	old, flows := s.Graph.FlowsOf(name), after.FlowsOf(name)
+	if len(row.Problems)+len(after.Invalid[name]) > 0 {
+		return ErrInvalid
+	}
+	if steps, _ := templates.Expand(row.Row, after.Metadata.Templates); len(steps) != len(flows) {
+		return deny("another row has the name of one of the tables of %s; choose another", name)
+	}
+	for _, f := range flows {
+		was := &pipeline.Flow{}
+		if i := slices.IndexFunc(old, func(o *pipeline.Flow) bool { return o.ID() == f.ID() && o.Node.Name == f.Node.Name }); i >= 0 {
+			was = old[i]
+			old = slices.Delete(old, i, i+1)
+		}
+		if err := c.checkFlow(ctx, was, f); err != nil {
+			return err
+		}
+	}
+	for _, gone := range old {
+		if s.On(gone.Node.Target()) < Steward {
+			return deny("this would stop a table of which you are not a steward")
+		}
+	}
+	return nil
+}
+
+type change struct {
+	before, after *Scope
+	parser        *sqlparse.Parser
+}
+
+// roleOn goes by today's graph wherever that has the table, so that a row cannot gain one by claiming its name.
+func (c change) roleOn(name string) Role {
+	if table, ok := c.before.Graph.Find(name); ok {
+		return c.before.On(table)
+	}
+	if table, ok := c.after.Graph.Find(name); ok {
+		return c.after.On(table)
+	}
+	return Nobody
+}
+
+func withoutCatalog(row controltable.Row) controltable.Row {
+	row.Owner, row.Comment, row.ColumnComments, row.Freshness = "", "", nil, ""
+	return row
+}
+
+func (c change) checkFlow(ctx context.Context, was, f *pipeline.Flow) error {
+	if reflect.DeepEqual(withoutCatalog(was.Row), withoutCatalog(f.Row)) {
+		return nil
+	}
+	if c.roleOn(f.Node.String()) < Steward {
+		return deny("this would change %s, of which you are not a steward", c.before.Redact(f.Node.String()))
+	}
+	// A template may pass any field on to a source.
+	outside := f.Kind == templates.Load || f.Kind == templates.Deliver
+	if was.Source != f.Source || outside && (was.Target != f.Target || !reflect.DeepEqual(was.Options, f.Options)) {
+		return deny("only an admin can change a source or a sink")
+	}
+	var reads []string
+	if was.SQL != f.SQL || was.Filter != f.Filter || !slices.Equal(was.Columns, f.Columns) || addsRuleOnUnstored(was, f) {
+		// These choose which rows and columns of the input come out.
+		if f.From.Node != nil {
+			reads = append(reads, f.From.String())
+		}
+		if f.Query != nil {
+			reads = append(reads, f.Query.Tables()...)
+		}
+	}
+	if !was.IsEnabled() && f.IsEnabled() { // what its names mean may have changed while it was off
+		for _, input := range f.Inputs {
+			reads = append(reads, input.String())
+		}
+	}
+	known := rules.Texts(was.Row)
+	for field, text := range rules.Texts(f.Row) {
+		if sqlparse.MayReadTables(text) && !kept(known, field, text) {
+			if item, err := c.parser.Item(ctx, text, f.Dialect()); err == nil { // if not, the flow is invalid and never runs
+				reads = append(reads, item.Tables()...)
+			}
+		}
+	}
+	for _, name := range reads {
+		if c.roleOn(name) < Viewer {
+			if slices.ContainsFunc(was.Inputs, func(input pipeline.Table) bool { return strings.EqualFold(input.String(), name) }) {
+				name = "an input" // the caller did not write this name, and may not know it
+			}
+			return deny("%s would read %s, which does not exist or is not granted to you", f.Node, name)
+		}
+	}
+	return nil
+}
+
+// addsRuleOnUnstored reports whether a new rule may see values that the table does not store, which its counts would give away.
+func addsRuleOnUnstored(was, f *pipeline.Flow) bool {
+	return slices.ContainsFunc(f.Expectations, func(rule controltable.Expectation) bool {
+		isNew := !slices.ContainsFunc(was.Expectations, func(old controltable.Expectation) bool { return old.Expr == rule.Expr })
+		return isNew && (len(f.ExceptColumns) > 0 || mayReadRescued.MatchString(rule.Expr))
+	})
+}
+
+// kept reports whether an expression was already there in the same kind of field, though perhaps at another index.
+func kept(known map[string]string, field, text string) bool {
+	kind, _, _ := strings.Cut(field, ".")
+	for other, old := range known {
+		if old == text && strings.HasPrefix(other, kind) {
+			return true
+		}
+	}
+	return false
+}

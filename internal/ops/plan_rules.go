@@ -1,0 +1,151 @@
+package ops
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"ingest/controltable"
+	"ingest/internal/engine"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/flow"
+	"ingest/internal/pipeline/rules"
+)
+
+const (
+	mostExamples   = 3
+	longestExample = 400
+)
+
+// PlannedRule is how a new or changed rule fares on the rows that are already stored.
+type PlannedRule struct {
+	controltable.Expectation
+	// Table is the table that the rule guards, and Source the one whose rows it was tried on.
+	Table  string `json:"table"`
+	Source string `json:"source"`
+	// Checked leaves out the rows that the filter removes, and CDC deletes.
+	Checked int64 `json:"checked"`
+	Failed  int64 `json:"failed"`
+	// Examples are rows that fail, as they arrived: JSON text, cut short if it is long.
+	Examples []string `json:"examples"`
+	// Note says why the rule could not be tried, or on which rows.
+	Note string `json:"note,omitempty"`
+}
+
+func (p *planner) tryRules(ctx context.Context, s step) (tried []PlannedRule) {
+	f := s.flow
+	for _, rule := range f.Expectations {
+		if s.old == nil || !slices.Contains(s.old.Expectations, rule) {
+			tried = append(tried, PlannedRule{Expectation: rule, Table: f.Node.String(), Source: f.Source, Examples: []string{}})
+		}
+	}
+	if len(tried) == 0 || len(f.Problems) > 0 {
+		return nil
+	}
+	session := p.env.Session(f)
+	defer session.Close()
+	err := p.judge(ctx, session, f, tried)
+	for i := range tried {
+		if f.SQL != "" {
+			tried[i].Source = "the query of " + tried[i].Table
+		}
+		if err != nil {
+			tried[i].Note = "not tried: " + p.env.Secrets.Scrub(err.Error())
+		}
+	}
+	return tried
+}
+
+// judge runs the flow's own checks, with the tried rules set to quarantine so that their rows can be shown.
+func (p *planner) judge(ctx context.Context, session *lake.Session, f *pipeline.Flow, tried []PlannedRule) error {
+	row := f.Row
+	row.Expectations = slices.Clone(row.Expectations)
+	for i := range row.Expectations {
+		row.Expectations[i].Action = rules.Quarantine
+	}
+	set, err := rules.Parse(ctx, p.env.Parser, row, f.Dialect())
+	if err != nil {
+		return err
+	}
+	in, err := p.input(ctx, session, f)
+	if err == nil {
+		in, err = flow.FillUnchanged(ctx, p.env, session, f, in)
+	}
+	if err != nil {
+		return err
+	}
+	verdict, err := set.Judge(ctx, session, in)
+	if err != nil {
+		return err
+	}
+	note, err := noteOnErrors(ctx, session, verdict)
+	if err != nil {
+		return err
+	}
+	for i := range tried {
+		rule := &tried[i]
+		count := verdict.Rules[slices.IndexFunc(verdict.Rules, func(c rules.Count) bool { return c.Name == rule.Name })]
+		rule.Checked, rule.Failed, rule.Note = count.Passed+count.Failed, count.Failed, note
+		if rule.Failed > 0 {
+			if rule.Examples, err = examples(ctx, session, verdict, rule.Name); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// noteOnErrors counts the rows on which an expression fails, since they are in no rule's count.
+func noteOnErrors(ctx context.Context, session *lake.Session, verdict *rules.Verdict) (string, error) {
+	_, cause, warns := strings.Cut(verdict.Warning, ": ")
+	if !warns || verdict.Quarantined == 0 {
+		return "", nil
+	}
+	n, err := engine.Count(ctx, session, rejectedFor(verdict, rules.ExpressionError))
+	if err != nil || n == 0 {
+		return "", err
+	}
+	return fmt.Sprintf("an expression fails on %d of all %d rows, which would be quarantined as %s: %s", n, verdict.Read, rules.ExpressionError, cause), nil
+}
+
+func rejectedFor(verdict *rules.Verdict, reason string) sqlb.SQL {
+	return sqlb.F("SELECT * FROM ($1) AS judged WHERE $2", verdict.Rejected, sqlb.Contains(sqlb.Ident(schema.FailedRules), sqlb.String(reason)))
+}
+
+// input returns all the rows that the flow would take if it started again.
+func (p *planner) input(ctx context.Context, session *lake.Session, f *pipeline.Flow) (in rules.Input, err error) {
+	in = rules.Input{Name: f.Node.Name.Table, Resolve: p.env.Resolver(ctx, session)}
+	if f.Query != nil {
+		if in.Rows, err = f.Query.Bind(in.Resolve); err == nil {
+			in.Columns, err = session.Describe(ctx, in.Rows)
+		}
+		return in, err
+	}
+	table, err := p.env.Table(ctx, f.From)
+	if err != nil {
+		return in, err
+	}
+	if len(table.Schema.Data()) == 0 {
+		return in, flow.Waiting{For: f.Source}
+	}
+	in.Name, in.Columns = f.From.Node.Name.Table, table.Schema
+	in.Rows, err = table.Query(ctx, session)
+	return in, err
+}
+
+func examples(ctx context.Context, session *lake.Session, verdict *rules.Verdict, rule string) ([]string, error) {
+	shown := verdict.RejectedColumns.Where(func(f schema.Field) bool {
+		return !f.Meta || slices.Contains([]string{schema.SourceFile, schema.Topic, schema.Partition, schema.Offset}, f.Name)
+	}).Names()
+	rows, err := session.Rows(ctx, sqlb.F("SELECT substring($1, 1, $2) FROM ($3) AS rejected LIMIT $4",
+		sqlb.JSON(sqlb.Struct(shown, sqlb.Each(shown, sqlb.Ident))), sqlb.Int(longestExample), rejectedFor(verdict, rule), sqlb.Int(mostExamples)))
+	texts := make([]string, len(rows))
+	for i, row := range rows {
+		texts[i] = row[0].String
+	}
+	return texts, err
+}

@@ -1,0 +1,141 @@
+package ops
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"ingest/controltable"
+	"ingest/templates"
+)
+
+const pageIntroduction = `# Fields
+
+<!-- Generated from the declarations in the code: go test ./internal/ops -update -->
+
+Every key that the metadata accepts. [Metadata](metadata.md) explains how rows are written and changed, and
+` + "`ingest schema`" + ` prints the same declarations as a JSON Schema for editors.
+`
+
+type page struct{ strings.Builder }
+
+func (p *page) heading(level int, title, text string) {
+	fmt.Fprintf(p, "\n%s %s\n", strings.Repeat("#", level), title)
+	if text != "" {
+		fmt.Fprintf(p, "\n%s\n", text)
+	}
+}
+
+func (p *page) header(columns ...string) {
+	p.WriteString("\n")
+	p.row(columns...)
+	p.WriteString(strings.Repeat("|---", len(columns)) + "|\n")
+}
+
+func (p *page) row(cells ...string) {
+	for _, cell := range cells {
+		p.WriteString("| " + strings.NewReplacer("|", `\|`, "\n", " ").Replace(cell) + " ")
+	}
+	p.WriteString("|\n")
+}
+
+func code(text string) string {
+	if text == "" {
+		return ""
+	}
+	return "`" + text + "`"
+}
+
+func typeOrChoices(typeName string, choices []string) string {
+	if choices == nil {
+		return typeName
+	}
+	return code(strings.Join(choices, "`, `"))
+}
+
+func defaultOf(required bool, value string) string {
+	if required {
+		return "required"
+	}
+	return code(value)
+}
+
+func (p *page) fields(fields []controltable.Field, withClass bool) {
+	columns := []string{"key", "type", "default", "meaning", "a change is"}
+	if !withClass {
+		columns = columns[:4]
+	}
+	p.header(columns...)
+	for _, f := range fields {
+		cells := []string{code(f.Name), typeOrChoices(string(f.Type), f.Choices), defaultOf(f.Required, f.Default), f.Doc, f.Class.String()}
+		p.row(cells[:len(columns)]...)
+	}
+}
+
+func membersOf(fields []controltable.Field, name string) []controltable.Field {
+	return fields[slices.IndexFunc(fields, func(f controltable.Field) bool { return f.Name == name })].Members
+}
+
+// FieldsPage returns docs/fields.md.
+func FieldsPage() string {
+	var p page
+	file, row := controltable.FileFields(), controltable.RowFields()
+	p.WriteString(pageIntroduction)
+	p.heading(2, "A row", "A key in YAML is a column of `streams` in `control.db`.")
+	p.fields(row, true)
+	p.heading(3, "An item of `expectations`", "")
+	p.fields(membersOf(row, "expectations"), false)
+	p.heading(3, "An item of `gold`", "")
+	p.fields(membersOf(row, "gold"), true)
+	p.heading(2, "A file", "Top-level keys that start with `x-` or `_` are ignored, and may hold anchors.")
+	p.fields(file, false)
+	p.heading(3, "An item of `grants`", "It names one of `layer`, `pipeline` and `tag`.")
+	p.fields(membersOf(file, "grants"), false)
+	p.heading(3, "A template", "See [Templates](templates.md).")
+	p.fields(membersOf(file, "templates"), false)
+	p.builtins()
+	p.options()
+	return p.String()
+}
+
+func (p *page) builtins() {
+	all := templates.All(nil)
+	names := slices.Sorted(maps.Keys(all))
+	p.heading(2, "Built-in templates", "")
+	p.header("template", "needs", "does")
+	for _, name := range names {
+		p.row(code(name), code(strings.Join(all[name].Requires, "`, `")), all[name].Doc)
+	}
+	for _, name := range names {
+		if len(all[name].Params) == 0 {
+			continue
+		}
+		p.heading(3, "Parameters of "+code(name), "")
+		p.header("parameter", "type", "default", "meaning")
+		for _, param := range all[name].Params {
+			if param.List {
+				param.Type = "list of " + param.Type
+			}
+			p.row(code(param.Name), typeOrChoices(param.Type, param.Choices), defaultOf(param.Required, string(param.Default)), param.Doc)
+		}
+	}
+}
+
+func (p *page) options() {
+	p.heading(2, "Options", "A row's `options` are those of its source or sink, together with the common ones. Any other is an error.")
+	for _, g := range optionGroups() {
+		if len(g.specs) == 0 {
+			continue
+		}
+		p.heading(3, g.title, "")
+		p.header("option", "type", "default", "meaning")
+		for _, spec := range g.specs {
+			if spec.Secret {
+				spec.Type = "secret"
+			}
+			typeName, _, _ := strings.Cut(strings.TrimPrefix(spec.Type, "a "), " such as")
+			p.row(code(spec.Name), typeOrChoices(typeName, spec.Choices), code(spec.Default), spec.Doc)
+		}
+	}
+}

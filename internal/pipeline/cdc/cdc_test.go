@@ -1,0 +1,191 @@
+package cdc
+
+import (
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"ingest/controltable"
+	"ingest/internal/engine/duck"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake"
+	"ingest/internal/lake/delta"
+	"ingest/internal/testkit"
+)
+
+func history() controltable.Row {
+	return controltable.Row{CDCKeys: []string{"id"}, SequenceBy: []string{"seq"}, SCDType: 2, ExceptColumns: []string{"seq"}}
+}
+
+// batch takes a query's rows as events, of which those with v = 'D' are deletes.
+func (f *fixture) batch(row controltable.Row, query sqlb.SQL) Batch {
+	columns := must(f.s.Describe(f.t.Context(), query))
+	rows := sqlb.F("SELECT *, if(v::VARCHAR = 'D', 'delete', 'upsert') AS $2, $3 + row_number() OVER () AS $4 FROM ($1)", query, op, sqlb.Int(f.arrivals), arrival)
+	f.arrivals += 1000
+	return Batch{Row: row, Columns: columns, Rows: rows, Exact: true}
+}
+
+func (f *fixture) sync(row controltable.Row, query sqlb.SQL) Result {
+	f.t.Helper()
+	defer f.commit()
+	return f.apply(f.batch(row, query))
+}
+
+func (f *fixture) want(rows ...string) {
+	f.t.Helper()
+	if got := f.rows(); !slices.Equal(got, rows) {
+		f.t.Errorf("got  %q\nwant %q", got, rows)
+	}
+}
+
+func paths(files []delta.File) (keys []string) {
+	for _, file := range files {
+		keys = append(keys, file.Key())
+	}
+	return keys
+}
+
+func TestClosedHistoryIsRewrittenOnlyWhereItChanges(t *testing.T) {
+	f := newFixture(t)
+	f.sync(history(), sqlb.F("FROM (VALUES (1, 'a', 10), (1, 'b', 20), (2, 'a', 10)) t(id, v, seq)"))
+	first := paths(tagged(f.target().Files(), closedFile))
+	f.sync(history(), sqlb.F("FROM (VALUES (1, 'c', 30), (2, 'b', 30)) t(id, v, seq)"))
+	both := paths(tagged(f.target().Files(), closedFile))
+	if len(first) != 1 || len(both) != 2 || both[0] != first[0] {
+		t.Fatalf("closed files were %v and are %v", first, both)
+	}
+	open := paths(tagged(f.target().Files(), openFile))
+	f.sync(history(), sqlb.F("FROM (VALUES (1, 'late', 25)) t(id, v, seq)"))
+	if now := paths(f.target().Files()); !slices.Contains(now, first[0]) || !slices.Contains(now, open[0]) || slices.Contains(now, both[1]) {
+		t.Errorf("a late event must rewrite only %s, but the files are %v", both[1], now)
+	}
+	f.want("1|a|10|20", "1|b|20|25", "1|c|30|", "1|late|25|30", "2|a|10|30", "2|b|30|")
+}
+
+func TestARepeatedEventMakesNoCommit(t *testing.T) {
+	f := newFixture(t)
+	events := sqlb.F("FROM (VALUES (1, 'a', 1), (1, 'b', 2), (1, 'c', 2), (2, 'D', 1)) t(id, v, seq)")
+	if result := f.sync(history(), events); len(result.Warnings) != 1 || !strings.Contains(result.Warnings[0], `{"id":1} at sequence 2`) {
+		t.Errorf("warnings of a tie: %q", result.Warnings)
+	}
+	version := f.head.Tables[lake.Target].Version
+	if result := f.sync(history(), events); len(result.Warnings) > 0 || f.head.Tables[lake.Target].Version != version {
+		t.Errorf("a repeat gave version %d after %d, and warnings %q", f.head.Tables[lake.Target].Version, version, result.Warnings)
+	}
+}
+
+func TestColumnsAndTypesDrift(t *testing.T) {
+	f := newFixture(t)
+	row := history()
+	row.IgnoreNullUpdates = true
+	f.sync(row, sqlb.F("SELECT 1 AS id, NULL AS v, {'x': NULL} AS s, [NULL] AS l, 10 AS seq"))
+	f.sync(row, sqlb.F("SELECT 1 AS id, 5 AS v, {'x': 1} AS s, [2] AS l, 30 AS seq"))
+	f.sync(row, sqlb.F("SELECT 1::BIGINT AS ID, 1.5::DOUBLE AS v, {'y': 'new'} AS s, 'z' AS added, 20.5::DOUBLE AS seq"))
+	f.want("1|1.5|{'x': NULL, 'y': new}|[NULL]|z|20.5|30.0", "1|5.0|{'x': 1, 'y': NULL}|[2]|z|30.0|", "1||{'x': NULL, 'y': NULL}|[NULL]||10.0|20.5")
+}
+
+// Late events are found by statistics and by a literal, which must hold for every type.
+func TestLateEventsOfEveryTypeOfKeyAndSequence(t *testing.T) {
+	for _, value := range []sqlb.SQL{
+		sqlb.F("n - 2"), sqlb.F("n / 3"), sqlb.F("(n / 3)::FLOAT"), sqlb.F("(10::HUGEINT ** 15 + n)::DECIMAL(38,0)"), sqlb.F("(n * 4.5)::DECIMAL(4,1)"),
+		sqlb.F("repeat('é''', 40) || n"), sqlb.F("DATE '2020-01-01' + n"), sqlb.F("TIMESTAMPTZ '2020-01-01' + to_microseconds(n)"),
+		sqlb.F("encode('\\' || n)"), sqlb.F("{'a': NULL::INT, 'b': n}"), sqlb.F("[1, n]"),
+	} {
+		f := newFixture(t)
+		for _, n := range []int{1, 3, 2} {
+			f.sync(history(), sqlb.F("SELECT (SELECT $1 FROM (SELECT 1 AS n)) AS id, n AS v, $1 AS seq FROM (SELECT $2 AS n)", value, sqlb.Int(n)))
+		}
+		chain := sqlb.F("SELECT a.v, b.v FROM ($1) a LEFT JOIN ($1) b ON a.__END_AT = b.__START_AT", must(f.target().Query(t.Context(), f.s)))
+		if got := f.lines(chain); !slices.Equal(got, []string{"1|2", "2|3", "3|"}) {
+			t.Errorf("%s: versions follow each other as %q", value.In(sqlb.DuckDB), got)
+		}
+	}
+}
+
+func TestATableOfKeysAlone(t *testing.T) {
+	f := newFixture(t)
+	row := history()
+	row.ExceptColumns, row.IgnoreNullUpdates = []string{"seq", "v"}, true
+	f.sync(row, sqlb.F("FROM (VALUES (1, 'a', 1), (1, 'b', 2), (1, 'a', 5)) t(id, v, seq)"))
+	f.sync(row, sqlb.F("FROM (VALUES (1, 'D', 3)) t(id, v, seq)"))
+	f.want("1|1|3", "1|5|")
+}
+
+func TestTheEventStoreStaysInFewFiles(t *testing.T) {
+	f := newFixture(t)
+	row := controltable.Row{CDCKeys: []string{"id"}, SequenceBy: []string{"seq"}, IgnoreNullUpdates: true}
+	for n := range mostSmallFiles + 2 {
+		f.sync(row, sqlb.F("SELECT $1 AS id, NULL::INT AS v, 5 AS seq", sqlb.Int(n)))
+	}
+	if files := f.head.Tables[Events].Files; files > 3 {
+		t.Errorf("the store has %d files", files)
+	}
+	if f.sync(row, sqlb.F("SELECT 0 AS id, 7 AS v, 1 AS seq")); f.rows()[0] != "0|7|5" {
+		t.Errorf("after a late event the first row is %s", f.rows()[0])
+	}
+}
+
+// cramped claims to have next to no memory.
+type cramped struct{ *duck.Session }
+
+func (cramped) MemoryLimit() int64 { return 1 }
+
+func TestAFirstLoadInPassesGivesTheSameTable(t *testing.T) {
+	whole, inPasses := newFixture(t), newFixture(t)
+	inPasses.s.Session = cramped{inPasses.s.Session.(*duck.Session)}
+	for _, f := range []*fixture{whole, inPasses} {
+		f.sync(history(), sqlb.F("SELECT i % 100 AS id, ['a', 'b', 'D'][1 + i * i % 7 % 3] AS v, i // 130 AS seq FROM range(900) t(i)"))
+	}
+	if inPasses.want(whole.rows()...); len(inPasses.target().Files()) <= len(whole.target().Files()) {
+		t.Error("it was loaded in one pass")
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	for want, change := range map[string]func(*controltable.Row){
+		`cdc_keys: there is no column "idd"; did you mean "id"?`: func(row *controltable.Row) { row.CDCKeys = []string{"idd"} },
+		`track_history_columns: there is no column "vv"`:         func(row *controltable.Row) { row.TrackHistoryColumns = []string{"vv"} },
+		`the column name __end_at is taken`:                      func(row *controltable.Row) { row.ExceptColumns = nil },
+	} {
+		f, row := newFixture(t), history()
+		row.ExceptColumns = []string{"__END_AT"}
+		change(&row)
+		_, err := Apply(t.Context(), f.s, f.tx, f.batch(row, sqlb.F("SELECT 1 AS id, 1 AS v, 1 AS seq, 1 AS __end_at")))
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestDeltaRsReadsTheTableAndItsFeed(t *testing.T) {
+	const script = `
+import os, sys, deltalake, pyarrow
+table = deltalake.DeltaTable(sys.argv[1])
+for rows, skipped in (table.to_pyarrow_table(), ""), (pyarrow.table(table.load_cdf(starting_version=0).read_all()), "_commit_timestamp"):
+    print(*sorted(" ".join(str(row[name]) for name in sorted(row) if name != skipped) for row in rows.to_pylist()), sep="\n", flush=True)
+os._exit(0)`
+	python := testkit.Python(t)
+	for _, partitionBy := range [][]string{nil, {"v"}} {
+		f, row := newFixture(t), history()
+		row.PartitionBy, row.ClusterBy = partitionBy, []string{"id"}
+		f.sync(row, sqlb.F("FROM (VALUES (1, 'a', 5), (2, 'a', 5)) t(id, v, seq)"))
+		f.sync(row, sqlb.F("FROM (VALUES (1, 'b', 6), (2, 'a', 3)) t(id, v, seq)"))
+		out, err := exec.CommandContext(t.Context(), python, "-c", script, filepath.Join(f.dir, "silver", "t")).CombinedOutput()
+		const want = `6 5 1 a
+None 3 2 a
+None 6 1 b
+6 5 update_postimage 1 1 a
+None 3 insert 1 2 a
+None 5 delete 1 2 a
+None 5 insert 0 1 a
+None 5 insert 0 2 a
+None 5 update_preimage 1 1 a
+None 6 insert 1 1 b
+`
+		if err != nil || string(out) != want {
+			t.Errorf("partitioned by %v: %v\n%s", partitionBy, err, out)
+		}
+	}
+}

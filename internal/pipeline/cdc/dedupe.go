@@ -1,0 +1,71 @@
+package cdc
+
+import (
+	"context"
+	"slices"
+
+	"ingest/internal/engine"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake"
+)
+
+var byArrival = schema.Schema{{Name: Arrival, Type: bigint}}
+
+// appendFirsts is dedupe_keys without CDC. The target is its own record of the keys seen;
+// it hides those that are not among its columns, such as a message's _key.
+func appendFirsts(ctx context.Context, s *lake.Session, target *lake.Draft, b Batch) (result Result, err error) {
+	hidden := pick(b.scope(), b.Row.DedupeKeys).Where(func(f schema.Field) bool { return !b.Columns.Has(f.Name) })
+	columns := slices.Concat(b.Columns, hidden)
+	result.Changes, err = target.Evolve(ctx, s, lake.Incoming{Columns: b.Columns, Hidden: hidden, Rows: b.Rows, Exact: b.Exact, PartitionBy: b.Row.PartitionBy})
+	if err != nil {
+		return result, err
+	}
+	displaced, err := b.mergeWith(ctx, s, target, lake.Place.Name, b.Rows, columns, func(name string) string { return name })
+	if err != nil {
+		return result, err
+	}
+	duplicates, count, err := findDuplicates(ctx, s, target, b.Rows, pick(columns, b.Row.DedupeKeys))
+	if err != nil {
+		return result, err
+	}
+	rows, layout := b.Rows, lake.Layout{Ordered: true, ClusterBy: b.Row.ClusterBy}
+	if result.Duplicates = count + displaced; count > 0 {
+		rows = without(rows, duplicates, byArrival)
+	}
+	switch {
+	case b.Merged:
+		layout.Ordered, layout.Places = false, Arrival
+	case b.Shuffled || count > 0:
+		rows = sqlb.F("$1 ORDER BY $2", selecting(rows, names(columns)), arrival)
+	default:
+		rows = sqlb.Either("$1", "$1 ORDER BY $2", selecting(rows, names(columns)), arrival) // only DuckDB has kept the order
+	}
+	_, err = target.Append(ctx, s, rows, columns, layout)
+	return result, err
+}
+
+// findDuplicates selects the Arrival of each row whose key an earlier row has, or the table has.
+// A row with a NULL in its key, such as a delete, is no duplicate.
+func findDuplicates(ctx context.Context, s *lake.Session, table *lake.Draft, rows sqlb.SQL, keys schema.Schema) (sqlb.SQL, int64, error) {
+	seen, err := table.QueryFiles(ctx, s, table.Files(), lake.Read{Hidden: true, AnyOrder: true})
+	if err != nil {
+		return sqlb.SQL{}, 0, err
+	}
+	if table.Schema.Has(Op) { // an event store, where a hold stands for a row that may yet be replayed
+		seen = where(seen, opIs(Upsert, Delete, Truncate))
+	}
+	stored := pick(slices.Concat(table.Schema, table.Hidden), keys.Names())
+	rows = sqlb.Conform(rows, slices.Concat(keys, byArrival), slices.Concat(stored, byArrival))
+	rows = where(rows, allKnown(keys))
+	firsts := sqlb.F("SELECT $1, min($2) AS $2 FROM ($3) AS q GROUP BY $1", names(keys), arrival, rows)
+	if table.Rows() > 0 {
+		firsts = without(firsts, seen, stored)
+	}
+	duplicates, err := s.Stage(ctx, selecting(without(rows, firsts, byArrival), arrival))
+	if err != nil {
+		return sqlb.SQL{}, 0, err
+	}
+	count, err := engine.Count(ctx, s, duplicates)
+	return duplicates, count, err
+}

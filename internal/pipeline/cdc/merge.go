@@ -1,0 +1,281 @@
+package cdc
+
+import (
+	"context"
+	"slices"
+
+	"ingest/internal/engine"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake"
+	"ingest/internal/lake/delta"
+)
+
+// fileIndex is the position, among the files read, of the one that holds a version.
+const fileIndex = prefix + "file"
+
+// reach is the part of a table that a batch may change.
+type reach struct {
+	// events are all that count for the touched keys.
+	events sqlb.SQL
+	// late is whether some of them were stored before the batch.
+	late bool
+	// old selects those keys' versions from files, with fileIndex. It is zero if there are no files.
+	old   sqlb.SQL
+	files []delta.File
+	// unsettled, if not zero, is the condition for the versions that may differ. old has no others.
+	unsettled sqlb.SQL
+}
+
+// merge brings the target up to date with the events that takeIn added.
+func (r *run) merge(ctx context.Context) error {
+	if len(r.news) == 0 && !r.rederive {
+		return nil
+	}
+	var bars barriers
+	var err error
+	if bars.all, err = r.readBarriers(ctx, r.store.Files()); err != nil {
+		return err
+	}
+	if bars.fresh, err = r.readBarriers(ctx, r.news); err != nil {
+		return err
+	}
+	touched, err := r.reach(ctx, bars)
+	if err != nil {
+		return err
+	}
+	d := deriver{shape: r.shape, s: r.s, result: &r.result, ofSnapshots: r.store.Schema.Has(SnapshotID)}
+	if hasBarriers(r.news) || touched.late && hasBarriers(r.past) || r.store.Schema.Has(SnapshotID) {
+		d.barriers = &bars
+	}
+	if d.leftOut, err = r.findLeftOut(ctx, touched.events); err != nil {
+		return err
+	}
+	if bounded, ok := r.s.Session.(engine.Bounded); ok && touched.old.IsZero() && len(r.past) == 0 {
+		return r.loadInPasses(ctx, bounded, d, touched)
+	}
+	return r.deriveAndWrite(ctx, d, touched)
+}
+
+// loadInPasses takes a first load a share of its keys at a time, so that each sort fits in memory.
+// Reading the events again for each share is cheaper than spilling them.
+func (r *run) loadInPasses(ctx context.Context, session engine.Bounded, d deriver, all reach) error {
+	const growthInMemory, mostPasses = 8, 8
+	var size int64
+	for _, file := range r.news {
+		size += file.Size
+	}
+	limit := session.MemoryLimit()
+	if limit == 0 || size*growthInMemory <= limit {
+		return r.deriveAndWrite(ctx, d, all)
+	}
+	passes := min(mostPasses, size*growthInMemory/limit+1)
+	for pass := range passes {
+		share := reach{events: where(all.events, sqlb.F("hash($1) % $2 = $3", names(r.shape.keys), sqlb.Int(passes), sqlb.Int(pass)))}
+		if err := session.Scoped(ctx, func() error { return r.deriveAndWrite(ctx, d, share) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *run) deriveAndWrite(ctx context.Context, d deriver, touched reach) error {
+	versions, err := d.derive(ctx, touched.events)
+	if err != nil {
+		return err
+	}
+	if !touched.unsettled.IsZero() {
+		versions = where(versions, touched.unsettled)
+	}
+	return r.write(ctx, touched, versions)
+}
+
+func hasBarriers(files []delta.File) bool { return len(tagged(files, barrierFile)) > 0 }
+
+func (r *run) readStore(ctx context.Context, files []delta.File) (sqlb.SQL, error) {
+	return r.store.QueryFiles(ctx, r.s, files, lake.Read{AnyOrder: true})
+}
+
+func (r *run) readBarriers(ctx context.Context, files []delta.File) (sqlb.SQL, error) {
+	stored, err := r.readStore(ctx, tagged(files, barrierFile))
+	return selecting(stored, sqlb.As(r.shape.wholeSequence(), sequenceName), op), err
+}
+
+func (r *run) readEvents(ctx context.Context, files []delta.File, fresh bool) (sqlb.SQL, error) {
+	stored, err := r.readStore(ctx, notTagged(files, barrierFile))
+	return r.shape.events(stored, fresh), err
+}
+
+// readVersions reads files of the target, with the event store's types and fileIndex counted from first.
+func (r *run) readVersions(ctx context.Context, files []delta.File, first int) (sqlb.SQL, error) {
+	rows, err := r.target.QueryFiles(ctx, r.s, files, lake.Read{FileIndex: fileIndex, AnyOrder: true})
+	index := schema.Schema{{Name: fileIndex, Type: bigint}}
+	if !r.target.Schema.Equal(r.shape.version) {
+		rows = sqlb.Conform(rows, slices.Concat(r.target.Schema, index), slices.Concat(r.shape.version, index))
+	}
+	return selecting(rows, names(r.shape.version), sqlb.F("$1 + $2 AS $1", sqlb.Ident(fileIndex), sqlb.Int(first))), err
+}
+
+func (r *run) findLeftOut(ctx context.Context, events sqlb.SQL) ([]string, error) {
+	if !r.shape.extras.Has(unchanged) {
+		return nil, nil
+	}
+	items := selecting(events, sqlb.Either("unnest($1) AS item", "explode($1) AS item", sqlb.Ident(unchanged)))
+	rows, err := r.s.Rows(ctx, selecting(items, sqlb.F("DISTINCT item")))
+	var columns []string
+	for _, row := range rows {
+		columns = append(columns, row[0].String)
+	}
+	return columns, err
+}
+
+func (r *run) reach(ctx context.Context, bars barriers) (reach, error) {
+	fresh, err := r.readEvents(ctx, r.news, true)
+	if err != nil {
+		return reach{}, err
+	}
+	everything := r.rederive || len(r.past) == 0
+	if !everything && hasBarriers(r.news) && hasBarriers(r.past) {
+		// A barrier that is not the last bears on keys that a later one has already deleted.
+		earlier, err := r.readBarriers(ctx, r.past)
+		if err != nil {
+			return reach{}, err
+		}
+		overtaken, err := engine.Count(ctx, r.s, where(bars.fresh, sqlb.F("$1 <= ($2)", sequence, selecting(earlier, sqlb.F("max($1)", sequence)))))
+		if everything = overtaken > 0; err != nil {
+			return reach{}, err
+		}
+	}
+	if everything {
+		return r.reachAll(ctx, fresh)
+	}
+	return r.reachTouched(ctx, fresh, bars)
+}
+
+func (r *run) reachAll(ctx context.Context, fresh sqlb.SQL) (all reach, err error) {
+	all = reach{events: fresh, late: len(r.past) > 0, files: r.target.Files()}
+	if all.late {
+		past, err := r.readEvents(ctx, r.past, false)
+		if all.events = union(past, fresh); err != nil {
+			return reach{}, err
+		}
+	}
+	if len(all.files) > 0 {
+		all.old, err = r.readVersions(ctx, all.files, 0)
+	}
+	return all, err
+}
+
+func (r *run) reachTouched(ctx context.Context, fresh sqlb.SQL, bars barriers) (touched reach, err error) {
+	s := r.shape
+	sequences, keys := spanOf(r.news, s.leading()), span{}
+	if !hasBarriers(r.news) {
+		keys = spanOf(r.news, s.keys[0])
+	}
+	past, files := keys.overlapping(notTagged(r.past, barrierFile)), keys.overlapping(r.target.Files())
+	notEarlier, err := r.notEarlier(ctx)
+	if err != nil {
+		return reach{}, err
+	}
+	late, err := r.findLateKeys(ctx, sequences.reaching(past, s.leading().Name), notEarlier, fresh, bars)
+	if err != nil {
+		return reach{}, err
+	}
+	touched = reach{events: fresh, late: !late.IsZero(), files: notTagged(files, closedFile)}
+	if len(touched.files) > 0 {
+		if touched.old, err = r.readVersions(ctx, touched.files, 0); err != nil {
+			return reach{}, err
+		}
+		if !hasBarriers(r.news) {
+			if touched.old, err = r.s.Stage(ctx, within(touched.old, fresh, s.keys)); err != nil {
+				return reach{}, err
+			}
+		}
+		seeds := touched.old
+		if touched.late {
+			seeds = without(seeds, late, s.keys)
+		}
+		touched.events = union(fresh, s.seeds(seeds))
+	}
+	if !touched.late {
+		return touched, nil
+	}
+	history, err := r.readEvents(ctx, past, false)
+	if err != nil {
+		return reach{}, err
+	}
+	if history, err = r.s.Stage(ctx, within(history, late, s.keys)); err != nil {
+		return reach{}, err
+	}
+	if touched.events = union(touched.events, history); !s.history {
+		return touched, nil
+	}
+	// What ended before the batch's first event stays as it is.
+	touched.unsettled = sqlb.Or(s.isOpen(), notEarlier(s.leadingPart(sqlb.Ident(EndAt))))
+	if files = tagged(files, closedFile); len(s.order) == 1 {
+		files = sequences.reaching(files, EndAt)
+	}
+	if len(files) > 0 {
+		closed, err := r.readVersions(ctx, files, len(touched.files))
+		if err != nil {
+			return reach{}, err
+		}
+		closed = within(where(closed, notEarlier(s.leadingPart(sqlb.Ident(EndAt)))), late, s.keys)
+		touched.old, touched.files = union(touched.old, closed), append(touched.files, files...)
+	}
+	return touched, nil
+}
+
+// notEarlier returns a test that the first part of a sequence is not before all of the batch's.
+// It compares with a literal, by which the engine skips most of a file.
+func (r *run) notEarlier(ctx context.Context) (func(sqlb.SQL) sqlb.SQL, error) {
+	leading := r.shape.leading()
+	if leading.Type.IsNested() || leading.Type.Kind == schema.Binary {
+		return func(sqlb.SQL) sqlb.SQL { return sqlb.F("TRUE") }, nil
+	}
+	stored, err := r.readStore(ctx, r.news)
+	if err != nil {
+		return nil, err
+	}
+	least, err := engine.One(ctx, r.s, selecting(stored, sqlb.F("min($1)", sqlb.Ident(leading.Name))))
+	return func(value sqlb.SQL) sqlb.SQL {
+		return sqlb.F("$1 >= $2", value, sqlb.Cast(sqlb.String(least[0].String), leading.Type))
+	}, err
+}
+
+// findLateKeys selects the keys for which something new does not follow everything old. It is zero if there are none.
+func (r *run) findLateKeys(ctx context.Context, recent []delta.File, notEarlier func(sqlb.SQL) sqlb.SQL, fresh sqlb.SQL, bars barriers) (sqlb.SQL, error) {
+	keys := names(r.shape.keys)
+	var late []sqlb.SQL
+	if len(recent) > 0 {
+		stored, err := r.readStore(ctx, recent)
+		if err != nil {
+			return sqlb.SQL{}, err
+		}
+		past := r.shape.events(where(stored, notEarlier(sqlb.Ident(r.shape.leading().Name))), false)
+		earliest := sqlb.F("SELECT $1, min($2) AS $2 FROM ($3) AS q GROUP BY $1", keys, sequence, fresh)
+		late = append(late, sqlb.F("SELECT $1 FROM ($2) AS a JOIN ($3) AS b ON $4 AND a.$5 >= b.$5",
+			sqlb.List(sqlb.Each(r.shape.keys.Names(), left)...), past, earliest, matching(r.shape.keys), sequence))
+		if hasBarriers(r.news) {
+			late = append(late, selecting(where(past, sqlb.F("$1 >= ($2)", sequence, selecting(bars.fresh, sqlb.F("min($1)", sequence)))), keys))
+		}
+	}
+	if hasBarriers(r.past) {
+		earlier, err := r.readBarriers(ctx, r.past)
+		if err != nil {
+			return sqlb.SQL{}, err
+		}
+		late = append(late, selecting(where(fresh, sqlb.F("$1 <= ($2)", sequence, selecting(earlier, sqlb.F("max($1)", sequence)))), keys))
+	}
+	if len(late) == 0 {
+		return sqlb.SQL{}, nil
+	}
+	staged, err := r.s.Stage(ctx, selecting(union(late...), sqlb.F("DISTINCT $1", keys)))
+	if err != nil {
+		return sqlb.SQL{}, err
+	}
+	if count, err := engine.Count(ctx, r.s, staged); err != nil || count == 0 {
+		return sqlb.SQL{}, err
+	}
+	return staged, nil
+}

@@ -1,0 +1,101 @@
+package cdc
+
+import (
+	"context"
+	"strconv"
+
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake"
+	"ingest/internal/lake/delta"
+)
+
+// write replaces the touched keys' old versions, rewriting only the files in which one differs.
+func (r *run) write(ctx context.Context, touched reach, versions sqlb.SQL) error {
+	s := r.shape
+	if touched.old.IsZero() {
+		if err := r.place(ctx, versions, nil, sqlb.SQL{}); err != nil {
+			return err
+		}
+		return r.target.RecordChanges(ctx, r.s, selecting(versions, sqlb.F("*"), sqlb.As(sqlb.String(delta.Insert), delta.ChangeType)), s.version)
+	}
+	changes, err := r.s.Stage(ctx, s.compare(touched.old, versions))
+	if err != nil {
+		return err
+	}
+	hit, err := r.s.Rows(ctx, selecting(changes, sqlb.F("DISTINCT $1", sqlb.Ident(fileIndex))))
+	if err != nil || len(hit) == 0 {
+		return err
+	}
+	var stale []delta.File
+	for _, row := range hit {
+		if row[0].Valid {
+			stale = append(stale, touched.files[row.Int(0)])
+		}
+	}
+	had, has := sqlb.F("$1 IS NOT NULL", sqlb.Ident(fileIndex)), sqlb.F("$1 IS NOT NULL", sqlb.Ident(present))
+	side := func(name func(int) string, exists sqlb.SQL, more ...sqlb.SQL) sqlb.SQL {
+		columns := make([]sqlb.SQL, len(s.version))
+		for i, f := range s.version {
+			columns[i] = sqlb.As(sqlb.Ident(name(i)), f.Name)
+		}
+		return selecting(where(changes, exists), append(columns, more...)...)
+	}
+	if err := r.place(ctx, side(after, has), stale, side(before, had)); err != nil {
+		return err
+	}
+	change := func(isUpdate sqlb.SQL, update, other string) sqlb.SQL {
+		return sqlb.As(sqlb.F("CASE WHEN $1 THEN $2 ELSE $3 END", isUpdate, sqlb.String(update), sqlb.String(other)), delta.ChangeType)
+	}
+	return r.target.RecordChanges(ctx, r.s, union(
+		side(before, had, change(has, delta.UpdatePreimage, delta.Delete)),
+		side(after, has, change(had, delta.UpdatePostimage, delta.Insert))), s.version)
+}
+
+// Columns of a comparison: fileIndex is NULL for a new version, and present for one that is gone.
+const present = prefix + "present"
+
+func before(column int) string { return prefix + "before" + strconv.Itoa(column) }
+func after(column int) string  { return prefix + "after" + strconv.Itoa(column) }
+
+// compare pairs the old and new versions that differ.
+func (s shape) compare(old, versions sqlb.SQL) sqlb.SQL {
+	columns := []sqlb.SQL{left(fileIndex), right(present)}
+	same := []sqlb.SQL{sqlb.F("$1 IS NOT NULL AND $2 IS NOT NULL", columns...)}
+	for i, f := range s.version {
+		columns = append(columns, sqlb.As(left(f.Name), before(i)), sqlb.As(right(f.Name), after(i)))
+		if !s.identity.Has(f.Name) {
+			same = append(same, sqlb.Same(left(f.Name), right(f.Name)))
+		}
+	}
+	return sqlb.F("SELECT $1 FROM ($2) AS a FULL JOIN ($3) AS b ON $4 WHERE NOT $5", sqlb.List(columns...),
+		old, selecting(versions, sqlb.F("*"), sqlb.As(sqlb.F("TRUE"), present)), matching(s.identity), sqlb.And(same...))
+}
+
+// place writes new versions, with what the stale files hold but for the versions that are gone.
+// Open and closed versions go to separate files, so that closing one does not rewrite history.
+func (r *run) place(ctx context.Context, versions sqlb.SQL, stale []delta.File, gone sqlb.SQL) error {
+	s := r.shape
+	type part struct {
+		kind  string
+		rows  sqlb.SQL
+		files []delta.File
+	}
+	parts := []part{{openFile, where(versions, s.isOpen()), notTagged(stale, closedFile)}}
+	if s.history {
+		parts = append(parts, part{closedFile, where(versions, sqlb.F("NOT $1", s.isOpen())), tagged(stale, closedFile)})
+	}
+	for _, p := range parts {
+		if len(p.files) > 0 {
+			kept, err := r.readVersions(ctx, p.files, 0)
+			if err != nil {
+				return err
+			}
+			p.rows = union(selecting(without(kept, gone, s.identity), names(s.version)), p.rows)
+		}
+		if _, err := r.target.Append(ctx, r.s, p.rows, s.version, lake.Layout{ClusterBy: r.Row.ClusterBy, Small: true, Tags: tag(p.kind)}); err != nil {
+			return err
+		}
+	}
+	r.target.Remove(stale...)
+	return nil
+}

@@ -1,0 +1,169 @@
+package pipeline
+
+import (
+	"encoding/json"
+	"errors"
+	"strings"
+
+	"ingest/controltable"
+	"ingest/internal/decode"
+	"ingest/internal/metadata"
+	"ingest/internal/metadata/secret"
+	"ingest/sources"
+	_ "ingest/sources/builtin" // registers the connectors
+)
+
+// Source is a row's source, with its secrets filled in.
+type Source struct {
+	Connector sources.Connector
+	Config    sources.Config
+	Decoding  *decode.Options
+	SnapshotOptions
+}
+
+// SnapshotOptions are those of any source that is read as snapshots.
+type SnapshotOptions struct {
+	AllowEmpty bool `option:"allow_empty" doc:"Accept an empty snapshot, which deletes every row."`
+}
+
+// FieldError is a problem with one field of a row.
+type FieldError struct {
+	Field string
+	Err   error
+}
+
+func (e FieldError) Error() string { return e.Field + ": " + e.Err.Error() }
+
+func (e FieldError) Unwrap() error { return e.Err }
+
+// ErrSecret marks a secret that cannot be read here. Validation goes on without it.
+var ErrSecret = errors.New("cannot read the secret")
+
+// NewSource reads a row's source and options, and returns every problem with them.
+func NewSource(row controltable.Row, dir string, vault *secret.Vault) (*Source, []FieldError) {
+	source, problems := DraftSource(row, dir, vault)
+	if len(problems) > 0 {
+		return nil, problems
+	}
+	err := source.Decoding.Check()
+	if checker, ok := source.Config.Options.(interface{ Check(sources.Config) error }); ok {
+		err = errors.Join(err, checker.Check(source.Config))
+	}
+	return source, FieldErrors("source", err)
+}
+
+// DraftSource reads as much of a row as it can, also where its secrets are missing. It gives nil if the kind of source is not known.
+func DraftSource(row controltable.Row, dir string, vault *secret.Vault) (*Source, []FieldError) {
+	url, problems := ResolveAddress("source", row.Source, vault)
+	if len(problems) > 0 && strings.HasPrefix(row.Source, "${") {
+		return nil, problems // not even its kind is known
+	}
+	connector, err := sources.Lookup(url, row.Format)
+	if err != nil {
+		return nil, []FieldError{{"source", err}}
+	}
+	source := &Source{
+		Connector: connector, Decoding: decode.DefaultOptions(),
+		Config: sources.Config{
+			Stream: row.Name, URL: url, Dir: dir, Format: row.Format, Keys: row.CDCKeys,
+			Snapshots: row.CDCFrom == "snapshots", Warn: func(string) {}, Scrub: scrubberOf(row, dir),
+		},
+	}
+	if connector.Options != nil {
+		source.Config.Options = connector.Options()
+	}
+	problems = append(problems, DecodeOptions(row.Options, vault, source.Config.Options, source.Decoding, &source.SnapshotOptions)...)
+	return source, problems
+}
+
+// ReadsWhole reports whether every read yields the whole table.
+func (s *Source) ReadsWhole() bool {
+	return s.Connector.Snapshots != nil && s.Connector.Snapshots(s.Config)
+}
+
+// Follows says what a source's position counts, where options decide that. A stream cannot go on under another answer.
+func (s *Source) Follows() string {
+	if options, ok := s.Config.Options.(interface{ Follows(sources.Config) string }); ok {
+		return options.Follows(s.Config)
+	}
+	return ""
+}
+
+// scrubberOf hides one row's secrets alone. What it returns may be stored as a file's name,
+// so it must not depend on which other rows have run.
+func scrubberOf(row controltable.Row, dir string) func(string) string {
+	own := secret.New(dir)
+	_, _ = own.Resolve(row.Source) // one that cannot be read is reported by the caller
+	for _, raw := range row.Options {
+		_, _ = own.ResolveJSON(raw)
+	}
+	return own.Scrub
+}
+
+// ResolveAddress fills in the secrets of a source or a target. If one cannot be read, the text is returned as it is.
+func ResolveAddress(field, text string, vault *secret.Vault) (string, []FieldError) {
+	resolved, err := vault.Resolve(text)
+	if err != nil {
+		return text, []FieldError{unreadable(field, err)}
+	}
+	return resolved, nil
+}
+
+func unreadable(field string, cause error) FieldError {
+	return FieldError{field, secretError{cause}}
+}
+
+type secretError struct{ error }
+
+func (secretError) Is(target error) bool { return target == ErrSecret }
+
+// DecodeOptions fills option structs from a row's options, with their secrets.
+func DecodeOptions(values metadata.Options, vault *secret.Vault, structs ...any) []FieldError {
+	if len(values) == 0 {
+		return nil
+	}
+	var problems []FieldError
+	resolved := make(metadata.Options, len(values))
+	for name, raw := range values {
+		var err error
+		if resolved[name], err = vault.ResolveJSON(raw); err != nil {
+			problems, resolved[name] = append(problems, unreadable("options."+name, err)), json.RawMessage("null")
+		}
+	}
+	for _, problem := range metadata.DecodeOptions(resolved, structs...) {
+		problems = append(problems, FieldErrors("", problem)...)
+	}
+	for _, spec := range metadata.OptionSpecs(structs...) {
+		if spec.Secret {
+			vault.Hide(spec.Default) // by now, its value
+		}
+	}
+	return problems
+}
+
+// FieldErrors splits an error into its parts, placing each at its option, or else at a field.
+func FieldErrors(field string, err error) []FieldError {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		var problems []FieldError
+		for _, part := range joined.Unwrap() {
+			problems = append(problems, FieldErrors(field, part)...)
+		}
+		return problems
+	}
+	if problem, ok := errors.AsType[metadata.OptionError](err); ok {
+		return []FieldError{{"options." + problem.Name, errors.New(problem.Message)}}
+	}
+	if err != nil {
+		return []FieldError{{field, err}}
+	}
+	return nil
+}
+
+// JoinFieldErrors makes one error of problems, or nil of none.
+func JoinFieldErrors(problems []FieldError) error {
+	errs := make([]error, len(problems))
+	for i, problem := range problems {
+		errs[i] = problem
+	}
+	return errors.Join(errs...)
+}

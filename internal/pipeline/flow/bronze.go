@@ -1,0 +1,286 @@
+package flow
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"ingest/internal/decode"
+	"ingest/internal/engine"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake"
+	"ingest/sources"
+)
+
+var ingestedAt = schema.Field{Name: schema.IngestedAt, Type: schema.Of(schema.Timestamp), Meta: true}
+
+// Columns of a bronze table's companion lake.Snapshots, beside _source_file and _ingested_at.
+const (
+	snapshotName = "snapshot"
+	snapshotTime = "taken_at"
+	snapshotRows = "row_count"
+)
+
+var snapshotColumns = schema.Schema{
+	{Name: snapshotName, Type: schema.Of(schema.String)}, {Name: snapshotTime, Type: ingestedAt.Type}, {Name: snapshotRows, Type: schema.Of(schema.Int64)},
+	{Name: schema.SourceFile, Type: schema.Of(schema.String)}, {Name: schema.IngestedAt, Type: ingestedAt.Type},
+}
+
+// store writes what the source handed over, if anything, into bronze and its companions.
+func (l *load) store(ctx context.Context, b *Batch, decoded *decode.Batch, progress *lake.Progress, redefined bool) error {
+	if decoded != nil {
+		totals := progress.Totals
+		result, err := decoded.Finish(ctx)
+		if err == nil && (len(result.Files) > 0 || result.Rows+result.MalformedRows > 0) {
+			err = l.write(ctx, b, result, &totals)
+		}
+		if err == nil && result.Skipped > 0 && l.flow.Format != "debezium" {
+			err = l.refuseLostDeletes(result.Skipped)
+		}
+		// A file that changed under the engine explains any failure, and spoils any success.
+		if verifier, ok := l.source.(sources.Verifier); ok {
+			if changed := verifier.Verify(ctx); changed != nil {
+				return changed
+			}
+		}
+		if err != nil {
+			return err
+		}
+		if progress.Totals = totals; result.Memory != nil {
+			progress.Memory = result.Memory
+		}
+	}
+	if !redefined && decoded == nil {
+		return nil
+	}
+	bronze, err := b.Tx.Table(ctx, lake.Target)
+	if err == nil {
+		bronze.Annotate(l.flow.Comment, l.flow.ColumnComments)
+	}
+	return err
+}
+
+func (l *load) write(ctx context.Context, b *Batch, result decode.Result, totals *lake.Counts) error {
+	if l.connection.Config.Snapshots && !l.connection.AllowEmpty {
+		if err := refuseEmptySnapshots(result.Files); err != nil {
+			return err
+		}
+	}
+	// _ingested_at tells batches apart, so it must rise even if the clock does not.
+	now := time.Now().Truncate(time.Microsecond)
+	if earliest := b.Tx.Base().Time.Add(time.Millisecond); now.Before(earliest) {
+		now = earliest
+	}
+	var replaced []sqlb.SQL
+	for _, file := range result.Files {
+		if file.File.Replaces {
+			replaced = append(replaced, sqlb.String(file.File.Name))
+		}
+		if len(file.Guesses) > 0 {
+			b.Report.Guesses = append(b.Report.Guesses, describeGuesses(file))
+		}
+	}
+	landing := landing{batch: b, now: now, replaced: replaced, files: result.Files, totals: totals}
+	landing.unbounded = len(result.Files) > 0 && result.Files[0].File.Columns != nil && result.Files[0].File.Format == "csv" &&
+		l.flow.Engine != "spark"
+	if err := landing.write(ctx, lake.Target, result.Parts, result.Schema, result.Rows, l); err != nil {
+		return err
+	}
+	wasCut := slices.ContainsFunc(result.Files, func(file decode.FileReport) bool { return len(file.CutMalformed) > 0 })
+	if result.MalformedRows > 0 || len(replaced) > 0 || wasCut {
+		if err := landing.write(ctx, lake.Malformed, result.Malformed, result.MalformedSchema, result.MalformedRows, nil); err != nil {
+			return err
+		}
+	}
+	b.Report.Counts = lake.Counts{
+		Read: result.Rows + result.MalformedRows, Written: result.Rows, Quarantined: result.MalformedRows, Rescued: result.Rescued,
+	}
+	if l.connection.Config.Snapshots {
+		return landing.listSnapshots(ctx, result.Files)
+	}
+	return nil
+}
+
+// refuseLostDeletes fails a batch that skipped tombstones which a table downstream would take for deletes.
+func (l *load) refuseLostDeletes(tombstones int64) error {
+	for _, reader := range l.flow.Node.Readers {
+		if len(reader.CDCKeys) > 0 && len(l.flow.CDCKeys) == 0 {
+			return fmt.Errorf("%d tombstones would be skipped, and %s would keep the keys that they delete; "+
+				"give this row the topic's key as cdc_keys, or give that row the topic as its source", tombstones, reader.Node)
+		}
+	}
+	return nil
+}
+
+func describeGuesses(file decode.FileReport) string {
+	var guesses []string
+	for _, name := range slices.Sorted(maps.Keys(file.Guesses)) {
+		guesses = append(guesses, fmt.Sprintf("%s=%q", name, file.Guesses[name]))
+	}
+	return file.File.Name + ": " + strings.Join(guesses, " ")
+}
+
+type landing struct {
+	batch    *Batch
+	now      time.Time
+	files    []decode.FileReport
+	replaced []sqlb.SQL
+	// unbounded is set for rows that the source landed itself.
+	unbounded bool
+	// totals are the flow's, from which replaced rows are taken off.
+	totals *lake.Counts
+}
+
+// withIngestedAt puts _ingested_at before _rescued_data, or last.
+func withIngestedAt(columns schema.Schema) schema.Schema {
+	at := columns.Index(schema.RescuedData)
+	if at < 0 {
+		at = len(columns)
+	}
+	return slices.Insert(slices.Clone(columns), at, ingestedAt)
+}
+
+// write appends parts to one table. For bronze itself, target gives its layout.
+func (l landing) write(ctx context.Context, role lake.Role, parts []engine.Part, columns schema.Schema, rows int64, target *load) error {
+	session := l.batch.Session
+	table, err := l.batch.Tx.Table(ctx, role)
+	if err != nil {
+		return err
+	}
+	in, layout := lake.Incoming{Columns: withIngestedAt(columns), Exact: true}, lake.Layout{Ordered: true}
+	if target != nil {
+		in.PartitionBy, layout.ClusterBy = target.flow.PartitionBy, target.flow.ClusterBy
+	}
+	if target != nil || rows > 0 {
+		changes, err := table.Evolve(ctx, session, in)
+		if l.batch.Report.SchemaChanges = append(l.batch.Report.SchemaChanges, changes...); err != nil {
+			return err
+		}
+	}
+	if err := l.retractCut(ctx, role, table, columns); err != nil {
+		return err
+	}
+	if len(l.replaced) > 0 {
+		deleted, err := table.DeleteWhere(ctx, session, sqlb.F("$1 IN ($2)", sqlb.Ident(schema.SourceFile), sqlb.List(l.replaced...)))
+		if err != nil {
+			return err
+		}
+		l.discount(role, deleted)
+	}
+	if rows == 0 {
+		return nil
+	}
+	var written int64
+	for _, run := range l.runs(parts) {
+		query, err := session.Read(ctx, run, columns)
+		if err != nil {
+			return err
+		}
+		query = sqlb.F("SELECT *, $1 FROM ($2) AS landed", sqlb.As(sqlb.Time(l.now), schema.IngestedAt), query)
+		layout.From = run
+		files, err := table.Append(ctx, session, query, append(slices.Clone(columns), ingestedAt), layout)
+		if err != nil {
+			return err
+		}
+		written += lake.RowsIn(files)
+	}
+	if written != rows {
+		return fmt.Errorf("the source has %d records but the engine read %d, so nothing was committed; "+
+			"if no file changed meanwhile, this is a fault in ingest", rows, written)
+	}
+	return nil
+}
+
+// discount takes rows that have left a table off the flow's totals.
+func (l landing) discount(role lake.Role, rows int64) {
+	if l.totals.Read -= rows; role == lake.Target {
+		l.totals.Written -= rows
+	} else {
+		l.totals.Quarantined -= rows
+	}
+}
+
+// retractCut takes back what was loaded of the records that grown files have now completed.
+func (l landing) retractCut(ctx context.Context, role lake.Role, table *lake.Draft, columns schema.Schema) error {
+	for _, file := range l.files {
+		parts, compared := file.Cut, append(columns.Data().Names(), schema.SourceFile)
+		if role == lake.Malformed {
+			parts, compared = file.CutMalformed, []string{schema.Raw}
+		}
+		if len(parts) == 0 {
+			continue
+		}
+		cut, err := l.batch.Session.Read(ctx, parts, columns)
+		if err != nil {
+			return err
+		}
+		ofFile := sqlb.F("$1 = $2", sqlb.Ident(schema.SourceFile), sqlb.String(file.File.Name))
+		found, err := table.Retract(ctx, l.batch.Session, cut, compared, ofFile)
+		if err != nil {
+			return err
+		}
+		l.discount(role, found)
+		var loaded int64
+		for _, part := range parts {
+			loaded += part.Rows
+		}
+		if found != loaded {
+			return fmt.Errorf("the last record of %s was cut when it was loaded, and bronze no longer has it as it reads now, "+
+				"so it cannot be corrected; put back the options that it was read with, or run sync --full-refresh --reread", file.File.Name)
+		}
+	}
+	return nil
+}
+
+// runs splits a batch into writes, because the memory that an ordered write holds grows with its input.
+// One that has no bound, such as a database's first copy, goes two parts for each core at a time, and a large Parquet file in slices.
+func (l landing) runs(parts []engine.Part) (runs [][]engine.Part) {
+	cores := runtime.GOMAXPROCS(0)
+	if l.unbounded {
+		return slices.Collect(slices.Chunk(parts, 2*cores))
+	}
+	if _, isLocal := l.batch.Session.Session.(engine.Bounded); !isLocal {
+		return [][]engine.Part{parts}
+	}
+	for _, whole := range parts {
+		for _, part := range whole.Slices(cores) {
+			if last := len(runs) - 1; last >= 0 && !part.Sliced && !runs[last][0].Sliced {
+				runs[last] = append(runs[last], part)
+			} else {
+				runs = append(runs, []engine.Part{part})
+			}
+		}
+	}
+	return runs
+}
+
+// listSnapshots records each file of a snapshot, since an empty one leaves no row in bronze.
+func (l landing) listSnapshots(ctx context.Context, files []decode.FileReport) error {
+	columns := snapshotColumns
+	var named []decode.FileReport
+	for _, f := range files { // a large query result is several files under one name, which rows must find once
+		if last := len(named) - 1; last >= 0 && named[last].File.Name == f.File.Name && named[last].File.Snapshot == f.File.Snapshot {
+			named[last].Rows += f.Rows
+		} else {
+			named = append(named, f)
+		}
+	}
+	rows := sqlb.Each(named, func(f decode.FileReport) sqlb.SQL {
+		return sqlb.F("($1)", sqlb.List(sqlb.String(f.File.Snapshot), sqlb.Time(f.File.Modified), sqlb.Int(f.Rows), sqlb.String(f.File.Name), sqlb.Time(l.now)))
+	})
+	table, err := l.batch.Tx.Table(ctx, lake.Snapshots)
+	if err != nil || len(rows) == 0 {
+		return err
+	}
+	if _, err := table.Evolve(ctx, l.batch.Session, lake.Incoming{Columns: columns, Exact: true}); err != nil {
+		return err
+	}
+	query := sqlb.F("SELECT * FROM (VALUES $1) AS listed($2)", sqlb.List(rows...), sqlb.Idents(columns.Names()...))
+	_, err = table.Append(ctx, l.batch.Session, query, columns, lake.Layout{Ordered: true})
+	return err
+}

@@ -1,0 +1,307 @@
+package flow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"ingest/controltable"
+	"ingest/internal/connector/delivery"
+	"ingest/internal/engine"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/fault"
+	"ingest/internal/lake"
+	"ingest/internal/lake/delta"
+	"ingest/internal/lake/storage"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/cdc"
+	"ingest/internal/pipeline/rules"
+	"ingest/templates"
+)
+
+// keys returns the columns that identify a row, and whether the source is sure to have each key once.
+func (d *deliver) keys() (keys []string, unique bool) {
+	if keys = d.connection.Delivery.Keys; len(keys) > 0 {
+		return keys, false
+	}
+	writer := d.flow.From.Node.Flows[0]
+	if writer.Kind != templates.Refine || d.flow.From.Role != lake.Target {
+		return nil, false
+	}
+	if keys = writer.CDCKeys; len(keys) > 0 && writer.SCDType == 2 {
+		keys = append(slices.Clone(keys), cdc.StartAt)
+	}
+	return keys, len(d.flow.Columns) == 0
+}
+
+func (d *deliver) sendsChanges() bool {
+	if mode := d.connection.Delivery.Mode; mode != "auto" {
+		return mode != "append"
+	}
+	keys, _ := d.keys()
+	return len(keys) > 0 || d.connection.Connector.Table
+}
+
+// shape holds the settings that what was sent depends on.
+func (d *deliver) shape() map[string]string {
+	keys, _ := d.keys()
+	shape := map[string]string{"source": d.flow.From.String(), "options.keys": strings.ToLower(strings.Join(keys, ", "))}
+	// A table knows for itself whether it is the one that was written. Servers may move, and logins change.
+	if target := d.flow.Target; !d.connection.Connector.Table && !strings.Contains(target, "${") {
+		if scheme, rest, isURL := strings.Cut(target, "://"); isURL && scheme != "file" && !storage.IsBucketURL(target) {
+			target = rest[strings.LastIndex(rest, "/")+1:]
+		}
+		target, _, _ = strings.Cut(target, "?")
+		shape["target"] = strings.TrimSuffix(strings.TrimPrefix(target, "./"), "/")
+	}
+	return shape
+}
+
+// SinkShape returns the settings of a sink that change only with a full refresh, or nil if its kind is a secret that is missing.
+func SinkShape(env *Env, f *pipeline.Flow) map[string]string {
+	connection, _ := pipeline.DraftSink(f.Row, env.Dir, env.Secrets)
+	if connection == nil || f.From.Node == nil {
+		return nil
+	}
+	return (&deliver{flow: f, connection: connection}).shape()
+}
+
+// outgoing works out the rows of one batch. They are a function of the range of changes, order included.
+type outgoing struct {
+	*deliver
+	session *lake.Session
+	source  *lake.Head
+	changes *lake.Changes
+	pending *intent
+	cleared clearance
+	keys    []string
+	unique  bool
+
+	columns schema.Schema
+	counts  lake.Counts
+}
+
+var (
+	orderField = schema.Field{Name: delivery.Order, Type: schema.Of(schema.Int64)}
+	order      = sqlb.Ident(delivery.Order)
+	isDeleted  = sqlb.Ident(delivery.Deleted)
+)
+
+// query returns the batch's columns, outbox.Deleted and outbox.Order.
+func (o *outgoing) query(ctx context.Context) (rows sqlb.SQL, err error) {
+	if o.changes.AppendOnly() {
+		rows, err = o.inserts(ctx)
+	} else {
+		rows, err = o.differences(ctx)
+	}
+	if err != nil {
+		return rows, err
+	}
+	keyed, asRead := o.sendsChanges() && len(o.keys) > 0, o.changes.AppendOnly()
+	if keyed && (o.pending.Earlier != nil || o.pending.Anew) {
+		switch gone, err := o.vanished(ctx); {
+		case err == nil:
+			rows, asRead = sqlb.UnionAll(rows, gone), false
+		case fault.IsPassing(err) || ctx.Err() != nil:
+			return rows, err
+		case !o.cleared.empties && !o.pending.AllowLoss:
+			return rows, Loss{o.flow, fmt.Sprintf("the deletes of the keys that have left %s, which the target would keep (%v)", o.flow.From, err)}
+		}
+	}
+	if keyed && o.connection.Connector.Table && (!o.unique || !o.changes.AppendOnly()) {
+		rows, asRead = o.lastOfEachKey(rows), false
+	}
+	if asRead {
+		return rows, nil
+	}
+	if rows, err = o.session.Stage(ctx, rows); err != nil {
+		return rows, err
+	}
+	o.counts.Written, err = engine.Count(ctx, o.session, rows)
+	o.counts.Read = max(o.counts.Read, o.counts.Written)
+	o.counts.Filtered = o.counts.Read - o.counts.Written
+	return rows, err
+}
+
+// project applies the sink's filter and columns to rows that have a table's columns and some more.
+func (o *outgoing) project(ctx context.Context, rows sqlb.SQL, columns, carry schema.Schema) (*rules.Verdict, error) {
+	set, err := rules.Parse(ctx, o.env.Parser, controltable.Row{Filter: o.flow.Filter, Columns: o.flow.Columns}, sqlb.DuckDB)
+	if err != nil {
+		return nil, err
+	}
+	if reason := set.Volatile(); reason != "" && !o.changes.AppendOnly() && !o.unique && len(o.keys) == 0 && o.sendsChanges() {
+		return nil, fmt.Errorf("a deleted row cannot be matched to the one that was sent (%s); set options.keys", reason)
+	}
+	in := rules.Input{Name: o.flow.From.Node.Name.Table, Rows: rows, Columns: columns, Carry: carry, Resolve: o.env.Resolver(ctx, o.session)}
+	if o.flow.From.Role != lake.Target { // a quarantine is not much use without its reasons
+		in.Columns = slices.Clone(columns)
+		for i, f := range in.Columns {
+			in.Columns[i].Meta = f.Meta && !rules.Explanation.Has(f.Name)
+		}
+	}
+	verdict, err := set.Judge(ctx, o.session, in)
+	if err != nil {
+		return nil, err
+	}
+	if verdict.Quarantined > 0 {
+		_, cause, _ := strings.Cut(verdict.Warning, "for this: ")
+		return nil, fmt.Errorf("the filter or columns failed on %d rows, and a sink has no quarantine: %s; use TRY_CAST or try(…) there", verdict.Quarantined, cause)
+	}
+	for _, key := range o.keys {
+		if !verdict.Columns.Has(key) {
+			return nil, fmt.Errorf("the key %q is not among the columns that the sink sends%s (options.keys names the keys)", key, fault.DidYouMean(key, verdict.Columns.Names()))
+		}
+	}
+	return verdict, nil
+}
+
+func (o *outgoing) names() sqlb.SQL { return sqlb.Idents(o.columns.Names()...) }
+
+func (o *outgoing) inserts(ctx context.Context) (sqlb.SQL, error) {
+	rows, err := o.changes.Inserts(ctx, o.session, lake.Read{Ordinal: delivery.Order})
+	if err != nil {
+		return rows, err
+	}
+	verdict, err := o.project(ctx, rows, o.changes.Table.Schema, schema.Schema{orderField})
+	if err != nil {
+		return rows, err
+	}
+	o.columns, o.counts = verdict.Columns, lake.Counts{Read: verdict.Read, Written: verdict.Written, Filtered: verdict.Filtered}
+	return sqlb.F("SELECT $1, FALSE AS $2, $3 FROM ($4) AS inserts", o.names(), isDeleted, order, verdict.Passed), nil
+}
+
+// differences turns rows that came and went into changes. What a commit rewrote as it was is no change.
+func (o *outgoing) differences(ctx context.Context) (sqlb.SQL, error) {
+	feed, err := o.feed(ctx)
+	if err != nil {
+		return feed, err
+	}
+	version := sqlb.F("__ingest_version")
+	if o.connection.Connector.Table && o.sendsChanges() && len(o.keys) == 0 {
+		version = sqlb.F("CAST(0 AS BIGINT)") // the target deletes before it inserts, so it must get the net effect
+	}
+	// Equal rows cannot be told apart, so the copies of one may share a place in the order.
+	net := sqlb.F(`SELECT $1, __ingest_version, __ingest_net < 0 AS $2, $3 FROM (
+		SELECT $1, $4 AS __ingest_version, sum(__ingest_sign) AS __ingest_net, max($3) AS $3 FROM ($5) AS feed GROUP BY ALL
+	) AS net, range(CAST(abs(__ingest_net) AS BIGINT)) AS __ingest_copies(__ingest_copy)`, o.names(), isDeleted, order, version, feed)
+	if len(o.keys) > 0 { // a delete and an insert of one key in one commit are an update
+		net = sqlb.F("$1 QUALIFY NOT $2 OR bool_and($2) OVER (PARTITION BY __ingest_version, $3)",
+			sqlb.F("SELECT * FROM ($1) AS updates", net), isDeleted, sqlb.Idents(o.keys...))
+	}
+	rows, err := o.session.Stage(ctx, sqlb.F("SELECT $1, $2, $3 FROM ($4) AS changes", o.names(), isDeleted, order, net))
+	switch {
+	case err != nil:
+		return rows, err
+	case !o.sendsChanges():
+		return o.withoutDeletes(ctx, rows)
+	case len(o.keys) > 0 && !o.unique:
+		return o.sparingSurvivors(ctx, rows)
+	}
+	return rows, nil
+}
+
+// feed gives the changed rows as the sink sees them, each with a sign and its commit.
+func (o *outgoing) feed(ctx context.Context) (sqlb.SQL, error) {
+	table := o.changes.Table.Schema
+	if table.Has(delta.ChangeType) || table.Has(delta.CommitVersion) {
+		return sqlb.SQL{}, Rebuild{fmt.Sprintf("rows of %s changed, and it has a column that a change feed needs the name of", o.flow.From)}
+	}
+	rows, err := o.changes.Query(ctx, o.session, lake.Read{Ordinal: delivery.Order})
+	if err != nil {
+		return rows, err
+	}
+	rows = sqlb.F("SELECT $1, CAST(CASE WHEN $2 IN ($3, $4) THEN -1 ELSE 1 END AS BIGINT) AS __ingest_sign, $5 AS __ingest_version, $6 FROM ($7) AS feed",
+		sqlb.Idents(table.Names()...), sqlb.Ident(delta.ChangeType), sqlb.String(delta.Delete), sqlb.String(delta.UpdatePreimage),
+		sqlb.Ident(delta.CommitVersion), order, rows)
+	carry := schema.Schema{{Name: "__ingest_sign", Type: orderField.Type}, {Name: "__ingest_version", Type: orderField.Type}, orderField}
+	verdict, err := o.project(ctx, rows, table, carry)
+	if err != nil {
+		return rows, err
+	}
+	o.columns = verdict.Columns
+	return verdict.Passed, nil
+}
+
+func (o *outgoing) withoutDeletes(ctx context.Context, rows sqlb.SQL) (sqlb.SQL, error) {
+	gone, err := engine.Count(ctx, o.session, sqlb.F("$1 WHERE $2", rows, isDeleted))
+	if gone > 0 && o.connection.Delivery.Mode == "auto" {
+		err = fmt.Errorf("%d rows of %s were changed or deleted, and the target would keep them as they were, so nothing was sent; "+
+			"set options.mode to changes (send deletes too) or append (keep them), or start over with: ingest sync --full-refresh %s",
+			gone, o.flow.From, o.flow.Name)
+	}
+	return sqlb.F("$1 WHERE NOT $2", rows, isDeleted), err
+}
+
+func (o *outgoing) lastOfEachKey(rows sqlb.SQL) sqlb.SQL {
+	return sqlb.F("SELECT * FROM ($1) AS every QUALIFY row_number() OVER (PARTITION BY $2 ORDER BY $3 DESC) = 1", rows, sqlb.Idents(o.keys...), order)
+}
+
+// sameKey joins the aliases a and b.
+func (o *outgoing) sameKey() sqlb.SQL {
+	return sqlb.And(sqlb.Each(o.keys, func(key string) sqlb.SQL {
+		return sqlb.Same(sqlb.F("a.$1", sqlb.Ident(key)), sqlb.F("b.$1", sqlb.Ident(key)))
+	})...)
+}
+
+// whole gives all the rows of some versions of the source as the sink sends them, with an outbox.Order after the batch's own.
+func (o *outgoing) whole(ctx context.Context, versions ...int64) (sqlb.SQL, error) {
+	columns, carry := o.changes.Table.Schema, schema.Schema{orderField}
+	read := lake.Read{Ordinal: delivery.Order, First: o.changes.Rows()}
+	var queries []sqlb.SQL
+	for _, version := range versions {
+		table, err := o.source.TableAt(ctx, o.flow.From.Role, version)
+		if err != nil {
+			return sqlb.SQL{}, err
+		}
+		rows, err := table.QueryFiles(ctx, o.session, table.Files(), read)
+		if err != nil {
+			return rows, err
+		}
+		queries = append(queries, sqlb.Conform(rows, slices.Concat(table.Schema, carry), slices.Concat(columns, carry)))
+		read.First += table.Rows()
+	}
+	verdict, err := o.project(ctx, sqlb.UnionAll(queries...), columns, carry)
+	if err != nil {
+		return sqlb.SQL{}, err
+	}
+	return sqlb.F("SELECT $1, $2 FROM ($3) AS whole", o.names(), order, verdict.Passed), nil
+}
+
+// sparingSurvivors is for keys that several rows may share. While one of them is left, a delete becomes an upsert of the last.
+func (o *outgoing) sparingSurvivors(ctx context.Context, rows sqlb.SQL) (sqlb.SQL, error) {
+	deletes := sqlb.F("$1 WHERE $2", rows, isDeleted)
+	if n, err := engine.Count(ctx, o.session, deletes); err != nil || n == 0 {
+		return rows, err
+	}
+	// The head has the same rows as the end of the range unless the sink lags, and vacuum always spares it.
+	table, err := o.whole(ctx, o.changes.Table.Version)
+	if err != nil {
+		return rows, err
+	}
+	survivors := o.lastOfEachKey(sqlb.F("SELECT *, TRUE AS __ingest_found FROM ($1) AS a SEMI JOIN ($2) AS b ON $3", table, deletes, o.sameKey()))
+	values := sqlb.Each(o.columns, func(f schema.Field) sqlb.SQL {
+		return sqlb.As(sqlb.F("CASE WHEN a.$1 AND __ingest_found THEN b.$2 ELSE a.$2 END", isDeleted, sqlb.Ident(f.Name)), f.Name)
+	})
+	return sqlb.F("SELECT $1, a.$2 AND __ingest_found IS NULL AS $2, a.$3 FROM ($4) AS a LEFT JOIN ($5) AS b ON $6",
+		sqlb.List(values...), isDeleted, order, rows, survivors, o.sameKey()), nil
+}
+
+// vanished gives a delete, after all other rows, for each key that an earlier version had and the restart's does not.
+func (o *outgoing) vanished(ctx context.Context) (sqlb.SQL, error) {
+	if o.pending.Anew {
+		return sqlb.SQL{}, errors.New("the table that was sent before is gone")
+	}
+	before, err := o.whole(ctx, o.pending.Earlier...)
+	if err != nil {
+		return before, err
+	}
+	now, err := o.whole(ctx, o.changes.Next.Version)
+	if err != nil {
+		return now, err
+	}
+	gone := o.lastOfEachKey(sqlb.F("SELECT * FROM ($1) AS a ANTI JOIN ($2) AS b ON $3", before, now, o.sameKey()))
+	return o.session.Stage(ctx, sqlb.F("SELECT $1, TRUE AS $2, $3 FROM ($4) AS gone", o.names(), isDeleted, order, gone))
+}

@@ -1,0 +1,131 @@
+package flow
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"ingest/internal/engine/duck"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/spark"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/engine/sqlparse"
+	"ingest/internal/lake"
+	"ingest/internal/metadata/secret"
+	"ingest/internal/pipeline"
+	"ingest/templates"
+)
+
+// Env is what the flows of one run share. It is safe for concurrent use.
+type Env struct {
+	Dir     string
+	Graph   *pipeline.Graph
+	Lake    *lake.Lake
+	Duck    *duck.DB
+	Spark   *spark.Cluster
+	Parser  *sqlparse.Parser
+	Secrets *secret.Vault
+
+	// Wait, if set, keeps sources open for a continuous stream: see sources.Config.
+	Wait time.Duration
+
+	heads  sync.Map // lake.Name to *lake.Head
+	stamps sync.Map // *controltable.Stream to lake.Stamp
+	merges sync.Map // lake.Name to *merge
+}
+
+// Fresh returns an Env for another run of the same graph.
+func (e *Env) Fresh() *Env {
+	return &Env{Dir: e.Dir, Graph: e.Graph, Lake: e.Lake, Duck: e.Duck, Spark: e.Spark, Parser: e.Parser, Secrets: e.Secrets}
+}
+
+// Head returns a node's head. It stays the same until this run changes the node,
+// so that every flow sees one consistent set of versions.
+func (e *Env) Head(ctx context.Context, node *pipeline.Node) (*lake.Head, error) {
+	if head, ok := e.heads.Load(node.Name); ok {
+		return head.(*lake.Head), nil
+	}
+	head, err := e.Lake.Open(ctx, node.Name)
+	if err != nil {
+		return nil, err
+	}
+	kept, _ := e.heads.LoadOrStore(node.Name, head)
+	return kept.(*lake.Head), nil
+}
+
+// Publish makes a new head the one that flows downstream see.
+func (e *Env) Publish(head *lake.Head) { e.heads.Store(head.Name(), head) }
+
+// Forget makes Head look at the lake again, after a commit whose outcome is unknown.
+func (e *Env) Forget(node *pipeline.Node) { e.heads.Delete(node.Name) }
+
+// ForgetInputs is Forget for all that a flow reads, after another host has written.
+func (e *Env) ForgetInputs(f *pipeline.Flow) {
+	for _, read := range f.Reads {
+		if e.Forget(read); read.Kind == templates.View && len(read.Flows[0].Problems) == 0 {
+			e.ForgetInputs(read.Flows[0])
+		}
+	}
+}
+
+// Session returns a session on a flow's engine. It costs nothing until it is used.
+func (e *Env) Session(f *pipeline.Flow) *lake.Session {
+	if f.Dialect() == sqlb.Spark {
+		return e.sparkSession()
+	}
+	return e.LocalSession()
+}
+
+// LocalSession returns a session on DuckDB.
+func (e *Env) LocalSession() *lake.Session { return e.Lake.Session(e.Duck.Session()) }
+
+// Table loads a table at its head. The error is Waiting if it has no columns yet.
+func (e *Env) Table(ctx context.Context, of pipeline.Table) (*lake.Table, error) {
+	head, err := e.Head(ctx, of.Node)
+	if err != nil {
+		return nil, err
+	}
+	table, err := head.Table(ctx, of.Role)
+	if err == nil && !table.Exists() {
+		return nil, Waiting{of.String()}
+	}
+	return table, err
+}
+
+// Resolver binds the names in users' SQL to whole tables at their heads.
+func (e *Env) Resolver(ctx context.Context, s *lake.Session) sqlparse.Resolver {
+	return e.ResolverOf(func(of pipeline.Table) (sqlb.SQL, error) {
+		rows, _, err := e.rowsOf(ctx, s, of)
+		return rows, err
+	})
+}
+
+func (e *Env) rowsOf(ctx context.Context, s *lake.Session, of pipeline.Table) (sqlb.SQL, schema.Schema, error) {
+	table, err := e.Table(ctx, of)
+	if err != nil {
+		return sqlb.SQL{}, nil, err
+	}
+	rows, err := table.Query(ctx, s)
+	return rows, table.Schema, err
+}
+
+// ResolverOf binds the names in users' SQL: a named view to its query, and a stored table to what stored gives.
+func (e *Env) ResolverOf(stored func(pipeline.Table) (sqlb.SQL, error)) sqlparse.Resolver {
+	var resolve sqlparse.Resolver
+	resolve = func(ref sqlparse.TableRef) (sqlb.SQL, error) {
+		table, ok := e.Graph.Find(ref.String())
+		if !ok {
+			return sqlb.SQL{}, fmt.Errorf("no row makes %s", ref)
+		}
+		if table.Node.Kind != templates.View {
+			return stored(table)
+		}
+		view := table.Node.Flows[0]
+		if len(view.Problems) > 0 { // a cycle is one, so this recursion ends
+			return sqlb.SQL{}, fmt.Errorf("the view %s is invalid: %w", table, view.Problems[0])
+		}
+		return view.Query.Bind(resolve)
+	}
+	return resolve
+}

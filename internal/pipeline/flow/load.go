@@ -1,0 +1,271 @@
+package flow
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/zeebo/xxh3"
+
+	"ingest/internal/decode"
+	"ingest/internal/engine"
+	"ingest/internal/lake"
+	"ingest/internal/pipeline"
+	"ingest/sources"
+)
+
+// load reads an outside source into bronze.
+type load struct {
+	env  *Env
+	flow *pipeline.Flow
+
+	connection *pipeline.Source
+	source     sources.Source
+	warnings   warnings
+
+	// marks are those of the head marksAt, kept because loading them is slow when there are many.
+	marks   map[string]string
+	marksAt *lake.Head
+	// pending are the changes to them in the last step.
+	pending map[string]string
+	acked   *lake.Head
+}
+
+// warnings collects what a source and a decoder report, from any goroutine.
+type warnings struct {
+	mu       sync.Mutex
+	messages []string
+}
+
+func (w *warnings) add(message string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.messages = append(w.messages, message)
+}
+
+func (w *warnings) take() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	messages := w.messages
+	w.messages = nil
+	return messages
+}
+
+// OpenSource connects to a load flow's source.
+func OpenSource(ctx context.Context, env *Env, f *pipeline.Flow, warn func(string)) (sources.Source, *pipeline.Source, error) {
+	connection, problems := pipeline.NewSource(f.Row, env.Dir, env.Secrets)
+	if len(problems) > 0 {
+		return nil, nil, pipeline.JoinFieldErrors(problems)
+	}
+	id, err := env.Lake.ID(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	config := &connection.Config
+	config.Stream, config.Identity, config.Warn = f.Step, id+"/"+f.Node.String(), warn
+	decoding, err := json.Marshal(connection.Decoding)
+	if err != nil {
+		return nil, nil, err
+	}
+	config.Wait, config.Settings = env.Wait, fmt.Sprintf("%s %x", f.Format, xxh3.Hash(decoding))
+	config.Sequenced = slices.ContainsFunc(f.Node.Readers, func(reader *pipeline.Flow) bool { return len(reader.SequenceBy) > 0 })
+	source, err := connection.Connector.Open(ctx, *config)
+	return source, connection, err
+}
+
+// PositionOf returns how far a load flow has got.
+func PositionOf(ctx context.Context, head *lake.Head, f *pipeline.Flow) (sources.Position, error) {
+	marks, err := head.Marks(ctx)
+	return sources.Position{Cursor: head.Flows[f.ID()].Cursor, Marks: marks}, err
+}
+
+func (l *load) Step(ctx context.Context, b *Batch) (err error) {
+	defer func() { b.Report.Warnings = append(b.Report.Warnings, l.warnings.take()...) }()
+	b.Report.Technique, l.pending = Append, nil
+	id := l.flow.ID()
+	progress, known := b.Tx.Flows[id]
+	if known && b.FullRefresh {
+		// Bronze holds the same rows under any template, so it need not be read again for a new one.
+		progress.Shape = maps.Clone(progress.Shape)
+		progress.Shape["template"] = l.flow.Template
+		b.Tx.Flows[id] = progress
+	}
+	if progress.Done && l.flow.Once {
+		return nil
+	}
+	if l.source == nil {
+		if l.source, l.connection, err = OpenSource(ctx, l.env, l.flow, l.warnings.add); err != nil {
+			l.source = nil
+			return err
+		}
+	}
+	shape, err := CheckShape(l.flow, b.Tx, map[string]string{sourceKindKey: SourceKind(l.connection.Config.URL, l.flow.Format)})
+	if err != nil {
+		return err
+	}
+	at := sources.Position{Cursor: progress.Cursor}
+	if at.Marks, err = l.marksFor(ctx, b.Tx); err != nil {
+		return err
+	}
+	advance, err := l.read(ctx, b, at, &progress, progress.Shape[definitionKey] != shape[definitionKey])
+	if err != nil {
+		return err
+	}
+	b.More, b.Unreadable, l.pending = advance.More, advance.Unreadable, advance.Marks
+	if advance.Cursor != nil {
+		progress.Cursor = advance.Cursor
+	}
+	if b.Tx.SetMarks(advance.Marks); known || advance.Cursor != nil || len(advance.Marks) > 0 || b.Report.Read > 0 {
+		progress.Shape, progress.Done = shape, l.flow.Once && !advance.More && len(advance.Unreadable) == 0
+		progress.Totals.Add(b.Report.Counts)
+		b.Tx.Flows[id] = progress
+	}
+	return nil
+}
+
+// sourceKindKey is where a load flow's shape has its SourceKind.
+const sourceKindKey = "the kind of source"
+
+// SourceKind tells apart sources whose positions mean different things. Files may move between stores.
+func SourceKind(url, format string) string {
+	scheme, _, isURL := strings.Cut(strings.ToLower(url), "://")
+	switch {
+	case format == "delta":
+		return "delta"
+	case !isURL || scheme == "file" || scheme == "s3" || scheme == "gs" || scheme == "azblob":
+		return "files"
+	}
+	return strings.NewReplacer("postgresql", "postgres", "mariadb", "mysql", "https", "http").Replace(scheme)
+}
+
+func (l *load) marksFor(ctx context.Context, tx *lake.Tx) (map[string]string, error) {
+	if tx.IsReset() {
+		l.marksAt = nil
+		return tx.Marks(ctx)
+	}
+	if err := l.acknowledge(ctx, tx.Base()); err != nil {
+		return nil, err
+	}
+	return l.marks, nil
+}
+
+func sameHead(a, b *lake.Head) bool { return a != nil && a.Epoch == b.Epoch && a.Batch == b.Batch }
+
+// acknowledge tells the source what the lake holds. If it will not listen, nothing is lost: it is told again.
+func (l *load) acknowledge(ctx context.Context, head *lake.Head) (err error) {
+	if !sameHead(l.marksAt, head) {
+		if l.marks, err = head.Marks(ctx); err != nil {
+			l.marksAt = nil
+			return err
+		}
+		l.marksAt = head
+	}
+	if sameHead(l.acked, head) || head.Batch == 0 {
+		return nil
+	}
+	if err := l.source.Ack(ctx, sources.Position{Cursor: head.Flows[l.flow.ID()].Cursor, Marks: l.marks}); err != nil && ctx.Err() == nil {
+		l.warnings.add("the rows are safe in the lake, but the source could not be told so: " + err.Error())
+	}
+	l.acked = head
+	return nil
+}
+
+func (l *load) read(ctx context.Context, b *Batch, at sources.Position, progress *lake.Progress, redefined bool) (sources.Advance, error) {
+	for {
+		undo := b.Tx.Savepoint()
+		writer := &lazyDecoder{open: func() (*decode.Batch, error) { return l.decoder(ctx, b, progress) }}
+		advance, err := l.source.Read(ctx, at, writer)
+		if err == nil {
+			err = l.store(ctx, b, writer.batch, progress, redefined)
+		}
+		writer.close()
+		if !errors.Is(err, sources.ErrAgain) {
+			return advance, err
+		}
+		undo()
+		b.Report = Report{Technique: Append}
+	}
+}
+
+func (l *load) decoder(ctx context.Context, b *Batch, progress *lake.Progress) (*decode.Batch, error) {
+	bronze, err := b.Tx.Table(ctx, lake.Target)
+	if err != nil {
+		return nil, err
+	}
+	keys, sequences := l.env.keysAndSequences(ctx, l.flow.Node)
+	return decode.New(decode.Config{
+		KeyColumns: keys, SequenceColumns: sequences,
+		Format: l.flow.Format, Options: l.connection.Decoding, Hints: l.flow.Schema, Evolution: l.flow.SchemaEvolution,
+		Schema: bronze.Schema, Memory: progress.Memory, Keys: l.sourceKeys(ctx), Warn: l.warnings.add,
+		Dir: l.env.Dir, Scratch: sync.OnceValues(b.Session.TempDir),
+		Session: func() (engine.Session, error) { return b.Session.Own(l.env.Duck.Session()), nil },
+	})
+}
+
+func (l *load) Committed(ctx context.Context, head *lake.Head) error {
+	if l.source == nil {
+		return nil
+	}
+	if l.marksAt != nil && l.marksAt.Epoch == head.Epoch && l.marksAt.Batch+1 == head.Batch {
+		l.marks, l.marksAt = lake.ApplyMarks(l.marks, l.pending), head
+	}
+	if err := l.acknowledge(ctx, head); err != nil {
+		return err
+	}
+	if messages := l.warnings.take(); len(messages) > 0 {
+		return errors.New(strings.Join(messages, "; "))
+	}
+	return nil
+}
+
+func (l *load) Close() error {
+	if l.source == nil {
+		return nil
+	}
+	return l.source.Close()
+}
+
+// lazyDecoder starts decoding only when the source has something, so an idle run loads no table.
+type lazyDecoder struct {
+	open  func() (*decode.Batch, error)
+	batch *decode.Batch
+}
+
+func (d *lazyDecoder) start() (err error) {
+	if d.batch == nil {
+		d.batch, err = d.open()
+	}
+	return err
+}
+
+func (d *lazyDecoder) close() {
+	if d.batch != nil {
+		_ = d.batch.Close() // it only has scratch files open
+	}
+}
+
+func (d *lazyDecoder) Files(ctx context.Context, files []sources.File) ([]sources.FileResult, error) {
+	if err := d.start(); err != nil {
+		return nil, err
+	}
+	return d.batch.Files(ctx, files)
+}
+
+func (d *lazyDecoder) Message(ctx context.Context, message sources.Message) error {
+	if err := d.start(); err != nil {
+		return err
+	}
+	return d.batch.Message(ctx, message)
+}
+
+func (d *lazyDecoder) Scratch() (string, error) {
+	if err := d.start(); err != nil {
+		return "", err
+	}
+	return d.batch.Scratch()
+}

@@ -1,0 +1,199 @@
+package flow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"ingest/internal/engine"
+	"ingest/internal/fault"
+	"ingest/internal/lake"
+	"ingest/internal/lake/delta"
+	"ingest/internal/pipeline"
+	"ingest/sources"
+	"ingest/templates"
+)
+
+// Loss is the error of a rebuild that would give up rows which cannot be had again.
+type Loss struct {
+	Flow *pipeline.Flow
+	// What says which rows, and why.
+	What string
+}
+
+func (l Loss) Error() string {
+	flags := "--full-refresh"
+	if l.Flow.Kind == templates.Load {
+		flags += " --reread"
+	}
+	return fmt.Sprintf("%s stays as it is, since a rebuild would lose %s; to give that up, run: ingest sync %s --allow-loss %s",
+		l.Flow.Node, l.What, flags, l.Flow.Name)
+}
+
+// Rebuilding is a table that is being built again.
+//
+// A table is as a rule a function of its source, and may change as much as its rules do. Only where there is cause
+// to doubt that, and always in bronze, must each of its rows be found again among the new ones.
+type Rebuilding struct {
+	Env *Env
+	// Flow is one of those that write the table, and Stepper what ran it.
+	Flow    *pipeline.Flow
+	Stepper Stepper
+	// Asked is set if the user asked for the rebuild, and HistoryChecked if HistoryDoubt was settled before it.
+	Asked, HistoryChecked bool
+}
+
+// Check returns a Loss if the transaction lacks rows that the table had, and that no later rebuild would bring back.
+func (r Rebuilding) Check(ctx context.Context, tx *lake.Tx) error {
+	var cause string
+	var err error
+	switch r.Flow.Kind {
+	case templates.Load:
+		cause = "the source no longer gives them"
+	case templates.Refine:
+		cause, err = r.doubt(ctx, tx.Base())
+	default: // a view holds nothing of its own, and a sink looks at its target itself
+	}
+	if cause == "" || err != nil {
+		return err
+	}
+	return r.Compare(ctx, tx, cause)
+}
+
+// doubt says why a refined table may hold rows that its sources do not, or is empty.
+func (r Rebuilding) doubt(ctx context.Context, before *lake.Head) (string, error) {
+	node := r.Flow.Node
+	if before.Batch == 0 {
+		return "there is no record of where they came from", nil
+	}
+	for _, id := range slices.Sorted(maps.Keys(before.Flows)) {
+		declared := slices.ContainsFunc(node.Flows, func(f *pipeline.Flow) bool { return f.ID() == id })
+		if !declared && before.Flows[id].Totals.Written > 0 {
+			return fmt.Sprintf("it holds rows of %s, which no longer feeds it", id), nil
+		}
+	}
+	for _, f := range node.Flows {
+		if f.From.Node == nil || before.Flows[f.ID()].Totals.Written == 0 {
+			continue
+		}
+		source, err := r.Env.Head(ctx, f.From.Node)
+		if err != nil {
+			return "", err
+		}
+		passage, err := source.PassageSince(ctx, f.From.Role, before.Flows[f.ID()].Inputs[source.InputKey(f.From.Role)], before.Time)
+		switch {
+		case err != nil:
+			return "", err
+		case passage.Broken:
+			return fmt.Sprintf("its source %s was started again, or put back from a backup", f.From), nil
+		case passage.Edited:
+			return fmt.Sprintf("another tool deleted or changed rows of its source %s", f.From), nil
+		}
+	}
+	if r.HistoryChecked {
+		return "", nil
+	}
+	return r.HistoryDoubt(before), nil
+}
+
+// HistoryDoubt says why a table may tell of what others once held, or is empty.
+func (r Rebuilding) HistoryDoubt(before *lake.Head) string {
+	for _, f := range r.Flow.Node.Flows {
+		progress := before.Flows[f.ID()]
+		// Whoever edits a query and asks for a rebuild wants other rows.
+		joins := len(f.Inputs) > 1 && progress.Shape[definitionKey] == definition(f)
+		switch {
+		case !f.KeepsHistory() || progress.Totals.Written == 0:
+		case f.OnChange == pipeline.SkipChanges || f.OnChange == pipeline.ReadChanges:
+			return fmt.Sprintf("%s keeps what %s once held", f.Name, f.From)
+		case joins || !r.Asked:
+			return fmt.Sprintf("%s made them from what its tables held at the time", f.Name)
+		}
+	}
+	return ""
+}
+
+// Compare returns a Loss with a cause if the transaction lacks any of the table's records.
+func (r Rebuilding) Compare(ctx context.Context, tx *lake.Tx, cause string) error {
+	before, id := tx.Base(), r.Flow.ID()
+	c := comparison{session: r.Env.LocalSession(), isBronze: r.Flow.Kind == templates.Load}
+	defer c.session.Close()
+	c.byOffset = before.Flows[id].Shape[sourceKindKey] == "kafka" && tx.Flows[id].Shape[sourceKindKey] == "kafka"
+	var allReadAgain bool
+	var found shortfall
+	var err error
+	if c.readAgain, allReadAgain, err = r.filesReadAgain(ctx, tx); err == nil {
+		c.tables, err = r.tables(ctx, tx)
+	}
+	if err == nil {
+		found, err = c.run(ctx)
+	}
+	_, outOfMemory := errors.AsType[engine.MemoryError](err)
+	switch {
+	case err != nil && (ctx.Err() != nil || fault.IsPassing(err) || outOfMemory):
+		return err
+	case err != nil && allReadAgain && tx.Flows[id].Totals.Read >= before.Flows[id].Totals.Read:
+		return nil // a reread is how a damaged bronze table is mended
+	case err != nil:
+		return Loss{r.Flow, fmt.Sprintf("rows that cannot be counted, as the old table cannot be read (%v)", err)}
+	case found.lost == 0:
+		return nil
+	case found.file != "":
+		cause += ", as with " + found.file
+	}
+	return Loss{r.Flow, fmt.Sprintf("%d of its %d rows for good (%s)", found.lost, found.of, cause)}
+}
+
+// rereader is a source that can tell by its marks which files it has read again as they were.
+type rereader interface {
+	ReadAgain(before, after map[string]string) map[string]bool
+}
+
+// filesReadAgain is nil for a flow that reads no files.
+func (r Rebuilding) filesReadAgain(ctx context.Context, tx *lake.Tx) (names map[string]bool, all bool, err error) {
+	var source sources.Source
+	switch stepper := r.Stepper.(type) {
+	case *load:
+		source = stepper.source
+	case orOnDuckDB:
+		source = stepper.source
+	}
+	files, ok := source.(rereader)
+	if !ok {
+		return nil, false, nil
+	}
+	before, err := tx.Base().Marks(ctx)
+	if err != nil {
+		return nil, false, err
+	}
+	after, err := tx.Marks(ctx)
+	names = files.ReadAgain(before, after)
+	return names, len(names) > 0 && !slices.Contains(slices.Collect(maps.Values(names)), false), err
+}
+
+// tables returns the tables that hold the flow's records, or none if they had none.
+func (r Rebuilding) tables(ctx context.Context, tx *lake.Tx) (tables []rebuiltTable, err error) {
+	before, roles := tx.Base(), []lake.Role{lake.Target}
+	if r.Flow.Kind == templates.Load && (before.Has(lake.Malformed) || tx.Flows[r.Flow.ID()].Totals.Quarantined > 0) {
+		roles = append(roles, lake.Malformed)
+	}
+	for _, role := range roles {
+		old, err := before.Table(ctx, role)
+		if (before.Batch == 0 || before.Whole() != nil) && role == lake.Target { // its journal may be lost, or behind
+			if old, err = r.Env.Lake.Load(ctx, before.Name(), delta.Latest); errors.Is(err, delta.ErrNoTable) {
+				return nil, nil
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		now, err := tx.Table(ctx, role)
+		if err != nil {
+			return nil, err
+		}
+		tables = append(tables, rebuiltTable{old, now.Table})
+	}
+	return tables, nil
+}

@@ -1,0 +1,153 @@
+package flow
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"ingest/internal/engine/sqlparse"
+	"ingest/internal/lake"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/refresh"
+	"ingest/internal/pipeline/rules"
+	"ingest/templates"
+)
+
+// materialize keeps a table equal to its SQL.
+type materialize struct {
+	stateless
+	env  *Env
+	flow *pipeline.Flow
+}
+
+func (m *materialize) Step(ctx context.Context, b *Batch) error {
+	if m.flow.Once && b.Tx.Flows[m.flow.ID()].Done {
+		return nil
+	}
+	if m.flow.Aggregates() {
+		if err := m.checkAggregate(ctx, b); err != nil {
+			return err
+		}
+	}
+	shape, err := CheckShape(m.flow, b.Tx, nil)
+	if err != nil {
+		return err
+	}
+	view, err := m.env.View(ctx, m.flow)
+	if err != nil {
+		return err
+	}
+	view.Reset = b.Tx.IsReset()
+	result, err := view.Run(ctx, b.Session, b.Tx.Base())
+	b.Report.Add(Report{
+		Technique: result.Technique, Reason: result.Reason, Counts: result.Counts, Rules: result.Rules, SchemaChanges: result.SchemaChanges,
+	})
+	if err != nil {
+		return err
+	}
+	if result.Tx != nil { // a technique that gives way to another leaves its transaction behind
+		*b.Tx = *result.Tx
+	}
+	progress := b.Tx.Flows[m.flow.ID()]
+	if maps.Equal(progress.Shape, shape) && len(result.SchemaChanges) == 0 && result.Technique != Full {
+		return nil
+	}
+	progress.Shape, progress.Done = shape, m.flow.Once
+	b.Tx.Flows[m.flow.ID()] = progress
+	table, err := b.Tx.Table(ctx, lake.Target)
+	if err == nil {
+		table.Annotate(m.flow.Comment, m.flow.ColumnComments)
+	}
+	return err
+}
+
+// checkAggregate holds an aggregate in a streaming table to what a streaming table promises.
+func (m *materialize) checkAggregate(ctx context.Context, b *Batch) error {
+	if m.flow.Unresolved != nil {
+		return m.flow.Unresolved
+	}
+	if err := m.checkSource(ctx, b); err != nil {
+		return err
+	}
+	if hasGroupsByBatch(m.flow, b.Tx) {
+		return Rebuild{"it held a row for each group of each batch"}
+	}
+	return nil
+}
+
+// checkSource stops when rows have left the source, other than by a corrected file or a rebuild: the groups would lose them.
+func (m *materialize) checkSource(ctx context.Context, b *Batch) error {
+	f, before := m.flow, b.Tx.Base()
+	source, err := m.env.Head(ctx, f.From.Node)
+	if err != nil {
+		return err
+	}
+	inputs := before.Flows[f.ID()].Inputs
+	read := inputs[source.InputKey(f.From.Role)]
+	if read.Epoch == "" || b.Consent.AllowLoss || !b.Tx.IsReset() && !source.Changed(f.From.Role, read) {
+		return nil
+	}
+	isRebuilt := b.Tx.IsReset() || source.Rebuilt(read)
+	if !isRebuilt {
+		changes, err := changesOf(ctx, source, f.From.Role, &lake.Progress{Inputs: maps.Clone(inputs)}, 0)
+		if err != nil || changes.AppendOnly() {
+			return err
+		}
+	}
+	passage, err := source.PassageSince(ctx, f.From.Role, read, before.Time)
+	switch {
+	case err != nil:
+		return err
+	case passage.Broken:
+		return Loss{f, fmt.Sprintf("what its groups hold of earlier rows (its source %s was started again, or put back from a backup)", f.From)}
+	case passage.Edited:
+		return Loss{f, fmt.Sprintf("what its groups hold of the rows that another tool deleted or changed in its source %s", f.From)}
+	case isRebuilt || holdsFiles(f.From):
+		return nil
+	}
+	return fmt.Errorf("its source %s had updates or deletes, but a streaming table reads each row once; "+
+		"make this a materialized_view, or start again with: ingest sync --full-refresh %s", f.From, f.Name)
+}
+
+// View returns a materialized view with all that it reads, at the heads that this run sees.
+func (e *Env) View(ctx context.Context, f *pipeline.Flow) (*refresh.View, error) {
+	view := &refresh.View{
+		Key: f.ID(), Row: f.Row, Quarantine: f.Node.Quarantine, Parser: e.Parser, Dialect: f.Dialect(), Unread: len(f.Node.Readers) == 0,
+		Named: map[string]*sqlparse.Query{}, Inputs: map[string]refresh.Input{},
+	}
+	names := f.Query.Tables()
+	for _, text := range rules.Texts(f.Row) {
+		if sqlparse.MayReadTables(text) {
+			if item, err := e.Parser.Item(ctx, text, f.Dialect()); err == nil { // else the refresh reports it
+				names = append(names, item.Tables()...)
+			}
+		}
+	}
+	for i := 0; i < len(names); i++ {
+		if slices.Index(names, names[i]) < i {
+			continue
+		}
+		table, ok := e.Graph.Find(names[i])
+		if !ok {
+			return nil, fmt.Errorf("no row makes %s", names[i])
+		}
+		if table.Node.Kind == templates.View {
+			named := table.Node.Flows[0]
+			if len(named.Problems) > 0 {
+				return nil, fmt.Errorf("the view %s is invalid: %w", table, named.Problems[0])
+			}
+			view.Named[names[i]], names = named.Query, append(names, named.Query.Tables()...)
+			continue
+		}
+		head, err := e.Head(ctx, table.Node)
+		if err != nil {
+			return nil, err
+		}
+		if !head.Has(table.Role) {
+			return nil, Waiting{table.String()}
+		}
+		view.Inputs[names[i]] = refresh.Input{Head: head, Role: table.Role}
+	}
+	return view, nil
+}

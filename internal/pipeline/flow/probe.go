@@ -1,0 +1,324 @@
+package flow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"ingest/controltable"
+	"ingest/internal/decode"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/rules"
+	"ingest/sources"
+	"ingest/templates"
+)
+
+// Findings are what a dry run of the flows found.
+type Findings struct {
+	Problems, Warnings []controltable.Problem
+	// Columns are those that each table would have after the next sync, where they can be told.
+	Columns map[pipeline.Table]schema.Schema
+	// Outdated has the flows that the next sync would stop. Each is among the warnings too.
+	Outdated map[*pipeline.Flow]*Outdated
+}
+
+// Probe tries every flow's SQL on tables without rows, whose columns come from the lake and from a
+// sample of the local files that wait to be read. It changes nothing, and connects to no source.
+func Probe(ctx context.Context, env *Env) (*Findings, error) {
+	p := &probe{env: env, Findings: Findings{Columns: map[pipeline.Table]schema.Schema{}, Outdated: map[*pipeline.Flow]*Outdated{}}}
+	for _, f := range env.Graph.Flows(func(f *pipeline.Flow) bool { return len(f.Problems) == 0 }) {
+		err := p.checkShape(ctx, f)
+		if err == nil {
+			err = p.try(ctx, f)
+		}
+		if _, unknown := errors.AsType[Waiting](err); !unknown && err != nil && f.IsEnabled() {
+			p.Problems = append(p.Problems, problemsOf(f, err)...)
+		}
+	}
+	return &p.Findings, ctx.Err()
+}
+
+type probe struct {
+	Findings
+	env *Env
+}
+
+func problemsOf(f *pipeline.Flow, err error) []controltable.Problem {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		var problems []controltable.Problem
+		for _, part := range joined.Unwrap() {
+			problems = append(problems, problemsOf(f, part)...)
+		}
+		return problems
+	}
+	cause, _ := errors.AsType[rules.Error](err)
+	return []controltable.Problem{{Place: f.Stream.Locate(f.Origin(cause.Field)), Stream: f.Name, Message: err.Error()}}
+}
+
+func (p *probe) warn(f *pipeline.Flow, field string, err error) {
+	if f.IsEnabled() {
+		p.Warnings = append(p.Warnings, f.Problem(field, p.env.Secrets.Scrub(err.Error())))
+	}
+}
+
+// noteOutdated records an error that is Outdated, and returns any other.
+func (p *probe) noteOutdated(f *pipeline.Flow, err error) error {
+	outdated, is := errors.AsType[*Outdated](err)
+	if !is {
+		return err
+	}
+	p.Outdated[f] = outdated
+	p.warn(f, "", err)
+	return nil
+}
+
+func (p *probe) checkShape(ctx context.Context, f *pipeline.Flow) error {
+	if f.Kind == templates.View {
+		return nil
+	}
+	head, err := p.env.Head(ctx, f.Node)
+	if err == nil && !hasGroupsByBatch(f, head.Begin()) { // which sync repairs by itself
+		_, err = CheckShape(f, head.Begin(), ownShape(p.env, f))
+	}
+	return p.noteOutdated(f, err)
+}
+
+func (p *probe) empty(table pipeline.Table) (sqlb.SQL, error) {
+	if len(p.Columns[table]) == 0 {
+		return sqlb.SQL{}, Waiting{table.String()}
+	}
+	return sqlb.Empty(p.Columns[table]), nil
+}
+
+func (p *probe) try(ctx context.Context, f *pipeline.Flow) error {
+	b := &Batch{Tx: p.env.Lake.Blank().Begin(), Session: p.env.LocalSession()}
+	defer b.Session.Close()
+	if f.Kind == templates.Load {
+		return p.sample(ctx, f, b)
+	}
+	set, err := rules.Parse(ctx, p.env.Parser, f.Row, f.Dialect())
+	if err != nil {
+		return err
+	}
+	if f.Dialect() == sqlb.Spark && f.Kind != templates.Deliver { // only Spark can bind Spark's SQL
+		b.Session = p.env.Session(f)
+		defer b.Session.Close()
+		if _, err := b.Session.Stage(ctx, sqlb.F("SELECT 1 AS reachable")); err != nil {
+			p.warnOnce(f, "engine", fmt.Errorf("its SQL was not checked: %w", err))
+			return nil
+		}
+	}
+	in := rules.Input{Name: f.Node.Name.Table, Columns: p.Columns[f.From], Carry: schema.Schema{Arrival}, Resolve: p.env.ResolverOf(p.empty)}
+	if f.From.Node != nil {
+		in.Name = f.From.Node.Name.Table
+		if len(in.Columns.Data()) == 0 {
+			return Waiting{f.From.String()}
+		}
+	}
+	if f.Unresolved != nil {
+		p.warn(f, "options", fmt.Errorf("its SQL was not checked: %w", f.Unresolved))
+		return nil
+	}
+	if f.OnChange == pipeline.ReadChanges {
+		in.Columns, _ = changeColumns(f, in.Columns)
+	}
+	if f.Query != nil {
+		source := in.Columns
+		_, in.Columns, err = p.env.bindQuery(ctx, b.Session, f, func(of pipeline.Table) (sqlb.SQL, schema.Schema, error) {
+			if of == f.From {
+				return sqlb.Empty(source), source, nil
+			}
+			rows, err := p.empty(of)
+			return rows, p.Columns[of], err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if f.Kind == templates.Deliver && f.Filter == "" && len(f.Columns) == 0 {
+		return p.sink(ctx, f, in.Columns.Data())
+	}
+	in.Rows = sqlb.Empty(slices.Concat(in.Columns, in.Carry))
+	verdict, err := set.Judge(ctx, b.Session, in)
+	if err != nil {
+		return p.unlessPremature(ctx, f, b, set, in, err)
+	}
+	p.warnOfNames(f, verdict.Columns)
+	if p.Columns[pipeline.Table{Node: f.Node, Role: lake.Rejected}] = verdict.RejectedColumns; f.Kind == templates.Refine {
+		return p.refine(ctx, f, b, verdict)
+	}
+	p.Columns[pipeline.Table{Node: f.Node, Role: lake.Target}] = verdict.Columns
+	return p.sink(ctx, f, verdict.Columns)
+}
+
+// sink checks the columns of a sink that was edited. One whose source lost a column starts over by itself.
+func (p *probe) sink(ctx context.Context, f *pipeline.Flow, columns schema.Schema) error {
+	if f.Kind != templates.Deliver || f.From.Role != lake.Target || p.Outdated[f] != nil {
+		return nil
+	}
+	head, err := p.env.Head(ctx, f.Node)
+	if err == nil && IsEdited(f, head) {
+		_, err = checkSinkColumns(f, head.Flows[f.ID()], columns)
+	}
+	return p.noteOutdated(f, err)
+}
+
+// warnOfNames points out the computed columns whose names Delta allows only with column mapping.
+func (p *probe) warnOfNames(f *pipeline.Flow, columns schema.Schema) {
+	field := "columns"
+	if f.SQL != "" {
+		field = "sql"
+	}
+	for _, name := range columns.Names() {
+		if strings.ContainsAny(name, " ,;{}()=\t\n") && (f.Kind == templates.Refine || f.Kind == templates.Materialize) && !p.Columns[f.From].Has(name) {
+			p.warn(f, field, fmt.Errorf("some Delta tools refuse the column name %q; give it a plain one with AS", name))
+		}
+	}
+}
+
+// unlessPremature turns an error into Waiting if the source has had nothing but deletes and truncates.
+func (p *probe) unlessPremature(ctx context.Context, f *pipeline.Flow, b *Batch, set *rules.Set, in rules.Input, cause error) error {
+	if len(f.CDCKeys) == 0 || f.From.Node == nil || f.Query != nil {
+		return cause
+	}
+	var err error
+	if in.Rows, _, err = p.env.rowsOf(ctx, b.Session, f.From); err == nil && set.Premature(ctx, b.Session, in, cause) {
+		return Waiting{f.From.String()}
+	}
+	return cause
+}
+
+func readsChanges(f *pipeline.Flow) bool { return f.OnChange == pipeline.ReadChanges }
+
+// refine stores no rows into a blank table, which checks the keys and the layout, and gives its columns.
+func (p *probe) refine(ctx context.Context, f *pipeline.Flow, b *Batch, verdict *rules.Verdict) error {
+	trial := *f
+	trial.CDCFrom = "" // snapshots give the same columns, and need rows
+	r := &refine{env: p.env, flow: &trial}
+	if err := r.storePassed(ctx, b, verdict, news{}); err != nil {
+		return err
+	}
+	fresh, err := b.Tx.Table(ctx, lake.Target)
+	if err != nil {
+		return err
+	}
+	for _, name := range f.ClusterBy {
+		if !fresh.Schema.Has(name) {
+			return rules.Error{Field: "cluster_by", Err: fmt.Errorf("cluster_by: there is no column %q", name)}
+		}
+	}
+	target := pipeline.Table{Node: f.Node, Role: lake.Target}
+	head, err := p.env.Head(ctx, f.Node)
+	if err != nil {
+		return err
+	}
+	if p.Outdated[f] == nil {
+		if err := p.noteOutdated(f, p.compare(ctx, f, b, verdict, head.Begin())); err != nil {
+			return err
+		}
+	}
+	stored, err := head.Table(ctx, lake.Target)
+	if err != nil {
+		return err
+	}
+	kept := p.Columns[target]
+	if p.Outdated[f] == nil { // else only a full refresh goes on, which starts with no columns
+		kept = slices.Concat(kept, stored.Schema)
+	}
+	columns := slices.Clone(fresh.Schema)
+	for _, column := range kept {
+		if !columns.Has(column.Name) {
+			columns = append(columns, column)
+		}
+	}
+	p.Columns[target] = columns
+	return nil
+}
+
+// compare holds the columns that a flow gives, and their types, against the rows that it has stored.
+func (p *probe) compare(ctx context.Context, f *pipeline.Flow, blank *Batch, verdict *rules.Verdict, stored *lake.Tx) error {
+	_, warning, err := checkColumns(ctx, f, stored, verdict)
+	if err != nil {
+		return err
+	}
+	if warning != "" {
+		p.warn(f, "", errors.New(warning))
+	}
+	return checkTypes(ctx, f, blank, stored)
+}
+
+// sample finds bronze's columns.
+func (p *probe) sample(ctx context.Context, f *pipeline.Flow, b *Batch) error {
+	head, err := p.env.Head(ctx, f.Node)
+	if err != nil {
+		return err
+	}
+	b.Tx = head.Begin()
+	bronze, err := head.Table(ctx, lake.Target)
+	if err != nil {
+		return err
+	}
+	target := pipeline.Table{Node: f.Node, Role: lake.Target}
+	if p.Columns[target] = bronze.Schema; f.IsRemote() || !f.IsEnabled() {
+		return nil
+	}
+	l := &load{env: p.env, flow: f}
+	if l.source, l.connection, err = OpenSource(ctx, p.env, f, func(string) {}); err != nil {
+		p.warn(f, "source", err)
+		return nil
+	}
+	defer l.Close()
+	columns, err := l.sample(ctx, b, head)
+	if err != nil {
+		p.warn(f, "source", err)
+	} else if columns != nil {
+		p.Columns[target] = columns
+	}
+	return nil
+}
+
+func (l *load) sample(ctx context.Context, b *Batch, head *lake.Head) (schema.Schema, error) {
+	at, err := PositionOf(ctx, head, l.flow)
+	if err != nil {
+		return nil, err
+	}
+	progress := head.Flows[l.flow.ID()]
+	writer := &sampler{lazyDecoder: lazyDecoder{open: func() (*decode.Batch, error) { return l.decoder(ctx, b, &progress) }}}
+	defer writer.close()
+	if _, err := l.source.Read(ctx, at, writer); err != nil || writer.batch == nil {
+		return nil, err
+	}
+	result, err := writer.batch.Finish(ctx)
+	if err != nil || len(result.Files) == 0 {
+		return nil, err
+	}
+	return withIngestedAt(result.Schema), nil
+}
+
+const sampleBytes = 256 << 20
+
+var errTooMuchToSample = fmt.Errorf("more than %d MiB of files wait to be read, so their columns were not checked", sampleBytes>>20)
+
+// sampler gives up when it is handed more than a quick check can read.
+type sampler struct {
+	lazyDecoder
+	bytes int64
+}
+
+func (s *sampler) Files(ctx context.Context, files []sources.File) ([]sources.FileResult, error) {
+	for _, file := range files {
+		if info, err := os.Stat(file.Path); err == nil {
+			s.bytes += info.Size()
+		}
+	}
+	if s.bytes > sampleBytes {
+		return nil, errTooMuchToSample
+	}
+	return s.lazyDecoder.Files(ctx, files)
+}

@@ -1,0 +1,228 @@
+package flow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/fault"
+	"ingest/internal/lake"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/rules"
+	"ingest/templates"
+)
+
+// Choice picks rows of a quarantine. The zero value picks all.
+type Choice struct {
+	// Rule is a name in _failed_rules.
+	Rule string
+	// Where is a SQL condition over the quarantine's columns.
+	Where string
+	// IDs are values of Arrival.
+	IDs []int64
+}
+
+// ErrNoQuarantine marks a name that means no quarantine.
+var ErrNoQuarantine = errors.New("no stream or table with a quarantine has this name")
+
+// Quarantined finds the flows whose rejected rows a name means: a row's, or all that feed a table.
+func Quarantined(g *pipeline.Graph, name string) ([]*pipeline.Flow, error) {
+	canReject := func(f *pipeline.Flow) bool { return f.Node.Quarantine != "" }
+	flows := slices.DeleteFunc(g.FlowsOf(name), func(f *pipeline.Flow) bool { return !canReject(f) })
+	// A row's gold views have quarantines too, but its name means that of its silver table.
+	if refines := slices.DeleteFunc(slices.Clone(flows), func(f *pipeline.Flow) bool { return f.Kind != templates.Refine }); len(refines) > 0 {
+		return refines, nil
+	}
+	if len(flows) > 0 {
+		return flows, nil
+	}
+	for _, spelling := range []string{name, lake.Quarantine + "." + name} {
+		if table, ok := g.Find(spelling); ok && table.Node.Quarantine != "" {
+			return table.Node.Flows, nil
+		}
+	}
+	var names []string
+	for _, f := range g.Flows(canReject) {
+		names = append(names, f.Name)
+	}
+	if stream := g.Metadata.Find(name); stream != nil && len(g.Invalid[stream.Name]) > 0 {
+		return nil, g.Invalid[stream.Name][0]
+	}
+	return nil, fmt.Errorf("%w: %q%s", ErrNoQuarantine, name, fault.DidYouMean(name, slices.Compact(names)))
+}
+
+// condition returns the SQL that picks a flow's chosen rows.
+func (c Choice) condition(ctx context.Context, env *Env, s *lake.Session, flows []*pipeline.Flow) (sqlb.SQL, error) {
+	var conditions []sqlb.SQL
+	if flows[0].Kind == templates.Refine && len(flows) < len(flows[0].Node.Flows) {
+		ids := sqlb.Each(flows, func(f *pipeline.Flow) sqlb.SQL { return sqlb.String(f.ID()) })
+		conditions = append(conditions, sqlb.F("$1 IN ($2)", sqlb.Ident(origin.Name), sqlb.List(ids...)))
+	}
+	if c.Rule != "" {
+		conditions = append(conditions, sqlb.Contains(sqlb.Ident(schema.FailedRules), sqlb.String(c.Rule)))
+	}
+	if len(c.IDs) > 0 {
+		conditions = append(conditions, sqlb.F("$1 IN ($2)", sqlb.Ident(Arrival.Name), sqlb.List(sqlb.Each(c.IDs, sqlb.Int)...)))
+	}
+	if c.Where != "" {
+		expr, err := env.Parser.Expr(ctx, c.Where, s.Dialect())
+		if err != nil {
+			return sqlb.SQL{}, err
+		}
+		if expr.Volatile() != "" && !expr.CanTry() {
+			return sqlb.SQL{}, fmt.Errorf("the condition must pick the same rows each time, but %s", expr.Volatile())
+		}
+		where, err := expr.Bind(env.Resolver(ctx, s))
+		if err != nil {
+			return sqlb.SQL{}, err
+		}
+		conditions = append(conditions, where)
+	}
+	return sqlb.And(conditions...), nil
+}
+
+// RejectedRows returns the chosen rows of some flows of one node, with the quarantine's columns and
+// then Arrival, which is NULL where rows cannot be replayed. The error is Waiting if there is no quarantine yet.
+func RejectedRows(ctx context.Context, env *Env, s *lake.Session, flows []*pipeline.Flow, choice Choice) (sqlb.SQL, schema.Schema, error) {
+	of := pipeline.Table{Node: flows[0].Node, Role: lake.Rejected}
+	if of.Node.Kind == templates.Load {
+		of.Role = lake.Malformed
+	}
+	table, err := env.Table(ctx, of)
+	if err != nil {
+		return sqlb.SQL{}, nil, err
+	}
+	rows, err := table.QueryFiles(ctx, s, table.Files(), lake.Read{Hidden: true})
+	if err != nil {
+		return sqlb.SQL{}, nil, err
+	}
+	columns := table.Schema
+	if of.Role == lake.Malformed {
+		rows, columns = WithMalformedReason(rows, columns)
+	}
+	if !table.Hidden.Has(Arrival.Name) {
+		rows = sqlb.F("SELECT *, $1 FROM ($2) AS rejected", sqlb.As(sqlb.Null(Arrival.Type), Arrival.Name), rows)
+	}
+	condition, err := choice.condition(ctx, env, s, flows)
+	selected := sqlb.Idents(append(columns.Names(), Arrival.Name)...)
+	return sqlb.F("SELECT $1 FROM ($2) AS rejected WHERE $3", selected, rows, condition), columns, err
+}
+
+// CheckReplayable refuses a flow whose rejected rows cannot be replayed or discarded.
+func CheckReplayable(f *pipeline.Flow) error {
+	switch {
+	case f.Kind == templates.Load:
+		return fmt.Errorf("%s has only bronze, which keeps its malformed records for good", f.Name)
+	case f.Kind != templates.Refine:
+		return fmt.Errorf("%s is a view, whose quarantine holds the rows that fail now; change its rules or its inputs, and run sync", f.Node)
+	case len(f.Problems) > 0:
+		return f.Problems[0]
+	}
+	return f.Unresolved
+}
+
+// chosen returns a flow's quarantine and the condition for its chosen rows.
+func chosen(ctx context.Context, env *Env, f *pipeline.Flow, b *Batch, choice Choice) (*lake.Draft, sqlb.SQL, error) {
+	table, err := b.Tx.Table(ctx, lake.Rejected)
+	if err != nil {
+		return nil, sqlb.SQL{}, err
+	}
+	condition, err := choice.condition(ctx, env, b.Session, []*pipeline.Flow{f})
+	return table, sqlb.And(condition, isFrom(f)), err
+}
+
+// Discard deletes a flow's chosen rows from quarantine, and reports them as dropped.
+func Discard(ctx context.Context, env *Env, f *pipeline.Flow, b *Batch, choice Choice) error {
+	progress, known := b.Tx.Flows[f.ID()]
+	if !known || !b.Tx.Base().Has(lake.Rejected) {
+		return nil
+	}
+	table, condition, err := chosen(ctx, env, f, b, choice)
+	if err != nil {
+		return err
+	}
+	deleted, err := table.DeleteWhere(ctx, b.Session, condition)
+	b.Report.Technique, b.Report.Read, b.Report.Dropped = "discard", deleted, deleted
+	settle(b, f, progress)
+	return err
+}
+
+// settle moves rows that left quarantine to their new place in the flow's totals.
+func settle(b *Batch, f *pipeline.Flow, progress lake.Progress) {
+	moved := b.Report.Counts
+	moved.Quarantined, moved.Read, moved.Rescued = moved.Quarantined-moved.Read, 0, 0
+	tally(f, &progress, moved)
+	b.Tx.Flows[f.ID()] = progress
+}
+
+// Replay runs today's rules over a flow's chosen rows. They leave the quarantine in the same commit
+// that takes them into the target, so each moves once. Malformed records stay.
+func Replay(ctx context.Context, env *Env, f *pipeline.Flow, b *Batch, choice Choice) error {
+	progress, known := b.Tx.Flows[f.ID()]
+	if !known || b.Tx.Base().Tables[lake.Rejected].Rows == 0 {
+		return nil
+	}
+	if err := env.CheckStamp(ctx, f); err != nil {
+		return err
+	}
+	r := &refine{env: env, flow: f}
+	if _, err := r.checkShape(b.Tx); err != nil {
+		return err
+	}
+	set, err := rules.Parse(ctx, env.Parser, f.Row, f.Dialect())
+	if err != nil {
+		return err
+	}
+	table, condition, err := chosen(ctx, env, f, b, choice)
+	if err != nil {
+		return err
+	}
+	condition = sqlb.And(condition, sqlb.F("NOT $1", sqlb.Contains(sqlb.Ident(schema.FailedRules), sqlb.String(rules.Malformed))))
+	in, err := r.replayInput(ctx, b, table, condition)
+	if err != nil {
+		return err
+	}
+	b.Report.Technique = "replay"
+	verdict, err := r.judge(ctx, b, set, in)
+	if err != nil || verdict.Read == 0 {
+		return err
+	}
+	deleted, err := table.DeleteWhere(ctx, b.Session, condition)
+	if err := checkWritten(deleted, verdict.Read, err); err != nil {
+		return err
+	}
+	if err := r.store(ctx, b, verdict, news{}); err != nil {
+		return err
+	}
+	settle(b, f, progress)
+	return nil
+}
+
+// replayInput gives quarantined rows the columns that new rows have today.
+func (r *refine) replayInput(ctx context.Context, b *Batch, table *lake.Draft, condition sqlb.SQL) (rules.Input, error) {
+	in := r.inputOf(ctx, b)
+	in.Columns = rules.ArrivedColumns(table.Schema)
+	if r.flow.SQL == "" {
+		source, err := r.env.Table(ctx, r.flow.From)
+		if err != nil {
+			return in, err
+		}
+		feed := in.Columns.Where(func(f schema.Field) bool {
+			return !source.Schema.Has(f.Name) && (lake.FeedColumns.Has(f.Name) || strings.EqualFold(f.Name, schema.ChangeOp))
+		})
+		in.Columns = slices.Concat(source.Schema, feed)
+	}
+	rows, err := table.QueryFiles(ctx, b.Session, table.Files(), lake.Read{Hidden: true})
+	rows = sqlb.F("SELECT * FROM ($1) AS rejected WHERE $2", rows, condition)
+	kept := slices.Concat(rules.RejectedColumns(in.Columns)[:len(in.Columns)], in.Carry)
+	var restored []sqlb.SQL
+	for i, f := range slices.Concat(in.Columns, in.Carry) {
+		restored = append(restored, sqlb.As(sqlb.Ident(kept[i].Name), f.Name))
+	}
+	in.Rows = sqlb.F("SELECT $1 FROM ($2) AS kept", sqlb.List(restored...), sqlb.Conform(rows, slices.Concat(table.Schema, table.Hidden), kept))
+	return in, err
+}

@@ -1,0 +1,112 @@
+package flow
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/rules"
+)
+
+// origin is the hidden column, in a quarantine or beside a trace, that names the flow which wrote the row.
+var origin = schema.Field{Name: "__ingest_flow", Type: schema.Of(schema.String)}
+
+func isFrom(f *pipeline.Flow) sqlb.SQL {
+	return sqlb.F("$1 = $2", sqlb.Ident(origin.Name), sqlb.String(f.ID()))
+}
+
+// news says where a batch came from. It is zero in a replay.
+type news struct {
+	source *lake.Head
+	// progress is the flow's, with the bookmarks of the target and of malformed already moved on.
+	progress  *lake.Progress
+	malformed *lake.Changes
+	changes   *lake.Changes
+}
+
+// store writes a judged batch: what passed to the target, and what was rejected to its quarantine.
+func (r *refine) store(ctx context.Context, b *Batch, verdict *rules.Verdict, from news) error {
+	if err := r.storePassed(ctx, b, verdict, from); err != nil {
+		return err
+	}
+	target, err := b.Tx.Table(ctx, lake.Target)
+	if err != nil {
+		return err
+	}
+	// Of the rows that feed one table, one without comments does not erase another's.
+	if len(r.flow.Node.Flows) == 1 || r.flow.Comment != "" || len(r.flow.ColumnComments) > 0 {
+		target.Annotate(r.flow.Comment, r.flow.ColumnComments)
+	}
+	return quarantine(ctx, b, r.flow, verdict.Rejected, verdict.RejectedColumns, verdict.Quarantined)
+}
+
+func (r *refine) storePassed(ctx context.Context, b *Batch, verdict *rules.Verdict, from news) error {
+	if len(r.flow.CDCKeys)+len(r.flow.DedupeKeys) > 0 {
+		return r.storeKeyed(ctx, b, verdict, from)
+	}
+	target, err := b.Tx.Table(ctx, lake.Target)
+	if err != nil {
+		return err
+	}
+	in, selected := r.incoming(verdict), sqlb.Idents(verdict.Columns.Names()...)
+	if isTraced(r.flow) {
+		in.Hidden = append(slices.Clone(trace), origin)
+		selected = sqlb.List(selected, sqlb.Idents(trace.Names()...), sqlb.As(sqlb.String(r.flow.ID()), origin.Name))
+	}
+	changes, err := target.Evolve(ctx, b.Session, in)
+	if b.Report.SchemaChanges = append(b.Report.SchemaChanges, changes...); err != nil || verdict.Written == 0 {
+		return err
+	}
+	layout := r.appendLayout(target, verdict.Written)
+	if layout.Places != "" {
+		selected = sqlb.List(selected, sqlb.Ident(layout.Places))
+	}
+	rows := sqlb.F("SELECT $1 FROM ($2) AS passed", selected, verdict.Passed)
+	if layout.Ordered && from.isShuffled() {
+		rows = sqlb.F("$1 ORDER BY $2", rows, sqlb.Ident(Arrival.Name))
+	} else if layout.Ordered { // Spark turns a subquery in an expression into a join, which keeps no order
+		rows = sqlb.Either("$1", "$1 ORDER BY $2", rows, sqlb.Ident(Arrival.Name))
+	}
+	files, err := target.Append(ctx, b.Session, rows, slices.Concat(in.Columns, in.Hidden), layout)
+	return checkWritten(lake.RowsIn(files), verdict.Written, err)
+}
+
+func (r *refine) incoming(verdict *rules.Verdict) lake.Incoming {
+	return lake.Incoming{Columns: verdict.Columns, Rows: verdict.Passed, Exact: len(r.flow.Node.Flows) == 1, PartitionBy: r.flow.PartitionBy}
+}
+
+func checkWritten(written, want int64, err error) error {
+	if err == nil && written != want {
+		return fmt.Errorf("%d rows were counted but %d written, so nothing was committed; "+
+			"an expression must give the same result each time for the same row", want, written)
+	}
+	return err
+}
+
+// quarantine appends rejected rows, which have the given columns and Arrival. The table is kept
+// in step with those columns even when there are none.
+func quarantine(ctx context.Context, b *Batch, f *pipeline.Flow, rows sqlb.SQL, columns schema.Schema, count int64) error {
+	b.Tx.Quarantine = f.Node.Quarantine
+	table, err := b.Tx.Table(ctx, lake.Rejected)
+	if err != nil {
+		return err
+	}
+	hidden := schema.Schema{Arrival, origin}
+	rows = sqlb.F("SELECT *, $1 FROM ($2) AS rejected", sqlb.As(sqlb.String(f.ID()), origin.Name), rows)
+	in := lake.Incoming{Columns: columns, Hidden: hidden, Rows: rows, Exact: len(f.Node.Flows) == 1, OrText: true}
+	if _, err := table.Evolve(ctx, b.Session, in); err != nil || count == 0 {
+		return err
+	}
+	files, err := table.Append(ctx, b.Session, rows, slices.Concat(columns, hidden), lake.Layout{})
+	return checkWritten(lake.RowsIn(files), count, err)
+}
+
+// WithMalformedReason gives a bronze table's malformed records the column _failed_rules.
+func WithMalformedReason(rows sqlb.SQL, columns schema.Schema) (sqlb.SQL, schema.Schema) {
+	reason := sqlb.As(sqlb.Array(sqlb.String(rules.Malformed)), schema.FailedRules)
+	return sqlb.F("SELECT *, $1 FROM ($2) AS malformed", reason, rows), slices.Concat(rules.Unexplained(columns), rules.Explanation)
+}

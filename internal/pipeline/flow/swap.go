@@ -1,0 +1,181 @@
+package flow
+
+import (
+	"context"
+	"slices"
+
+	"ingest/internal/engine"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake"
+	"ingest/internal/lake/delta"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/rules"
+	"ingest/templates"
+)
+
+// A file and the time of its batch name one reading of it, whose rows enter and leave bronze together.
+// A table fed with on_change: replace keeps both beside each row, hidden, and so can swap a reading's rows.
+var trace = schema.Schema{
+	{Name: "__ingest_source_file", Type: schema.Of(schema.String)},
+	{Name: "__ingest_ingested_at", Type: ingestedAt.Type},
+}
+
+// isTraced reports whether a flow stores the trace. A table with keys is rebuilt instead:
+// there a row's fate depends on other rows.
+func isTraced(f *pipeline.Flow) bool {
+	return f.Kind == templates.Refine && f.SQL == "" && len(f.CDCKeys)+len(f.DedupeKeys) == 0 && f.OnChange == pipeline.FailOnChange &&
+		f.From.Node != nil && f.From.Node.Kind == templates.Load && f.From.Role == lake.Target && f.From.Node.Flows[0].ReplacesFiles
+}
+
+// withTrace carries the trace past `columns`, which may change or hide what it is made of.
+func withTrace(in rules.Input) rules.Input {
+	in.Rows = sqlb.F("SELECT *, $1, $2 FROM ($3) AS traced",
+		sqlb.As(sqlb.Ident(schema.SourceFile), trace[0].Name), sqlb.As(sqlb.Ident(schema.IngestedAt), trace[1].Name), in.Rows)
+	in.Carry = slices.Concat(in.Carry, trace)
+	return in
+}
+
+// tally adds what a flow did to its totals.
+func tally(f *pipeline.Flow, progress *lake.Progress, counts lake.Counts) {
+	if progress.Totals.Add(counts); isTraced(f) {
+		progress.Traced += counts.Written
+	}
+}
+
+// readings are the readings that came into a table of bronze, and went from it, between two bookmarks.
+type readings struct {
+	table *lake.Table
+	// net has a row for each, with the number of rows that it gained or lost.
+	net        sqlb.SQL
+	came, went int64
+}
+
+func (r *refine) readingsOf(ctx context.Context, b *Batch, source *lake.Head, role lake.Role, progress *lake.Progress) (readings, error) {
+	changes, err := changesOf(ctx, source, role, progress, 0)
+	if err != nil {
+		return readings{}, err
+	}
+	return r.readingsIn(ctx, b, changes)
+}
+
+func (r *refine) readingsIn(ctx context.Context, b *Batch, changes *lake.Changes) (readings, error) {
+	if changes.Empty() {
+		return readings{}, nil
+	}
+	if slices.ContainsFunc(changes.Steps, func(step lake.Step) bool { return step.Foreign }) {
+		return readings{}, r.replaced() // another tool may have changed any part of a reading
+	}
+	rows, err := changes.Query(ctx, b.Session, lake.Read{})
+	if err != nil {
+		return readings{}, err
+	}
+	found := readings{table: changes.Table}
+	found.net, err = b.Session.Stage(ctx, sqlb.F(
+		"SELECT $1 AS __ingest_net_file, $2 AS __ingest_net_at, count(CASE WHEN $3 = $4 THEN 1 END) - count(CASE WHEN $3 <> $4 THEN 1 END) AS __ingest_net "+
+			"FROM ($5) AS changed GROUP BY $1, $2",
+		sqlb.Ident(schema.SourceFile), sqlb.Ident(schema.IngestedAt), sqlb.Ident(delta.ChangeType), sqlb.String(delta.Insert), rows))
+	if err != nil {
+		return readings{}, err
+	}
+	sums, err := engine.One(ctx, b.Session, sqlb.F("SELECT sum(greatest(__ingest_net, 0)), sum(greatest(-__ingest_net, 0)) FROM ($1) AS net", found.net))
+	if err == nil {
+		found.came, found.went = sums.Int(0), sums.Int(1)
+	}
+	return found, err
+}
+
+// The directions of a reading, as the sign of its net number of rows.
+const (
+	came = 1
+	went = -1
+)
+
+// holds is the condition for a row of a reading that came or went, given the row's columns for its file and time.
+func (r readings) holds(direction int, file, at string) sqlb.SQL {
+	if r.net.IsZero() {
+		return sqlb.F("FALSE")
+	}
+	return sqlb.F("EXISTS (SELECT 1 FROM ($1) AS net WHERE sign(__ingest_net) = $2 AND __ingest_net_file = $3 AND __ingest_net_at = $4)",
+		r.net, sqlb.Int(direction), sqlb.Ident(file), sqlb.Ident(at))
+}
+
+// newRows returns the rows of the readings that came, numbered from first.
+func (r readings) newRows(ctx context.Context, s *lake.Session, first int64) (sqlb.SQL, error) {
+	rows, err := r.table.QueryFiles(ctx, s, r.table.Files(), lake.Read{Ordinal: Arrival.Name})
+	if err != nil {
+		return sqlb.SQL{}, err
+	}
+	return s.Stage(ctx, sqlb.F("SELECT $1, $2 FROM ($3) AS landed WHERE $4 ORDER BY $5", sqlb.Idents(r.table.Schema.Names()...),
+		renumbered(Arrival.Name, first), rows, r.holds(came, schema.SourceFile, schema.IngestedAt), sqlb.Ident(Arrival.Name)))
+}
+
+// unparsed returns the records that came, where the readings are of malformed ones.
+func (r readings) unparsed(ctx context.Context, s *lake.Session) unparsed {
+	return unparsed{count: r.came, rows: func(first int64) (sqlb.SQL, schema.Schema, error) {
+		rows, err := r.newRows(ctx, s, first)
+		return rows, r.table.Schema, err
+	}}
+}
+
+// swap is take for news in which files were replaced. Other files' rows are not judged again.
+func (r *refine) swap(ctx context.Context, b *Batch, set *rules.Set, source *lake.Head, progress *lake.Progress) error {
+	parsed, err := r.readingsOf(ctx, b, source, lake.Target, progress)
+	if err != nil {
+		return err
+	}
+	malformed, err := r.readingsOf(ctx, b, source, lake.Malformed, progress)
+	if err != nil {
+		return err
+	}
+	b.More, b.Report.Technique = false, "swap"
+	first := nextArrival(b.Tx)
+	var in *rules.Input
+	if parsed.came > 0 {
+		in = new(r.inputOf(ctx, b))
+		in.Columns = parsed.table.Schema
+		if in.Rows, err = parsed.newRows(ctx, b.Session, first); err != nil {
+			return err
+		}
+	}
+	if err := r.admit(ctx, b, set, in, malformed.unparsed(ctx, b.Session), news{}); err != nil {
+		return err
+	}
+	withdrawn := lake.Counts{Read: parsed.went + malformed.went}
+	if withdrawn.Written, err = r.withdrawPassed(ctx, b, parsed); err != nil {
+		return err
+	}
+	rejected, err := b.Tx.Table(ctx, lake.Rejected)
+	if err != nil {
+		return err
+	}
+	gone := sqlb.Or(parsed.holds(went, schema.SourceFile, schema.IngestedAt), malformed.holds(went, schema.SourceFile, schema.IngestedAt))
+	withdrawn.Quarantined, err = rejected.DeleteWhere(ctx, b.Session, sqlb.And(isFrom(r.flow), gone))
+	progress.Withdrawn.Add(withdrawn)
+	return err
+}
+
+// withdrawPassed deletes the target's rows of the readings that went. It records the batch's
+// changes, so that readers do not take the rows that share a file with those for changed.
+func (r *refine) withdrawPassed(ctx context.Context, b *Batch, parsed readings) (int64, error) {
+	target, err := b.Tx.Table(ctx, lake.Target)
+	if err != nil || parsed.went == 0 || !target.Hidden.Has(trace[0].Name) {
+		return 0, err
+	}
+	rows, err := target.QueryFiles(ctx, b.Session, target.Files(), lake.Read{Hidden: true})
+	if err != nil {
+		return 0, err
+	}
+	mine := func(direction int) sqlb.SQL {
+		return sqlb.And(isFrom(r.flow), parsed.holds(direction, trace[0].Name, trace[1].Name))
+	}
+	deleted, err := target.DeleteWhere(ctx, b.Session, mine(went))
+	if err != nil || deleted == 0 {
+		return 0, err
+	}
+	as := func(change string, direction int) sqlb.SQL {
+		return sqlb.F("SELECT *, $1 FROM ($2) AS stored WHERE $3", sqlb.As(sqlb.String(change), delta.ChangeType), rows, mine(direction))
+	}
+	target.ChangeFeed = true
+	return deleted, target.RecordChanges(ctx, b.Session, sqlb.UnionAll(as(delta.Delete, went), as(delta.Insert, came)), target.Schema)
+}

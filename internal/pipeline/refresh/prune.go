@@ -1,0 +1,202 @@
+package refresh
+
+import (
+	"slices"
+	"strings"
+
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/engine/sqlparse"
+	"ingest/internal/lake"
+	"ingest/internal/lake/delta"
+)
+
+// smallTable is how many rows are cheaper to read or rewrite whole than to search.
+var smallTable int64 = 20_000
+
+// A filter says which rows matter: those in which a column, or its time bucket, has one of some values.
+// It only saves work. Ignoring it changes no result.
+type filter struct {
+	column []string
+	bucket sqlparse.Value // zero for the column itself
+	values sqlb.SQL       // a query of one column
+	nulls  bool           // whether a NULL among the values matches NULL
+}
+
+// keyFilter restates a filter on a value as one on the value's column.
+func keyFilter(value sqlparse.Value, f filter) (filter, bool) {
+	if f.column = value.Column(); f.column != nil {
+		return f, true
+	}
+	if !value.Bucket || f.bucket.Bucket {
+		return f, false
+	}
+	i := slices.IndexFunc(value.Parts, func(p sqlparse.Part) bool { return p.Column != nil })
+	f.column, f.bucket = value.Parts[i].Column, value
+	return f, true
+}
+
+// throughColumns restates filters on a SELECT's result as filters on its sources.
+func throughColumns(s *sqlparse.Select, filters []filter) (inner []filter) {
+	stars := slices.DeleteFunc(slices.Clone(s.Columns), func(c sqlparse.Column) bool { return !c.Many })
+	for _, f := range filters {
+		i := slices.IndexFunc(s.Columns, func(c sqlparse.Column) bool { return strings.EqualFold(c.Name(), f.column[0]) })
+		switch {
+		case i >= 0 && !slices.ContainsFunc(s.Columns[:i], func(c sqlparse.Column) bool { return c.Many }):
+			if f, ok := keyFilter(s.Columns[i].Value, f); ok {
+				inner = append(inner, f)
+			}
+		case i < 0 && len(stars) == 1 && stars[0].Star && len(s.From) == 1 &&
+			(stars[0].Qualifier == "" || strings.EqualFold(stars[0].Qualifier, s.From[0].Name)):
+			inner = append(inner, f)
+		}
+	}
+	return inner
+}
+
+func intoSource(source sqlparse.Source, filters []filter) (inner []filter) {
+	for _, f := range filters {
+		if name, ok := within(source, f.column); ok {
+			f.column = []string{name}
+			inner = append(inner, f)
+		}
+	}
+	return inner
+}
+
+// byPosition restates filters on a union, which has the names of its left branch, for its right one.
+func byPosition(u *sqlparse.Union, filters []filter) (inner []filter) {
+	left, right := listedNames(u.Left), listedNames(u.Right)
+	for _, f := range filters {
+		i := slices.Index(left, strings.ToLower(f.column[0]))
+		if i >= 0 && len(left) == len(right) && right[i] != "" && slices.Index(right, right[i]) == i {
+			f.column = []string{right[i]}
+			inner = append(inner, f)
+		}
+	}
+	return inner
+}
+
+// listedNames returns a relation's column names, if it lists every one.
+func listedNames(relation sqlparse.Relation) (names []string) {
+	if u, ok := relation.(*sqlparse.Union); ok && !u.ByName {
+		return listedNames(u.Left)
+	}
+	if s, ok := relation.(*sqlparse.Select); ok {
+		for _, c := range s.Columns {
+			if c.Many {
+				return nil
+			}
+			names = append(names, strings.ToLower(c.Name()))
+		}
+	}
+	return names
+}
+
+// scan reads a table, skipping the files and row groups that a filter rules out.
+func (w *work) scan(table *lake.Table, filters []filter) sqlb.SQL {
+	files, bounds := w.prune(table, filters)
+	rows := w.read(table, files, lake.Read{})
+	if len(bounds) == 0 {
+		return rows
+	}
+	return where(rows, sqlb.And(bounds...))
+}
+
+func (w *work) read(table *lake.Table, files []delta.File, read lake.Read) sqlb.SQL {
+	read.AnyOrder = true
+	return attempt(w, func() (sqlb.SQL, error) { return table.QueryFiles(w.ctx, w.session, files, read) })
+}
+
+// prune returns the files that may hold rows that matter, and conditions which those rows meet.
+func (w *work) prune(table *lake.Table, filters []filter) (files []delta.File, bounds []sqlb.SQL) {
+	files = table.Files()
+	for _, f := range filters {
+		column, found := table.Schema.Find(f.column[0])
+		if !found || !hasBounds(column.Type) || lake.RowsIn(files) <= smallTable {
+			continue
+		}
+		f.values = rename(f.values, []string{"wanted"})
+		described := w.describe(f.values)
+		if len(described) == 0 || !f.ordersAlike(column.Type, described[0]) {
+			continue
+		}
+		f.values = w.stage(sqlb.F("SELECT DISTINCT wanted FROM ($1) AS touched", f.values))
+		span := w.one(sqlb.F("SELECT min(wanted), max(wanted), count(*) - count(wanted) FROM ($1) AS touched", f.values), 3)
+		f.nulls = f.nulls && span.Int(2) > 0
+		if files = w.overlapping(table, files, column, f); f.nulls || !span[0].Valid {
+			continue
+		}
+		literal := func(i int) sqlb.SQL { return described[0].cast(sqlb.String(span[i].String)) }
+		bounds = append(bounds, sqlb.F("$1 >= $2", sqlb.Ident(column.Name), literal(0)))
+		if !f.bucket.Bucket { // a bucket is named by its start
+			bounds = append(bounds, sqlb.F("$1 <= $2", sqlb.Ident(column.Name), literal(1)))
+		}
+	}
+	return files, bounds
+}
+
+// hasBounds leaves out floats, whose statistics say nothing of NaN.
+func hasBounds(t schema.Type) bool {
+	return isExact(t) || isTime(t) || t.Kind == schema.String
+}
+
+func isExact(t schema.Type) bool { return t.IsInteger() || t.Kind == schema.Decimal }
+func isTime(t schema.Type) bool  { return t.Kind == schema.Date || t.Kind == schema.Timestamp }
+
+// ordersAlike reports whether the values compare with the column as the column's statistics do.
+func (f filter) ordersAlike(column schema.Type, values typed) bool {
+	if f.bucket.Bucket {
+		return isTime(column) && isTime(values.Type)
+	}
+	return column.IsInteger() && values.Type.IsInteger() || column.Equal(values.Type) && (values.native == "" || isTime(column))
+}
+
+// overlapping keeps the files whose range of a column holds one of a filter's values.
+func (w *work) overlapping(table *lake.Table, files []delta.File, column schema.Field, f filter) []delta.File {
+	keep := make([]bool, len(files))
+	var ranges []sqlb.SQL
+	for i, file := range files {
+		stats := file.Statistics()
+		low, high, known := stats.Bounds(column)
+		nulls, counted := stats.Nulls(column.Name)
+		if value := file.PartitionValues[column.Name]; value != nil && slices.Contains(table.PartitionBy, column.Name) {
+			low, high, known, nulls, counted = *value, *value, true, 0, true
+		}
+		switch {
+		case f.nulls && (!counted || nulls > 0):
+			keep[i] = true
+		case known:
+			ranges = append(ranges, sqlb.F("($1, $2, $3)", sqlb.Int(i), sqlb.String(low), sqlb.String(high)))
+		default:
+			keep[i] = !counted || nulls < file.Rows()
+		}
+	}
+	if len(ranges) > 0 {
+		bound := func(name string) sqlb.SQL { return f.of(sqlb.Cast(sqlb.Ident(name), column.Type)) }
+		for _, row := range w.rows(sqlb.F("SELECT n FROM (SELECT n, $1 AS low, $2 AS high FROM (VALUES $3) AS files(n, low, high)) AS ranges "+
+			"SEMI JOIN ($4) AS touched ON wanted BETWEEN low AND high", bound("low"), bound("high"), sqlb.List(ranges...), f.values)) {
+			keep[row.Int(0)] = true
+		}
+	}
+	var kept []delta.File
+	for i, file := range files {
+		if keep[i] {
+			kept = append(kept, file)
+		}
+	}
+	return kept
+}
+
+// of is the value that the filter tests, given its column's.
+func (f filter) of(column sqlb.SQL) sqlb.SQL {
+	if !f.bucket.Bucket {
+		return column
+	}
+	return f.bucket.Render(func(p sqlparse.Part) sqlb.SQL {
+		if p.Column != nil {
+			return column
+		}
+		return p.SQL
+	})
+}

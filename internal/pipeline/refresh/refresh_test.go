@@ -1,0 +1,313 @@
+package refresh
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"ingest/controltable"
+	"ingest/internal/engine"
+	"ingest/internal/engine/duck"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/engine/sqlparse"
+	"ingest/internal/lake"
+	"ingest/internal/lake/storage"
+)
+
+var (
+	database = duck.New(duck.Config{})
+	parser   = sync.OnceValue(func() *sqlparse.Parser { return sqlparse.New(database) })
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// world is a lake whose silver tables a test writes directly.
+type world struct {
+	testing.TB
+	lake  *lake.Lake
+	named map[string]string
+	// engine runs the refreshes. All else, and so each expected result, is DuckDB's.
+	engine func() engine.Session
+}
+
+func newWorld(t testing.TB) *world {
+	w := &world{TB: t, lake: lake.New(storage.NewFolder(t.TempDir()))}
+	w.engine = func() engine.Session { return database.Session() }
+	t.Cleanup(func() { _ = w.lake.Close() })
+	return w
+}
+
+func (w *world) with(use func(*lake.Session)) {
+	session := w.lake.Session(database.Session())
+	defer session.Close()
+	use(session)
+}
+
+func (w *world) head(name string) *lake.Head {
+	return must(w.lake.Open(w.Context(), lake.ParseName(name)))
+}
+
+// edit commits one batch to a table.
+func (w *world) edit(name string, change func(*lake.Session, *lake.Tx, *lake.Draft)) {
+	w.with(func(s *lake.Session) {
+		tx := w.head(name).Begin()
+		change(s, tx, must(tx.Table(w.Context(), lake.Target)))
+		must(tx.Commit(w.Context(), "WRITE"))
+	})
+}
+
+// write deletes the rows that meet a condition, then adds those of a query. Either may be "".
+func (w *world) write(name, remove, add string) {
+	w.edit(name, func(s *lake.Session, _ *lake.Tx, table *lake.Draft) {
+		if remove != "" {
+			must(table.DeleteWhere(w.Context(), s, sqlb.Checked(remove)))
+		}
+		if rows := sqlb.Checked(add); add != "" {
+			columns := must(s.Describe(w.Context(), rows))
+			must(table.Evolve(w.Context(), s, lake.Incoming{Columns: columns, Rows: rows}))
+			must(table.Append(w.Context(), s, rows, columns, lake.Layout{}))
+		}
+	})
+}
+
+// correct is write with a change data feed.
+func (w *world) correct(name, remove, add string) {
+	w.edit(name, func(s *lake.Session, _ *lake.Tx, table *lake.Draft) {
+		old := where(must(table.Query(w.Context(), s)), sqlb.Checked(remove))
+		must(changeRows(w.Context(), s, table, Change{sqlb.Checked(add), old}, shape{}))
+	})
+}
+
+func (w *world) view(row controltable.Row) *View {
+	v := &View{Key: row.Name, Row: row, Parser: parser(), Dialect: w.engine().Dialect(), Inputs: map[string]Input{}, Named: map[string]*sqlparse.Query{}}
+	var visit func(text string)
+	visit = func(text string) {
+		for _, name := range must(parser().Query(w.Context(), text, sqlb.DuckDB)).Tables() {
+			if text, ok := w.named[name]; ok {
+				v.Named[name] = must(parser().Query(w.Context(), text, sqlb.DuckDB))
+				visit(text)
+			} else {
+				v.Inputs[name] = Input{w.head(name), lake.Target}
+			}
+		}
+	}
+	visit(row.SQL)
+	return v
+}
+
+func (w *world) refresh(row controltable.Row) (result Result, err error) {
+	session := w.lake.Session(w.engine())
+	defer session.Close()
+	if result, err = w.view(row).Run(w.Context(), session, w.head("gold."+row.Name)); result.Tx != nil {
+		must(result.Tx.Commit(w.Context(), "REFRESH"))
+	}
+	return result, err
+}
+
+// show runs a query over the lake, and prints its columns and its sorted rows as the lake would store them.
+func (w *world) show(text string) (shown string) {
+	w.with(func(s *lake.Session) {
+		var resolve sqlparse.Resolver
+		resolve = func(ref sqlparse.TableRef) (sqlb.SQL, error) {
+			if text, ok := w.named[ref.String()]; ok {
+				return must(parser().Query(w.Context(), text, sqlb.DuckDB)).Bind(resolve)
+			}
+			if ref.Layer == lake.Quarantine {
+				return must(w.head("gold."+ref.Name).Table(w.Context(), lake.Rejected)).Query(w.Context(), s)
+			}
+			return must(w.head(ref.String()).Table(w.Context(), lake.Target)).Query(w.Context(), s)
+		}
+		query := must(must(parser().Query(w.Context(), text, sqlb.DuckDB)).Bind(resolve))
+		columns := must(s.Describe(w.Context(), query))
+		var lines []string
+		for _, row := range must(s.Rows(w.Context(), asStored(query, columns))) {
+			var values []string
+			for _, value := range row {
+				values = append(values, map[bool]string{true: value.String, false: "∅"}[value.Valid])
+			}
+			lines = append(lines, strings.Join(values, ","))
+		}
+		slices.Sort(lines)
+		shown = strings.Join(columns.Names(), ",") + " " + strings.Join(lines, " ")
+	})
+	return shown
+}
+
+// check refreshes a view, and requires a technique (for full, part of the reason) and equality with the SQL.
+func (w *world) check(row controltable.Row, want string) Result {
+	w.Helper()
+	result, err := w.refresh(row)
+	if err != nil {
+		w.Fatalf("%s: %v", row.SQL, err)
+	}
+	if result.Technique != want && (result.Technique != Full || !strings.Contains("full: "+result.Reason, want)) {
+		w.Errorf("%s\nwas refreshed by %+v, want %s", row.SQL, result.Choice, want)
+	}
+	if got, want := w.show("FROM gold."+row.Name), w.show(row.SQL); got != want && len(row.Expectations) == 0 {
+		w.Fatalf("%s\nby %+v\ngot  %.2000s\nwant %.2000s", row.SQL, result.Choice, got, want)
+	}
+	return result
+}
+
+func (w *world) want(text, want string) {
+	w.Helper()
+	if got := w.show(text); got != want {
+		w.Errorf("%s\ngot  %s\nwant %s", text, got, want)
+	}
+}
+
+func sql(text string) controltable.Row { return controltable.Row{Name: "v", SQL: text} }
+
+func values(columns, rows string) string { return fmt.Sprintf("FROM (VALUES %s) t(%s)", rows, columns) }
+
+func TestNothingChanged(t *testing.T) {
+	w, view := newWorld(t), sql("SELECT k, count(*) AS n FROM silver.t WHERE k > 0 GROUP BY k")
+	w.write("silver.t", "", values("k", "(1)"))
+	w.write("silver.t", "", values("k", "(2)"))
+	w.check(view, "first refresh")
+	w.edit("silver.t", func(s *lake.Session, _ *lake.Tx, table *lake.Draft) { must(table.Compact(t.Context(), s)) })
+	if result := w.check(view, Noop); result.Tx != nil {
+		t.Error("compaction caused a commit")
+	}
+	version := w.head("gold.v").Tables[lake.Target].Version
+	w.write("silver.t", "k = 1", values("k", "(1), (-1)"))
+	w.check(view, Aggregate)
+	view.SQL += " -- the same rows"
+	w.check(view, "SQL")
+	if got := w.head("gold.v").Tables[lake.Target].Version; got != version {
+		t.Errorf("the view went from version %d to %d though its rows are the same", version, got)
+	}
+}
+
+func TestReasons(t *testing.T) {
+	for text, want := range map[string]string{
+		"SELECT k FROM silver.t ORDER BY k LIMIT 1":                                  "LIMIT",
+		"SELECT k FROM silver.t WHERE current_date > DATE '2000-01-01'":              "clock",
+		"SELECT k FROM silver.t WHERE random() < 2":                                  "randomness",
+		"SELECT k FROM silver.t WHERE k IN (SELECT max(k) FROM silver.t)":            "subquery",
+		"SELECT count(DISTINCT k) AS n FROM silver.t":                                "no GROUP BY",
+		"SELECT rank() OVER (ORDER BY k) AS r FROM silver.t":                         "PARTITION BY",
+		"SELECT k, count(*) AS n FROM silver.t GROUP BY ROLLUP (k)":                  "ROLLUP",
+		"SELECT k FROM silver.t a FULL JOIN silver.t b USING (k)":                    "FULL join",
+		"SELECT a.k FROM silver.t a JOIN silver.t b ON a.k < b.k":                    "no equality",
+		"SELECT DISTINCT to_days(k) AS d FROM silver.t":                              "INTERVAL",
+		"SELECT k FROM silver.t EXCEPT SELECT 1":                                     "EXCEPT",
+		"SELECT k, list(k) AS l FROM (FROM silver.t ORDER BY k) GROUP BY k":          "ORDER BY",
+		"SELECT k::VARCHAR COLLATE nocase AS c FROM silver.t GROUP BY ALL":           "COLLATE",
+		"FROM (SELECT k, max(('a' || k)::INT) FROM silver.t GROUP BY k) WHERE k < 0": "Conversion",
+	} {
+		w := newWorld(t)
+		for k := range 2 {
+			w.write("silver.t", "", fmt.Sprintf("SELECT %d AS k", k))
+			w.check(sql(text), want)
+		}
+	}
+}
+
+func TestDemands(t *testing.T) {
+	w := newWorld(t)
+	w.write("silver.t", "", "SELECT 1 AS k")
+	if _, err := w.refresh(controltable.Row{Name: "v", SQL: "FROM silver.t LIMIT 1", Refresh: Incremental}); err == nil || !strings.Contains(err.Error(), "LIMIT") {
+		t.Errorf("got %v", err)
+	}
+	view := controltable.Row{Name: "v", SQL: "SELECT sum(k) AS n FROM silver.t", Refresh: Full}
+	w.check(view, "refresh: full")
+	w.check(view, Noop)
+	view.Refresh = Incremental
+	w.write("silver.t", "", "SELECT 2 AS k")
+	w.check(view, "no state")
+
+	defer func(size int64) { largeInput = size }(largeInput)
+	largeInput = 2
+	w.write("silver.t", "TRUE", "SELECT 3 AS k")
+	w.check(view, Aggregate)
+	view.Refresh = ""
+	w.write("silver.t", "TRUE", "SELECT 4 AS k")
+	w.check(view, "touches most")
+}
+
+func TestUpstreamDriftAndRebuild(t *testing.T) {
+	w := newWorld(t)
+	w.named = map[string]string{"live": "SELECT * FROM silver.t WHERE k > 0"}
+	all, total := sql("FROM live"), controltable.Row{Name: "total", SQL: "SELECT sum(k) AS n FROM live"}
+	chained := controltable.Row{Name: "chained", SQL: "SELECT k FROM gold.v"}
+	w.write("silver.t", "", "SELECT 1 AS k")
+	for _, view := range []controltable.Row{all, total, chained} {
+		w.check(view, Full)
+	}
+	w.write("silver.t", "", "SELECT 2 AS k, 'x' AS note")
+	if result := w.check(all, "columns"); result.Effect != (Effect{Added: 1}) || len(result.SchemaChanges) != 1 {
+		t.Errorf("a new column changed old rows: %+v", result)
+	}
+	w.check(total, Aggregate)
+	w.check(chained, Rows)
+	w.write("silver.t", "k = 1", "SELECT 2.5::DOUBLE AS k")
+	for _, view := range []controltable.Row{all, total, chained} {
+		w.check(view, "columns")
+	}
+	w.edit("silver.t", func(s *lake.Session, tx *lake.Tx, _ *lake.Draft) {
+		must(0, tx.Reset(t.Context()))
+		table, rows := must(tx.Table(t.Context(), lake.Target)), sqlb.F("SELECT 2::DOUBLE AS k, 'x' AS note")
+		table.Schema = must(s.Describe(t.Context(), rows))
+		must(table.Append(t.Context(), s, rows, table.Schema, lake.Layout{}))
+	})
+	if result := w.check(all, "silver.t was rebuilt"); result.Effect != (Effect{Removed: 1}) {
+		t.Errorf("a rebuild upstream changed %+v", result.Effect)
+	}
+	w.check(chained, Rows)
+}
+
+func TestVacuumedHistory(t *testing.T) {
+	w, view := newWorld(t), sql("SELECT sum(k) AS n FROM silver.t")
+	w.write("silver.t", "", values("k", "(1), (2)"))
+	w.check(view, Full)
+	w.write("silver.t", "k = 1", "")
+	must(w.head("silver.t").Vacuum(t.Context(), -1e9, nil))
+	w.check(view, "gone")
+	w.write("silver.t", "", "SELECT 5 AS k")
+	w.check(view, Aggregate)
+}
+
+func TestFloatSumsDoNotDrift(t *testing.T) {
+	w, view := newWorld(t), sql("SELECT k, sum(x) AS total, avg(x) AS mean FROM silver.t GROUP BY k")
+	w.write("silver.t", "", values("k, x", "(1, 0.1::DOUBLE), (2, 1)"))
+	w.check(view, Full)
+	w.write("silver.t", "", values("k, x", "(1, 1e30), (2, 'NaN'::DOUBLE)"))
+	w.check(view, Aggregate)
+	w.write("silver.t", "x > 1e20", "")
+	w.check(view, Aggregate)
+	w.want("SELECT total FROM gold.v", "total 0.1 1.0")
+}
+
+func TestRules(t *testing.T) {
+	w, view := newWorld(t), sql("SELECT k, sum(n) AS n FROM silver.t GROUP BY k")
+	view.Expectations = []controltable.Expectation{
+		{Name: "even", Expr: "n % 2 = 0", Action: "warn"}, {Name: "positive", Expr: "n > 0", Action: "drop"},
+		{Name: "small", Expr: "n < 10", Action: "quarantine"}, {Name: "sane", Expr: "n < 100", Action: "fail"},
+	}
+	w.write("silver.t", "", values("k, n", "(1, 1), (2, -2), (3, 30)"))
+	if result := w.check(view, Full); result.Counts != (lake.Counts{Read: 3, Written: 1, Dropped: 1, Quarantined: 1}) || result.Rules[0].Failed != 1 {
+		t.Errorf("got %+v", result)
+	}
+	w.write("silver.t", "", values("k, n", "(1, 20), (2, 5), (3, -25)"))
+	w.check(view, Aggregate)
+	w.want("FROM gold.v", "k,n 2,3 3,5")
+	w.want("SELECT k, n, _failed_rules FROM quarantine.v", "k,n,_failed_rules 1,21,[even, small]")
+
+	w.write("silver.t", "", values("k, n", "(2, 500)"))
+	if _, err := w.refresh(view); err == nil || !strings.Contains(err.Error(), "rule sane") {
+		t.Errorf("got %v", err)
+	}
+	w.want("FROM gold.v", "k,n 2,3 3,5")
+	w.write("silver.t", "n >= 20", "")
+	w.check(view, Aggregate)
+	w.want("FROM gold.v", "k,n 1,1 2,3")
+	w.want("SELECT k FROM quarantine.v", "k ")
+}

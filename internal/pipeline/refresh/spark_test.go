@@ -1,0 +1,46 @@
+package refresh
+
+import (
+	"fmt"
+	"testing"
+
+	"ingest/controltable"
+	"ingest/internal/engine"
+	"ingest/internal/engine/spark"
+	"ingest/internal/testkit"
+)
+
+func TestTechniquesOnSpark(t *testing.T) {
+	address := testkit.SparkAddress(t)
+	cluster := spark.New(func() (string, error) { return address, nil })
+	defer cluster.Close()
+	defer func(size int64) { smallTable = size }(smallTable)
+	w, g := seeded(t, 2)
+	w.engine = func() engine.Session {
+		return cluster.Session(spark.Host{
+			TempDir: w.lake.TempDir, Local: func() engine.Session { return database.Session() }, Warn: func(message string) { t.Error(message) },
+		})
+	}
+	views := []struct{ technique, sql string }{
+		{Rows, "SELECT who, upper(tag) AS tag FROM live UNION ALL SELECT who, name FROM silver.p"},
+		{Aggregate, "SELECT date_trunc('day', ts) AS day, count(*) AS c, sum(x) AS sx, avg(n) AS mean, min(d) AS low, sum(n) AS total " +
+			"FROM silver.o GROUP BY day HAVING c > 0"},
+		{Groups, "SELECT who, count(DISTINCT tag) AS tags FROM silver.o GROUP BY ALL"},
+		{Partitions, "SELECT id FROM (SELECT *, row_number() OVER (PARTITION BY who ORDER BY id) AS rn FROM silver.o) t WHERE rn = 1"},
+		{Join, "SELECT o.id, who, name FROM silver.o LEFT JOIN silver.p USING (who)"},
+	}
+	for i, c := range views {
+		w.check(controltable.Row{Name: fmt.Sprint("v", i), SQL: c.sql}, "first refresh")
+	}
+	for _, table := range tables[:2] {
+		w.correct(table, "id % 3 = 0", g.rows(table, 4))
+	}
+	for i, c := range views {
+		if c.technique == Groups { // a search is many statements, so only one view makes one
+			smallTable = 0
+		} else {
+			smallTable = 100
+		}
+		w.check(controltable.Row{Name: fmt.Sprint("v", i), SQL: c.sql}, c.technique)
+	}
+}

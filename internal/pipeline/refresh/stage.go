@@ -1,0 +1,129 @@
+package refresh
+
+import (
+	"slices"
+
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/engine/sqlparse"
+	"ingest/internal/lake"
+)
+
+// build computes a stage's state from all rows.
+func (p *plan) build(st *stage, state *lake.Draft) {
+	state.Clear()
+	state.Schema = fields(st.columns)
+	p.append(state, rename(statement(st.query, p.from(st.query, now, nil)), st.names()), lake.Layout{})
+	p.leaves[string(st.role)] = &leaf{now: state.Table}
+}
+
+// update brings a stage's state up to date, and records its change for what reads it.
+func (p *plan) update(st *stage, state *lake.Draft, old *lake.Table) {
+	result := &leaf{now: state.Table, before: func() (*lake.Table, error) { return old, nil }}
+	p.leaves[string(st.role)] = result
+	touched := p.touched(st)
+	if touched.IsZero() {
+		return
+	}
+	// Keys are compared as the state stores them.
+	keys := project(touched, sqlb.Idents(st.keyNames()...))
+	if len(st.keys) == 0 {
+		keys = touched
+	} else {
+		keys = asStored(keys, fields(st.columns[len(st.columns)-len(st.keys):]))
+	}
+	files := p.holding(state.Table, keys, st.keyNames())
+	stored := p.read(state.Table, files, lake.Read{})
+	result.change.Minus = matching(stored, keys, st.keyNames())
+	var fresh sqlb.SQL
+	if st.partials != nil {
+		fresh = p.merge(st, touched, result.change.Minus)
+	} else {
+		fresh = p.stage(p.recompute(st, touched))
+	}
+	result.change.Plus = asStored(fresh, state.Schema)
+	p.append(state, union(lacking(stored, keys, st.keyNames()), result.change.Plus), lake.Layout{})
+	state.Remove(files...)
+}
+
+const removed = "removed"
+
+// touched stages the keys of the changed rows. For merging, it has their partials too, and a
+// column that says whether these are of removed rows.
+func (p *plan) touched(st *stage) sqlb.SQL {
+	if st.partials == nil {
+		change := p.change(&sqlparse.Select{From: st.query.From, Where: st.where, Columns: aliased(st.keys, "__key")})
+		if change.none() {
+			return sqlb.SQL{}
+		}
+		return p.stage(sqlb.F("SELECT DISTINCT * FROM ($1) AS touched($2)", union(change.Plus, change.Minus), sqlb.Idents(st.keyNames()...)))
+	}
+	change := p.change(st.query).each(func(rows sqlb.SQL) sqlb.SQL { return rename(rows, st.names()) })
+	if change.none() {
+		return sqlb.SQL{}
+	}
+	st.shrinks = !change.Minus.IsZero()
+	return p.stage(union(flagged(change.Plus, sqlb.F("FALSE")), flagged(change.Minus, sqlb.F("TRUE"))))
+}
+
+func flagged(rows, value sqlb.SQL) sqlb.SQL {
+	return project(rows, sqlb.F("*"), sqlb.As(value, removed))
+}
+
+// recompute runs a stage's query for some keys.
+func (p *plan) recompute(st *stage, keys sqlb.SQL) sqlb.SQL {
+	query, names := *st.query, st.keyNames()
+	if len(names) == 0 {
+		return rename(statement(&query, p.from(&query, now, nil)), st.names())
+	}
+	var filters []filter
+	for i, key := range st.keys {
+		if f, ok := keyFilter(key, filter{values: project(keys, sqlb.Ident(names[i])), nulls: true}); ok {
+			filters = append(filters, f)
+		}
+	}
+	// Unlike IN on the keys, the hash finds NULLs. It lets through whole groups, perhaps a few too many.
+	hashes := project(keys, sqlb.Hash(sqlb.Each(names, sqlb.Ident)...))
+	wanted := sqlb.F("$1 IN ($2)", sqlb.Hash(sqlb.Each(st.keys, sqlparse.Value.SQL)...), hashes)
+	query.Where = sqlparse.Text(sqlb.And(query.Where.SQL(), wanted))
+	return matching(rename(statement(&query, p.from(&query, now, filters)), st.names()), keys, names)
+}
+
+// merge adds the partials of the changed rows to the stored ones. Where that cannot be exact, it
+// computes the group again: a minimum that was removed, and a float sum, which would drift.
+func (p *plan) merge(st *stage, touched, stored sqlb.SQL) sqlb.SQL {
+	native := sqlb.Each(st.columns, func(c typed) sqlb.SQL { return sqlb.As(c.read().SQL(), c.Name) })
+	all := union(touched, flagged(project(stored, native...), sqlb.F("FALSE")))
+	var columns, doubts []sqlb.SQL
+	for i, partial := range st.partials {
+		merged, doubt := partial.merge(st.columns[i])
+		columns, doubts = append(columns, sqlb.As(merged, st.columns[i].Name)), append(doubts, doubt)
+	}
+	keys := sqlb.Idents(st.keyNames()...)
+	query := sqlb.F("SELECT $1 FROM ($2) AS parts", sqlb.List(sqlb.List(columns...), keys, sqlb.F("coalesce($1, FALSE) AS doubtful", sqlb.Or(doubts...))), all)
+	if len(st.keys) > 0 { // without GROUP BY there is a row even for no input
+		query = where(sqlb.F("$1 GROUP BY $2", query, keys), sqlb.F("$1 > 0", sqlb.Ident(st.columns[0].Name)))
+	}
+	merged := p.stage(query)
+	sure := project(where(merged, sqlb.F("NOT doubtful")), sqlb.Idents(st.names()...))
+	doubtful := where(merged, sqlb.F("doubtful"))
+	if !st.shrinks || !slices.ContainsFunc(doubts, func(doubt sqlb.SQL) bool { return !doubt.IsZero() }) || p.count(doubtful) == 0 {
+		return sure
+	}
+	return union(sure, p.stage(p.recompute(st, doubtful)))
+}
+
+// merge returns the aggregate that combines parts, and the condition, if any, under which it may be wrong.
+func (pt partial) merge(c typed) (merged, doubt sqlb.SQL) {
+	x := sqlb.Ident(c.Name)
+	kept, gone := sqlb.F("CASE WHEN NOT removed THEN $1 END", x), sqlb.F("CASE WHEN removed THEN $1 END", x)
+	switch {
+	case pt.kind == least:
+		return sqlb.F("min($1)", kept), sqlb.F("min($1) <= min($2)", gone, kept)
+	case pt.kind == greatest:
+		return sqlb.F("max($1)", kept), sqlb.F("max($1) >= max($2)", gone, kept)
+	case c.Type.Kind == schema.Float32 || c.Type.Kind == schema.Float64:
+		return c.cast(sqlb.F("sum($1)", kept)), sqlb.F("count($1) > 0", gone)
+	}
+	return c.cast(sqlb.F("sum(CASE WHEN removed THEN -$1 ELSE $1 END)", x)), sqlb.SQL{}
+}

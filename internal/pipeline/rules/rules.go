@@ -1,0 +1,168 @@
+// Package rules takes a batch through a row's filter, columns and expectations,
+// and says what becomes of each of its rows.
+package rules
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"ingest/controltable"
+	"ingest/internal/engine"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/engine/sqlparse"
+)
+
+// The actions of an expectation.
+const (
+	Warn       = "warn"
+	Drop       = "drop"
+	Quarantine = "quarantine"
+	Fail       = "fail"
+)
+
+// The reasons for quarantine that are not a user's rule, in the order in which they are listed.
+const (
+	Malformed       = "malformed"
+	ExpressionError = "expression_error"
+	NullKey         = "null_key"
+	NullSequence    = "null_sequence"
+)
+
+// Op is a column of the rows that pass when the row has cdc_keys. It holds one of the words below.
+const (
+	Op       = "__ingest_op"
+	Upsert   = "upsert"
+	Delete   = "delete"
+	Truncate = "truncate"
+	// Leave is only in Verdict.Left.
+	Leave = "leave"
+)
+
+// Set is a row's checked expressions.
+type Set struct {
+	row                        controltable.Row
+	filter, deletes, truncates *expression
+	columns                    []column
+	rules                      []rule
+}
+
+// expression is a user's SQL, and where it stands in the row.
+type expression struct {
+	*sqlparse.Expr
+	field, label, text string
+}
+
+type column struct {
+	expression
+	item *sqlparse.Item
+}
+
+type rule struct {
+	expression
+	name, action string
+}
+
+// Error is a problem with one expression of a row.
+type Error struct {
+	// Field is its path in the row, such as expectations.0.expr.
+	Field string
+	Err   error
+}
+
+func (e Error) Error() string { return e.Err.Error() }
+
+func (e Error) Unwrap() error { return e.Err }
+
+func (e expression) blame(err error) error {
+	return Error{e.field, fmt.Errorf("%s (%s): %w", e.label, e.text, sqlparse.Hint(e.text, err))}
+}
+
+// InQuery places an error in a row's sql.
+func InQuery(text string, err error) error {
+	if _, onAValue := errors.AsType[engine.ValueError](err); onAValue {
+		err = fmt.Errorf("%w; sql cannot set a row aside: use TRY_CAST (or, on DuckDB, TRY(…)), and an expectation for the NULL that it gives", err)
+	}
+	return Error{"sql", sqlparse.Hint(text, err)}
+}
+
+// Parse checks a row's expressions, and returns every problem, each as an Error.
+func Parse(ctx context.Context, parser *sqlparse.Parser, row controltable.Row, dialect sqlb.Dialect) (*Set, error) {
+	var problems error
+	parse := func(field, label, text string) *expression {
+		if text == "" {
+			return nil
+		}
+		e := &expression{field: field, label: label, text: text}
+		var err error
+		if e.Expr, err = parser.Expr(ctx, text, dialect); err != nil {
+			problems = errors.Join(problems, Error{field, fmt.Errorf("%s (%s): %w", label, text, err)})
+		}
+		return e
+	}
+	set := &Set{
+		row:       row,
+		filter:    parse("filter", "filter", row.Filter),
+		deletes:   parse("apply_as_deletes", "apply_as_deletes", row.ApplyAsDeletes),
+		truncates: parse("apply_as_truncates", "apply_as_truncates", row.ApplyAsTruncates),
+	}
+	for i, text := range row.Columns {
+		c := column{expression: expression{field: "columns." + strconv.Itoa(i), label: "columns", text: text}}
+		var err error
+		if c.item, err = parser.Item(ctx, text, dialect); err != nil {
+			problems = errors.Join(problems, Error{c.field, fmt.Errorf("columns (%s): %w", text, err)})
+			continue
+		}
+		c.Expr = c.item.Expr
+		set.columns = append(set.columns, c)
+	}
+	for i, expectation := range row.Expectations {
+		if e := parse(fmt.Sprintf("expectations.%d.expr", i), "rule "+expectation.Name, expectation.Expr); e != nil {
+			r := rule{*e, expectation.Name, expectation.Action}
+			if r.action == "" {
+				r.action = Warn
+			}
+			set.rules = append(set.rules, r)
+		}
+	}
+	return set, problems
+}
+
+func (s *Set) expressions() []expression {
+	var all []expression
+	for _, e := range []*expression{s.filter, s.deletes, s.truncates} {
+		if e != nil {
+			all = append(all, *e)
+		}
+	}
+	for _, c := range s.columns {
+		all = append(all, c.expression)
+	}
+	for _, r := range s.rules {
+		all = append(all, r.expression)
+	}
+	return all
+}
+
+// Volatile says why the same rows might be judged otherwise next time, or is "".
+func (s *Set) Volatile() string {
+	for _, e := range s.expressions() {
+		if e.Expr != nil && e.Volatile() != "" {
+			return e.Volatile()
+		}
+	}
+	return ""
+}
+
+// Texts returns a row's expressions, unparsed, by field.
+func Texts(row controltable.Row) map[string]string {
+	texts := map[string]string{"filter": row.Filter, "apply_as_deletes": row.ApplyAsDeletes, "apply_as_truncates": row.ApplyAsTruncates}
+	for i, text := range row.Columns {
+		texts["columns."+strconv.Itoa(i)] = text
+	}
+	for i, expectation := range row.Expectations {
+		texts["expectations."+strconv.Itoa(i)+".expr"] = expectation.Expr
+	}
+	return texts
+}

@@ -1,0 +1,144 @@
+package server
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"time"
+
+	"ingest/internal/ops/access"
+	"ingest/internal/ops/catalog"
+	"ingest/internal/pipeline"
+	"ingest/internal/workspace/eventlog"
+	"ingest/internal/workspace/health"
+)
+
+// node is a table, a view or a sink in the pipeline graph.
+type node struct {
+	Name        string    `json:"name"`
+	Layer       string    `json:"layer"`
+	Pipeline    string    `json:"pipeline"`
+	Streams     []string  `json:"streams"`
+	Reads       []string  `json:"reads,omitempty"`
+	Status      string    `json:"status"`
+	Detail      string    `json:"detail,omitempty"`
+	Rows        int64     `json:"rows"`
+	Quarantined int64     `json:"quarantined,omitempty"`
+	LastData    time.Time `json:"last_data,omitzero"`
+	LastRun     time.Time `json:"last_run,omitzero"`
+	// Seconds is how long its last run with something to do took.
+	Seconds float64 `json:"seconds,omitempty"`
+}
+
+// brokenRow is a row so wrong that it makes no table.
+type brokenRow struct {
+	Stream string `json:"stream"`
+	Detail string `json:"detail"`
+}
+
+// urgency orders the statuses, so that a table with several flows shows the one that matters most.
+var urgency = []string{
+	health.Disabled, eventlog.OK, health.New, health.Behind, eventlog.Waiting, eventlog.Canceled, eventlog.Killed,
+	health.Stale, eventlog.Skipped, eventlog.Running, health.Invalid, eventlog.Failed,
+}
+
+func (c *call) graph() error {
+	now, err := c.state.survey(c.ctx, c.env)
+	if err != nil {
+		return err
+	}
+	broken := []brokenRow{}
+	for i, row := range c.env.Graph.Metadata.Streams {
+		if len(c.env.Graph.Invalid[row.Name]) == 0 {
+			continue
+		}
+		if status := now.flows[eventlog.StatusKey(row.Name, "")]; !status.Healthy && c.scope.OnStream(&c.env.Graph.Metadata.Streams[i]) >= access.Viewer {
+			broken = append(broken, brokenRow{row.Name, c.scope.Message(nil, status.Detail)})
+		}
+	}
+	return c.reply(http.StatusOK, struct {
+		Nodes   []node      `json:"nodes"`
+		Invalid []brokenRow `json:"invalid"`
+	}{c.nodes(now), broken})
+}
+
+func (c *call) nodes(now *survey) []node {
+	nodes, known := []node{}, catalog.New(now.env, c.scope)
+	for _, of := range c.env.Graph.Nodes {
+		if c.scope.Sees(of.Target()) {
+			nodes = append(nodes, c.node(of, now, known))
+		}
+	}
+	return nodes
+}
+
+func (c *call) node(of *pipeline.Node, now *survey, known *catalog.Catalog) node {
+	n := node{Name: of.String(), Layer: of.Target().Layer(), Pipeline: of.Flows[0].Pipeline, Seconds: now.runs[of.String()].Seconds}
+	for _, f := range of.Flows {
+		n.Streams = append(n.Streams, f.Name)
+		for _, read := range f.Reads {
+			if c.scope.Sees(read.Target()) && !slices.Contains(n.Reads, read.String()) {
+				n.Reads = append(n.Reads, read.String())
+			}
+		}
+		h := now.flows[eventlog.StatusKey(f.Name, n.Name)]
+		if status := cmp.Or(h.Status, eventlog.OK); n.Status == "" || slices.Index(urgency, status) > slices.Index(urgency, n.Status) {
+			n.Status, n.Detail = status, known.Detail(f, h)
+		}
+		if n.Rows, n.LastData = h.Rows, h.LastData; h.LastRun.After(n.LastRun) {
+			n.LastRun = h.LastRun
+		}
+		if rejected, ok := of.Rejected(); ok && c.scope.Sees(rejected) {
+			n.Quarantined = h.Quarantined
+		}
+	}
+	return n
+}
+
+func (c *call) run() error {
+	var request struct {
+		Streams []string `json:"streams"`
+	}
+	if err := c.read(&request); err != nil {
+		return err
+	}
+	streams := []string{}
+	for _, name := range request.Streams {
+		row, err := c.namedStream(name, access.Steward)
+		if err != nil {
+			return err
+		}
+		if !*row.Enabled {
+			return refuse(http.StatusConflict, "%s is disabled; enable it first", row.Name)
+		}
+		streams = append(streams, row.Name)
+	}
+	if len(streams) == 0 && !c.scope.IsAdmin() {
+		for _, f := range c.env.Graph.Flows(func(f *pipeline.Flow) bool { return f.IsEnabled() && c.scope.On(f.Node.Target()) >= access.Steward }) {
+			streams = append(streams, f.Name)
+		}
+		if slices.Sort(streams); len(streams) == 0 {
+			return refuse(http.StatusForbidden, "you are not a steward of any stream")
+		}
+		streams = slices.Compact(streams)
+	}
+	if err := c.auditRun(streams); err != nil {
+		return err
+	}
+	if err := c.RunNow(c.scope.Name, streams); err != nil {
+		return refuse(http.StatusServiceUnavailable, "%v", err)
+	}
+	return c.reply(http.StatusAccepted, map[string][]string{"streams": streams})
+}
+
+// auditRun records who asked, since the service may fold several requests into one run.
+func (c *call) auditRun(streams []string) error {
+	events := []eventlog.Event{{Level: eventlog.Info, Kind: requestKind, Message: c.scope.Name + " asked for a run of every stream"}}
+	if len(streams) > 0 {
+		events = nil
+	}
+	for _, stream := range streams {
+		events = append(events, eventlog.Event{Stream: stream, Level: eventlog.Info, Kind: requestKind, Message: c.scope.Name + " asked for a run"})
+	}
+	return c.events.Add(c.ctx, events...)
+}

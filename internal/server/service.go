@@ -1,0 +1,150 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"ingest/generic"
+	"ingest/internal/ops/access"
+	"ingest/internal/workspace"
+)
+
+// Config says how to serve.
+type Config struct {
+	Workspace *workspace.Workspace
+	Listen    string
+	// Hosts are further names by which browsers reach it.
+	Hosts []string
+	// Retain is how long vacuum keeps old versions readable.
+	Retain time.Duration
+	Log    *slog.Logger
+	// OnSignIn is given the address that signs in as admin, if no admin has a token. It is a secret, so it is not logged.
+	OnSignIn func(address string)
+}
+
+// ErrListen marks an address that cannot, or may not, be served.
+var ErrListen = errors.New("cannot listen")
+
+// shutdownGrace is how long requests and notifications in progress get once the service stops.
+const shutdownGrace = 3 * time.Second
+
+type service struct {
+	Config
+	metrics  *metrics
+	requests chan generic.Request
+	janitor  *janitor
+	// unhealthy counts the flows that were so at the last check.
+	unhealthy atomic.Int64
+}
+
+// Run serves until the context ends.
+func Run(ctx context.Context, config Config) error {
+	s := &service{Config: config, metrics: newMetrics(), requests: make(chan generic.Request, 100), janitor: newJanitor()}
+	// Mistakes that stop everything are reported before anything listens.
+	if _, _, err := config.Workspace.Apply(ctx, workspace.Actor()); err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", config.Listen)
+	if err != nil {
+		return fmt.Errorf("%w: %w; choose another address with --listen", ErrListen, err)
+	}
+	defer listener.Close()
+	token, err := s.startToken(ctx, listener.Addr())
+	if err != nil {
+		return err
+	}
+	handler, err := newHandler(handlerConfig{
+		Workspace: s.Workspace, Listen: listener.Addr().String(), Hosts: s.Hosts, StartToken: token,
+		RunNow: s.runNow, Metrics: s.metrics.handler(), Health: http.HandlerFunc(s.healthz),
+	})
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrListen, err)
+	}
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn)}
+	s.Log.Info("serving", "url", "http://"+listener.Addr().String(), "workspace", config.Workspace.Config().Dir)
+	if token != "" {
+		s.OnSignIn("http://" + listener.Addr().String() + "/#token=" + token)
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		return (*generic.Workspace)(s.Workspace).Serve(ctx, generic.ServeOptions{Requests: s.requests, OnRun: s.ran, OnNotice: s.notice})
+	})
+	group.Go(func() error { return s.watchHealth(ctx) })
+	group.Go(func() error { return s.keepTidy(ctx) })
+	group.Go(func() error { return server.Serve(listener) })
+	<-ctx.Done()
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+	defer cancel()
+	if server.Shutdown(grace) != nil {
+		_ = server.Close()
+	}
+	err = group.Wait()
+	s.Workspace.Notifier().Flush(grace)
+	s.Log.Info("stopped")
+	if errors.Is(err, http.ErrServerClosed) || errors.Is(err, context.Canceled) {
+		return nil
+	}
+	return err
+}
+
+// startToken makes the token of a first use: on this machine alone, and before any admin has one.
+func (s *service) startToken(ctx context.Context, address net.Addr) (string, error) {
+	db, err := s.Workspace.DB()
+	if err != nil {
+		return "", err
+	}
+	some, err := access.NewTokens(db).AnyAdmin(ctx)
+	if some || err != nil || !IsPrivate(address.String(), s.Hosts) {
+		return "", err
+	}
+	return access.NewToken(), nil
+}
+
+// healthz answers 200 as long as the service runs: a stream that fails is no reason to restart it.
+func (s *service) healthz(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	fmt.Fprintf(w, "{\"status\":\"ok\",\"unhealthy_flows\":%d}\n", s.unhealthy.Load())
+}
+
+func (s *service) runNow(actor string, streams []string) error {
+	select {
+	case s.requests <- generic.Request{Streams: streams, Actor: actor}:
+		return nil
+	default:
+		return errors.New("too many runs are waiting; try again in a moment")
+	}
+}
+
+func (s *service) notice(notice generic.Notice) {
+	level, attributes := slog.LevelInfo, []any{}
+	if notice.Warning {
+		level = slog.LevelWarn
+	}
+	if notice.Stream != "" {
+		attributes = append(attributes, "stream", notice.Stream)
+	}
+	s.Log.Log(context.Background(), level, notice.Message, attributes...)
+}
+
+func (s *service) ran(result generic.Result) {
+	for _, f := range result.Flows {
+		s.metrics.count(f)
+		log := s.Log.With("run_id", result.RunID, "stream", f.Stream, "target", f.Target)
+		if f.Status == generic.Failed {
+			log.Error("flow failed", "error", f.Error)
+		}
+		if f.Changed {
+			s.janitor.changed(f.Target)
+			log.Info("flow", "technique", f.Technique, "read", f.Read, "written", f.Written, "dropped", f.Dropped,
+				"quarantined", f.Quarantined, "filtered", f.Filtered, "rescued", f.Rescued, "seconds", f.Seconds)
+		}
+	}
+}

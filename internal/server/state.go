@@ -1,0 +1,126 @@
+package server
+
+import (
+	"context"
+	"database/sql"
+	"sync"
+	"time"
+
+	"ingest/internal/metadata/controldb"
+	"ingest/internal/pipeline/flow"
+	"ingest/internal/workspace"
+	"ingest/internal/workspace/eventlog"
+	"ingest/internal/workspace/health"
+)
+
+const (
+	// surveyLife lets many open pages share one survey.
+	surveyLife = 250 * time.Millisecond
+	// headLife bounds how long a change that logs no event, such as a run on another host, goes unseen.
+	headLife = 30 * time.Second
+	// mostNews is how many events are worth reading to spare opening every table.
+	mostNews = 5000
+)
+
+// state keeps what is costly to work out for a thousand streams: the graph, and each table's head.
+type state struct {
+	workspace *workspace.Workspace
+	db        *sql.DB
+	events    *eventlog.Log
+
+	building sync.Mutex
+	revision string
+	env      *flow.Env
+
+	surveying sync.Mutex
+	last      *survey
+}
+
+// survey is the health of every flow at one moment.
+type survey struct {
+	// env has the heads that the survey went by.
+	env *flow.Env
+	// flows are by eventlog.StatusKey, and runs by table.
+	flows map[string]health.Flow
+	runs  map[string]eventlog.FlowRun
+
+	at, headsAt time.Time
+	lastEvent   int64
+}
+
+// current returns the graph of the control table as it is now, so that a change to a grant holds at once.
+func (s *state) current(ctx context.Context) (*flow.Env, error) {
+	s.building.Lock()
+	defer s.building.Unlock()
+	revision, err := controldb.Revision(ctx, s.db)
+	if err != nil || revision == s.revision {
+		return s.env, err
+	}
+	table, err := s.workspace.Control()
+	if err != nil {
+		return nil, err
+	}
+	metadata, err := table.Load(ctx, s.workspace.Config().Env)
+	if err != nil {
+		return nil, err
+	}
+	env, err := s.workspace.Env(ctx, metadata)
+	if err == nil {
+		s.revision, s.env = revision, env
+	}
+	return env, err
+}
+
+// survey opens only the tables that are being written, or that the event log has news of.
+func (s *state) survey(ctx context.Context, env *flow.Env) (*survey, error) {
+	s.surveying.Lock()
+	defer s.surveying.Unlock()
+	last := s.last
+	if last == nil || last.env.Graph != env.Graph || time.Since(last.headsAt) > headLife {
+		last = &survey{env: env.Over(env.Graph), headsAt: time.Now()}
+	}
+	news, err := s.events.Events(ctx, eventlog.Filter{After: last.lastEvent, Limit: mostNews})
+	if err != nil || len(news) == 0 && time.Since(last.at) < surveyLife {
+		return last, err
+	}
+	next := &survey{env: last.env, headsAt: last.headsAt, lastEvent: last.lastEvent, flows: map[string]health.Flow{}, runs: map[string]eventlog.FlowRun{}}
+	if len(news) == mostNews {
+		next.env = env.Over(env.Graph)
+	}
+	for _, event := range news {
+		next.forget(event.Target)
+		next.lastEvent = event.ID
+	}
+	for _, f := range last.flows {
+		if f.Status == eventlog.Running {
+			next.forget(f.Target)
+		}
+	}
+	if err := next.take(ctx, s.events); err != nil {
+		return nil, err
+	}
+	s.last = next
+	return next, nil
+}
+
+func (s *survey) forget(target string) {
+	if table, ok := s.env.Graph.Find(target); ok {
+		s.env.Forget(table.Node)
+	}
+}
+
+func (s *survey) take(ctx context.Context, events *eventlog.Log) error {
+	flows, err := health.Check(ctx, s.env, func(string) bool { return true }, false)
+	if err != nil {
+		return err
+	}
+	for _, f := range flows {
+		s.flows[eventlog.StatusKey(f.Stream, f.Target)] = f
+	}
+	runs, err := events.LastFlowRuns(ctx)
+	for _, run := range runs {
+		s.runs[run.Target] = run
+	}
+	s.at = time.Now()
+	return err
+}

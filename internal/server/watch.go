@@ -1,0 +1,52 @@
+package server
+
+import (
+	"context"
+	"time"
+
+	"ingest/internal/fault"
+	"ingest/internal/pipeline/flow"
+	"ingest/internal/workspace/health"
+)
+
+const (
+	healthPace = 2 * time.Second
+	// lagPace is slower, because lag is asked of each source's server.
+	lagPace = time.Minute
+)
+
+// current returns the rows as they are applied.
+func (s *service) current(ctx context.Context) (*flow.Env, error) {
+	table, err := s.Workspace.Control()
+	if err != nil {
+		return nil, err
+	}
+	metadata, err := table.Load(ctx, s.Workspace.Config().Env)
+	if err != nil {
+		return nil, err
+	}
+	return s.Workspace.Env(ctx, metadata)
+}
+
+// watchHealth keeps the gauges current, and alerts on missed freshness.
+func (s *service) watchHealth(ctx context.Context) error {
+	var askedServers time.Time
+	for {
+		started, askServers := time.Now(), time.Since(askedServers) > lagPace
+		// What keeps the metadata from loading is reported by the schedules.
+		if env, err := s.current(ctx); err == nil {
+			if flows, err := health.Check(ctx, env, func(string) bool { return true }, askServers); err == nil {
+				s.unhealthy.Store(s.metrics.gauge(flows, askServers))
+				s.Workspace.Notifier().Health(env, flows)
+			}
+		}
+		// A large workspace is checked less often, so that checking takes a small share of the time.
+		pause := min(lagPace, max(healthPace, 20*time.Since(started)))
+		if askServers {
+			askedServers, pause = started, healthPace
+		}
+		if err := fault.Sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,43 @@
+package testkit
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+	"testing"
+
+	_ "github.com/jackc/pgx/v5/stdlib" // the driver "pgx"
+)
+
+// PostgresProgram finds one of PostgreSQL's programs, which Debian keeps off PATH.
+func PostgresProgram(t testing.TB, name string) string {
+	t.Helper()
+	debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin/" + name)
+	slices.Reverse(debian)
+	return Program(t, name, debian...)
+}
+
+// Postgres runs a cluster with wal_level=logical until the test ends. Settings are written name=value.
+func Postgres(t testing.TB, settings ...string) *DatabaseServer {
+	t.Helper()
+	initdb, postgres := PostgresProgram(t, "initdb"), PostgresProgram(t, "postgres")
+	home := newDaemon(t, "postgres")
+	home.run(initdb, "--pgdata=data", "--username=postgres", "--pwfile="+home.write("password", DatabasePassword),
+		"--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync")
+
+	args := []string{"-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(home.port), "-k", ""}
+	for _, setting := range append([]string{
+		"wal_level=logical", "fsync=off", "max_replication_slots=40", "max_wal_senders=40",
+	}, settings...) {
+		args = append(args, "-c", setting)
+	}
+	url := func(database string) string {
+		return fmt.Sprintf("postgres://postgres:%s@127.0.0.1:%d/%s?sslmode=disable", DatabasePassword, home.port, database)
+	}
+	s := &DatabaseServer{driver: "pgx", url: url, dsn: url}
+	s.admin = s.open(t, "postgres")
+	home.serve(s.admin.Ping, syscall.SIGQUIT, postgres, args...)
+	return s
+}

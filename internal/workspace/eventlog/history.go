@@ -1,0 +1,92 @@
+package eventlog
+
+import (
+	"context"
+	"database/sql"
+	"time"
+
+	"ingest/internal/lake"
+	"ingest/internal/pipeline/rules"
+)
+
+// FlowRun is a flow's recorded outcome in one run.
+type FlowRun struct {
+	RunID     string    `json:"run_id"`
+	Stream    string    `json:"stream"`
+	Target    string    `json:"target"`
+	Started   time.Time `json:"started_at"`
+	Seconds   float64   `json:"seconds"`
+	Status    string    `json:"status"`
+	Technique string    `json:"technique,omitempty"`
+	Reason    string    `json:"reason,omitempty"`
+	Error     string    `json:"error,omitempty"`
+	lake.Counts
+}
+
+// FlowRuns returns the runs that did something or failed, newest first.
+// An empty target means all tables, and a limit of 0 all runs.
+func (l *Log) FlowRuns(ctx context.Context, target string, since time.Time, limit int) ([]FlowRun, error) {
+	where := "?1 = ''"
+	if target != "" { // an OR would keep SQLite from using the index
+		where = "target = ?1"
+	}
+	return l.flowRuns(ctx, where+` AND started_at >= ?2 ORDER BY rowid DESC LIMIT ifnull(nullif(?3, 0), -1)`, target, stamp(since), limit)
+}
+
+// LastFlowRuns returns the newest such run of each table.
+func (l *Log) LastFlowRuns(ctx context.Context) ([]FlowRun, error) {
+	return l.flowRuns(ctx, `rowid IN (SELECT (SELECT max(rowid) FROM flow_runs WHERE target = s.target) FROM flow_status s)`)
+}
+
+func (l *Log) flowRuns(ctx context.Context, condition string, args ...any) ([]FlowRun, error) {
+	runs := []FlowRun{}
+	err := l.each(ctx, func(rows *sql.Rows) error {
+		var r FlowRun
+		var at string
+		err := rows.Scan(&r.RunID, &r.Stream, &r.Target, &at, &r.Seconds, &r.Status, &r.Technique, &r.Reason, &r.Error,
+			&r.Read, &r.Written, &r.Dropped, &r.Quarantined, &r.Filtered, &r.Rescued)
+		r.Started = parseTime(at)
+		runs = append(runs, r)
+		return err
+	}, `SELECT run_id, stream, target, started_at, seconds, status, ifnull(technique, ''), ifnull(reason, ''), ifnull(error, ''),
+		read, written, dropped, quarantined, filtered, rescued FROM flow_runs WHERE `+condition, args...)
+	return runs, err
+}
+
+// RuleRun is how one rule fared in one run.
+type RuleRun struct {
+	Stream, Target string
+	Started        time.Time
+	rules.Count
+}
+
+// RuleRuns returns the counts of every rule since a time, oldest first.
+func (l *Log) RuleRuns(ctx context.Context, since time.Time) (runs []RuleRun, err error) {
+	err = l.each(ctx, func(rows *sql.Rows) error {
+		var r RuleRun
+		var at string
+		err := rows.Scan(&r.Stream, &r.Target, &at, &r.Name, &r.Action, &r.Passed, &r.Failed)
+		r.Started = parseTime(at)
+		runs = append(runs, r)
+		return err
+	}, `SELECT stream, target, started_at, name, action, passed, failed FROM expectation_runs WHERE started_at >= ? ORDER BY rowid`, stamp(since))
+	return runs, err
+}
+
+// Earlier returns the events that match and that keep accepts, newest first, up to the filter's Limit.
+func (l *Log) Earlier(ctx context.Context, f Filter, keep func(Event) bool) ([]Event, error) {
+	const page = 2000
+	found, limit := []Event{}, f.Limit
+	for f.Limit = max(limit, page); ; {
+		events, err := l.Events(ctx, f)
+		for i := len(events) - 1; i >= 0 && len(found) < limit; i-- {
+			if keep(events[i]) {
+				found = append(found, events[i])
+			}
+		}
+		if err != nil || len(found) == limit || len(events) < f.Limit {
+			return found, err
+		}
+		f.Before = events[0].ID
+	}
+}

@@ -1,0 +1,207 @@
+package health
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"ingest/internal/lake"
+	"ingest/internal/metadata"
+	"ingest/internal/metadata/controldb"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/flow"
+	"ingest/internal/workspace/eventlog"
+	"ingest/sources"
+	"ingest/templates"
+)
+
+// Statuses beside those of the event log.
+const (
+	New      = "new"
+	Disabled = "disabled"
+	Invalid  = "invalid"
+	Stale    = "stale" // no new data for longer than the row's freshness
+	Behind   = "behind"
+)
+
+// Flow is one flow's health.
+type Flow struct {
+	Stream   string `json:"stream"`
+	Pipeline string `json:"pipeline"`
+	Target   string `json:"target"`
+	Status   string `json:"status"`
+	Healthy  bool   `json:"healthy"`
+	// Detail is the error, or whatever else explains the status.
+	Detail      string    `json:"detail,omitempty"`
+	Rows        int64     `json:"rows"`
+	Quarantined int64     `json:"quarantined"`
+	LastData    time.Time `json:"last_data,omitzero"`
+	LastRun     time.Time `json:"last_run,omitzero"`
+	// Lag is how far a source on a server is ahead, in LagUnit.
+	Lag     *int64 `json:"lag,omitempty"`
+	LagUnit string `json:"lag_unit,omitempty"`
+}
+
+// lagTimeout bounds the wait for a server that does not answer.
+const lagTimeout = 5 * time.Second
+
+// Check returns the health of every flow of the rows that keep accepts. With askServers it also measures lag.
+func Check(ctx context.Context, env *flow.Env, keep func(stream string) bool, askServers bool) ([]Flow, error) {
+	statuses, err := lastStatuses(ctx, env.Dir)
+	if err != nil {
+		return nil, err
+	}
+	flows := env.Graph.Flows(func(f *pipeline.Flow) bool { return keep(f.Name) && (f.Kind != templates.View || len(f.Problems) > 0) })
+	report := make([]Flow, len(flows))
+	var group errgroup.Group
+	group.SetLimit(16)
+	for i, f := range flows {
+		group.Go(func() error {
+			report[i] = check(ctx, env, f, statuses[eventlog.StatusKey(f.Name, f.Node.String())], askServers)
+			report[i].Detail = env.Secrets.Scrub(report[i].Detail)
+			return ctx.Err()
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	for _, stream := range env.Graph.Metadata.Streams {
+		if problems := env.Graph.Invalid[stream.Name]; len(problems) > 0 && keep(stream.Name) {
+			entry := Flow{Stream: stream.Name, Pipeline: stream.Pipeline, Status: Invalid, Detail: problems[0].Error()}
+			if stream.Enabled != nil && !*stream.Enabled {
+				entry.Status, entry.Healthy = Disabled, true
+			}
+			report = append(report, entry)
+		}
+	}
+	return report, nil
+}
+
+func lastStatuses(ctx context.Context, dir string) (map[string]eventlog.Status, error) {
+	db, err := controldb.OpenExisting(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+	return eventlog.New(db).Statuses(ctx)
+}
+
+func check(ctx context.Context, env *flow.Env, f *pipeline.Flow, last eventlog.Status, askServers bool) Flow {
+	h := Flow{Stream: f.Name, Pipeline: f.Pipeline, Target: f.Node.String(), Status: last.Status, Detail: last.Error, LastRun: last.CheckedAt}
+	var head *lake.Head
+	var err error
+	if f.Kind != templates.View {
+		head, err = env.Head(ctx, f.Node)
+	}
+	if err == nil && head != nil {
+		h.Rows, h.Quarantined = head.Tables[lake.Target].Rows, head.Tables[lake.Rejected].Rows+head.Tables[lake.Malformed].Rows
+		if h.LastData = head.Tables[lake.Target].ChangedAt; f.Kind == templates.Deliver {
+			h.Rows, h.LastData = head.Flows[f.ID()].Totals.Written, head.Time
+		}
+	}
+	switch {
+	case !f.IsEnabled():
+		h.Status, h.Detail = Disabled, ""
+	case len(f.Problems) > 0:
+		h.Status, h.Detail = Invalid, f.Problems[0].Error()
+	case err != nil:
+		h.Status, h.Detail = eventlog.Failed, err.Error()
+	default:
+		h.judge(ctx, env, f, head)
+		if askServers && f.Kind == templates.Load && f.IsRemote() {
+			h.measureLag(ctx, env, f, head)
+		}
+	}
+	h.Healthy = h.Status != eventlog.Failed && h.Status != eventlog.Skipped && h.Status != Invalid && h.Status != Stale
+	return h
+}
+
+func (h *Flow) judge(ctx context.Context, env *flow.Env, f *pipeline.Flow, head *lake.Head) {
+	if h.Status == "" { // the event log may have been deleted; the lake knows better
+		if h.Status = eventlog.OK; head.Batch == 0 {
+			h.Status = New
+		}
+	}
+	if h.Status == eventlog.Failed || h.Status == eventlog.Skipped {
+		return
+	}
+	if h.Status == eventlog.OK && isBehind(ctx, env, head.Flows[f.ID()]) {
+		h.Status, h.Detail = Behind, "what it reads has changed since its last run"
+	}
+	// Freshness is judged where a row's data comes in: a view may rightly stay the same.
+	limit, err := metadata.ParseDuration(f.Freshness)
+	if err != nil || limit == 0 || f.Once || f != firstOfRow(f) {
+		return
+	}
+	since := h.LastData
+	if since.IsZero() {
+		if h.LastRun.IsZero() {
+			return
+		}
+		h.Status, h.Detail = Stale, "no data has ever arrived; its freshness is "+f.Freshness
+	} else if age := time.Since(since); age > limit {
+		h.Status, h.Detail = Stale, fmt.Sprintf("no new data for %s; its freshness is %s", age.Round(time.Second), f.Freshness)
+	}
+}
+
+func firstOfRow(f *pipeline.Flow) *pipeline.Flow {
+	for _, read := range f.Reads {
+		for _, upstream := range read.Flows {
+			if upstream.Stream == f.Stream && len(upstream.Problems) == 0 {
+				return firstOfRow(upstream)
+			}
+		}
+	}
+	return f
+}
+
+func isBehind(ctx context.Context, env *flow.Env, progress lake.Progress) bool {
+	for input, bookmark := range progress.Inputs {
+		name, role, isCompanion := strings.Cut(input, "#")
+		if !isCompanion {
+			role = string(lake.Target)
+		}
+		if table, ok := env.Graph.Find(name); ok && !progress.Done {
+			if head, err := env.Head(ctx, table.Node); err == nil && head.Changed(lake.Role(role), bookmark) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (h *Flow) measureLag(ctx context.Context, env *flow.Env, f *pipeline.Flow, head *lake.Head) {
+	ctx, cancel := context.WithTimeout(ctx, lagTimeout)
+	defer cancel()
+	if err := h.askLag(ctx, env, f, head); err != nil && h.Detail == "" {
+		h.Detail = "lag unknown: " + err.Error()
+	}
+}
+
+func (h *Flow) askLag(ctx context.Context, env *flow.Env, f *pipeline.Flow, head *lake.Head) error {
+	source, _, err := flow.OpenSource(ctx, env, f, func(string) {})
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	lagger, ok := source.(sources.Lagger)
+	if !ok {
+		return nil
+	}
+	at, err := flow.PositionOf(ctx, head, f)
+	if err != nil {
+		return err
+	}
+	amount, unit, err := lagger.Lag(ctx, at)
+	if err == nil && unit != "" {
+		h.Lag, h.LagUnit = &amount, unit
+	}
+	return err
+}
