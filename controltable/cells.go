@@ -28,7 +28,8 @@ func cellsOf(row metadata.Value) cells {
 	out := make(cells, len(row.Items))
 	for _, member := range row.Items {
 		truth, isTruth := member.Truth()
-		switch isTruth = isTruth && findField(rowFields, member.Key).Type == Boolean; {
+		isTruth = isTruth && findField(rowFields, member.Key).Type == Boolean
+		switch {
 		case isTruth && truth:
 			out[member.Key] = "1"
 		case isTruth:
@@ -60,7 +61,8 @@ func (row cells) json() string {
 
 func (row cells) with(column, cell string) cells {
 	row = maps.Clone(row)
-	if row[column] = cell; cell == "" {
+	row[column] = cell
+	if cell == "" {
 		delete(row, column)
 	}
 	return row

@@ -24,7 +24,8 @@ var (
 // SplitTable reads layer.table. It reports false for anything else, such as a path or a bare name.
 func SplitTable(text string) (layer, table string, ok bool) {
 	layer, table, _ = strings.Cut(text, ".")
-	if layer = strings.ToLower(layer); !slices.Contains(layers, layer) || checkName(table) != nil {
+	layer = strings.ToLower(layer)
+	if !slices.Contains(layers, layer) || checkName(table) != nil {
 		return "", "", false
 	}
 	return layer, table, true
@@ -187,7 +188,8 @@ func texts(list metadata.Value) []string {
 func firstRepeat(names []string) int {
 	seen := map[string]bool{}
 	for i, name := range names {
-		if name = strings.ToLower(name); name != "" && seen[name] {
+		name = strings.ToLower(name)
+		if name != "" && seen[name] {
 			return i
 		}
 		seen[name] = true

@@ -56,7 +56,8 @@ func (c *checker) set(f *Field, path string, v metadata.Value, into reflect.Valu
 	case List:
 		items := make([]string, len(v.Items))
 		for i, item := range v.Items {
-			if items[i], _ = c.text(f, metadata.Path(path, v.Step(i)), item); !f.SQL {
+			items[i], _ = c.text(f, metadata.Path(path, v.Step(i)), item)
+			if !f.SQL {
 				items[i] = unquote(items[i])
 			}
 		}
@@ -121,7 +122,8 @@ func (c *checker) text(f *Field, path string, v metadata.Value) (text string, ok
 	case hasCurlyQuotes(f, text):
 		c.fail(path, v.At, "curly quotes, as a word processor types them, are not quotes; retype them as ' or \"")
 	case f.Choices != nil:
-		if text = strings.ToLower(text); slices.Contains(f.Choices, otherSpellings[text]) {
+		text = strings.ToLower(text)
+		if slices.Contains(f.Choices, otherSpellings[text]) {
 			text = otherSpellings[text]
 		}
 		if slices.Contains(f.Choices, text) {

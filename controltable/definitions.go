@@ -95,7 +95,8 @@ func (m *merger) define(file string, shared metadata.Value) {
 			}
 		}
 	}
-	if m.shared[file] = string(shared.JSON()); shared.IsEmpty() {
+	m.shared[file] = string(shared.JSON())
+	if shared.IsEmpty() {
 		delete(m.shared, file)
 	}
 }

@@ -124,7 +124,8 @@ func TestLiteralPasswordsAreNeverShown(t *testing.T) {
 	revisions, err := w.History(t.Context(), "")
 	w.must(err)
 	shown := encode([]any{w.export(), revisions, m.Find("a").Written(), m.Find("a").Warnings, m.Find("b").Problems, controltable.Compare(m.Find("a").Row, m.Find("b").Row)})
-	if w.contains(shown, "postgres://u:****@h:5432/d", "8080/x?mail=a@b"); strings.Contains(shown, "hun") || strings.Contains(shown, "ter/2") {
+	w.contains(shown, "postgres://u:****@h:5432/d", "8080/x?mail=a@b")
+	if strings.Contains(shown, "hun") || strings.Contains(shown, "ter/2") {
 		t.Errorf("a password is in %s", shown)
 	}
 

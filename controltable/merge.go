@@ -84,7 +84,8 @@ func merge(old *state, raw []rawFile, fingerprint string, force bool) (*state, R
 		}
 	}
 	m.Definitions = m.masker.definitionChanges(old, m.state)
-	if m.fingerprint = ""; m.OK() {
+	m.fingerprint = ""
+	if m.OK() {
 		m.fingerprint = fingerprint
 	}
 	return m.state, m.Report
@@ -143,7 +144,8 @@ func (m *merger) mergeFile(file *yamlFile, present map[string]bool) {
 	if len(file.data) == 0 && m.shared[file.name] != "" {
 		// An editor or a > may be half-way through writing it. Forgetting `lake` would send data elsewhere.
 		kept, _ := metadata.ParseJSON(m.shared[file.name]) // written by Value.JSON
-		if m.define(file.name, kept.Without("grants")); m.shared[file.name] != "" {
+		m.define(file.name, kept.Without("grants"))
+		if m.shared[file.name] != "" {
 			m.Warnings = append(m.Warnings, Problem{
 				Place:   file.name,
 				Message: "the file is empty, so its last variables, templates and settings are kept; delete it to drop them",
@@ -182,7 +184,8 @@ func (m *merger) mergeRow(file string, row metadata.Value) {
 			if sameCell(f, cell, stored) || known && sameCell(f, cell, base[f.Name]) {
 				continue
 			}
-			if next = next.with(f.Name, cell); !known || !sameCell(f, stored, base[f.Name]) {
+			next = next.with(f.Name, cell)
+			if !known || !sameCell(f, stored, base[f.Name]) {
 				conflicts = append(conflicts, conflict(f.Name, m.conflictMessage(f, cell, stored, known)))
 			}
 		}

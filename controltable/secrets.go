@@ -168,7 +168,8 @@ func namedAsSecret(path string) bool {
 	path = templateEntry.ReplaceAllString(path, "")
 	steps := strings.Split(nameAt(path), ".")
 	if rest, isOption := strings.CutPrefix(path, "options."); isOption {
-		if steps = strings.Split(rest, "."); secret.IsOption(steps[0]) || secret.IsSetting(rest) {
+		steps = strings.Split(rest, ".")
+		if secret.IsOption(steps[0]) || secret.IsSetting(rest) {
 			return true
 		}
 	}

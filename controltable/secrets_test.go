@@ -123,7 +123,8 @@ func TestRollbackKeepsThePresentSecretOrIsRefused(t *testing.T) {
 	w.equal(a.Source+" "+encode(a.Options), `postgres://u:${env:P}@h/d {"password":"hunter3","table":"old"}`)
 
 	w.sql(`UPDATE streams SET source = 'postgres://u:hunter4@other/d'`)
-	if _, err = w.Rollback(t.Context(), "tester", "a", 1); !errors.Is(err, controltable.ErrNoVersion) {
+	_, err = w.Rollback(t.Context(), "tester", "a", 1)
+	if !errors.Is(err, controltable.ErrNoVersion) {
 		t.Errorf("got %v", err)
 	}
 	w.contains(w.load("").Find("a").Source, "@other")

@@ -86,7 +86,8 @@ func readState(ctx context.Context, db querier) (*state, error) {
 		if err := records.Scan(&record); err != nil {
 			return nil, err
 		}
-		switch parts = slices.AppendSeq(parts[:0], strings.SplitSeq(record, separator)); parts[0] {
+		parts = slices.AppendSeq(parts[:0], strings.SplitSeq(record, separator))
+		switch parts[0] {
 		case "row":
 			s.addRow(parts[1:])
 		case "origin":

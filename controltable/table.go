@@ -240,7 +240,8 @@ func Preview(ctx context.Context, dir string, p Proposal) (*Outcome, error) {
 		m.change(key, row, "", "")
 	}
 	outcome := &Outcome{Report: m.Report}
-	if outcome.After, err = m.load(p.Env); errors.Is(err, ErrUnknownEnvironment) && !m.OK() {
+	outcome.After, err = m.load(p.Env)
+	if errors.Is(err, ErrUnknownEnvironment) && !m.OK() {
 		outcome.After, err = m.load("") // a refused file may declare it, and that is the news
 	}
 	if err != nil {

@@ -94,10 +94,12 @@ func byName(v metadata.Value) metadata.Value {
 	out := v.Become(metadata.Value{Kind: metadata.Map})
 	for _, item := range v.Items {
 		name := item.Get("name")
-		if item = item.Without("name"); item.IsScalar() {
+		item = item.Without("name")
+		if item.IsScalar() {
 			name, item = item, item.Become(metadata.Value{})
 		}
-		if item.Key, item.KeyAt = name.Text, item.At; name.Text == "" || out.Index(name.Text) >= 0 {
+		item.Key, item.KeyAt = name.Text, item.At
+		if name.Text == "" || out.Index(name.Text) >= 0 {
 			return v
 		}
 		out.Items = append(out.Items, item)
@@ -180,7 +182,8 @@ func (c *checker) parameter(path string, v metadata.Value) Parameter {
 		}
 	}
 	written := v.Get("type")
-	if p.Type, p.List = parameterType(written, v.Get("default")); p.Type == "" {
+	p.Type, p.List = parameterType(written, v.Get("default"))
+	if p.Type == "" {
 		c.fail(path, written.At, "unknown type %s%s (a default is written {default: …})", written.Describe(), fault.DidYouMean(written.Text, parameterTypeNames))
 	}
 	return p

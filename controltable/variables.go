@@ -54,7 +54,8 @@ func (vars *variables) lookup(name string) (metadata.Value, error) {
 		if failure == nil {
 			text, failure = vars.fill(text, false, nil)
 		}
-		if size += len(text.JSON()); size > largestVariable && failure == nil {
+		size += len(text.JSON())
+		if size > largestVariable && failure == nil {
 			failure = fmt.Errorf("the variable %s expands to more than 1 MiB", name)
 		}
 		return text

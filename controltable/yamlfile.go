@@ -152,7 +152,8 @@ func (f *yamlFile) unknownSection(v metadata.Value) {
 
 // setting checks one as far as its file can. Variables and masked secrets are filled in later.
 func (c *checker) setting(f *Field, path string, v metadata.Value) {
-	if v = (shaper{c, true}).value(f, path, v); !v.IsEmpty() && !isDeferred(v) && !strings.Contains(v.Text, hidden) {
+	v = (shaper{c, true}).value(f, path, v)
+	if !v.IsEmpty() && !isDeferred(v) && !strings.Contains(v.Text, hidden) {
 		c.text(f, path, v)
 	}
 }

@@ -34,7 +34,8 @@ func (r *run) execute(ctx context.Context, w *workspace.Workspace, unlock func()
 	settled := map[*pipeline.Node]chan struct{}{}
 	var sinks []*pipeline.Node
 	for _, f := range r.flows {
-		if r.tasks[f] = (&task{flow: f}); f.Kind != templates.Deliver {
+		r.tasks[f] = (&task{flow: f})
+		if f.Kind != templates.Deliver {
 			settled[f.Node] = make(chan struct{})
 		} else if !slices.Contains(sinks, f.Node) {
 			sinks = append(sinks, f.Node)
@@ -108,7 +109,8 @@ func (r *run) pass(ctx context.Context, settled map[*pipeline.Node]chan struct{}
 			}
 			r.workers <- struct{}{}
 			defer func() { <-r.workers }()
-			if r.runNode(ctx, node, tasks, last); len(r.pending(node)) == 0 {
+			r.runNode(ctx, node, tasks, last)
+			if len(r.pending(node)) == 0 {
 				close(settled[node])
 			}
 		})

@@ -65,7 +65,8 @@ func (s *service) prepare(l *lane) *run {
 	if l.sourceOf != l.definition {
 		l.closeSource()
 	}
-	if l.intakeRun, l.sourceOf = l.intake, l.definition; l.intake {
+	l.intakeRun, l.sourceOf = l.intake, l.definition
+	if l.intake {
 		r.env.Wait = intakeWait
 	}
 	// Only a continuous row's idle runs go unrecorded: a schedule's last run is read from the log.

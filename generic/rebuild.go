@@ -94,7 +94,8 @@ func (w *work) drain(ctx context.Context, t *task, reason string) error {
 		}
 		w.reports[t].Technique, w.reports[t].Reason = flow.Full, reason
 		t.err = errors.Join(append(batch.Unreadable, t.err)...)
-		if more, t.partial = batch.More, t.err != nil; batch.CommitNow {
+		more, t.partial = batch.More, t.err != nil
+		if batch.CommitNow {
 			if err := w.commit(ctx, lake.FullRefresh); err != nil {
 				return err
 			}

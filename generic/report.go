@@ -106,7 +106,8 @@ func (r *run) record(t *task, report flow.Report, changed bool) {
 		r.event(t.flow, eventlog.Info, "guess", guess)
 	}
 	t.report.Add(report)
-	if t.changed = t.changed || changed; changed && t.status == Running {
+	t.changed = t.changed || changed
+	if changed && t.status == Running {
 		r.observe(r.outcome(t))
 	}
 }
@@ -121,7 +122,8 @@ func (r *run) end(t *task, status string, err error) {
 	} else if t.started.IsZero() {
 		t.started = time.Now()
 	}
-	if t.status, t.err = cmp.Or(status, OK), err; status == postponed || t.flow.Node.Name.Layer == "" && status != Failed {
+	t.status, t.err = cmp.Or(status, OK), err
+	if status == postponed || t.flow.Node.Name.Layer == "" && status != Failed {
 		return
 	}
 	r.log.Flow(r.entry(t))

@@ -41,7 +41,8 @@ func choose(g *pipeline.Graph, options SyncOptions, due func(*controltable.Strea
 	asked := g.Flows(func(f *pipeline.Flow) bool { return named[f.Stream] })
 	s.flows = g.Following(asked, func(f *pipeline.Flow) bool { return !held(f.Stream) })
 	s.flows = slices.DeleteFunc(s.flows, func(f *pipeline.Flow) bool { return !f.IsEnabled() })
-	if s.rebuilds = map[*pipeline.Node]bool{}; !options.FullRefresh {
+	s.rebuilds = map[*pipeline.Node]bool{}
+	if !options.FullRefresh {
 		return s, nil
 	}
 	asked = slices.DeleteFunc(asked, func(f *pipeline.Flow) bool { return f.Kind == templates.Load && !options.Reread })

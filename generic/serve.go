@@ -178,7 +178,8 @@ func (s *service) rebuild(ctx context.Context, metadata *controltable.Metadata) 
 	shapes := shapeLanes(env.Graph)
 	for name, l := range s.lanes {
 		if _, kept := shapes[name]; !kept {
-			if l.laneShape, l.due = (laneShape{}), (time.Time{}); !l.running {
+			l.laneShape, l.due = (laneShape{}), (time.Time{})
+			if !l.running {
 				l.closeSource()
 				delete(s.lanes, name)
 			}
@@ -190,7 +191,8 @@ func (s *service) rebuild(ctx context.Context, metadata *controltable.Metadata) 
 		if l.definition != shape.definition && l.actor == "" {
 			l.due, l.planned = nextRun(shape.stream, last[shape.stream]), time.Now()
 		}
-		if l.laneShape, s.lanes[name] = shape, l; s.isSetBack(l) { // any edit may be the cure
+		l.laneShape, s.lanes[name] = shape, l
+		if s.isSetBack(l) { // any edit may be the cure
 			l.runAt(time.Now())
 		}
 	}
@@ -208,11 +210,13 @@ func (s *service) reportIdle(last map[*controltable.Stream]time.Time) {
 		if f.Kind != templates.Load || f.Stream.Schedule != "" || isDone || slices.Contains(idle, f.Name) {
 			continue
 		}
-		if idle = append(idle, f.Name); !slices.Contains(s.idle, f.Name) {
+		idle = append(idle, f.Name)
+		if !slices.Contains(s.idle, f.Name) {
 			fresh = append(fresh, f.Name)
 		}
 	}
-	if s.idle = idle; fresh != nil {
+	s.idle = idle
+	if fresh != nil {
 		s.warn("", "serve does not read the source of a row that has no schedule: "+strings.Join(fresh, ", ")+
 			"; set schedule to continuous, @every 5m or a cron line, or run it yourself with: ingest sync --wait NAME")
 	}

@@ -120,7 +120,8 @@ func commit(ctx context.Context, env *flow.Env, f *pipeline.Flow, choice flow.Ch
 	if err := do(ctx, env, f, batch, choice); err != nil {
 		return flow.Report{}, err
 	}
-	if head, err = batch.Tx.Commit(ctx, "QUARANTINE"); errors.Is(err, lake.ErrConflict) {
+	head, err = batch.Tx.Commit(ctx, "QUARANTINE")
+	if errors.Is(err, lake.ErrConflict) {
 		return flow.Report{}, fmt.Errorf("%w, so nothing was changed; try again", err)
 	} else if head == nil {
 		return flow.Report{}, err

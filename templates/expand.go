@@ -33,7 +33,8 @@ func Expand(row controltable.Row, user map[string]controltable.Template) ([]Flow
 		return nil, []controltable.Problem{{Stream: row.Name, Message: err.Error()}}
 	}
 	v, _ := metadata.ParseJSON(string(data)) // just encoded
-	if e.expand(v, nil, nil); len(e.problems) == 0 && len(e.flows) == 0 {
+	e.expand(v, nil, nil)
+	if len(e.problems) == 0 && len(e.flows) == 0 {
 		e.fail("template", fmt.Sprintf("with these params the template %s makes nothing", row.Template))
 	}
 	if len(e.problems) > 0 {
@@ -141,11 +142,13 @@ type entry struct {
 func (e *expansion) stamp(s *scope, definitions []metadata.Value) (made []entry) {
 	for _, definition := range definitions {
 		for _, item := range s.items(definition.Get("for_each")) {
-			if e.entries++; e.entries > mostEntries {
+			e.entries++
+			if e.entries > mostEntries {
 				e.fail("template", fmt.Sprintf("the row expands to more than %d streams and flows; split it", mostEntries))
 				return nil
 			}
-			if s.item = item; s.holds(definition, "when", true) && s.holds(definition, "unless", false) {
+			s.item = item
+			if s.holds(definition, "when", true) && s.holds(definition, "unless", false) {
 				made = append(made, s.entry(definition))
 			}
 		}

@@ -53,7 +53,8 @@ func (f *filling) openName(name, quote string) string {
 // literal adds the template's own text, and ends an open name where its word ends.
 func (f *filling) literal(text string) {
 	rest := strings.TrimLeftFunc(text, isWordRune)
-	if f.WriteString(strings.TrimSuffix(text, rest)); rest != "" {
+	f.WriteString(strings.TrimSuffix(text, rest))
+	if rest != "" {
 		f.closeName()
 		f.WriteString(rest)
 	}

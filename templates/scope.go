@@ -80,7 +80,8 @@ func (s *scope) field(path, written string) (binding, error) {
 func (s *scope) whole(field string, v metadata.Value) (b binding, ok bool) {
 	// The built-in templates' spelling comes first, because every row pays for it.
 	name, plain := strings.CutPrefix(v.Text, "${")
-	if name, ok = strings.CutSuffix(name, "}"); !plain || !ok || strings.ContainsAny(name, "{}|: ") {
+	name, ok = strings.CutSuffix(name, "}")
+	if !plain || !ok || strings.ContainsAny(name, "{}|: ") {
 		parts := reference.FindStringSubmatch(v.Text)
 		if parts == nil || parts[0] != strings.TrimSpace(v.Text) || parts[2]+parts[4] != "" || strings.HasPrefix(parts[0], "$$") {
 			return b, false
@@ -96,7 +97,8 @@ func (s *scope) whole(field string, v metadata.Value) (b binding, ok bool) {
 
 // items returns what for_each ranges over: one null item if there is no for_each.
 func (s *scope) items(list metadata.Value) (items []binding) {
-	if s.item = (binding{}); list.Kind == metadata.Null {
+	s.item = (binding{})
+	if list.Kind == metadata.Null {
 		return []binding{{}}
 	}
 	b, ok := s.whole("for_each", list)
@@ -132,10 +134,12 @@ func (s *scope) holds(definition metadata.Value, key string, wanted bool) bool {
 func (s *scope) entry(definition metadata.Value) entry {
 	made := entry{metadata.Value{Kind: metadata.Map, Items: make([]metadata.Value, 0, len(s.row.Items))}, origins{}}
 	add := func(key string, v metadata.Value, origin string) {
-		if v.Key = key; v.IsEmpty() {
+		v.Key = key
+		if v.IsEmpty() {
 			return
 		}
-		if made.Items = append(made.Items, v); origin != "" {
+		made.Items = append(made.Items, v)
+		if origin != "" {
 			made.from[key] = s.from.of(origin)
 		}
 	}
@@ -183,7 +187,8 @@ func (s *scope) fill(path string, v metadata.Value) metadata.Value {
 	out := v.Become(metadata.Value{Kind: v.Kind, Text: v.Text})
 	for i, item := range v.Items {
 		filled := s.fill(metadata.Path(path, v.Step(i)), item)
-		switch filled.Key = s.fillText(path, item.Key).Text; {
+		filled.Key = s.fillText(path, item.Key).Text
+		switch {
 		case filled.Kind == metadata.Null:
 		case v.Kind == metadata.List && filled.Kind == metadata.List && item.Kind == metadata.Text:
 			out.Items = append(out.Items, filled.Items...)

@@ -228,7 +228,8 @@ func describeSample(p *propose.Proposal) string {
 	for _, values := range p.Sample {
 		cells := make([]string, len(values))
 		for i, value := range values {
-			if cells[i] = *cmp.Or(value, new("NULL")); len([]rune(cells[i])) > widest {
+			cells[i] = *cmp.Or(value, new("NULL"))
+			if len([]rune(cells[i])) > widest {
 				cells[i] = string([]rune(cells[i])[:widest-1]) + "…"
 			}
 		}

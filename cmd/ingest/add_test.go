@@ -31,7 +31,8 @@ func TestAddAnAPI(t *testing.T) {
 		"name: users", "api_key=${env:USERS_API_KEY}", "token: ${env:USERS_TOKEN}", "X-Key: ${env:USERS_X_KEY}",
 		"records_path: result.people", "next_path: links.next", "# 1   ann")
 	_, failure := r.run(exitFailed, "add", api.URL+"/gone?api_key=s3cret")
-	if r.storesNo("s3cret", ""); strings.Contains(shown+failure, "s3cret") {
+	r.storesNo("s3cret", "")
+	if strings.Contains(shown+failure, "s3cret") {
 		t.Errorf("a secret is in:\n%s%s", shown, failure)
 	}
 	sync := r.command("sync")
@@ -73,7 +74,8 @@ func TestAddAPostgresSchema(t *testing.T) {
 	shown += r.adds([]string{url, "--table", `sales."Order Lines"`, "--json"}, `"cdc_keys":["order_no","line"]`, `"sample":[["1","2","3.50"]]`)
 	var traces int
 	r.must(db.QueryRow("SELECT (SELECT count(*) FROM pg_replication_slots WHERE database = current_database()) + (SELECT count(*) FROM pg_publication)").Scan(&traces))
-	if r.storesNo(testkit.DatabasePassword, ""); traces > 0 || strings.Contains(shown, testkit.DatabasePassword) || strings.Contains(shown, "name: other") {
+	r.storesNo(testkit.DatabasePassword, "")
+	if traces > 0 || strings.Contains(shown, testkit.DatabasePassword) || strings.Contains(shown, "name: other") {
 		t.Errorf("%d slots and publications after:\n%s", traces, shown)
 	}
 }

@@ -177,7 +177,8 @@ func (o *org) query(fields, since string) []map[string]any {
 				delete(record, name)
 			}
 		}
-		if record["attributes"] = map[string]any{"type": "Account", "url": "/sobjects/Account/" + a.id}; at.Format(time.RFC3339) >= since {
+		record["attributes"] = map[string]any{"type": "Account", "url": "/sobjects/Account/" + a.id}
+		if at.Format(time.RFC3339) >= since {
 			records = append(records, record)
 		}
 	}
@@ -189,7 +190,8 @@ func (o *org) page(w http.ResponseWriter, from int) {
 	all := o.results[len(o.results)-1]
 	to := min(from+2, len(all))
 	answer := map[string]any{"totalSize": len(all), "done": to == len(all), "records": all[from:to]}
-	if o.session++; to < len(all) {
+	o.session++
+	if to < len(all) {
 		answer["nextRecordsUrl"] = fmt.Sprint("/services/data/v61.0/query/01g-", to)
 	}
 	_ = json.NewEncoder(w).Encode(answer)

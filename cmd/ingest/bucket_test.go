@@ -149,7 +149,8 @@ func testKilledInBucket(s *site) {
 		}
 	}
 	s.Set(nil)
-	if s.check(); kills < 5 {
+	s.check()
+	if kills < 5 {
 		s.Errorf("only %d runs were killed", kills)
 	}
 }
@@ -164,7 +165,8 @@ func testBadNetwork(s *site) {
 	}))
 	s.host().run(0, "sync")
 	s.Set(nil)
-	if s.check(); turn.Load() < 10 {
+	s.check()
+	if turn.Load() < 10 {
 		s.Errorf("only %d requests were spoiled", turn.Load())
 	}
 }

@@ -163,7 +163,8 @@ func followWhileKilled(t *testing.T, database newDatabase) {
 			t.Errorf("bronze.%s repeats events: %s", table, repeats)
 		}
 	}
-	if t.Logf("%d kills during %d transactions", kills, commits); commits < 50 {
+	t.Logf("%d kills during %d transactions", kills, commits)
+	if commits < 50 {
 		t.Error("the writers did too little for this to show anything")
 	}
 	err := filepath.WalkDir(w.dir, func(path string, entry fs.DirEntry, err error) error {

@@ -42,7 +42,8 @@ func TestAFullDiskIsNamedAndLosesNothing(t *testing.T) {
 	failures := 0
 	for line := range strings.Lines(string(logged)) {
 		if strings.HasPrefix(line, "error:") {
-			if failures++; !strings.Contains(strings.ToLower(line), "no space left") || !strings.Contains(line, "free some space") {
+			failures++
+			if !strings.Contains(strings.ToLower(line), "no space left") || !strings.Contains(line, "free some space") {
 				t.Errorf("this does not name the cause and the way out: %s", line)
 			}
 		}

@@ -72,7 +72,8 @@ func printExplanation(w io.Writer, stream ops.Explanation) {
 		fmt.Fprintf(w, "\n%s (%s, on %s)\n", oneLine(f.Target), flowKinds[f.Kind], f.Engine)
 		out := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 		line := func(name, text string) {
-			if text = printable(strings.ReplaceAll(text, "\t", "    ")); text != "" {
+			text = printable(strings.ReplaceAll(text, "\t", "    "))
+			if text != "" {
 				fmt.Fprintf(out, "  %s\t%s\n", oneLine(name), strings.ReplaceAll(text, "\n", "\n\t"))
 			}
 		}

@@ -52,7 +52,8 @@ func interrupt(t *testing.T, dir string, args []string, signal syscall.Signal, r
 		}
 		timer := time.AfterFunc(window/3+time.Duration(random.Int64N(int64(window))), func() { _ = command.Process.Signal(signal) })
 		err := command.Wait()
-		if timer.Stop(); err == nil {
+		timer.Stop()
+		if err == nil {
 			return interrupted
 		}
 		if status := command.ProcessState.ExitCode(); status != -1 && (signal == syscall.SIGKILL || status != exitInterrupted) {
@@ -79,7 +80,8 @@ func TestASignalAtAnyMomentLosesAndRepeatsNothing(t *testing.T) {
 				})
 				checkStep(t, dir, step)
 			}
-			if t.Logf("interrupted %d times", interrupted); interrupted < 5 {
+			t.Logf("interrupted %d times", interrupted)
+			if interrupted < 5 {
 				t.Errorf("only %d runs were interrupted", interrupted)
 			}
 			if left, _ := filepath.Glob(filepath.Join(dir, "lake", "_scratch", "*", "*")); len(left) > 0 {

@@ -88,7 +88,8 @@ func TestARereadCountsWhatItWouldLose(t *testing.T) {
 			default:
 				values := files[file]
 				r.must(os.Remove(r.path(path(file))))
-				if delete(files, file); random.IntN(3) > 0 {
+				delete(files, file)
+				if random.IntN(3) > 0 {
 					put(other, values...)
 				}
 			}

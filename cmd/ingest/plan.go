@@ -113,7 +113,8 @@ func printStreamPlan(w io.Writer, s ops.PlannedStream) {
 	// What params or a template's new text come to is visible only in the flows.
 	throughTemplate := len(s.Fields) == 0 || slices.ContainsFunc(s.Fields, func(d controltable.Difference) bool { return d.Field == "params" })
 	for _, t := range s.Tables {
-		if say("  %s: %s", t.Name, effectOn(t)); throughTemplate {
+		say("  %s: %s", t.Name, effectOn(t))
+		if throughTemplate {
 			for _, d := range t.Fields {
 				printDifference(w, "    ", d, d.Class.String())
 			}

@@ -127,7 +127,8 @@ func describeFlow(f generic.Flow) string {
 			text += fmt.Sprintf(", %s %d", []string{"dropped", "quarantined", "filtered"}[i], n)
 		}
 	}
-	if text += fmt.Sprintf(", %.2fs", f.Seconds); f.Reason != "" {
+	text += fmt.Sprintf(", %.2fs", f.Seconds)
+	if f.Reason != "" {
 		text += " (" + oneLine(f.Reason) + ")"
 	}
 	return text
@@ -143,7 +144,8 @@ func (a *app) summarize(result *generic.Result) error {
 		if word == generic.OK {
 			word = map[bool]string{true: "updated", false: "up to date"}[f.Changed]
 		}
-		if tally[word]++; word != "up to date" && (len(flows.rows) < mostRows || f.Status == generic.Failed) {
+		tally[word]++
+		if word != "up to date" && (len(flows.rows) < mostRows || f.Status == generic.Failed) {
 			flows.add(cmp.Or(f.Target, f.Stream), f.Status, count(f.Read), count(f.Written), count(f.Dropped), count(f.Quarantined),
 				count(f.Filtered), fmt.Sprintf("%.2f", f.Seconds), f.Technique)
 		}

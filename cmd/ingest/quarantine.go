@@ -86,7 +86,8 @@ func (a *app) listQuarantine(ctx context.Context, request quarantine.Request, fo
 	defer session.Close()
 	rows, columns, err := flow.RejectedRows(ctx, env, session.Session, flows, flow.Choice{Rule: request.Rule, Where: request.Where, IDs: request.IDs})
 	if _, none := errors.AsType[flow.Waiting](err); none {
-		if fmt.Fprintln(a.stderr, "nothing is in quarantine"); format == "table" {
+		fmt.Fprintln(a.stderr, "nothing is in quarantine")
+		if format == "table" {
 			return nil
 		}
 		// A program still gets what it asked for, with the columns that every quarantine has.

@@ -33,7 +33,8 @@ var _ = register(func(a *app) *cobra.Command {
 			text := args[0]
 			if text == "-" {
 				input, err := io.ReadAll(os.Stdin)
-				if text = string(input); err != nil {
+				text = string(input)
+				if err != nil {
 					return err
 				}
 			}
@@ -107,7 +108,8 @@ func printTable(ctx context.Context, out io.Writer, result *catalog.QueryResult)
 		}
 		cells := make([]string, len(row))
 		for i, value := range row {
-			if cells[i] = value.String; !value.Valid {
+			cells[i] = value.String
+			if !value.Valid {
 				cells[i] = "NULL"
 			}
 		}

@@ -42,7 +42,8 @@ admin has one, serve prints an address that signs you in. Beyond loopback, run "
 			config.OnSignIn = func(address string) {
 				fmt.Fprintf(a.stdout, "Open this address to sign in as admin. It works until serve stops.\n\n    %s\n\n", address)
 			}
-			if err = server.Run(command.Context(), config); errors.Is(err, server.ErrListen) {
+			err = server.Run(command.Context(), config)
+			if errors.Is(err, server.ErrListen) {
 				return usageError{err}
 			}
 			return err

@@ -289,7 +289,8 @@ func TestServePrintsASignInAddressUntilAnAdminHasAToken(t *testing.T) {
 	await(t, func() string { return first.get("/api/v1/me") }, `"role":"admin"`)
 	first.stop(t)
 	_, token, _ := strings.Cut(strings.TrimSpace(first.out.String()), "#token=")
-	if r.storesNo(token, ""); strings.Contains(first.log.String(), token) {
+	r.storesNo(token, "")
+	if strings.Contains(first.log.String(), token) {
 		t.Error("the token is in the log")
 	}
 
@@ -297,7 +298,8 @@ func TestServePrintsASignInAddressUntilAnAdminHasAToken(t *testing.T) {
 	second := serveIn(t, r.dir)
 	second.out.add(second.url + "/#token=" + token)
 	await(t, func() string { return second.get("/api/v1/me") }, "not valid")
-	if second.stop(t); strings.Count(second.out.String(), "#token=") != 1 {
+	second.stop(t)
+	if strings.Count(second.out.String(), "#token=") != 1 {
 		t.Errorf("serve printed %q", second.out.String())
 	}
 }

@@ -59,7 +59,8 @@ func (state replayed) apply(r *rig, key string, object []byte) {
 		r.must(json.Unmarshal(object, &row))
 		key = row.ID.String()
 	}
-	if state[key] = key + "," + row.V.String(); object == nil || row.Change == "delete" {
+	state[key] = key + "," + row.V.String()
+	if object == nil || row.Change == "delete" {
 		delete(state, key)
 	}
 }
@@ -150,7 +151,8 @@ func TestSinksFollowTheirSources(t *testing.T) {
 			kills++
 		}
 	}
-	if check(); kills == 0 {
+	check()
+	if kills == 0 {
 		t.Error("every sync ended before it was killed")
 	}
 	switchSinks(false)
@@ -198,7 +200,8 @@ func TestSinksTakeARepeatedBatchOnce(t *testing.T) {
 	for _, message := range messages {
 		byID[string(message.Headers[0].Value)] = string(message.Value)
 	}
-	if r.equal("topic", slices.Collect(maps.Values(byID)), jsonIDs(0, 3)); len(messages) != 6 {
+	r.equal("topic", slices.Collect(maps.Values(byID)), jsonIDs(0, 3))
+	if len(messages) != 6 {
 		t.Errorf("%d messages, want each of 3 twice", len(messages))
 	}
 }

@@ -33,7 +33,8 @@ func testChangingEngines(t *testing.T) {
 		step.Prepare(t, r.dir)
 		rows, err := os.ReadFile(r.path("metadata.yaml"))
 		r.must(err)
-		if r.write("metadata.yaml", strings.ReplaceAll(string(rows), "\n    engine: spark", "")); i%2 == 1 {
+		r.write("metadata.yaml", strings.ReplaceAll(string(rows), "\n    engine: spark", ""))
+		if i%2 == 1 {
 			r.must(moveToSpark(r.dir))
 		}
 		r.run(0, step.Args...)

@@ -104,7 +104,8 @@ func (a *app) printStatus(flows []health.Flow) error {
 		if f.Lag != nil {
 			cells = append(cells, count(*f.Lag)+" "+f.LagUnit)
 		}
-		if listing.add(cells...); f.Detail != "" {
+		listing.add(cells...)
+		if f.Detail != "" {
 			details = append(details, fmt.Sprintf("%s %s: %s\n", f.Stream, f.Target, printable(f.Detail)))
 		}
 	}

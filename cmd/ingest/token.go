@@ -38,7 +38,8 @@ func (a *app) withTokens(do func(*cobra.Command, []string, access.Tokens) error)
 		if err != nil {
 			return err
 		}
-		if err = do(command, args, access.NewTokens(db)); errors.Is(err, access.ErrName) {
+		err = do(command, args, access.NewTokens(db))
+		if errors.Is(err, access.ErrName) {
 			return usageError{err}
 		}
 		return err

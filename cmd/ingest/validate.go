@@ -42,7 +42,8 @@ server is contacted. The exit status is 2 if YAML is refused, and 1 if a row is 
 			for _, warning := range warnings {
 				a.warn(warning.Error())
 			}
-			if a.problems(problems); asJSON {
+			a.problems(problems)
+			if asJSON {
 				err = printJSON(a.stdout, struct {
 					Valid    bool                   `json:"valid"`
 					Problems []controltable.Problem `json:"problems"`

@@ -111,7 +111,8 @@ func (b *Batch) scanCSV(ctx context.Context, in *input) error {
 				if err == nil && rows.cutLike > 0 && rows.cutLike == p.rows && in.lacksLastBreak() {
 					return record.ErrUnended
 				}
-				if p.odd = rows.Odd || reader.Odd || !isPlain(dialect); p.encoder == nil {
+				p.odd = rows.Odd || reader.Odd || !isPlain(dialect)
+				if p.encoder == nil {
 					in.inPlace = in.csvInPlace(engine.Part{Delimiter: in.delimiter, Header: rows.HasHeader, CRLF: reader.CRLF}, rows.nodes)
 				}
 				return err
@@ -133,7 +134,8 @@ func (b *Batch) sniff(in *input) (csvtext.Dialect, csvtext.Settings) {
 	}
 	d, hintLines := sniffer.Sniff(in.head, in.isAll())
 	d.Wary = !sniffer.QuoteStated
-	if layout.Skip = max(layout.Skip, hintLines); d.Delimiter != "" {
+	layout.Skip = max(layout.Skip, hintLines)
+	if d.Delimiter != "" {
 		in.delimiter = d.Delimiter[0]
 	}
 	if stated.Delimiter == "" && d.Delimiter != "" {
@@ -183,7 +185,8 @@ func (b *Batch) scanDeclaredCSV(ctx context.Context, in *input) error {
 			rows, reader := newDeclaredRows(p, columns), csvtext.NewReader(w, csvtext.Standard)
 			err := reader.Read(rows.add)
 			// Engines skip blank lines, which in a file of one column are rows.
-			if p.odd = reader.Odd || len(columns) < 2; p.encoder == nil {
+			p.odd = reader.Odd || len(columns) < 2
+			if p.encoder == nil {
 				in.inPlace = in.csvInPlace(engine.Part{Delimiter: ',', CRLF: reader.CRLF}, rows.toRead())
 			}
 			return err
@@ -266,7 +269,8 @@ func (b *Batch) scanXLSX(ctx context.Context, in *input) error {
 			if err != nil {
 				return err
 			}
-			if p.findings.Warnings = append(found.Warnings, p.findings.Warnings...); options.Sheet == "" {
+			p.findings.Warnings = append(found.Warnings, p.findings.Warnings...)
+			if options.Sheet == "" {
 				p.findings.Guess("sheet", found.Sheet)
 			}
 			return rows.end()

@@ -93,7 +93,8 @@ func TestTheTablesColumnsShowTheHeader(t *testing.T) {
 		s := newStream(t, "")
 		s.load(s.file("1.csv", "id,name,v\n1,a,2\n"))
 		got := s.load(s.file("2.csv", above+"ID,name,v\n3,b,4\n"))
-		if got.want(t, columns+"\n3|b|4"); !strings.Contains(got.warnings, "skip_rows") {
+		got.want(t, columns+"\n3|b|4")
+		if !strings.Contains(got.warnings, "skip_rows") {
 			t.Errorf("warnings: %s", got.warnings)
 		}
 	}
@@ -120,7 +121,8 @@ func TestConstants(t *testing.T) {
 		if files := strings.Join(got.column("_source_file"), " "); files != "1.json 2.json 3.json" || !rewrite && got.inPlace != 3 {
 			t.Errorf("files %s, %d in place", files, got.inPlace)
 		}
-		if got = s.load(under("4.csv", "id\n3\n", "never")); got.column("_rescued_data")[0] != `{"day":"never"}` {
+		got = s.load(under("4.csv", "id\n3\n", "never"))
+		if got.column("_rescued_data")[0] != `{"day":"never"}` {
 			t.Errorf("a folder that does not fit gave %s", got.table)
 		}
 	}

@@ -89,7 +89,8 @@ func (b *Batch) Files(ctx context.Context, list []sources.File) ([]sources.FileR
 		if f.digest == "" {
 			f.digest, _ = digestOf(ctx, f.Path) // an unreadable file has none
 		}
-		if results[i] = (sources.FileResult{Digest: f.digest, Err: err}); err != nil {
+		results[i] = (sources.FileResult{Digest: f.digest, Err: err})
+		if err != nil {
 			return ctx.Err()
 		}
 		rows, _ := recordsIn(f.inputs)
@@ -177,7 +178,8 @@ func (b *Batch) scanInput(ctx context.Context, in *input) (err error) {
 	if in.format, err = b.formatOf(in); err != nil {
 		return err
 	}
-	if in.changes = in.format == formatDebezium || declaresChanges(in); in.changes {
+	in.changes = in.format == formatDebezium || declaresChanges(in)
+	if in.changes {
 		in.context = b.changeContext
 	}
 	if err = formats[in.format](b, ctx, in); err != nil {
@@ -230,7 +232,8 @@ func (in *input) profileAgain(ctx context.Context) error {
 	findings := in.findings
 	in.constants, in.findings = nil, infer.Findings{}
 	err := in.profile(ctx)
-	if in.findings = findings; err != nil || in.file == nil {
+	in.findings = findings
+	if err != nil || in.file == nil {
 		return err
 	}
 	return in.addConstants()

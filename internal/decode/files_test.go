@@ -29,7 +29,8 @@ func runExamples(t *testing.T, fileName string, examples []example) {
 					}
 					return
 				}
-				if got.want(t, e.table, e.malformed...); e.inPlace && !rewrite && got.inPlace != 1 {
+				got.want(t, e.table, e.malformed...)
+				if e.inPlace && !rewrite && got.inPlace != 1 {
 					t.Error("the file was not read in place")
 				}
 				if e.malformed == nil && (e.warning == "") != (got.warnings == "") || !strings.Contains(got.warnings, e.warning) {

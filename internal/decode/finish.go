@@ -99,7 +99,8 @@ func (b *Batch) settle(inputs []*input) (infer.Outcome, error) {
 		if err := in.tree.Resolve(in.delimiter, &in.findings); err != nil {
 			return infer.Outcome{}, fmt.Errorf("%s: %w", in.label, err)
 		}
-		if all.Merge(in.tree); in.findings.Guesses["row_tag"] != "" {
+		all.Merge(in.tree)
+		if in.findings.Guesses["row_tag"] != "" {
 			b.terms.Before.RowTag = in.findings.Guesses["row_tag"]
 		}
 	}
@@ -126,7 +127,8 @@ func (b *Batch) plan(in *input, t *table) (jobs []func(context.Context) error) {
 	}
 	if in.inPlace != nil && !odd && malformed == 0 && !b.alwaysRewrite {
 		part, clean := in.inPlace(t)
-		if part.Constants = in.cleanConstants(t); clean && part.Constants != nil {
+		part.Constants = in.cleanConstants(t)
+		if clean && part.Constants != nil {
 			part.Path, part.Bytes, part.Rows = in.path, in.size, rows
 			in.pieces[0].parts = []engine.Part{part}
 			return nil
@@ -157,7 +159,8 @@ func (b *Batch) rewrite(ctx context.Context, in *input, t *table, piece *piece, 
 	if err = errors.Join(readErr, err); err == nil && (p.rows != piece.first.rows || p.malformed != piece.first.malformed) {
 		err = errChanged
 	}
-	if piece.output = out; err == nil {
+	piece.output = out
+	if err == nil {
 		return nil
 	}
 	if !failsBatch(err) {
@@ -175,7 +178,8 @@ func (b *Batch) collect(result *Result) {
 		before := rescued.Rows
 		for _, piece := range in.pieces {
 			report.Parts, result.Malformed = append(report.Parts, piece.parts...), append(result.Malformed, piece.rejects...)
-			if rescued.Add(piece.rescued); piece.first.events != nil {
+			rescued.Add(piece.rescued)
+			if piece.first.events != nil {
 				result.Skipped += piece.first.events.Skipped
 			}
 		}
@@ -208,7 +212,8 @@ func (b *Batch) collect(result *Result) {
 		result.Skipped += b.messages.skipped
 	}
 	b.warnAll(warnings)
-	if result.Rescued = rescued.Rows; rescued.Rows > 0 {
+	result.Rescued = rescued.Rows
+	if rescued.Rows > 0 {
 		b.config.Warn(fmt.Sprintf("%d row(s) of %s have values that do not fit the table, rescued into %s: %s",
 			rescued.Rows, abridge(rescuedIn, ", "), schema.RescuedData, abridge(countsOf(rescued), ", ")))
 	}

@@ -99,7 +99,8 @@ func (b *Batch) findGap(f *file, source *os.File) (gap, error) {
 		if _, err := source.ReadAt(block, at); err != nil {
 			return gap{}, err
 		}
-		if lines += bytes.Count(block, []byte{'\n'}); format == formatCSV {
+		lines += bytes.Count(block, []byte{'\n'})
+		if format == formatCSV {
 			quotes += bytes.Count(block, []byte{'"'})
 		}
 		end := bytes.LastIndexByte(block, '\n') + 1
@@ -220,7 +221,8 @@ func (b *Batch) dropFirst(s side, inputs []*input, records int64) error {
 	for _, piece := range piecesOf(inputs) {
 		parts, count := s(piece)
 		dropped := min(records, *count)
-		if records, *count = records-dropped, *count-dropped; *count == 0 {
+		records, *count = records-dropped, *count-dropped
+		if *count == 0 {
 			*parts = nil
 		} else if dropped > 0 {
 			return withLines(*parts, func(lines *bufio.Reader) error { return b.keepAfter(&(*parts)[0], lines, dropped) })

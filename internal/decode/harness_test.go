@@ -95,7 +95,8 @@ func (s *stream) batch(fill func(*Batch) error) *loaded {
 		s.t.Fatal(err)
 	}
 	defer b.Close()
-	if b.alwaysRewrite, out.err = s.rewrite, fill(b); out.err == nil {
+	b.alwaysRewrite, out.err = s.rewrite, fill(b)
+	if out.err == nil {
 		out.Result, out.err = b.Finish(s.t.Context())
 	}
 	if out.err != nil {

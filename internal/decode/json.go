@@ -128,7 +128,8 @@ func nextLine(file *os.File, from, size int64) (int64, error) {
 	lines := bufio.NewReader(io.NewSectionReader(file, from, size-from))
 	for {
 		part, err := lines.ReadSlice('\n')
-		switch from += int64(len(part)); {
+		from += int64(len(part))
+		switch {
 		case err == nil || errors.Is(err, io.EOF):
 			return from, nil
 		case !errors.Is(err, bufio.ErrBufferFull):

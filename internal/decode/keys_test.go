@@ -13,7 +13,8 @@ func loadColumn(s *stream, format string, batches ...string) string {
 		if format == "json" {
 			content = joinEach(strings.Fields(batch), `{"k":"x","v":%s}`+"\n", "")
 		}
-		if got = s.load(s.file("a."+format, content)); got.err != nil {
+		got = s.load(s.file("a."+format, content))
+		if got.err != nil {
 			return got.err.Error()
 		}
 	}

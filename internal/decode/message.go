@@ -169,7 +169,8 @@ func (r *messageReader) csv(p *pass, body string) error {
 		}
 		fields := make([]record.Field, len(row.Cells))
 		for i, cell := range row.Cells {
-			if fields[i] = (record.Field{Name: "column_" + strconv.Itoa(i+1), Value: cell}); keys != nil {
+			fields[i] = (record.Field{Name: "column_" + strconv.Itoa(i+1), Value: cell})
+			if keys != nil {
 				fields[i].Name = keys[i]
 			}
 		}
@@ -181,7 +182,8 @@ func (r *messageReader) csv(p *pass, body string) error {
 func (r *messageReader) delete(p *pass, key string, datum *record.Value) error {
 	if datum == nil {
 		parsed, err := r.parser.Parse(key)
-		if datum = &parsed; err != nil || parsed.Kind != record.Object && parsed.Kind != record.String {
+		datum = &parsed
+		if err != nil || parsed.Kind != record.Object && parsed.Kind != record.String {
 			datum = &record.Value{Kind: record.Cell, Text: key}
 		}
 	}

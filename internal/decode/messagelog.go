@@ -195,7 +195,8 @@ func appendHeaders(dst []byte, headers []sources.Header) []byte {
 			key = first + "_" + strconv.Itoa(n)
 		}
 		used[key] = true
-		if dst = append(jsontext.AppendString(jsontext.Separate(dst), key), ':'); header.Value == nil {
+		dst = append(jsontext.AppendString(jsontext.Separate(dst), key), ':')
+		if header.Value == nil {
 			dst = append(dst, "null"...)
 		} else {
 			dst = jsontext.AppendString(dst, jsontext.Printable(record.View(header.Value)))
@@ -251,12 +252,14 @@ func (l *messageLog) replay(ctx context.Context, piece *piece, p *pass) (err err
 	for _, e := range c.entries {
 		valueAt := 1 + e.envelope
 		line := data[:valueAt+e.value+1]
-		if data = data[len(line):]; e.kind == plainObject && splice {
+		data = data[len(line):]
+		if e.kind == plainObject && splice {
 			p.rows++
 			err = p.out.add(append(p.out.begin(), line[1:]...))
 		} else {
 			first := line[valueAt]
-			if p.envelope = line[1:valueAt:valueAt]; e.kind == plainObject {
+			p.envelope = line[1:valueAt:valueAt]
+			if e.kind == plainObject {
 				line[valueAt] = '{'
 			}
 			err = reader.read(ctx, p, e.kind, record.View(line[valueAt:len(line)-1]))

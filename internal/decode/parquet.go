@@ -63,7 +63,8 @@ func profileParquet(tree *infer.Tree, file *parquet.File) []*infer.Node {
 	}
 	nodes := tree.Columns(keys)
 	for i, node := range nodes {
-		if node.Assume(&file.Columns[i].Type, file.Ranges); file.Columns[i].Finer {
+		node.Assume(&file.Columns[i].Type, file.Ranges)
+		if file.Columns[i].Finer {
 			node.Seen |= infer.Finer
 		}
 	}

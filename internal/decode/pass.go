@@ -42,7 +42,8 @@ type pass struct {
 func (p *pass) Record(v record.Value) error { return p.record(&v) }
 
 func (p *pass) record(v *record.Value) error {
-	if p.rows++; p.encoder == nil {
+	p.rows++
+	if p.encoder == nil {
 		return p.tree.Record(v)
 	}
 	fields := v.Fields
@@ -77,7 +78,8 @@ func (p *pass) cleanUnchanged(fields []record.Field) {
 
 // Malformed implements record.Sink.
 func (p *pass) Malformed(raw, reason string) error {
-	if p.malformed++; p.malformed == 1 {
+	p.malformed++
+	if p.malformed == 1 {
 		p.firstReason = reason
 	}
 	if p.encoder == nil {
@@ -106,7 +108,8 @@ func (p *pass) finish() (out output, err error) {
 	out.rescued = p.encoder.Rescued
 	out.parts, err = p.out.finish()
 	rejects, rejectsErr := p.rejects.finish()
-	if out.rejects = rejects; err == nil {
+	out.rejects = rejects
+	if err == nil {
 		err = rejectsErr
 	}
 	return out, err

@@ -77,7 +77,8 @@ func generate(r *rand.Rand, kinds []int, stray float64) (rows [][]sample) {
 			if r.Float64() < stray {
 				kind = r.IntN(len(samplers))
 			}
-			if row = append(row, sample{}); r.IntN(8) > 0 {
+			row = append(row, sample{})
+			if r.IntN(8) > 0 {
 				row[len(row)-1] = samplers[kind](r)
 			}
 		}
@@ -172,7 +173,8 @@ var writersOf = map[string]func(s *stream, r *rand.Rand, rows [][]sample) source
 		for _, row := range rows {
 			datum := map[string]any{}
 			for i, v := range row {
-				if datum[columnName(i)] = nil; v.text != "" {
+				datum[columnName(i)] = nil
+				if v.text != "" {
 					datum[columnName(i)] = native(v, types[i])
 				}
 			}
@@ -266,7 +268,8 @@ func checkValues(t *testing.T, got *loaded, rows [][]sample, respelled bool) {
 				value = got.rows[at][got.Schema.Index(f.Name)].String
 			}
 			if kept, ok := rescued[columnName(i)]; ok && value == "" {
-				if value, f.Type = string(kept), text; kept[0] == '"' {
+				value, f.Type = string(kept), text
+				if kept[0] == '"' {
 					must(t, json.Unmarshal(kept, &value))
 				}
 			}
@@ -316,7 +319,8 @@ func TestEveryValueIsKeptOrRescued(t *testing.T) {
 				format, rows := pick(r, append(formats, "lines", "lines", "csv", "csv")...), generate(r, kinds, pick(r, 0, 0, 0.1))
 				file := writersOf[format](fast, r, rows)
 				got, rewritten := fast.load(file), slow.load(file)
-				if checkValues(t, got, rows, format == "avro" || format == "parquet"); got.table != rewritten.table {
+				checkValues(t, got, rows, format == "avro" || format == "parquet")
+				if got.table != rewritten.table {
 					t.Fatalf("%s in place:\n%s\nrewritten:\n%s", format, got.table, rewritten.table)
 				}
 				t.Logf("%s %s\n%s", format, got.Memory, got.table)

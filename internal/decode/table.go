@@ -40,7 +40,8 @@ func (b *Batch) newTable(columns schema.Schema) *table {
 		}
 	}
 	reasons := schema.Schema{{Name: schema.Error, Type: text}, {Name: schema.Raw, Type: text}}
-	if t.malformed = slices.Concat(origin, reasons); b.messages == nil {
+	t.malformed = slices.Concat(origin, reasons)
+	if b.messages == nil {
 		origin = nil // a constant
 	}
 	t.rewritten = partColumns(slices.Concat(columns, origin, schema.Schema{rescued}))

@@ -40,7 +40,8 @@ func TestParquetTypes(t *testing.T) {
 		s := newStream(t, "")
 		s.rewrite = rewrite
 		got := s.load(s.parquet("a[1].parquet", query), s.parquet("b.parquet", query))
-		if got.want(t, table+row+row); !rewrite && got.inPlace != 2 || got.column("_source_file")[1] != "b.parquet" {
+		got.want(t, table+row+row)
+		if !rewrite && got.inPlace != 2 || got.column("_source_file")[1] != "b.parquet" {
 			t.Errorf("%d in place, from %v", got.inPlace, got.column("_source_file"))
 		}
 	}
@@ -50,7 +51,8 @@ func TestParquetDrift(t *testing.T) {
 	s := newStream(t, `{"timezone":"Asia/Tokyo"}`)
 	s.load(s.parquet("1.parquet", `SELECT 1 a, 1::BIGINT b, 1 c, {'x': 1} o`))
 	got := s.load(s.parquet("2.parquet", `SELECT 5000000000 a, 0.5::DOUBLE b, {'y': 'z'} o`))
-	if got.want(t, `a bigint|b double|c integer|o struct("x" integer, "y" varchar)`+"\n5000000000|0.5|~|{'x': NULL, 'y': z}"); got.inPlace != 1 {
+	got.want(t, `a bigint|b double|c integer|o struct("x" integer, "y" varchar)`+"\n5000000000|0.5|~|{'x': NULL, 'y': z}")
+	if got.inPlace != 1 {
 		t.Error("widening left the fast path")
 	}
 	s.load(s.parquet("3.parquet", `SELECT 'x' c, {'x': true, 'p q': 1} o, TIMESTAMP '2026-01-01 09:00' AS at, TIMESTAMP_NS '2026-01-01 09:00:00.000000001' ns`)).
@@ -173,7 +175,8 @@ func TestAmountsWithASignStayTextWithAWarning(t *testing.T) {
 	if strings.Count(got.warnings, "stays text") != 3 || strings.Contains(got.warnings, "note") {
 		t.Errorf("warnings: %s", got.warnings)
 	}
-	if got = s.load(s.file("2.csv", content)); got.warnings != "" {
+	got = s.load(s.file("2.csv", content))
+	if got.warnings != "" {
 		t.Errorf("columns that are text already gave: %s", got.warnings)
 	}
 }

@@ -23,7 +23,8 @@ func (b *Batch) scanXML(ctx context.Context, in *input) error {
 	}
 	xml.Align([]*xml.Document{in.document}, b.knownColumns())
 	in.read = func(ctx context.Context, _ *piece, p *pass) error {
-		if p.findings.Warnings = in.document.Warnings(); options.RowTag == "" && in.document.RowTag != "" {
+		p.findings.Warnings = in.document.Warnings()
+		if options.RowTag == "" && in.document.RowTag != "" {
 			p.findings.Guess("row_tag", in.document.RowTag)
 		}
 		return in.withFile(func(file *os.File) error { return in.document.Read(ctx, file, in.size, p) })

@@ -145,7 +145,8 @@ func (p Pin) after(version int64, actions []delta.Action, news bool) Pin {
 	if version != p.Version+1 {
 		p.Trail = nil
 	}
-	if p.Version = version; news {
+	p.Version = version
+	if news {
 		p.Changed = version
 	}
 	p.Trail = append(slices.Clone(p.Trail), commitID(actions))

@@ -229,7 +229,8 @@ var FeedColumns = schema.Schema{
 
 func (c *Changes) query(ctx context.Context, s *Session, sources []source, read Read, feed bool) (sqlb.SQL, error) {
 	var ordinal schema.Schema
-	if read.FileIndex = ""; read.Ordinal != "" {
+	read.FileIndex = ""
+	if read.Ordinal != "" {
 		ordinal = schema.Schema{{Name: read.Ordinal, Type: schema.Of(schema.Int64)}}
 	}
 	want := c.Table.Schema

@@ -80,7 +80,8 @@ func TestFollowersGetEachRowOnceThroughCompactionAndVacuum(t *testing.T) {
 		return must(f.head.Vacuum(ctx, 0, map[string][]Bookmark{f.head.InputKey(Target): bookmarks}))
 	}
 	for round := range 220 {
-		if f.append(1 + random.IntN(2)); random.IntN(8) == 0 {
+		f.append(1 + random.IntN(2))
+		if random.IntN(8) == 0 {
 			followers[0].read(f, random.Int64N(30))
 		}
 		if round > 150 && random.IntN(10) == 0 {
@@ -94,7 +95,8 @@ func TestFollowersGetEachRowOnceThroughCompactionAndVacuum(t *testing.T) {
 		for f.head.Changed(Target, r.at) {
 			r.read(f, 50)
 		}
-		if r.read(f, 0); r.rows != int64(f.rows) {
+		r.read(f, 0)
+		if r.rows != int64(f.rows) {
 			t.Errorf("follower %d got %d of %d rows", i, r.rows, f.rows)
 		}
 	}
@@ -103,7 +105,8 @@ func TestFollowersGetEachRowOnceThroughCompactionAndVacuum(t *testing.T) {
 	}
 	f.head = must(New(l.store).Open(ctx, orders))
 	var fresh follower
-	if fresh.read(f, 0); fresh.rows != int64(f.rows) {
+	fresh.read(f, 0)
+	if fresh.rows != int64(f.rows) {
 		t.Errorf("after vacuum the table has %d of %d rows", fresh.rows, f.rows)
 	}
 	if names := must(f.head.Table(ctx, Target)).Schema.Names(); !slices.Equal(names, []string{"n", "s", "extra"}) {

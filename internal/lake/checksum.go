@@ -55,7 +55,8 @@ func (t *Table) CheckFiles(ctx context.Context, files ...delta.File) error {
 			return err
 		}
 		sum, err := checksumOf(path)
-		if release(); err != nil {
+		release()
+		if err != nil {
 			return err
 		}
 		if sum == file.Tags[checksumTag] {

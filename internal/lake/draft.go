@@ -94,7 +94,8 @@ func (d *Draft) seal(dataChange bool) {
 			actions = append(actions, delta.Action{CDC: &file})
 		}
 	}
-	if d.feed = nil; len(actions) > 0 {
+	d.feed = nil
+	if len(actions) > 0 {
 		d.sealed = append(d.sealed, entry{actions, reshaped || slices.ContainsFunc(actions, changesRows)})
 		d.last = d.last.Next(actions)
 	}

@@ -71,7 +71,8 @@ func (d *Draft) partition(names []string) error {
 	if err := d.checkColumns("partition_by", names); err != nil {
 		return err
 	}
-	if d.PartitionBy = nil; len(names) > 0 && len(names) >= len(d.Schema) {
+	d.PartitionBy = nil
+	if len(names) > 0 && len(names) >= len(d.Schema) {
 		return errors.New("partition_by names every column; leave at least one out")
 	}
 	for _, name := range names {

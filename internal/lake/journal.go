@@ -184,7 +184,8 @@ func (h *Head) Marks(ctx context.Context) (map[string]string, error) {
 			return nil, err
 		}
 		var changes map[string]string
-		if err = errCutShort; len(lines) >= 4 {
+		err = errCutShort
+		if len(lines) >= 4 {
 			err = json.Unmarshal(lines[2], &changes)
 		}
 		if err != nil {
@@ -204,7 +205,8 @@ func ApplyMarks(marks, changes map[string]string) map[string]string {
 		marks = make(map[string]string, len(changes))
 	}
 	for key, value := range changes {
-		if marks[key] = value; value == "" {
+		marks[key] = value
+		if value == "" {
 			delete(marks, key)
 		}
 	}

@@ -40,7 +40,8 @@ func TestMarksOutliveTrimmedRecords(t *testing.T) {
 	for batch := 1; batch <= 3*marksInterval+20; batch++ {
 		tx := head.Begin()
 		if batch == 30 {
-			if clear(want); tx.Reset(ctx) != nil {
+			clear(want)
+			if tx.Reset(ctx) != nil {
 				t.Fatal("cannot reset")
 			}
 		}

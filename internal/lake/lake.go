@@ -133,7 +133,8 @@ func (l *Lake) readID(ctx context.Context) (string, error) {
 		if l.readOnly {
 			return identity.ID, nil
 		}
-		if err = l.store.Create(ctx, identityKey, data); errors.Is(err, fs.ErrExist) {
+		err = l.store.Create(ctx, identityKey, data)
+		if errors.Is(err, fs.ErrExist) {
 			data, err = l.store.Get(ctx, identityKey)
 		}
 	}

@@ -136,7 +136,8 @@ func (c *Changes) RowsOutOfOrder(clustered bool) (doubtful int64) {
 	var rows int64
 	for _, step := range c.Steps {
 		for _, file := range slices.DeleteFunc(slices.Clone(step.Added), hasPlaces) {
-			if rows += file.Rows(); clustered || len(c.Table.PartitionBy) > 0 || isUnordered(file) {
+			rows += file.Rows()
+			if clustered || len(c.Table.PartitionBy) > 0 || isUnordered(file) {
 				doubtful = rows
 			}
 		}

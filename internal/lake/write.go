@@ -60,7 +60,8 @@ func (d *Draft) Append(ctx context.Context, s *Session, query sqlb.SQL, columns 
 		order = tagOf(files)
 	}
 	for i := range files {
-		if maps.Copy(files[i].Tags, layout.Tags); order != "" {
+		maps.Copy(files[i].Tags, layout.Tags)
+		if order != "" {
 			files[i].Tags[orderTag] = order
 		}
 		d.files[files[i].Key()] = files[i]
@@ -135,7 +136,8 @@ func (d *Draft) replace(ctx context.Context, s *Session, old []delta.File, query
 	next := 0
 	name := func() string {
 		// An engine that writes several files needs room for them before the next stem.
-		if next++; next > 1 {
+		next++
+		if next > 1 {
 			return fmt.Sprintf("%s~~%05d", stem, next)
 		}
 		return stem
@@ -216,7 +218,8 @@ func (t *Table) placeInPartition(s *Session, file *delta.File, local engine.File
 	file.PartitionValues = map[string]*string{}
 	for i, column := range t.PartitionBy {
 		value, spelled := local.Partition[i], "__HIVE_DEFAULT_PARTITION__"
-		if file.PartitionValues[column] = nil; value.String != "" {
+		file.PartitionValues[column] = nil
+		if value.String != "" {
 			file.PartitionValues[column] = &value.String
 			spelled = folderName(value.String)
 		} else if value.Valid && s.Warn != nil {

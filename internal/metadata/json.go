@@ -65,7 +65,8 @@ func (w *jsonWalker) container(kind Kind, closer byte, depth int) Value {
 	for w.rest = w.rest[1:]; w.peek() != closer; {
 		var key string
 		if kind == Map {
-			if key = w.text(); seen[key] {
+			key = w.text()
+			if seen[key] {
 				w.err = fmt.Errorf("the JSON has the key %q twice; keep one", key)
 			}
 			seen[key] = true

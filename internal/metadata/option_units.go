@@ -58,10 +58,12 @@ func ParseDuration(text string) (time.Duration, error) {
 			unit, known = durationUnits[strings.TrimSuffix(m[2], "s")]
 		}
 		number, _ := strconv.ParseFloat(m[1], 64)
-		if total += number * float64(unit); !known || total >= math.MaxInt64 {
+		total += number * float64(unit)
+		if !known || total >= math.MaxInt64 {
 			return 0, notDuration(text)
 		}
-		if rest = rest[len(m[0]):]; rest == "" {
+		rest = rest[len(m[0]):]
+		if rest == "" {
 			break
 		}
 	}

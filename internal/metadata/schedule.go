@@ -152,7 +152,8 @@ func (s Schedule) Next(after time.Time) time.Time {
 		if due.IsZero() {
 			return due
 		}
-		if due = due.Add(-offsetAt(local)); due.Before(from) {
+		due = due.Add(-offsetAt(local))
+		if due.Before(from) {
 			due = from
 		}
 		if end.IsZero() || due.Before(end) || !end.After(from) {

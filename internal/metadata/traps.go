@@ -45,7 +45,8 @@ func (r *yamlReader) checkCharacters() {
 			case indenting && (unicode.IsSpace(c) || unicode.Is(unicode.Cf, c)):
 				message = fmt.Sprintf("this line is indented with a no-break or invisible space (%U); use plain spaces", c)
 			}
-			if indenting = false; message != "" && len(r.errors) < mostReported {
+			indenting = false
+			if message != "" && len(r.errors) < mostReported {
 				r.errors = append(r.errors, Error{Position{n + 1, column}, message})
 				break
 			}

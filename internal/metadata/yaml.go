@@ -26,7 +26,8 @@ func ParseYAML(data []byte) (Value, []Error) {
 	}
 	text := toUTF8(data)
 	r := yamlReader{lines: strings.Split(text, "\n"), open: map[*yaml.Node]bool{}, seen: map[Error]bool{}}
-	if r.checkCharacters(); r.errors != nil {
+	r.checkCharacters()
+	if r.errors != nil {
 		return Value{}, r.errors
 	}
 	documents, err := parseDocuments(shield(text))

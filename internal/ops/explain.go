@@ -143,7 +143,8 @@ func (e *ExplainedFlow) addViews(f *pipeline.Flow) {
 func (e *ExplainedFlow) addRefresh(ctx context.Context, env *flow.Env, f *pipeline.Flow) error {
 	view, err := env.View(ctx, f)
 	if waiting, ok := errors.AsType[flow.Waiting](err); ok {
-		if e.Waiting, e.Reason = waiting.For, env.Graph.AlwaysFull(f); e.Reason != "" {
+		e.Waiting, e.Reason = waiting.For, env.Graph.AlwaysFull(f)
+		if e.Reason != "" {
 			e.Technique = refresh.Full
 		}
 		return nil

@@ -91,13 +91,15 @@ func Maintain(ctx context.Context, w *workspace.Workspace, env *flow.Env, m Main
 		}
 		result := Maintained{Table: name.String()}
 		event := eventlog.Event{Target: name.String(), Level: eventlog.Info, Kind: "maintain"}
-		if result.Err = m.maintain(ctx, w, env, name, &readers, &result); result.Err != nil {
+		result.Err = m.maintain(ctx, w, env, name, &readers, &result)
+		if result.Err != nil {
 			result.Error = w.Scrub(result.Err.Error())
 			event.Level, event.Message = eventlog.Error, result.Error
 		} else if result.Merged+result.Deleted > 0 {
 			event.Message = fmt.Sprintf("%d files fewer after compaction; vacuum deleted %d (%s)", result.Merged, result.Deleted, metadata.Size(result.DeletedBytes))
 		}
-		if results = append(results, result); event.Message != "" {
+		results = append(results, result)
+		if event.Message != "" {
 			events = append(events, event)
 		}
 	}

@@ -252,7 +252,8 @@ func (p *planner) downstream(ctx context.Context, touched map[*pipeline.Flow]con
 		if !isTouched && p.stopping(partnerIn(p.before[strings.ToLower(f.Name)], f), f) != nil {
 			class = controltable.FullRefresh
 		}
-		if costs[f.Node] = max(costs[f.Node], class); isTouched || listed[f.Node] {
+		costs[f.Node] = max(costs[f.Node], class)
+		if isTouched || listed[f.Node] {
 			continue
 		}
 		table, err := p.table(ctx, f, "follow", class)

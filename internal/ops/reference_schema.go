@@ -58,7 +58,8 @@ func objectSchema(fields []controltable.Field) object {
 	schema := closed(properties)
 	var required []string
 	for _, f := range fields {
-		if properties[f.Name] = fieldSchema(f); f.Required {
+		properties[f.Name] = fieldSchema(f)
+		if f.Required {
 			required = append(required, f.Name)
 		}
 	}

@@ -126,7 +126,8 @@ func (g *Graph) nameQuarantines() {
 			name, role := node.Name.Table, lake.Rejected
 			_, taken := g.Find(lake.Quarantine + "." + name)
 			if layer == lake.Bronze {
-				if role = lake.Malformed; taken {
+				role = lake.Malformed
+				if taken {
 					continue
 				}
 			}
@@ -171,7 +172,8 @@ func (b Builder) link(ctx context.Context, g *Graph, flow *Flow) {
 
 func (g *Graph) readAll(flow *Flow, field string, refs []sqlparse.TableRef) {
 	for _, ref := range refs {
-		if g.read(flow, field, ref.String()); ref.At != nil {
+		g.read(flow, field, ref.String())
+		if ref.At != nil {
 			flow.refuse(field, "AT (…) works in ingest query only: vacuum would take that version away from a stream")
 		}
 	}

@@ -48,7 +48,8 @@ func (l loops) wayBack(sink, from *Flow, seen map[*Flow]bool) *Flow {
 	seen[from] = true
 	var upstream []*Flow
 	if from.Kind == templates.Load {
-		if upstream = l.writersOf(from); slices.Contains(upstream, sink) {
+		upstream = l.writersOf(from)
+		if slices.Contains(upstream, sink) {
 			return from
 		}
 	}

@@ -109,7 +109,8 @@ func placeOf(address string, row controltable.Row, dir string, vault *secret.Vau
 		return filepath.Join(dir, name)
 	}
 	scheme, rest, isURL := strings.Cut(address, "://")
-	switch scheme = strings.ToLower(scheme); {
+	scheme = strings.ToLower(scheme)
+	switch {
 	case !isURL || scheme == "file":
 		p.kind, p.servers, p.path = inFolder, []string{disk}, absolute(strings.TrimPrefix(address, "file://"))
 		if p.options.Archive != "" {

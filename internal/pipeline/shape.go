@@ -14,7 +14,8 @@ import (
 func (f *Flow) SharedShape() map[string]string {
 	shape := map[string]string{"kind": string(f.Kind)}
 	list := func(field string, names []string, ordered bool) {
-		if names = strings.Split(strings.ToLower(strings.Join(names, "\x00")), "\x00"); !ordered {
+		names = strings.Split(strings.ToLower(strings.Join(names, "\x00")), "\x00")
+		if !ordered {
 			slices.Sort(names)
 		}
 		shape[field] = strings.Join(names, ", ")
@@ -26,7 +27,8 @@ func (f *Flow) SharedShape() map[string]string {
 		return shape
 	}
 	list("dedupe_keys", f.DedupeKeys, false)
-	if list("cdc_keys", f.CDCKeys, false); len(f.CDCKeys) > 0 {
+	list("cdc_keys", f.CDCKeys, false)
+	if len(f.CDCKeys) > 0 {
 		list("sequence_by", f.SequenceBy, true)
 		list("track_history_columns", f.TrackHistoryColumns, false)
 		list("track_history_except_columns", f.TrackHistoryExceptColumns, false)

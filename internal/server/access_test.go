@@ -266,7 +266,8 @@ func TestSeriesKeepsItsSum(t *testing.T) {
 	for _, n := range []int{0, 1, mostPoints, mostPoints + 1, 1000} {
 		s, runs := seriesOf(slices.Repeat([]point{{Runs: 1, Failed: 2}}, n)), 0
 		for _, p := range s.Points {
-			if runs += p.Runs; p.Runs == 0 {
+			runs += p.Runs
+			if p.Runs == 0 {
 				t.Errorf("of %d runs, a point has none", n)
 			}
 		}

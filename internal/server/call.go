@@ -76,7 +76,8 @@ func (s *server) api(least access.Role, handle func(*call) error) http.Handler {
 
 func (c *call) identify() (access.Principal, error) {
 	scheme, token, _ := strings.Cut(c.r.Header.Get("Authorization"), " ")
-	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" {
+	token = strings.TrimSpace(token)
+	if !strings.EqualFold(scheme, "Bearer") || token == "" {
 		return access.Principal{}, refuse(http.StatusUnauthorized, "send a token, as Authorization: Bearer TOKEN; `ingest token create` makes one")
 	}
 	if subtle.ConstantTimeCompare([]byte(token), []byte(c.StartToken)) == 1 {
@@ -125,7 +126,8 @@ func (c *call) reply(status int, value any) error {
 		return err
 	}
 	tag := fmt.Sprintf(`"%x"`, xxh3.Hash(body))
-	if c.w.Header().Set("ETag", tag); c.r.Method == http.MethodGet && c.r.Header.Get("If-None-Match") == tag {
+	c.w.Header().Set("ETag", tag)
+	if c.r.Method == http.MethodGet && c.r.Header.Get("If-None-Match") == tag {
 		c.w.WriteHeader(http.StatusNotModified)
 		return nil
 	}

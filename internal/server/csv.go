@@ -58,7 +58,8 @@ func (c *call) rejectedCSV() error {
 	_, _ = out.WriteString("\ufeff" + strings.Join(cells, ",") + "\r\n")
 	err = result.Each(c.ctx, func(row engine.Row) error {
 		for i, value := range row {
-			if cells[i] = ""; value.Valid {
+			cells[i] = ""
+			if value.Valid {
 				cells[i] = spreadsheetCell(value.String)
 			}
 		}

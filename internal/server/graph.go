@@ -85,7 +85,8 @@ func (c *call) node(of *pipeline.Node, now *survey, known *catalog.Catalog) node
 		if status := cmp.Or(h.Status, eventlog.OK); n.Status == "" || slices.Index(urgency, status) > slices.Index(urgency, n.Status) {
 			n.Status, n.Detail = status, known.Detail(f, h)
 		}
-		if n.Rows, n.LastData = h.Rows, h.LastData; h.LastRun.After(n.LastRun) {
+		n.Rows, n.LastData = h.Rows, h.LastData
+		if h.LastRun.After(n.LastRun) {
 			n.LastRun = h.LastRun
 		}
 		if rejected, ok := of.Rejected(); ok && c.scope.Sees(rejected) {
@@ -117,7 +118,8 @@ func (c *call) run() error {
 		for _, f := range c.env.Graph.Flows(func(f *pipeline.Flow) bool { return f.IsEnabled() && c.scope.On(f.Node.Target()) >= access.Steward }) {
 			streams = append(streams, f.Name)
 		}
-		if slices.Sort(streams); len(streams) == 0 {
+		slices.Sort(streams)
+		if len(streams) == 0 {
 			return refuse(http.StatusForbidden, "you are not a steward of any stream")
 		}
 		streams = slices.Compact(streams)

@@ -29,7 +29,8 @@ func newJanitor() *janitor { return &janitor{changes: map[string]int{}, due: mak
 func (j *janitor) changed(table string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.changes[table]++; j.changes[table] >= compactEvery {
+	j.changes[table]++
+	if j.changes[table] >= compactEvery {
 		select {
 		case j.due <- struct{}{}:
 		default:
@@ -42,7 +43,8 @@ func (j *janitor) take() (tables []lake.Name) {
 	defer j.mu.Unlock()
 	for table, changes := range j.changes {
 		if name := lake.ParseName(table); changes >= compactEvery {
-			if delete(j.changes, table); name.Layer != "sink" {
+			delete(j.changes, table)
+			if name.Layer != "sink" {
 				tables = append(tables, name)
 			}
 		}

@@ -65,13 +65,15 @@ func (m *metrics) count(f generic.Flow) {
 // gauge shows the flows' health, and returns how many are unhealthy.
 func (m *metrics) gauge(flows []health.Flow, withLag bool) (unhealthy int64) {
 	gone := m.shown
-	if m.shown = map[[2]string]bool{}; withLag {
+	m.shown = map[[2]string]bool{}
+	if withLag {
 		m.lag.Reset()
 	}
 	for _, f := range flows {
 		key, healthy := [2]string{f.Stream, f.Target}, 1.0
 		delete(gone, key)
-		if m.shown[key] = true; !f.Healthy {
+		m.shown[key] = true
+		if !f.Healthy {
 			healthy = 0
 			unhealthy++
 		}

@@ -36,7 +36,8 @@ type holding struct {
 
 func (c *call) holding(env *flow.Env, of pipeline.Table) (holding, error) {
 	h := holding{Name: of.String(), MayDiscard: of.Node.Kind == templates.Refine && c.scope.On(of) >= access.Steward}
-	if h.MayReplay = h.MayDiscard && c.scope.On(of.Node.Target()) >= access.Steward; c.scope.Sees(of.Node.Target()) {
+	h.MayReplay = h.MayDiscard && c.scope.On(of.Node.Target()) >= access.Steward
+	if c.scope.Sees(of.Node.Target()) {
 		h.Table = of.Node.String()
 	}
 	for _, f := range of.Node.Flows {

@@ -118,7 +118,8 @@ func TestManualListsTheRoutes(t *testing.T) {
 		served = append(served, r.method+" "+r.path+" "+r.least.String())
 	}
 	slices.Sort(documented)
-	if slices.Sort(served); !slices.Equal(documented, served) {
+	slices.Sort(served)
+	if !slices.Equal(documented, served) {
 		t.Errorf("docs/api.md has\n%s\nbut the routes are\n%s", strings.Join(documented, "\n"), strings.Join(served, "\n"))
 	}
 }

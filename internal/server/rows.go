@@ -98,7 +98,8 @@ func (c *call) sample(session *catalog.QuerySession, of pipeline.Table, limit in
 	files := table.Files()
 	slices.Reverse(files)
 	for i, rows := 0, int64(0); i < len(files) && c.param("value") == ""; i++ {
-		if rows += files[i].Rows(); rows >= int64(limit) {
+		rows += files[i].Rows()
+		if rows >= int64(limit) {
 			files = files[:i+1]
 		}
 	}

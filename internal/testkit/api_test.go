@@ -91,7 +91,8 @@ func TestExportedNamesAreThoseWePromised(t *testing.T) {
 			t.Errorf("%s is gone, and programs may use it", name)
 		}
 	}
-	if slices.Sort(names); *update && !t.Failed() {
+	slices.Sort(names)
+	if *update && !t.Failed() {
 		if err := os.WriteFile("testdata/api.txt", []byte(strings.Join(names, "\n")+"\n"), 0o666); err != nil {
 			t.Fatal(err)
 		}

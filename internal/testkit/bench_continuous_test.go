@@ -40,7 +40,8 @@ type watcher struct {
 // inGold returns how many messages the gold table counts.
 func (w *watcher) inGold() int {
 	head, err := w.lake.Open(w.Context(), lake.Name{Layer: lake.Gold, Table: "by_kind"})
-	if w.must(err); head.Batch == w.version {
+	w.must(err)
+	if head.Batch == w.version {
 		return w.total
 	}
 	session := w.lake.Session(w.duck.Session())

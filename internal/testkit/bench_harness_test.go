@@ -40,7 +40,8 @@ func newBenchWorkspace(b *testing.B, metadata string) *benchWorkspace {
 }
 
 func (w *benchWorkspace) must(err error) {
-	if w.Helper(); err != nil {
+	w.Helper()
+	if err != nil {
 		w.Fatal(err)
 	}
 }
@@ -81,7 +82,8 @@ func (w *benchWorkspace) ingest(args ...string) (output string, seconds float64)
 	command.Dir, command.Stderr = w.dir, &stderr
 	start := time.Now()
 	stdout, err := command.Output()
-	if seconds = time.Since(start).Seconds(); err != nil {
+	seconds = time.Since(start).Seconds()
+	if err != nil {
 		w.Fatalf("ingest %v: %v\n%s", args, err, stderr.String())
 	}
 	return string(stdout), seconds

@@ -257,7 +257,8 @@ func (b *Broker) GroupOffsets(group, topic string) map[int32]int64 {
 // OnFetch calls do when a fake gets its nth fetch from now. It must not wait for the broker.
 func (b *Broker) OnFetch(n int, do func()) {
 	b.Fake.ControlKey(int16(kmsg.Fetch), func(kmsg.Request) (kmsg.Response, error, bool) {
-		if n--; n == 0 {
+		n--
+		if n == 0 {
 			do()
 		}
 		return nil, nil, false

@@ -26,7 +26,8 @@ func (w *Workspace) cluster(setting string) *spark.Cluster {
 // sharedFolder resolves the `spark_shared` setting, which may be empty.
 func (w *Workspace) sharedFolder(setting string) (string, error) {
 	dir, err := w.secrets.Resolve(setting)
-	switch dir = strings.TrimPrefix(dir, "file://"); {
+	dir = strings.TrimPrefix(dir, "file://")
+	switch {
 	case err != nil:
 		return "", fmt.Errorf("spark_shared: %w", err)
 	case strings.Contains(dir, "://"):

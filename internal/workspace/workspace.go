@@ -69,7 +69,8 @@ func Open(config Config) (*Workspace, error) {
 		return nil, fmt.Errorf("%s %w", config.Dir, ErrNotWorkspace)
 	}
 	w := &Workspace{config: config, secrets: secret.New(config.Dir), lakes: map[string]*lake.Lake{}, clusters: map[string]*spark.Cluster{}}
-	if w.spill = lake.New(storage.NewFolder(filepath.Join(config.Dir, storage.WorkDir))); config.ReadOnly {
+	w.spill = lake.New(storage.NewFolder(filepath.Join(config.Dir, storage.WorkDir)))
+	if config.ReadOnly {
 		w.spill = lake.NewReadOnly(nil)
 	}
 	w.duck = duck.New(duck.Config{MemoryLimit: config.MemoryLimit, SpillDir: w.spill.TempDir})
@@ -204,7 +205,8 @@ func (w *Workspace) lake(setting, shared string) (*lake.Lake, error) {
 	if !storage.IsBucketURL(location) { // a bucket has its own retries
 		store = storage.WithRetries(store)
 	}
-	if w.lakes[setting] = lake.New(store); w.config.ReadOnly {
+	w.lakes[setting] = lake.New(store)
+	if w.config.ReadOnly {
 		w.lakes[setting] = lake.NewReadOnly(store)
 	}
 	return w.lakes[setting], nil

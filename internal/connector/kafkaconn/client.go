@@ -176,7 +176,8 @@ func (c *Client) Ride(ctx context.Context, outage *Outage, err error) error {
 	if !fault.IsPassing(err) {
 		return err
 	}
-	if outage.failures++; outage.failures == 1 {
+	outage.failures++
+	if outage.failures == 1 {
 		outage.since = time.Now()
 	}
 	waited := time.Since(outage.since)

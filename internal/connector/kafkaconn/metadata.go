@@ -124,7 +124,8 @@ func (c *Client) anyBroker(ctx context.Context, request func(*conn) error) error
 	c.mu.Unlock()
 	var err error
 	for _, broker := range append(connected, others...) {
-		if err = c.with(ctx, broker, request); !fault.IsPassing(err) {
+		err = c.with(ctx, broker, request)
+		if !fault.IsPassing(err) {
 			break
 		}
 	}

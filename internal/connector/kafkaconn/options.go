@@ -73,7 +73,8 @@ func Parse(rawURL string) (Address, error) {
 		address.Brokers = append(address.Brokers, net.JoinHostPort(host, port))
 	}
 	for topic := range strings.SplitSeq(strings.TrimSuffix(topics, "/"), ",") {
-		if topic = strings.TrimSpace(topic); topic != "" {
+		topic = strings.TrimSpace(topic)
+		if topic != "" {
 			address.Topics = append(address.Topics, topic)
 		}
 	}

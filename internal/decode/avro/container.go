@@ -69,7 +69,8 @@ func (c *container) note(err error) {
 
 func (c *container) long() int64 {
 	value, err := binary.ReadVarint(c.in)
-	if c.note(err); c.err != nil {
+	c.note(err)
+	if c.err != nil {
 		return 0
 	}
 	return value
@@ -110,7 +111,8 @@ func (c *container) readHeader() (err error) {
 			}
 		}
 	}
-	if c.sync = string(c.bytes(syncBytes)); c.err != nil {
+	c.sync = string(c.bytes(syncBytes))
+	if c.err != nil {
 		return c.err
 	}
 	c.schema, err = Parse(schemaText)
@@ -154,7 +156,8 @@ func (c *container) readRecord(block string) (rest string, err error) {
 	if err := c.budget.Spend(16 * max(0, d.values-8*len(raw))); err != nil {
 		return "", err
 	}
-	if c.records++; len(raw) > record.MaxBytes {
+	c.records++
+	if len(raw) > record.MaxBytes {
 		return "", fmt.Errorf("record %d is larger than the limit of %d MiB", c.records, record.MaxBytes>>20)
 	}
 	if d.flaw != "" {

@@ -92,7 +92,8 @@ func (d *decoder) text() string {
 }
 
 func (d *decoder) value(n *node, depth int) record.Value {
-	if d.values++; d.values > maxValues || depth > maxRecursion {
+	d.values++
+	if d.values > maxValues || depth > maxRecursion {
 		d.fail(errEnormous)
 	}
 	if depth > record.MaxDepth {

@@ -139,7 +139,8 @@ func (c *Registry) referenced(ctx context.Context, from registrySchema, seen map
 		if seen[ref] {
 			continue
 		}
-		if seen[ref] = true; len(seen) > maxReferences {
+		seen[ref] = true
+		if len(seen) > maxReferences {
 			return nil, fmt.Errorf("it refers to more than %d others", maxReferences)
 		}
 		stored, err := c.api.byReference(ctx, ref)

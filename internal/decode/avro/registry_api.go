@@ -94,7 +94,8 @@ func (a *api) get(ctx context.Context, path string) (found registrySchema, err e
 			if found, err = a.ask(ctx, server.String()+path); err == nil {
 				return nil
 			}
-			if err = fmt.Errorf("schema registry %s: %w", server, err); !fault.IsPassing(err) {
+			err = fmt.Errorf("schema registry %s: %w", server, err)
+			if !fault.IsPassing(err) {
 				break
 			}
 		}

@@ -103,7 +103,8 @@ func (p parser) parseObject(object map[string]any, namespace string) (*node, err
 		return n, nil
 	case "fixed":
 		p.define(n, object, namespace)
-		if n.size = wholeNumber(object["size"]); n.size < 0 {
+		n.size = wholeNumber(object["size"])
+		if n.size < 0 {
 			return nil, errors.New("a fixed type has no valid size")
 		}
 		n.declared = schema.Of(schema.Binary)
@@ -174,7 +175,8 @@ func (p parser) compose(n *node, members []any, namespace string) (*node, error)
 	if n.kind != "union" {
 		depth++
 	}
-	if n.columns, n.depth = max(columns, 1), depth; columns > record.MaxColumns || depth > record.MaxDepth {
+	n.columns, n.depth = max(columns, 1), depth
+	if columns > record.MaxColumns || depth > record.MaxDepth {
 		return nil, fmt.Errorf("it is past the limit of %d columns or %d levels", record.MaxColumns, record.MaxDepth)
 	}
 	switch n.kind {

@@ -123,7 +123,8 @@ func (t *Table) Add(row *Row) error {
 	for i := range row.Cells {
 		t.sampled += len(row.Cells[i].Text)
 	}
-	if t.sample = append(t.sample, row.Clone()); len(t.sample) < SampleRows && t.sampled < record.MaxBytes/4 {
+	t.sample = append(t.sample, row.Clone())
+	if len(t.sample) < SampleRows && t.sampled < record.MaxBytes/4 {
 		return nil
 	}
 	return t.start()
@@ -170,7 +171,8 @@ func (t *Table) start() error {
 	if err := t.name(first, found.hasHeader); err != nil {
 		return err
 	}
-	if rows = rows[found.start:]; found.hasHeader {
+	rows = rows[found.start:]
+	if found.hasHeader {
 		rows = rows[1:]
 	}
 	if found.hasHeader && t.isUnits(rows) {
@@ -193,7 +195,8 @@ func rivalHeaders(line, rival int64) error {
 func (t *Table) accept(rows []Row, found layout) error {
 	first := &rows[found.start]
 	t.HasHeader, t.fenced, t.firstLine = found.hasHeader, strings.HasPrefix(rows[0].Raw, fence), first.Number
-	if t.Odd = t.Odd || first.Number > 1; found.start > 0 {
+	t.Odd = t.Odd || first.Number > 1
+	if found.start > 0 {
 		t.Findings.Guess("skip_rows", strconv.FormatInt(first.Number-1, 10))
 	}
 	isForeign := t.Known != nil && t.Header == nil && t.countKnown(first) == 0 && (found.hasHeader || !t.Known("column_1"))
@@ -241,7 +244,8 @@ func (t *Table) name(first *Row, isHeader bool) error {
 
 func (t *Table) addColumn(name string) {
 	isUnnamed := strings.TrimSpace(name) == ""
-	if t.Unnamed = append(t.Unnamed, isUnnamed); isUnnamed {
+	t.Unnamed = append(t.Unnamed, isUnnamed)
+	if isUnnamed {
 		name, t.anyUnnamed = "column_"+strconv.Itoa(len(t.Keys)+1), true
 	} else {
 		t.named = len(t.Keys) + 1
@@ -289,7 +293,8 @@ func (t *Table) rejectFooter(row *Row) error {
 func (t *Table) emit(row *Row) error {
 	cells := row.Cells[:min(len(row.Cells), len(t.Keys))]
 	if len(cells) < t.named && !t.Sheet {
-		if t.short++; t.short == 1 {
+		t.short++
+		if t.short == 1 {
 			t.firstShort = row.Number
 		}
 	}

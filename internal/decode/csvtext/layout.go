@@ -104,7 +104,8 @@ func (s *Settings) headed(rows []Row) (columns, cells int) {
 		typed, isHeaded := 0, s.kindAt(&rows[0], column) == label
 		for i := 1; i < len(rows) && isHeaded; i++ {
 			below := s.kindAt(&rows[i], column)
-			if isHeaded = below != label; below > label {
+			isHeaded = below != label
+			if below > label {
 				typed++
 			}
 		}

@@ -66,7 +66,8 @@ func (r *Reader) Read(take func(*Row) error) error {
 		end, state := r.split(w.Text)
 		if (state == atEnd || state == inQuotes) && !w.EOF {
 			err := w.More()
-			if r.check(); err == nil {
+			r.check()
+			if err == nil {
 				continue
 			}
 			// A quote that runs on past the limit was never closed.
@@ -81,7 +82,8 @@ func (r *Reader) Read(take func(*Row) error) error {
 			}
 		}
 		if state == inQuotes || state == unclosed {
-			if end = strings.IndexAny(w.Text, "\r\n"); end < 0 {
+			end = strings.IndexAny(w.Text, "\r\n")
+			if end < 0 {
 				return map[bool]error{true: record.ErrTruncated, false: record.ErrTooLarge}[w.EOF]
 			}
 			r.row.Problem, r.row.ExtraLines, r.row.Cells = "a quote is not closed", 0, r.row.Cells[:0]
@@ -148,7 +150,8 @@ const (
 func (r *Reader) split(text string) (end int, state splitState) {
 	r.row.Cells, r.row.Problem, r.row.ExtraLines, r.unescaped = r.row.Cells[:0], "", 0, r.unescaped[:0]
 	if r.Comment != "" && strings.HasPrefix(text, r.Comment) {
-		if end = strings.IndexAny(text, "\r\n"); end < 0 {
+		end = strings.IndexAny(text, "\r\n")
+		if end < 0 {
 			end = len(text)
 		}
 		return end, r.stateAt(text, end)
@@ -161,7 +164,8 @@ func (r *Reader) split(text string) (end int, state splitState) {
 		r.row.Cells = r.row.Cells[:n+1]
 		cell := &r.row.Cells[n]
 		if i < len(text) && text[i] == r.Quote && r.Quote != 0 {
-			if end, state = r.quoted(text, i, cell); state != complete {
+			end, state = r.quoted(text, i, cell)
+			if state != complete {
 				return end, state
 			}
 		} else if end = r.plainEnd(text, i); end > i {
@@ -172,11 +176,13 @@ func (r *Reader) split(text string) (end int, state splitState) {
 		if end == len(text) || text[end] == '\n' || text[end] == '\r' {
 			return end, r.stateAt(text, end)
 		}
-		if i = end + len(r.Delimiter); r.Padded {
+		i = end + len(r.Delimiter)
+		if r.Padded {
 			i = r.skipPadding(text, i)
 		}
 		if n > record.MaxColumns {
-			if end = strings.IndexAny(text[i:], "\r\n"); end < 0 {
+			end = strings.IndexAny(text[i:], "\r\n")
+			if end < 0 {
 				return len(text), atEnd
 			}
 			r.row.Problem = "it has more values than the limit on columns"
@@ -260,11 +266,13 @@ func (r *Reader) quoted(text string, start int, cell *record.Value) (end int, st
 		return len(text), atEnd // perhaps half a delimiter
 	case end < len(text) && !r.endsCell(text, end):
 		r.Odd = true
-		if r.strays++; breaks > 0 {
+		r.strays++
+		if breaks > 0 {
 			return end, unclosed
 		}
 		// The quotes were part of the value, as in "Big" Joe.
-		if end = r.plainEnd(text, end); r.Delimiter != "" && strings.Contains(inner, r.Delimiter) {
+		end = r.plainEnd(text, end)
+		if r.Delimiter != "" && strings.Contains(inner, r.Delimiter) {
 			r.row.Problem = "there is text after a closing quote"
 		}
 		cell.Text = text[start:end]

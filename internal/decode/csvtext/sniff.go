@@ -24,7 +24,8 @@ func (s Sniffer) Sniff(head string, isAll bool) (d Dialect, hintLines int64) {
 	}
 	d = s.Stated
 	if named := namedDelimiter(head); named != "" {
-		if hintLines, s.Layout.Skip = 1, max(s.Layout.Skip, 1); d.Delimiter == "" {
+		hintLines, s.Layout.Skip = 1, max(s.Layout.Skip, 1)
+		if d.Delimiter == "" {
 			d.Delimiter = named
 		}
 	}

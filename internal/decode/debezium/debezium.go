@@ -114,10 +114,12 @@ func parse(envelope, declared record.Value) (e event, problem string) {
 	case e.op != schema.OpDelete && e.op != schema.OpTruncate && e.after.Kind != record.Object:
 		return e, "a Debezium event with no row in after"
 	}
-	if e.columns = fieldSchema(declared, "after", 1); e.columns.Kind == record.Null {
+	e.columns = fieldSchema(declared, "after", 1)
+	if e.columns.Kind == record.Null {
 		e.columns = fieldSchema(declared, "before", 0)
 	}
-	if e.time = member(e.source, "ts_ms").Text; e.time == "" {
+	e.time = member(e.source, "ts_ms").Text
+	if e.time == "" {
 		e.time = member(envelope, "ts_ms").Text
 	}
 	e.position, e.hasPosition, problem = position(e)
@@ -155,7 +157,8 @@ func (s *Sink) emit(e event) error {
 	for i, f := range row.Fields {
 		if s.placeholder.is(f.Value) {
 			// Under REPLICA IDENTITY FULL the old row has the value.
-			if f.Value = member(other, f.Name); f.Value.Kind == record.Null || s.placeholder.is(f.Value) {
+			f.Value = member(other, f.Name)
+			if f.Value.Kind == record.Null || s.placeholder.is(f.Value) {
 				left := &s.fields[1].Value
 				f.Value, left.Kind, left.Items = record.Value{}, record.Array, append(left.Items, typed(f.Name, &textType))
 			}

@@ -101,7 +101,8 @@ func sqlServer(source record.Value) (string, bool) {
 	if text := member(source, "change_lsn").Text; text != "" && ok {
 		change, ok = parseLSN(text)
 		serial, _ = strconv.ParseUint(member(source, "event_serial_no").Text, 10, 64)
-		if nearness = farthest - min(farthest, commit[0]-min(commit[0], change[0])); nearness == 0 {
+		nearness = farthest - min(farthest, commit[0]-min(commit[0], change[0]))
+		if nearness == 0 {
 			change, serial = [3]uint64{}, lastSerial // too far back to order: these tie, and go by arrival
 		}
 	}

@@ -102,7 +102,8 @@ func (n *Node) newCell(text string) {
 	case record.IsNaN(cell):
 		n.Seen |= NaN
 	default:
-		if n.Seen |= Untyped; !n.numberCell(cell) && !n.dateCell(cell) {
+		n.Seen |= Untyped
+		if !n.numberCell(cell) && !n.dateCell(cell) {
 			if n.want.Kind == schema.Null && n.Seen&Text == 0 && rules.IsAmount(cell) {
 				keep(&n.cells.amount, cell)
 			}
@@ -124,7 +125,8 @@ func (n *Node) numberCell(cell string) bool {
 	}
 	read := func(mark byte, r *reading) bool {
 		number, ok := rules.Number(cell, mark)
-		if ok = ok && (rules.Mark == 0 || rules.Mark == mark); ok {
+		ok = ok && (rules.Mark == 0 || rules.Mark == mark)
+		if ok {
 			seen, digits := n.measureCell(cell, number)
 			r.merge(reading{digits: digits, seen: seen})
 		}
@@ -147,7 +149,8 @@ func (n *Node) numberCell(cell string) bool {
 
 func (n *Node) measureCell(cell string, number record.SpelledNumber) (Seen, record.Digits) {
 	seen, digits := n.measure(number.Text)
-	if n.Forms = n.formsWith(cell); number.Text != cell || digits.NonFinite {
+	n.Forms = n.formsWith(cell)
+	if number.Text != cell || digits.NonFinite {
 		seen |= Respelled
 	}
 	if seen&Exponent != 0 && digits.Scale == 0 && digits.Whole <= record.DoubleDigits {

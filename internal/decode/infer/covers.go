@@ -52,14 +52,16 @@ func skipSpaces(text string, i int) int {
 }
 
 func (n *Node) coveredObject(text string, i int) int {
-	if i = skipSpaces(text, i+1); text[i] == '}' {
+	i = skipSpaces(text, i+1)
+	if text[i] == '}' {
 		return i + 1
 	}
 	n.names.Begin()
 	for link := &n.first; ; {
 		member := *link
 		if member == nil || !member.isAt(text, i) {
-			if member = n.memberAt(text, i); member == nil {
+			member = n.memberAt(text, i)
+			if member == nil {
 				return notCovered
 			}
 			*link = member
@@ -67,10 +69,12 @@ func (n *Node) coveredObject(text string, i int) int {
 		if !n.names.Take(member.slot) {
 			return notCovered
 		}
-		if i = member.covered(text, skipSpaces(text, i+len(member.literal))); i == notCovered {
+		i = member.covered(text, skipSpaces(text, i+len(member.literal)))
+		if i == notCovered {
 			return notCovered
 		}
-		if i = skipSpaces(text, i); text[i] != ',' {
+		i = skipSpaces(text, i)
+		if text[i] != ',' {
 			break
 		}
 		i, link = skipSpaces(text, i+1), &member.next
@@ -123,14 +127,16 @@ func (n *Node) memberAt(text string, i int) *Node {
 // stringEnd returns the index after the closing quote.
 func stringEnd(text string, i int) (end int, escaped bool) {
 	for i++; ; escaped = true {
-		if i = jsontext.Special(text, i); text[i] == '"' {
+		i = jsontext.Special(text, i)
+		if text[i] == '"' {
 			return i + 1, escaped
 		}
 		if text[i] != '\\' {
 			return notCovered, false
 		}
 		_, size := jsontext.Escape(text[i:])
-		if i += size; size == 0 {
+		i += size
+		if size == 0 {
 			return notCovered, false
 		}
 	}
@@ -142,7 +148,8 @@ func (n *Node) covered(text string, i int) int {
 	case '"':
 		end := jsontext.Special(text, i+1) + 1
 		if text[end-1] != '"' {
-			if end, _ = stringEnd(text, i); !n.anyText {
+			end, _ = stringEnd(text, i)
+			if !n.anyText {
 				return notCovered
 			}
 		}
@@ -193,14 +200,17 @@ func (n *Node) coversTime(text string) bool {
 }
 
 func (n *Node) coveredItems(text string, i int) int {
-	if i = skipSpaces(text, i+1); text[i] == ']' {
+	i = skipSpaces(text, i+1)
+	if text[i] == ']' {
 		return i + 1
 	}
 	for {
-		if i = n.covered(text, i); i == notCovered {
+		i = n.covered(text, i)
+		if i == notCovered {
 			return notCovered
 		}
-		if i = skipSpaces(text, i); text[i] != ',' {
+		i = skipSpaces(text, i)
+		if text[i] != ',' {
 			return coveredWord(text, i, "]", true)
 		}
 		i = skipSpaces(text, i+1)
@@ -230,7 +240,8 @@ func (n *Node) coveredNumber(text string, i int, fractions *record.Digits) int {
 		return notCovered
 	}
 	if text[i] == '0' {
-		if whole--; whole > 0 {
+		whole--
+		if whole > 0 {
 			return notCovered
 		}
 	}

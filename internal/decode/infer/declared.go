@@ -46,7 +46,8 @@ func FromEscapes(text string) (string, bool) {
 	var bytes strings.Builder
 	for {
 		plain, rest, escaped := strings.Cut(text, `\x`)
-		if bytes.WriteString(plain); !escaped {
+		bytes.WriteString(plain)
+		if !escaped {
 			return bytes.String(), true
 		}
 		c, err := strconv.ParseUint(rest[:min(len(rest), 2)], 16, 8)
@@ -73,7 +74,8 @@ func (y Typer) Apply(v *record.Value, t *schema.Type) {
 			*v = parsed
 		}
 	}
-	switch v.Type = t; {
+	v.Type = t
+	switch {
 	case v.Kind == record.Null:
 	case v.Kind == record.Array && t.Kind == schema.List:
 		for i := range v.Items {
@@ -83,7 +85,8 @@ func (y Typer) Apply(v *record.Value, t *schema.Type) {
 		y.members(v.Fields, t)
 	case v.Kind == record.Array || v.Kind == record.Object:
 		text := string(jsontext.AppendValue(nil, v))
-		if *v = (record.Value{Kind: record.Typed, Text: text, Type: t}); t.Kind != schema.String {
+		*v = (record.Value{Kind: record.Typed, Text: text, Type: t})
+		if t.Kind != schema.String {
 			v.Type = &misfit
 		}
 	default:
@@ -111,7 +114,8 @@ var (
 
 func (y Typer) scalar(v *record.Value, t *schema.Type) {
 	var words map[string]string
-	switch v.Kind = record.Typed; t.Kind {
+	v.Kind = record.Typed
+	switch t.Kind {
 	case schema.Bool:
 		words = boolWords
 	case schema.Float32, schema.Float64:

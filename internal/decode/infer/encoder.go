@@ -186,7 +186,8 @@ func (e *Encoder) appendMap(dst []byte, c *column, v *record.Value) ([]byte, boo
 		if !ok || string(key) == "null" || used[string(key)] {
 			return dst, false
 		}
-		if used[string(key)], keys[i] = true, string(key); key[0] != '"' {
+		used[string(key)], keys[i] = true, string(key)
+		if key[0] != '"' {
 			keys[i] = `"` + keys[i] + `"`
 		}
 	}

@@ -12,7 +12,8 @@ import (
 func (s *settler) keepApart(path string, stored, guessed schema.Type, n *Node, frozen bool) schema.Type {
 	folded := record.FoldName(path)
 	if !n.IsKey && !n.IsSequence {
-		if delete(s.Memory.Forms, folded); hasFractions(guessed) {
+		delete(s.Memory.Forms, folded)
+		if hasFractions(guessed) {
 			s.Memory.Forms[folded] = record.AnyForm
 		}
 		return guessed

@@ -178,7 +178,8 @@ func (n *Node) bind(position int, key string) *Node {
 		n.addMember(n.names.Name(slot), spelling)
 	}
 	member := n.Members[slot]
-	if member.clashed = member.clashed || clash; member.Key != spelling {
+	member.clashed = member.clashed || clash
+	if member.Key != spelling {
 		member.alias(spelling)
 	}
 	return member
@@ -192,7 +193,8 @@ func (n *Node) alias(spelling string) {
 
 func (n *Node) addMember(name, key string) {
 	member := n.tree.newNode(MemberPath(n.Path, name), n.Depth+1, n.Hinted)
-	if member.Name, member.Key, member.spellings = name, key, []string{key}; !strings.EqualFold(name, record.CleanName(key)) {
+	member.Name, member.Key, member.spellings = name, key, []string{key}
+	if !strings.EqualFold(name, record.CleanName(key)) {
 		member.Seen = Aliased
 	}
 	member.slot = len(n.Members)

@@ -38,7 +38,8 @@ func (n *Node) Observe(v *record.Value) {
 	case record.Object:
 		n.object(v)
 	case record.Array:
-		if n.Seen |= Array; n.want.Kind == schema.Null || n.want.Kind == schema.List {
+		n.Seen |= Array
+		if n.want.Kind == schema.Null || n.want.Kind == schema.List {
 			item := n.item()
 			for i := range v.Items {
 				item.Observe(&v.Items[i])
@@ -77,12 +78,14 @@ func (n *Node) Declare(t *schema.Type) {
 	if t == n.lastDeclared || t.Kind == schema.Null {
 		return
 	}
-	switch n.lastDeclared = t; {
+	n.lastDeclared = t
+	switch {
 	case t.Kind == schema.List:
 		n.Seen |= Array
 		n.item().Declare(t.Elem)
 	case t.IsNested() && n.isMap(t):
-		if n.Seen |= Map; t.Kind == schema.Map {
+		n.Seen |= Map
+		if t.Kind == schema.Map {
 			n.declareAlso(*t)
 			n.item().Declare(t.Elem)
 		}
@@ -113,7 +116,8 @@ func (n *Node) string(text string) {
 		n.Cell(text)
 		return
 	}
-	if n.Seen |= n.classify(text) | Untyped; n.Seen&Text != 0 {
+	n.Seen |= n.classify(text) | Untyped
+	if n.Seen&Text != 0 {
 		n.sawText()
 	}
 }
@@ -211,7 +215,8 @@ func (n *Node) Typed(text string, t *schema.Type) {
 		if n.Seen&Number != 0 && n.coveredNumber(text, 0, &n.Digits) == len(text) {
 			return
 		}
-		if n.numberOrMisfit(text); kind != schema.Decimal && n.Digits.Fraction {
+		n.numberOrMisfit(text)
+		if kind != schema.Decimal && n.Digits.Fraction {
 			n.Seen |= Respelled
 		}
 	case kind == schema.Bool && (text == "t" || text == "f" || text == "true" || text == "false"):

@@ -90,7 +90,8 @@ func (t *Tree) Resolve(delimiter byte, findings *Findings) error {
 
 // doubt leaves a new column as text. A typed one rescues what is in doubt, unless a value has two meanings there.
 func (r *resolver) doubt(n *Node, twoMeanings bool, format string, args ...any) {
-	switch n.Seen |= Text; {
+	n.Seen |= Text
+	switch {
 	case n.want.Kind == schema.Null:
 		r.Warn("column %s stays text: %s; then `ingest sync --full-refresh --reread` reads the stored rows again", n.Path, fmt.Sprintf(format, args...))
 	case twoMeanings:

@@ -86,7 +86,8 @@ func Settle(terms Terms, tree *Tree) (Outcome, error) {
 	s.Schema = s.members("", terms.Stored, tree.Root, terms.Frozen)
 	for _, key := range slices.Sorted(maps.Keys(terms.Hints)) {
 		if name := terms.HintNames[key]; !s.used[key] && !terms.Reserved[key] && len(tree.Root.Members) > 0 {
-			if s.Unmatched = append(s.Unmatched, name); !strings.Contains(key, ".") {
+			s.Unmatched = append(s.Unmatched, name)
+			if !strings.Contains(key, ".") {
 				s.Schema = append(s.Schema, schema.Field{Name: record.CleanName(name), Type: terms.Hints[key]})
 			}
 		}
@@ -127,7 +128,8 @@ func (s *settler) member(path string, stored schema.Type, n *Node, frozen bool) 
 	if !hinted {
 		return s.evolve(path, stored, n, frozen)
 	}
-	if s.used[key] = true; !s.survives(path, stored, hint) && s.err == nil {
+	s.used[key] = true
+	if !s.survives(path, stored, hint) && s.err == nil {
 		s.err = fmt.Errorf("`schema` gives column %s the type %s, which cannot hold every value stored as %s; "+
 			"take the hint back, or read the source again with `ingest sync --full-refresh --reread`", path, hint, stored)
 	}

@@ -51,7 +51,8 @@ func (c *Context) usualName(path, spelling string) string {
 // A frozen table takes no new columns, so their names are not kept.
 func (n *Node) Bind(frozen bool) (moved bool, err error) {
 	if len(n.Members) > 0 {
-		if moved, err = newBinder(n).bindAll(frozen); moved || err != nil {
+		moved, err = newBinder(n).bindAll(frozen)
+		if moved || err != nil {
 			return moved, err
 		}
 	}
@@ -63,7 +64,8 @@ func (n *Node) Bind(frozen bool) (moved bool, err error) {
 			return false, member.inDoubt("the names %q have shared column %s, but now a record has several of them")
 		}
 		below, err := member.Bind(frozen)
-		if moved = moved || below; err != nil {
+		moved = moved || below
+		if err != nil {
 			return false, err
 		}
 	}

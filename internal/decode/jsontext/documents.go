@@ -96,7 +96,8 @@ func (f *flattener) peek() byte {
 	for f.need(1) {
 		switch c := f.w.Text[0]; {
 		case isSpace(c):
-			if f.skip(1); c == '\n' {
+			f.skip(1)
+			if c == '\n' {
 				f.line++
 			}
 		case c == '/' && f.need(2) && f.w.Text[1] == '/':
@@ -131,7 +132,8 @@ func (f *flattener) walk(path string, depth int) {
 
 func (f *flattener) each(closer byte, item func()) {
 	for f.skip(1); f.peek() != closer && f.err == nil; {
-		if item(); f.peek() == ',' {
+		item()
+		if f.peek() == ',' {
 			f.skip(1)
 		} else if f.peek() != closer {
 			f.unexpected("a comma or " + string(closer))
@@ -163,7 +165,8 @@ func (f *flattener) member(path string, depth int) {
 }
 
 func (f *flattener) emit() {
-	if f.copyValue(true); f.err != nil {
+	f.copyValue(true)
+	if f.err != nil {
 		return
 	}
 	if _, err := f.out.Write(append(f.record, '\n')); err != nil {
@@ -240,7 +243,8 @@ func (f *flattener) copyWord() {
 
 func (f *flattener) copyString(keep bool) {
 	for f.copyBytes(1); f.need(1) && len(f.record) <= record.MaxBytes; {
-		if f.copyBytes(Special(f.w.Text, 0)); !keep {
+		f.copyBytes(Special(f.w.Text, 0))
+		if !keep {
 			f.record = f.record[:0]
 		}
 		if f.w.Text == "" {

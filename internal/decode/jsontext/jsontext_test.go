@@ -65,7 +65,8 @@ func FuzzFlatten(f *testing.F) {
 			}
 			want.WriteByte('\n')
 		}
-		if out.Flush(); err != nil || got.String() != want.String() {
+		out.Flush()
+		if err != nil || got.String() != want.String() {
 			t.Fatalf("%q became %q: %v", text, got.String(), err)
 		}
 	})

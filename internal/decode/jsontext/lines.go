@@ -38,7 +38,8 @@ func (l *Lines) Read(w *record.Window) error {
 		if err := l.block(w.Text[:whole]); err != nil {
 			return err
 		}
-		if w.Text = w.Text[whole:]; w.EOF {
+		w.Text = w.Text[whole:]
+		if w.EOF {
 			return l.last(w.Text)
 		}
 		if err := w.More(); err != nil {
@@ -53,7 +54,8 @@ func (l *Lines) block(text string) error {
 		if valid && l.Skip != nil {
 			bytes, lines := l.Skip(text)
 			l.Line, l.Skipped = l.Line+int64(lines), l.Skipped+int64(lines)
-			if text = text[bytes:]; text == "" {
+			text = text[bytes:]
+			if text == "" {
 				break
 			}
 		}

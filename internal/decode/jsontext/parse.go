@@ -95,7 +95,8 @@ var words = []record.Value{
 }
 
 func (p *Parser) value(v *record.Value, depth int) (err *SyntaxError) {
-	if p.values++; p.values > record.MaxValues {
+	p.values++
+	if p.values > record.MaxValues {
 		return &SyntaxError{Offset: p.at, Reason: record.ErrTooLarge.Error()}
 	}
 	switch c := p.peek(); c {
@@ -107,7 +108,8 @@ func (p *Parser) value(v *record.Value, depth int) (err *SyntaxError) {
 		if depth >= record.MaxDepth {
 			return &SyntaxError{Offset: p.at, Reason: fmt.Sprintf("nested deeper than the limit of %d levels", record.MaxDepth)}
 		}
-		if p.at++; depth == len(p.fields) {
+		p.at++
+		if depth == len(p.fields) {
 			p.fields, p.items = append(p.fields, nil), append(p.items, nil)
 		}
 		if c == '{' {
@@ -188,7 +190,8 @@ func Special(text string, i int) int {
 func (p *Parser) string() (string, *SyntaxError) {
 	start, copied := p.at+1, len(p.unescaped)
 	for from := start; ; from = p.at {
-		if p.at = Special(p.text, from); p.at == len(p.text) {
+		p.at = Special(p.text, from)
+		if p.at == len(p.text) {
 			return "", p.expected("")
 		}
 		c := p.text[p.at]
@@ -224,13 +227,15 @@ func Escape(text string) (r rune, size int) {
 	if i := strings.IndexByte(`"\/bfnrt`, text[1]); i >= 0 {
 		return rune("\"\\/\b\f\n\r\t"[i]), 2
 	}
-	if r = codeUnit(text); r < 0 {
+	r = codeUnit(text)
+	if r < 0 {
 		return 0, 0
 	}
 	if !utf16.IsSurrogate(r) {
 		return r, 6
 	}
-	if r = utf16.DecodeRune(r, codeUnit(text[6:])); r == utf8.RuneError {
+	r = utf16.DecodeRune(r, codeUnit(text[6:]))
+	if r == utf8.RuneError {
 		return 0, 0
 	}
 	return r, 12

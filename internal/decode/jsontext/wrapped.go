@@ -29,7 +29,8 @@ func wrapped(object *record.Value, all int) string {
 		case isList && (isWrapperName || len(object.Fields) == 1):
 			return name
 		case isList && (len(member.Items) > 1 || slices.Contains(usualNames, strings.ToLower(name))):
-			if lists += values; values > longest {
+			lists += values
+			if values > longest {
 				path, longest = name, values
 			}
 		case member.Kind == record.Object && (isWrapperName || 2*values > all):

@@ -15,7 +15,8 @@ func AppendString(dst []byte, text string) []byte {
 	dst = append(dst, '"')
 	for {
 		i := Special(text, 0)
-		if dst = append(dst, text[:i]...); i == len(text) {
+		dst = append(dst, text[:i]...)
+		if i == len(text) {
 			return append(dst, '"')
 		}
 		if short := strings.IndexByte("\"\\\n\r\t", text[i]); short >= 0 {

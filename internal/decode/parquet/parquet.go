@@ -128,7 +128,8 @@ func (f *File) readElements(ctx context.Context, session engine.Session, path st
 		isNanos := strings.HasPrefix(logical, "TimestampType(isAdjustedToUTC=1") && strings.Contains(logical, "NanoSeconds")
 		hasNanos = hasNanos || isNanos
 		c := f.Columns[len(f.Columns)-1]
-		if c.elements = append(c.elements, name); element.Int(1) == 0 {
+		c.elements = append(c.elements, name)
+		if element.Int(1) == 0 {
 			c.utc = append(c.utc, isNanos || element[2].String == "INT96")
 		}
 		f.hasInt96 = f.hasInt96 || element[2].String == "INT96"

@@ -49,10 +49,12 @@ func (f *File) pageOf(first, rows int64) sqlb.SQL {
 
 func (f *File) fill(fields []record.Field, row engine.Row) {
 	for i, c := range f.Columns {
-		if fields[i] = (record.Field{Name: c.Key}); row[i].Valid {
+		fields[i] = (record.Field{Name: c.Key})
+		if row[i].Valid {
 			fields[i].Value = record.Value{Kind: record.Cell, Text: row[i].String}
 		}
-		if (infer.Typer{Bytes: infer.FromEscapes, InOrder: true}).Apply(&fields[i].Value, &c.Type); len(f.instants) > 0 {
+		(infer.Typer{Bytes: infer.FromEscapes, InOrder: true}).Apply(&fields[i].Value, &c.Type)
+		if len(f.instants) > 0 {
 			f.inUTC(&fields[i].Value)
 		}
 	}

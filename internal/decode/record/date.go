@@ -56,7 +56,8 @@ func (r *Spelling) Date(cell string) (d Date, ok bool) {
 	if d, ok = arrange(parts); !ok {
 		return Date{}, false
 	}
-	if d.Odd = true; rest == "" {
+	d.Odd = true
+	if rest == "" {
 		return d, true
 	}
 	clock := strings.TrimPrefix(strings.TrimLeft(rest, ", T"), "at ")
@@ -144,7 +145,8 @@ func arrange(parts [3]datePart) (Date, bool) {
 		monthFirst.Needs = MonthFirst
 		return monthFirst, isMonthFirst
 	}
-	if dayFirst.Needs = DayFirst; isMonthFirst {
+	dayFirst.Needs = DayFirst
+	if isMonthFirst {
 		dayFirst.Needs = EitherOrder
 	}
 	return dayFirst, true

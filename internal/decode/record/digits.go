@@ -118,7 +118,8 @@ func Measure(number string) Digits {
 
 func magnitude(digits []byte, point int) (size uint64) {
 	for i := range point {
-		if size *= 10; i < len(digits) {
+		size *= 10
+		if i < len(digits) {
 			size += uint64(digits[i] - '0')
 		}
 	}
@@ -151,7 +152,8 @@ func significant(digits []byte, number string) (_ []byte, point int) {
 				point--
 			}
 		case c != '-':
-			if digits = append(digits, c); !afterPoint {
+			digits = append(digits, c)
+			if !afterPoint {
 				point++
 			}
 		}

@@ -54,7 +54,8 @@ func parseFormat(pattern string) (format, error) {
 		f.order = map[bool]DateOrder{true: DayFirst, false: MonthFirst}[day < month]
 	}
 	layout := join(pieces)
-	if f.layouts = []string{layout}; f.hasOffset {
+	f.layouts = []string{layout}
+	if f.hasOffset {
 		f.layouts = append(f.layouts, strings.Replace(layout, offsetMark, "Z0700", 1), strings.Replace(layout, offsetMark, "Z07", 1))
 	}
 	return f, nil

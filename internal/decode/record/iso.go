@@ -55,7 +55,8 @@ func (m *Moment) isDate() bool {
 
 // clock reads a time of day and whatever follows it.
 func (m *Moment) clock(text string) bool {
-	switch m.HasClock = true; {
+	m.HasClock = true
+	switch {
 	case len(text) >= 5 && text[2] == ':':
 		m.Hour, m.Minute, text = two(text[0], text[1]), two(text[3], text[4]), text[5:]
 	case len(text) >= 4 && text[1] == ':':
@@ -84,7 +85,8 @@ func (m *Moment) fraction(text string) (rest string) {
 	}
 	end := SkipDigits(text, 1)
 	for i := 1; i <= 6; i++ {
-		if m.Micros *= 10; i < end {
+		m.Micros *= 10
+		if i < end {
 			m.Micros += int(text[i] - '0')
 		}
 	}
@@ -109,7 +111,8 @@ func (m *Moment) offset(text string) bool {
 	default:
 		return false
 	}
-	if m.Offset = hours*3600 + minutes*60 + seconds; text[0] == '-' {
+	m.Offset = hours*3600 + minutes*60 + seconds
+	if text[0] == '-' {
 		m.Offset = -m.Offset
 	}
 	m.HasOffset, m.Odd = true, m.Odd || hours > 14
@@ -124,7 +127,8 @@ func (m *Moment) suffix(text string) bool {
 		if m.Hour < 1 || m.Hour > 12 {
 			return false
 		}
-		if m.Hour %= 12; text[0] == 'P' {
+		m.Hour %= 12
+		if text[0] == 'P' {
 			m.Hour += 12
 		}
 		text = strings.TrimSpace(text[2:])

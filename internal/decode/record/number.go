@@ -136,14 +136,16 @@ func (r *Spelling) appendWhole(out []byte, body string, mark byte) (_ []byte, re
 	if body[0] == '0' {
 		return out, rest, "", first == 1
 	}
-	if group = r.groupAt(rest, mark); group == "" {
+	group = r.groupAt(rest, mark)
+	if group == "" {
 		return out, rest, "", true
 	}
 	size := 0
 	for strings.HasPrefix(rest, group) {
 		end := SkipDigits(rest, len(group))
 		// India groups by two, all but the last three digits.
-		if size = end - len(group); size != 3 && (size != 2 || group != "," || first > 2) {
+		size = end - len(group)
+		if size != 3 && (size != 2 || group != "," || first > 2) {
 			return out, rest, group, false
 		}
 		out, rest = append(out, rest[len(group):end]...), rest[end:]

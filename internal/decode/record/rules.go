@@ -45,7 +45,8 @@ func NewSpelling(s SpellingSettings) (*Spelling, error) {
 	}
 	check("thousands", r.setMarks(s.Decimal, s.Thousands))
 	check("date_format", r.addFormat(s.DateFormat))
-	if r.epochUnit = epochNanos[s.TimestampFormat]; r.epochUnit == 0 {
+	r.epochUnit = epochNanos[s.TimestampFormat]
+	if r.epochUnit == 0 {
 		check("timestamp_format", r.addFormat(s.TimestampFormat))
 	}
 	check("timezone", r.setZone(s.Timezone))
@@ -67,7 +68,8 @@ func (r *Spelling) setMarks(decimal, thousands string) error {
 	case utf8.RuneCountInString(thousands) != 1 || IsDigit(thousands[0]):
 		return fmt.Errorf("want one character, space or none, got %q", thousands)
 	default:
-		if r.groups = []string{thousands}; decimal == "" {
+		r.groups = []string{thousands}
+		if decimal == "" {
 			r.Mark = map[string]byte{",": '.', ".": ','}[thousands]
 		}
 	}
@@ -79,7 +81,8 @@ func (r *Spelling) addFormat(pattern string) error {
 		return nil
 	}
 	f, err := parseFormat(pattern)
-	if r.formats = append(r.formats, f); r.Order == 0 {
+	r.formats = append(r.formats, f)
+	if r.Order == 0 {
 		r.Order = f.order
 	}
 	return err
@@ -87,7 +90,8 @@ func (r *Spelling) addFormat(pattern string) error {
 
 func (r *Spelling) setZone(name string) (err error) {
 	var m Moment
-	if r.Zone = time.UTC; name == "" || name == "UTC" {
+	r.Zone = time.UTC
+	if name == "" || name == "UTC" {
 		return nil
 	}
 	if m.offset(name) {

@@ -70,7 +70,8 @@ func (w *Window) More() error {
 	copy(w.buffer, w.Text)
 	n, err := io.ReadFull(w.source, w.buffer[kept:])
 	w.Text = View(w.buffer[:kept+n])
-	if w.EOF = errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF); w.EOF {
+	w.EOF = errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	if w.EOF {
 		return nil
 	}
 	return err

@@ -55,7 +55,8 @@ type tally struct {
 }
 
 func (t *tally) add(place string) {
-	if t.count++; t.count == 1 {
+	t.count++
+	if t.count == 1 {
 		t.first = place
 	}
 }
@@ -125,7 +126,8 @@ func (r *sheetReader) endCell() error {
 
 // set counts a value each time that it is used, since many cells can share one long text.
 func (r *sheetReader) set(column int, value record.Value) error {
-	if r.bytes += len(value.Text); r.bytes > record.MaxBytes {
+	r.bytes += len(value.Text)
+	if r.bytes > record.MaxBytes {
 		return record.ErrTooLarge
 	}
 	for len(r.cells) < column {

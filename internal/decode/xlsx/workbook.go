@@ -198,7 +198,8 @@ func (b *workbook) list(part string, visit func(parent string, element xml.Start
 	count := 0
 	return b.scan(part, func(open []string, token xml.Token) error {
 		if start, isStart := token.(xml.StartElement); isStart {
-			if count++; count > mostElements {
+			count++
+			if count > mostElements {
 				return corrupt(part, fmt.Errorf("it has more than the limit of %d elements", mostElements))
 			}
 			visit(open[len(open)-1], start)

@@ -69,7 +69,8 @@ func alignRows(documents []*Document, changed []bool) {
 }
 
 func (f *form) settle(t schema.Type) {
-	if f.list = t.Kind == schema.List; f.list {
+	f.list = t.Kind == schema.List
+	if f.list {
 		t = *t.Elem
 	}
 	f.settled, f.object = f.list || t.Kind != schema.Null, t.Kind == schema.Struct

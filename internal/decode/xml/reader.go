@@ -65,7 +65,8 @@ func (r *reader) readRow(start xml.StartElement, s *shape) error {
 
 // element reads up to an element's end.
 func (r *reader) element(start xml.StartElement, s *shape) (record.Value, error) {
-	if r.values += 1 + len(start.Attr); r.values > record.MaxValues {
+	r.values += 1 + len(start.Attr)
+	if r.values > record.MaxValues {
 		return record.Value{}, record.ErrTooLarge
 	}
 	parts := newParts(s)
@@ -100,7 +101,8 @@ func (r *reader) element(start xml.StartElement, s *shape) (record.Value, error)
 			if text.significant || !s.structured() && !s.object && !isNil {
 				own = text.trimmed(r.text)
 			}
-			if r.copied += len(own); r.copied > record.MaxBytes { // mixed content is in each element around it
+			r.copied += len(own)
+			if r.copied > record.MaxBytes { // mixed content is in each element around it
 				return record.Value{}, record.ErrTooLarge
 			}
 			return parts.value(s, own), nil
@@ -128,7 +130,8 @@ func (s *span) extend(all, more []byte, isCDATA bool) []byte {
 	if isCDATA && s.literalFrom < 0 {
 		s.literalFrom = len(all)
 	}
-	if all = append(all, more...); isCDATA {
+	all = append(all, more...)
+	if isCDATA {
 		s.literalTo = len(all)
 	}
 	s.significant = s.significant || len(bytes.Trim(more, layout)) > 0

@@ -36,11 +36,13 @@ func checkGuess(document *shape, rows []*shape, isNew bool) error {
 	switch {
 	case len(others) > 0:
 		other := slices.MaxFunc(others, func(a, b *shape) int { return cmp.Compare(a.values(), b.values()) })
-		if left = "each <" + other.key.Local + ">"; other.values() > inside {
+		left = "each <" + other.key.Local + ">"
+		if other.values() > inside {
 			likely = other
 		}
 	case isNew && 2*inside < document.values():
-		if left = "most of the document"; likely.depth > 1 {
+		left = "most of the document"
+		if likely.depth > 1 {
 			likely = likely.parent
 		}
 	default:

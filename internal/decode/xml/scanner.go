@@ -49,10 +49,12 @@ type meter struct {
 }
 
 func (m *meter) ReadByte() (b byte, err error) {
-	if m.left--; m.left < 0 {
+	m.left--
+	if m.left < 0 {
 		return 0, record.ErrTooLarge
 	}
-	if m.last, err = m.Reader.ReadByte(); m.last == '&' {
+	m.last, err = m.Reader.ReadByte()
+	if m.last == '&' {
 		m.left -= m.weight
 		err = m.budget.Spend(m.weight)
 	}

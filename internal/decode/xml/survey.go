@@ -40,7 +40,8 @@ type key struct {
 }
 
 func (s *shape) member(k key) (member *shape, isNew bool) {
-	if member = s.byKey[k]; member != nil {
+	member = s.byKey[k]
+	if member != nil {
 		return member, false
 	}
 	if s.byKey == nil {
@@ -153,7 +154,8 @@ func (s *shape) nameFields() {
 	}
 	for _, member := range s.members {
 		member.field = member.key.Local
-		if uses[member.field]++; uses[member.field] > 1 {
+		uses[member.field]++
+		if uses[member.field] > 1 {
 			member.field += "_" + strconv.Itoa(uses[member.field])
 		}
 		member.nameFields()

@@ -53,7 +53,8 @@ func (c *conn) run(ctx context.Context, text string, use func(*mapping.Result) e
 	var result mapping.Result
 	defer mapping.DestroyResult(&result)
 	state := mapping.Query(c.handle, text, &result)
-	if close(finished); !stop() {
+	close(finished)
+	if !stop() {
 		<-interrupted
 		return ctx.Err()
 	}
@@ -98,7 +99,8 @@ func withoutOverloads(message string) string {
 func (c *conn) stream(ctx context.Context, query string, take func(engine.Row) error) (names []string, err error) {
 	err = c.run(ctx, query, func(result *mapping.Result) error {
 		for column := range mapping.ColumnCount(result) {
-			if names = append(names, mapping.ColumnName(result, column)); mapping.ColumnType(result, column) != mapping.TypeVarchar {
+			names = append(names, mapping.ColumnName(result, column))
+			if mapping.ColumnType(result, column) != mapping.TypeVarchar {
 				return fmt.Errorf("the column %s is not text", names[column])
 			}
 		}

@@ -161,7 +161,8 @@ func (p *typeParser) parse(depth int) (Type, error) {
 	}
 	for err == nil && p.take("[") {
 		p.word() // a fixed length
-		if t = ListOf(t); !p.take("]") {
+		t = ListOf(t)
+		if !p.take("]") {
 			err = errors.New(`missing "]"`)
 		}
 	}
@@ -172,7 +173,8 @@ func (p *typeParser) members(depth int) (Type, error) {
 	var fields Schema
 	err := p.list(func() error {
 		name := p.word()
-		if p.take(":"); p.take(",") || p.take(")") {
+		p.take(":")
+		if p.take(",") || p.take(")") {
 			return errors.New("each member of a struct needs a name and a type; in SQL, write {'a': 1, 'b': 2} for (1, 2)")
 		}
 		member, err := p.parse(depth + 1)

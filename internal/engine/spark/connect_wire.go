@@ -57,7 +57,8 @@ func (m message) all(field protowire.Number) []message {
 		if kind == protowire.BytesType {
 			value, _ = protowire.ConsumeBytes(value)
 		}
-		if m = m[tagSize+size:]; number == field {
+		m = m[tagSize+size:]
+		if number == field {
 			values = append(values, value)
 		}
 	}

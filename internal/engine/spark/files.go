@@ -165,7 +165,8 @@ func (src source) branch(first int, links []link, shuffled bool) planRelation {
 	for i := range names {
 		names[i] = fmt.Sprint("c", i)
 	}
-	if rows = rows.Select(slices.Concat(output, order)...).Rename(names...); !shuffled {
+	rows = rows.Select(slices.Concat(output, order)...).Rename(names...)
+	if !shuffled {
 		rows = rows.InOneTask()
 	}
 	columns := sqlb.Each(names, sqlb.Ident)

@@ -145,7 +145,8 @@ func (s *Session) Write(ctx context.Context, query sqlb.SQL, to engine.Output) (
 		if err != nil {
 			return nil, err
 		}
-		if rows += footer.Rows(); footer.Rows() > 0 {
+		rows += footer.Rows()
+		if footer.Rows() > 0 {
 			files = append(files, file)
 		}
 	}

@@ -52,7 +52,8 @@ func testDocumentedSubset(e *engines) {
 		}
 		duck, spark := e.evaluate(e.duck, expressions), e.evaluate(e.spark, expressions)
 		for i, text := range expressions {
-			if same++; duck[i] != spark[i] {
+			same++
+			if duck[i] != spark[i] {
 				e.Errorf("%s is %s on DuckDB, and %s on Spark", text, duck[i], spark[i])
 			}
 		}

@@ -110,7 +110,8 @@ func (c *checked) readAt(ref *reference) error {
 		if ts.at(i).is("as") {
 			i++
 		}
-		if i++; ts.at(i).is("(") {
+		i++
+		if ts.at(i).is("(") {
 			i = ts.next(i)
 		}
 	}
@@ -212,8 +213,10 @@ func (p *Parser) defaultName(ctx context.Context, item *source) (string, error) 
 // selectList is the items after the SELECT at i.
 func (s *source) selectList(i int) span {
 	ts := s.tokens
-	if i++; ts.at(i).is("distinct", "all") {
-		if i++; ts.at(i).is("on") {
+	i++
+	if ts.at(i).is("distinct", "all") {
+		i++
+		if ts.at(i).is("on") {
 			i = ts.next(i + 1)
 		}
 	}

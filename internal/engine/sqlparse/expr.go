@@ -247,7 +247,8 @@ func (p *Parser) starItem(ctx context.Context, c checked) (*Item, error) {
 		return nil, errors.New("* cannot take a name; use * RENAME (old AS new)")
 	}
 	star := &Star{Of: n.text("relation_name"), Exclude: n.texts("exclude_list")}
-	if item.Many = star.Of != ""; item.Many {
+	item.Many = star.Of != ""
+	if item.Many {
 		item.Qualified = star
 	} else {
 		item.Star = star

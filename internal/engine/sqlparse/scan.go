@@ -125,7 +125,8 @@ func (c *checked) definesCTE(name string) bool {
 		if !ts[i].isName() || !strings.EqualFold(ts[i].value, name) || !ts.at(i-1).is("with", "recursive", ",") {
 			return false
 		}
-		if i++; ts.at(i).is("(") {
+		i++
+		if ts.at(i).is("(") {
 			i = ts.next(i)
 		}
 		return ts.at(i).is("as") && ts.at(i+1).is("(", "materialized", "not")

@@ -195,7 +195,8 @@ func (h *shaper) with(part span, outer ctes) (int, ctes) {
 	}
 	for {
 		name, entry := strings.ToLower(ts.at(i).value), cte{}
-		if i++; ts.at(i).is("(") {
+		i++
+		if ts.at(i).is("(") {
 			entry.columns, i = span{i, ts.next(i)}, ts.next(i)
 		}
 		for ts.at(i).is("as", "not", "materialized") {
@@ -210,7 +211,8 @@ func (h *shaper) with(part span, outer ctes) (int, ctes) {
 		scope = ctes{}
 		maps.Copy(scope, visible)
 		scope[name] = entry
-		if i = ts.next(i); !ts.at(i).is(",") {
+		i = ts.next(i)
+		if !ts.at(i).is(",") {
 			return i, scope
 		}
 		i++
@@ -219,7 +221,8 @@ func (h *shaper) with(part span, outer ctes) (int, ctes) {
 
 func (h *shaper) term(part span, scope ctes) Relation {
 	first := h.tokens.at(part.from)
-	if h.selects++; h.selects > maxSelects {
+	h.selects++
+	if h.selects > maxSelects {
 		return h.refuse("with its views inlined it has more than %d SELECTs", maxSelects)
 	}
 	switch {
@@ -266,7 +269,8 @@ func (h *shaper) selectOf(clauses map[string]span, scope ctes) Relation {
 	distinct := false
 	if list, written := clauses["select"]; written {
 		s.Columns = h.selectColumns(h.selectList(list.from - 1))
-		if distinct = ts.at(list.from).is("distinct"); distinct && ts.at(list.from+1).is("on") {
+		distinct = ts.at(list.from).is("distinct")
+		if distinct && ts.at(list.from+1).is("on") {
 			s.DistinctOn, distinct = h.keys(ts.inside(list.from+2), s.Columns), false
 		}
 	}
@@ -366,7 +370,8 @@ func (h *shaper) partition(i int, named span) (keys []Value) {
 	ts := h.tokens
 	if ts.at(i).is("(") {
 		inside := ts.inside(i)
-		if i++; ts.at(i).is("partition") && ts.at(i+1).is("by") {
+		i++
+		if ts.at(i).is("partition") && ts.at(i+1).is("by") {
 			end := i + 2
 			for end < inside.to && !h.endsPartition(end) {
 				end = ts.next(end)

@@ -61,7 +61,8 @@ func (h *shaper) source(source *Source, i int, scope ctes) int {
 	var columns span
 	switch ref := h.referenceAt(i); {
 	case ts.at(end).is("(") && len(parts) > 0:
-		if end = ts.next(end); ts.at(end).is("with") {
+		end = ts.next(end)
+		if ts.at(end).is("with") {
 			end += 2 // WITH ORDINALITY
 		}
 		source.Call = h.text(span{start, end})
@@ -90,14 +91,16 @@ func (h *shaper) alias(source *Source, i int, columns span) int {
 	}
 	if explicit || ts.at(i).isName() && !ts.at(i).is(afterTable...) {
 		source.Name = ts.at(i).value
-		if i++; ts.at(i).is("(") {
+		i++
+		if ts.at(i).is("(") {
 			if !columns.empty() {
 				h.unreadable(i)
 			}
 			columns, i = span{i, ts.next(i)}, ts.next(i)
 		}
 	}
-	if source.Renames = !columns.empty(); source.Name != "" {
+	source.Renames = !columns.empty()
+	if source.Name != "" {
 		source.Alias = sqlb.F("AS $1$2", sqlb.Ident(source.Name), h.text(columns))
 	}
 	return i
@@ -205,7 +208,8 @@ func (h *shaper) part(i int) (Part, int) {
 		return Part{Aggregate: call}, i + 1
 	}
 	arguments := ts.inside(end)
-	if end = ts.next(end); ts.at(end).is("within") {
+	end = ts.next(end)
+	if ts.at(end).is("within") {
 		return Part{Aggregate: call}, ts.next(end + 2)
 	}
 	call.Simple = !n.flag("distinct") && !n.flag("export_state") && len(n.child("order_bys").list("orders")) == 0 &&

@@ -155,7 +155,8 @@ func (l *lexer) gap() (string, error) {
 		case strings.HasPrefix(rest, "--"):
 			size = strings.IndexAny(rest+"\n", "\r\n")
 		case strings.HasPrefix(rest, "/*"):
-			if size = commentLength(rest); size < 0 {
+			size = commentLength(rest)
+			if size < 0 {
 				return "", errorAt(l.text, l.at, "syntax error: this comment is never closed")
 			}
 		default:
@@ -184,7 +185,8 @@ func commentLength(text string) int {
 		case "/*":
 			depth, i = depth+1, i+1
 		case "*/":
-			if depth, i = depth-1, i+1; depth == 0 {
+			depth, i = depth-1, i+1
+			if depth == 0 {
 				return i + 1
 			}
 		}
@@ -247,7 +249,8 @@ func (l *lexer) quoted(kind tokenKind, prefix int, backslashes bool) (token, err
 		switch {
 		case c == '\\' && backslashes && more:
 			i++
-			if c = escaped[rest[i]]; c == 0 {
+			c = escaped[rest[i]]
+			if c == 0 {
 				c = rest[i]
 			}
 		case c == quote && doubles && more && rest[i+1] == quote:
@@ -284,7 +287,8 @@ func pairBrackets(text string, ts tokens) error {
 	for i, t := range ts {
 		switch {
 		case t.is("(", "[", "{"):
-			if open = append(open, i); len(open) > maxNesting {
+			open = append(open, i)
+			if len(open) > maxNesting {
 				return errorAt(text, t.offset, fmt.Sprintf("brackets nest deeper than the limit of %d; split the SQL into views", maxNesting))
 			}
 		case t.is(")", "]", "}"):

@@ -66,7 +66,8 @@ func decodeCheckpoint(data []byte) (actions []Action, err error) {
 			setField(&actions[row], path, key, value)
 		}
 		// parquet-go reports a damaged page as a short column.
-		if mapKeys = nil; row+1 != len(actions) {
+		mapKeys = nil
+		if row+1 != len(actions) {
 			return nil, fmt.Errorf("a column has %d of %d rows", row+1, len(actions))
 		}
 	}
@@ -92,7 +93,8 @@ func setField(action *Action, path []reflect.StructField, key, value any) {
 	}
 	field := reflect.ValueOf(action).Elem()
 	for _, f := range path {
-		if field = field.FieldByIndex(f.Index); field.Kind() == reflect.Pointer && field.IsNil() {
+		field = field.FieldByIndex(f.Index)
+		if field.Kind() == reflect.Pointer && field.IsNil() {
 			field.Set(reflect.New(field.Type().Elem()))
 		}
 		field = reflect.Indirect(field)
@@ -105,7 +107,8 @@ func setField(action *Action, path []reflect.StructField, key, value any) {
 	case *map[string]string:
 		setEntry(target, name, text)
 	case *map[string]*string:
-		if setEntry(target, name, &text); !isText {
+		setEntry(target, name, &text)
+		if !isText {
 			(*target)[name] = nil
 		}
 	default:

@@ -93,7 +93,8 @@ func (s Stats) add(column schema.Field, chunks []*parquet.ColumnMetaData) bool {
 		if found == nil || found.NullCount == nil {
 			return false
 		}
-		if nulls += *found.NullCount; *found.NullCount == chunk.NumValues {
+		nulls += *found.NullCount
+		if *found.NullCount == chunk.NumValues {
 			continue
 		}
 		// Writers leave the bounds out, or make them NaN, when a chunk holds a NaN.
@@ -190,7 +191,8 @@ func spellBound(t schema.Type, physical parquet.Type, raw []byte, upper bool) js
 }
 
 func timeBound(at time.Time, layout string) json.RawMessage {
-	if at = at.UTC(); at.Year() < 1 || at.Year() > 9999 {
+	at = at.UTC()
+	if at.Year() < 1 || at.Year() > 9999 {
 		return nil
 	}
 	return strconv.AppendQuote(nil, at.Format(layout))

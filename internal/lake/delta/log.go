@@ -115,7 +115,8 @@ func (l Log) list(ctx context.Context) (listing, error) {
 		if hint, ok := parseCheckpointName(version, name); ok {
 			found.checkpoints = append(found.checkpoints, hint)
 		} else if name[20:] == ".json" {
-			if found.newest = version; found.oldest < 0 {
+			found.newest = version
+			if found.oldest < 0 {
 				found.oldest = version
 			}
 		}
@@ -175,7 +176,8 @@ func (l Log) VersionAt(ctx context.Context, at time.Time) (int64, error) {
 	for low, high := max(found.oldest, 0), found.newest; err == nil && low <= high; {
 		middle := (low + high) / 2
 		var committed time.Time
-		if committed, err = l.Time(ctx, middle); committed.After(at) {
+		committed, err = l.Time(ctx, middle)
+		if committed.After(at) {
 			high = middle - 1
 		} else {
 			answer, low = middle, middle+1

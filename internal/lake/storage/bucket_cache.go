@@ -73,7 +73,8 @@ func (c *cache) hold(identity string, fetch func(dir string) (string, error)) (p
 		if fetched, err = fetch(c.dir); err != nil {
 			return "", nil, err
 		}
-		if held, err = c.publish(fetched, path); errors.Is(err, fs.ErrExist) {
+		held, err = c.publish(fetched, path)
+		if errors.Is(err, fs.ErrExist) {
 			held, err = lock(path, shared)
 		}
 	}

@@ -14,7 +14,8 @@ func TestASilentServerIsATimeout(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err = location.Open().List(t.Context(), "x", false); !fault.IsTimeout(err) || !strings.Contains(err.Error(), "stopped answering") {
+	_, err = location.Open().List(t.Context(), "x", false)
+	if !fault.IsTimeout(err) || !strings.Contains(err.Error(), "stopped answering") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -160,7 +160,8 @@ func testThrottling(t *testing.T, r rig) {
 	noError(t, r.Create(t.Context(), "a", []byte("x")))
 	r.Set(testkit.Throttle)
 	_, err := r.Get(t.Context(), "a")
-	if wantError(t, err, "SlowDown"); !fault.IsPassing(err) {
+	wantError(t, err, "SlowDown")
+	if !fault.IsPassing(err) {
 		t.Errorf("%v is final", err)
 	}
 }
@@ -223,7 +224,8 @@ func testRefusals(t *testing.T, r rig) {
 	r.Set(func(w http.ResponseWriter, request *http.Request, _ http.Handler) {
 		testkit.Refuse(w, request, http.StatusForbidden, "SignatureDoesNotMatch", secret+" "+request.Header.Get("Authorization"))
 	})
-	if _, err = wrong.Get(t.Context(), "a"); strings.Contains(err.Error(), id) || strings.Contains(err.Error(), secret) || fault.IsPassing(err) {
+	_, err = wrong.Get(t.Context(), "a")
+	if strings.Contains(err.Error(), id) || strings.Contains(err.Error(), secret) || fault.IsPassing(err) {
 		t.Errorf("got %v", err)
 	}
 	r.Set(nil)
@@ -234,7 +236,8 @@ func testRefusals(t *testing.T, r rig) {
 
 	r.Set(func(http.ResponseWriter, *http.Request, http.Handler) { panic(http.ErrAbortHandler) })
 	_, err = r.Get(t.Context(), "a")
-	if wantError(t, err, "check the endpoint"); !fault.IsPassing(err) {
+	wantError(t, err, "check the endpoint")
+	if !fault.IsPassing(err) {
 		t.Errorf("%v is final", err)
 	}
 	r.Set(nil)

@@ -50,7 +50,8 @@ func missing(t *testing.T, s Store) {
 	check(t, s.Delete(t.Context(), "no/key"))
 	names, listErr := s.List(t.Context(), "no")
 	objects, walkErr := s.Walk(t.Context(), "no")
-	if check(t, errors.Join(listErr, walkErr)); len(names)+len(objects) > 0 {
+	check(t, errors.Join(listErr, walkErr))
+	if len(names)+len(objects) > 0 {
 		t.Errorf("a missing folder holds %v, %v", names, objects)
 	}
 }

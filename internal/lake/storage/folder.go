@@ -149,7 +149,8 @@ func (f *Folder) List(_ context.Context, dir string) ([]string, error) {
 	}
 	names := make([]string, len(entries))
 	for i, entry := range entries {
-		if names[i] = entry.Name(); entry.IsDir() {
+		names[i] = entry.Name()
+		if entry.IsDir() {
 			names[i] += "/"
 		}
 	}

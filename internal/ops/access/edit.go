@@ -67,7 +67,8 @@ func (s *Scope) Editable(row *controltable.Stream) []string {
 	editable := []string{}
 	var written controltable.Fields
 	if row != nil {
-		if written = row.Written(); s.OnStream(row) < Steward {
+		written = row.Written()
+		if s.OnStream(row) < Steward {
 			return editable
 		}
 	}
@@ -109,7 +110,8 @@ func (s *Scope) CheckFields(row *controltable.Stream, fields controltable.Fields
 		}
 	}
 	var template string
-	if _ = json.Unmarshal(fields["template"], &template); row == nil && !s.MayUse(template) { // anything but text stays ""
+	_ = json.Unmarshal(fields["template"], &template)
+	if row == nil && !s.MayUse(template) { // anything but text stays ""
 		return deny("only an admin can add a stream with a source; a steward can use the templates %s", strings.Join(stewardTemplates, " and "))
 	}
 	return nil

@@ -111,7 +111,8 @@ func labels(of pipeline.Table) Table {
 		t.Tags = slices.Concat(t.Tags, f.Tags, f.Stream.Tags)
 	}
 	slices.Sort(t.Tags)
-	if t.Tags = append([]string{}, slices.Compact(t.Tags)...); of.Role != lake.Target {
+	t.Tags = append([]string{}, slices.Compact(t.Tags)...)
+	if of.Role != lake.Target {
 		t.Comment = ""
 	}
 	return t
@@ -251,7 +252,8 @@ func (c *Catalog) measure(ctx context.Context, of pipeline.Table, t *Table) erro
 	}
 	pin := head.Tables[of.Role]
 	t.Stored, t.Rows, t.Files, t.Bytes, t.Version, t.LastData = true, pin.Rows, pin.Files, pin.Bytes, pin.Version, pin.ChangedAt
-	if t.PartitionBy = table.PartitionBy; c.scope.IsAdmin() {
+	t.PartitionBy = table.PartitionBy
+	if c.scope.IsAdmin() {
 		t.Location = secret.Mask(c.env.Lake.Store().Locate(pin.Root))
 	}
 	t.SchemaHistory, err = c.schemaHistory(ctx, pin, table.Schema)

@@ -75,7 +75,8 @@ func (l Lineage) Mermaid() []string {
 	lines, ids := []string{"flowchart LR"}, map[string]int{}
 	for i, n := range l.Nodes {
 		shape := `  n%d["%s"]`
-		if ids[n.ID] = i; n.Table == "" {
+		ids[n.ID] = i
+		if n.Table == "" {
 			shape = `  n%d(["%s"])`
 		}
 		lines = append(lines, fmt.Sprintf(shape, i, mermaidText(n.Label())))

@@ -126,12 +126,14 @@ func (t *tracer) node(p point, side string) string {
 		n.ID = n.Name
 	default:
 		address := p.outside.Source
-		if n.Kind, n.Table = "source", ""; p.outside.Kind == templates.Deliver {
+		n.Kind, n.Table = "source", ""
+		if p.outside.Kind == templates.Deliver {
 			n.Kind, address = "destination", p.outside.Target
 		}
 		n.ID, n.Name = strings.TrimSuffix(n.Kind+":"+p.table.Node.Name.Table+"."+n.Column, "."), t.outside(address, p.outside)
 	}
-	if t.ids[p] = n.ID; !t.taken[n.ID] {
+	t.ids[p] = n.ID
+	if !t.taken[n.ID] {
 		t.taken[n.ID], t.Nodes = true, append(t.Nodes, n)
 	}
 	return n.ID

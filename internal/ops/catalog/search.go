@@ -94,7 +94,8 @@ func (h *Hit) match(words []string, own, around []place) bool {
 		if near, _ := find(word, around); worth+near == 0 {
 			return false
 		}
-		if h.score += worth; worth > best {
+		h.score += worth
+		if worth > best {
 			best, h.Matched = worth, kind
 		}
 	}

@@ -65,7 +65,8 @@ func (d *draft) learnFormat(seen *observer) (changed bool) {
 	var values, objects, framed, texts int
 	for _, message := range seen.messages {
 		value := bytes.TrimSpace(message.Value)
-		switch values++; {
+		values++
+		switch {
 		case len(value) == 0:
 			values--
 		case avro.Framed(message.Value):

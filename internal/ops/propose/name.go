@@ -74,7 +74,8 @@ func nameOf(source string) string {
 	}
 	parts := strings.Split(rest, "/")
 	for i, part := range slices.Backward(parts) {
-		if part = unpack.InnerName(part); i == 0 && isURL {
+		part = unpack.InnerName(part)
+		if i == 0 && isURL {
 			part, _, _ = strings.Cut(part, ":")
 		}
 		if decode.FormatOf(part) != "" || scheme == "sqlite" {

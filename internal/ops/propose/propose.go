@@ -276,7 +276,8 @@ func (p *proposer) advise(ctx context.Context, d *draft, source *pipeline.Source
 	for name, value := range options {
 		d.suggest(name, value)
 	}
-	if d.Notes = append(d.Notes, notes...); options["records_path"] != "" && d.option("cursor") == "" {
+	d.Notes = append(d.Notes, notes...)
+	if options["records_path"] != "" && d.option("cursor") == "" {
 		d.note("each sync reads every page, and replaces the rows if they differ; options.cursor reads only what is new")
 	}
 	return err

@@ -61,7 +61,8 @@ func (h *hider) hide(d *draft) {
 		v, _ := metadata.ParseJSON(string(d.Row.Options[name])) // the command line's parser wrote it
 		options[name] = h.inOption(name, v, h.secrets[name]).JSON()
 	}
-	if d.Row.Options = options; len(h.variables) > 0 {
+	d.Row.Options = options
+	if len(h.variables) > 0 {
 		d.note("secrets are not shown or saved: the row reads them from the environment, so set %s before a sync", strings.Join(h.variables, " and "))
 	}
 }

@@ -122,7 +122,8 @@ func TestTheEventStoreStaysInFewFiles(t *testing.T) {
 	if files := f.head.Tables[Events].Files; files > 3 {
 		t.Errorf("the store has %d files", files)
 	}
-	if f.sync(row, sqlb.F("SELECT 0 AS id, 7 AS v, 1 AS seq")); f.rows()[0] != "0|7|5" {
+	f.sync(row, sqlb.F("SELECT 0 AS id, 7 AS v, 1 AS seq"))
+	if f.rows()[0] != "0|7|5" {
 		t.Errorf("after a late event the first row is %s", f.rows()[0])
 	}
 }
@@ -138,7 +139,8 @@ func TestAFirstLoadInPassesGivesTheSameTable(t *testing.T) {
 	for _, f := range []*fixture{whole, inPasses} {
 		f.sync(history(), sqlb.F("SELECT i % 100 AS id, ['a', 'b', 'D'][1 + i * i % 7 % 3] AS v, i // 130 AS seq FROM range(900) t(i)"))
 	}
-	if inPasses.want(whole.rows()...); len(inPasses.target().Files()) <= len(whole.target().Files()) {
+	inPasses.want(whole.rows()...)
+	if len(inPasses.target().Files()) <= len(whole.target().Files()) {
 		t.Error("it was loaded in one pass")
 	}
 }

@@ -30,7 +30,8 @@ func appendFirsts(ctx context.Context, s *lake.Session, target *lake.Draft, b Ba
 		return result, err
 	}
 	rows, layout := b.Rows, lake.Layout{Ordered: true, ClusterBy: b.Row.ClusterBy}
-	if result.Duplicates = count + displaced; count > 0 {
+	result.Duplicates = count + displaced
+	if count > 0 {
 		rows = without(rows, duplicates, byArrival)
 	}
 	switch {

@@ -142,7 +142,8 @@ func (r *run) reach(ctx context.Context, bars barriers) (reach, error) {
 			return reach{}, err
 		}
 		overtaken, err := engine.Count(ctx, r.s, where(bars.fresh, sqlb.F("$1 <= ($2)", sequence, selecting(earlier, sqlb.F("max($1)", sequence)))))
-		if everything = overtaken > 0; err != nil {
+		everything = overtaken > 0
+		if err != nil {
 			return reach{}, err
 		}
 	}
@@ -156,7 +157,8 @@ func (r *run) reachAll(ctx context.Context, fresh sqlb.SQL) (all reach, err erro
 	all = reach{events: fresh, late: len(r.past) > 0, files: r.target.Files()}
 	if all.late {
 		past, err := r.readEvents(ctx, r.past, false)
-		if all.events = union(past, fresh); err != nil {
+		all.events = union(past, fresh)
+		if err != nil {
 			return reach{}, err
 		}
 	}
@@ -207,12 +209,14 @@ func (r *run) reachTouched(ctx context.Context, fresh sqlb.SQL, bars barriers) (
 	if history, err = r.s.Stage(ctx, within(history, late, s.keys)); err != nil {
 		return reach{}, err
 	}
-	if touched.events = union(touched.events, history); !s.history {
+	touched.events = union(touched.events, history)
+	if !s.history {
 		return touched, nil
 	}
 	// What ended before the batch's first event stays as it is.
 	touched.unsettled = sqlb.Or(s.isOpen(), notEarlier(s.leadingPart(sqlb.Ident(EndAt))))
-	if files = tagged(files, closedFile); len(s.order) == 1 {
+	files = tagged(files, closedFile)
+	if len(s.order) == 1 {
 		files = sequences.reaching(files, EndAt)
 	}
 	if len(files) > 0 {

@@ -65,7 +65,8 @@ func (r *run) settleOrder(ctx context.Context) error {
 	case r.Row.Once && orderedBy(r.order, arrivalOrder) && orderedBy(stored, positionOrder):
 		r.order = schema.Schema{positionOrder}
 		start := sqlb.As(sqlb.Cast(sqlb.Int(0), positionOrder.Type), positionOrder.Name)
-		if r.Rows = selecting(r.Rows, sqlb.F("*"), start); !r.Left.IsZero() {
+		r.Rows = selecting(r.Rows, sqlb.F("*"), start)
+		if !r.Left.IsZero() {
 			r.Left = selecting(r.Left, sqlb.F("*"), start)
 		}
 		return nil

@@ -162,7 +162,8 @@ func (tr *trial) selectLeft(left []arrived) sqlb.SQL {
 func (tr *trial) randomEvent(key, seq int) event {
 	e := event{key: key, seq: seq, op: Upsert, values: [2]int{tr.random.IntN(3), tr.random.IntN(3)}}
 	for i := range e.leftOut {
-		if e.leftOut[i] = tr.leftOut && tr.random.IntN(4) == 0; e.leftOut[i] {
+		e.leftOut[i] = tr.leftOut && tr.random.IntN(4) == 0
+		if e.leftOut[i] {
 			e.values[i] = 0
 		}
 	}
@@ -195,7 +196,8 @@ func (tr *trial) changes(number int) Batch {
 				e = tr.randomEvent(e.key, e.seq)
 			}
 		}
-		if tr.arrivals++; tr.sequenceParts == 0 {
+		tr.arrivals++
+		if tr.sequenceParts == 0 {
 			e.seq = tr.arrivals
 		}
 		if e.op == Upsert && tr.fails() {
@@ -205,7 +207,8 @@ func (tr *trial) changes(number int) Batch {
 			tr.events = append(tr.events, gone)
 			continue
 		}
-		if rows = append(rows, arrived{event: e, arrival: tr.arrivals}); tr.admit(e) {
+		rows = append(rows, arrived{event: e, arrival: tr.arrivals})
+		if tr.admit(e) {
 			tr.events = append(tr.events, e)
 		}
 	}
@@ -236,7 +239,8 @@ func (tr *trial) randomSnapshot(number int) (snapshot, []arrived) {
 			rows, s.filtered = append(rows, row), append(s.filtered, key)
 			continue
 		}
-		if rows = append(rows, row); row.withheld {
+		rows = append(rows, row)
+		if row.withheld {
 			tr.quarantined = append(tr.quarantined, row)
 		}
 		if row.withheld || !tr.admit(row.event) {
@@ -251,7 +255,8 @@ func (tr *trial) randomSnapshot(number int) (snapshot, []arrived) {
 func (tr *trial) snapshotBatch(number int) Batch {
 	batch := Batch{Row: tr.row(), Columns: testColumns, Snapshots: &Snapshots{LastArrival: int64(tr.arrivals)}}
 	var rows []arrived
-	if batch.Snapshots.Replay = len(tr.quarantined) > 0 && tr.random.IntN(5) == 0; batch.Snapshots.Replay {
+	batch.Snapshots.Replay = len(tr.quarantined) > 0 && tr.random.IntN(5) == 0
+	if batch.Snapshots.Replay {
 		rows, tr.quarantined = tr.quarantined, nil
 		for _, row := range rows {
 			if tr.admit(row.event) {
@@ -300,7 +305,8 @@ func (tr *trial) checkFeed(minimal bool) {
 		}
 		tr.committed = slices.Delete(tr.committed, i, i+1)
 	}
-	if slices.Sort(tr.committed); images != 0 || !slices.Equal(tr.committed, tr.table()) {
+	slices.Sort(tr.committed)
+	if images != 0 || !slices.Equal(tr.committed, tr.table()) {
 		t.Fatalf("the feed gives\n%v\nwith %d unpaired images; want\n%v", tr.committed, images, tr.table())
 	}
 }

@@ -37,7 +37,8 @@ type shape struct {
 
 func newShape(row controltable.Row, store schema.Schema) shape {
 	s := shape{history: row.SCDType == 2, ignoreNulls: row.IgnoreNullUpdates, order: storedOrder(store), keys: pick(store, row.CDCKeys)}
-	if s.sequenceType = s.order[0].Type; len(s.order) > 1 {
+	s.sequenceType = s.order[0].Type
+	if len(s.order) > 1 {
 		s.sequenceType = schema.StructOf(s.order...)
 	}
 	s.stored = store.Where(func(f schema.Field) bool { return !isHelper(f) })

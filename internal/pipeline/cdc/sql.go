@@ -40,7 +40,8 @@ func where(query, condition sqlb.SQL) sqlb.SQL {
 
 // union joins, by position, the queries that are not empty.
 func union(queries ...sqlb.SQL) sqlb.SQL {
-	if queries = slices.DeleteFunc(queries, sqlb.SQL.IsZero); len(queries) == 1 {
+	queries = slices.DeleteFunc(queries, sqlb.SQL.IsZero)
+	if len(queries) == 1 {
 		return queries[0]
 	}
 	return sqlb.F("SELECT * FROM ($1) AS q", sqlb.UnionAll(queries...))

@@ -215,7 +215,8 @@ func (r *run) dropDuplicates(ctx context.Context, events sqlb.SQL, columns schem
 		keys = append(keys, r.storedName(name))
 	}
 	duplicates, count, err := findDuplicates(ctx, r.s, r.store, events, pick(columns, keys))
-	if r.result.Duplicates += count; err != nil || count == 0 {
+	r.result.Duplicates += count
+	if err != nil || count == 0 {
 		return events, err
 	}
 	if r.Snapshots != nil {

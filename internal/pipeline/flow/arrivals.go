@@ -78,7 +78,8 @@ func (r *refine) planMerge(ctx context.Context, b *Batch) (*merge, error) {
 		if err != nil {
 			return nil, err
 		}
-		if m.unknown = whyUntimed(f, source, base); m.unknown != "" {
+		m.unknown = whyUntimed(f, source, base)
+		if m.unknown != "" {
 			break
 		}
 		more, err := r.landings(ctx, f, source)

@@ -51,7 +51,8 @@ func (l *load) store(ctx context.Context, b *Batch, decoded *decode.Batch, progr
 		if err != nil {
 			return err
 		}
-		if progress.Totals = totals; result.Memory != nil {
+		progress.Totals = totals
+		if result.Memory != nil {
 			progress.Memory = result.Memory
 		}
 	}
@@ -158,7 +159,8 @@ func (l landing) write(ctx context.Context, role lake.Role, parts []engine.Part,
 	}
 	if target != nil || rows > 0 {
 		changes, err := table.Evolve(ctx, session, in)
-		if l.batch.Report.SchemaChanges = append(l.batch.Report.SchemaChanges, changes...); err != nil {
+		l.batch.Report.SchemaChanges = append(l.batch.Report.SchemaChanges, changes...)
+		if err != nil {
 			return err
 		}
 	}
@@ -198,7 +200,8 @@ func (l landing) write(ctx context.Context, role lake.Role, parts []engine.Part,
 
 // discount takes rows that have left a table off the flow's totals.
 func (l landing) discount(role lake.Role, rows int64) {
-	if l.totals.Read -= rows; role == lake.Target {
+	l.totals.Read -= rows
+	if role == lake.Target {
 		l.totals.Written -= rows
 	} else {
 		l.totals.Quarantined -= rows

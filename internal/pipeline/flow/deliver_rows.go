@@ -24,14 +24,16 @@ import (
 
 // keys returns the columns that identify a row, and whether the source is sure to have each key once.
 func (d *deliver) keys() (keys []string, unique bool) {
-	if keys = d.connection.Delivery.Keys; len(keys) > 0 {
+	keys = d.connection.Delivery.Keys
+	if len(keys) > 0 {
 		return keys, false
 	}
 	writer := d.flow.From.Node.Flows[0]
 	if writer.Kind != templates.Refine || d.flow.From.Role != lake.Target {
 		return nil, false
 	}
-	if keys = writer.CDCKeys; len(keys) > 0 && writer.SCDType == 2 {
+	keys = writer.CDCKeys
+	if len(keys) > 0 && writer.SCDType == 2 {
 		keys = append(slices.Clone(keys), cdc.StartAt)
 	}
 	return keys, len(d.flow.Columns) == 0

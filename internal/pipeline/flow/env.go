@@ -63,7 +63,8 @@ func (e *Env) Forget(node *pipeline.Node) { e.heads.Delete(node.Name) }
 // ForgetInputs is Forget for all that a flow reads, after another host has written.
 func (e *Env) ForgetInputs(f *pipeline.Flow) {
 	for _, read := range f.Reads {
-		if e.Forget(read); read.Kind == templates.View && len(read.Flows[0].Problems) == 0 {
+		e.Forget(read)
+		if read.Kind == templates.View && len(read.Flows[0].Problems) == 0 {
 			e.ForgetInputs(read.Flows[0])
 		}
 	}

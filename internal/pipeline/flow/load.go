@@ -120,7 +120,8 @@ func (l *load) Step(ctx context.Context, b *Batch) (err error) {
 	if advance.Cursor != nil {
 		progress.Cursor = advance.Cursor
 	}
-	if b.Tx.SetMarks(advance.Marks); known || advance.Cursor != nil || len(advance.Marks) > 0 || b.Report.Read > 0 {
+	b.Tx.SetMarks(advance.Marks)
+	if known || advance.Cursor != nil || len(advance.Marks) > 0 || b.Report.Read > 0 {
 		progress.Shape, progress.Done = shape, l.flow.Once && !advance.More && len(advance.Unreadable) == 0
 		progress.Totals.Add(b.Report.Counts)
 		b.Tx.Flows[id] = progress

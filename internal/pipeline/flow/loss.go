@@ -182,7 +182,8 @@ func (r Rebuilding) tables(ctx context.Context, tx *lake.Tx) (tables []rebuiltTa
 	for _, role := range roles {
 		old, err := before.Table(ctx, role)
 		if (before.Batch == 0 || before.Whole() != nil) && role == lake.Target { // its journal may be lost, or behind
-			if old, err = r.Env.Lake.Load(ctx, before.Name(), delta.Latest); errors.Is(err, delta.ErrNoTable) {
+			old, err = r.Env.Lake.Load(ctx, before.Name(), delta.Latest)
+			if errors.Is(err, delta.ErrNoTable) {
 				return nil, nil
 			}
 		}

@@ -85,7 +85,8 @@ func (c *comparison) records(ctx context.Context, table rebuiltTable) (queries [
 	if c.readAgain != nil && table.old.Schema.Has(schema.SourceFile) {
 		file = sqlb.Ident(schema.SourceFile)
 	}
-	if hasDoubt = !inDoubt.IsZero(); !hasDoubt {
+	hasDoubt = !inDoubt.IsZero()
+	if !hasDoubt {
 		inDoubt = sqlb.F("FALSE")
 	}
 	return append(queries, sqlb.F(record, sqlb.Hash(oldValues...), sqlb.Int(1), inDoubt, file, rows)), hasDoubt, nil

@@ -150,7 +150,8 @@ func (p *probe) try(ctx context.Context, f *pipeline.Flow) error {
 		return p.unlessPremature(ctx, f, b, set, in, err)
 	}
 	p.warnOfNames(f, verdict.Columns)
-	if p.Columns[pipeline.Table{Node: f.Node, Role: lake.Rejected}] = verdict.RejectedColumns; f.Kind == templates.Refine {
+	p.Columns[pipeline.Table{Node: f.Node, Role: lake.Rejected}] = verdict.RejectedColumns
+	if f.Kind == templates.Refine {
 		return p.refine(ctx, f, b, verdict)
 	}
 	p.Columns[pipeline.Table{Node: f.Node, Role: lake.Target}] = verdict.Columns
@@ -265,7 +266,8 @@ func (p *probe) sample(ctx context.Context, f *pipeline.Flow, b *Batch) error {
 		return err
 	}
 	target := pipeline.Table{Node: f.Node, Role: lake.Target}
-	if p.Columns[target] = bronze.Schema; f.IsRemote() || !f.IsEnabled() {
+	p.Columns[target] = bronze.Schema
+	if f.IsRemote() || !f.IsEnabled() {
 		return nil
 	}
 	l := &load{env: p.env, flow: f}

@@ -47,7 +47,8 @@ func (r *refine) Step(ctx context.Context, b *Batch) error {
 		return err
 	}
 	progress := b.Tx.Flows[f.ID()]
-	if progress.Inputs = maps.Clone(progress.Inputs); progress.Inputs == nil {
+	progress.Inputs = maps.Clone(progress.Inputs)
+	if progress.Inputs == nil {
 		progress.Inputs = map[string]lake.Bookmark{}
 	}
 	if done, err := r.upToDate(source, progress, shape); done || err != nil {
@@ -318,7 +319,8 @@ func (r *refine) input(ctx context.Context, b *Batch, changes *lake.Changes, fir
 		}
 		return r.env.rowsOf(ctx, b.Session, of)
 	})
-	if in.Columns = columns; err != nil {
+	in.Columns = columns
+	if err != nil {
 		return in, err
 	}
 	if changes.Empty() {

@@ -59,7 +59,8 @@ func Classify(f *pipeline.Flow, was, now Shape) *Outdated {
 			continue
 		}
 		first = cmp.Or(first, change)
-		if fields = append(fields, decidedBy[key]...); decidedBy[key] == nil {
+		fields = append(fields, decidedBy[key]...)
+		if decidedBy[key] == nil {
 			fields = append(fields, key)
 		}
 	}

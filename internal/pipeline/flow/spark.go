@@ -35,7 +35,8 @@ func noteDuckDB(f *pipeline.Flow, b *Batch) {
 	if f.Dialect() != sqlb.Spark {
 		return
 	}
-	if b.Report.Engine = duckDB; f.Filter != "" || len(f.Columns) > 0 {
+	b.Report.Engine = duckDB
+	if f.Filter != "" || len(f.Columns) > 0 {
 		b.Report.Warnings = append(b.Report.Warnings, "a sink always runs on DuckDB, its filter and columns too; remove engine: spark from its row")
 	}
 }

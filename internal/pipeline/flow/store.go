@@ -58,7 +58,8 @@ func (r *refine) storePassed(ctx context.Context, b *Batch, verdict *rules.Verdi
 		selected = sqlb.List(selected, sqlb.Idents(trace.Names()...), sqlb.As(sqlb.String(r.flow.ID()), origin.Name))
 	}
 	changes, err := target.Evolve(ctx, b.Session, in)
-	if b.Report.SchemaChanges = append(b.Report.SchemaChanges, changes...); err != nil || verdict.Written == 0 {
+	b.Report.SchemaChanges = append(b.Report.SchemaChanges, changes...)
+	if err != nil || verdict.Written == 0 {
 		return err
 	}
 	layout := r.appendLayout(target, verdict.Written)

@@ -38,7 +38,8 @@ func withTrace(in rules.Input) rules.Input {
 
 // tally adds what a flow did to its totals.
 func tally(f *pipeline.Flow, progress *lake.Progress, counts lake.Counts) {
-	if progress.Totals.Add(counts); isTraced(f) {
+	progress.Totals.Add(counts)
+	if isTraced(f) {
 		progress.Traced += counts.Written
 	}
 }

@@ -44,7 +44,8 @@ func (p *plan) merged(scope *scope) sqlparse.Relation {
 	values := make([]sqlparse.Value, len(s.Columns))
 	for i := range values {
 		// An entry without an aggregate follows from the keys, so it can be one of them.
-		if values[i] = scope.entry(i); !values[i].HasAggregate() && values[i].HasColumn() {
+		values[i] = scope.entry(i)
+		if !values[i].HasAggregate() && values[i].HasColumn() {
 			m.stage.keys = addValue(m.stage.keys, values[i])
 		}
 	}
@@ -61,7 +62,8 @@ func (p *plan) merged(scope *scope) sqlparse.Relation {
 	for i := range st.keys {
 		st.query.GroupBy = sqlb.List(st.query.GroupBy, sqlb.Int(len(st.partials)+i+1))
 	}
-	if p.describeStage(st); p.err != nil {
+	p.describeStage(st)
+	if p.err != nil {
 		if _, final := errors.AsType[obstacle](p.err); !final && p.ctx.Err() == nil {
 			p.err = nil // such as the sum within an average of timestamps
 		}
@@ -78,7 +80,8 @@ func (p *plan) merged(scope *scope) sqlparse.Relation {
 func (m *merger) outputNames() []string {
 	names := make([]string, len(m.query.Columns))
 	for i, c := range m.query.Columns {
-		if names[i] = c.Name(); names[i] == "" {
+		names[i] = c.Name()
+		if names[i] == "" {
 			return fields(m.plan.describe(statement(m.query, m.plan.from(m.query, never, nil)))).Names()
 		}
 	}
@@ -89,7 +92,8 @@ func (m *merger) outputNames() []string {
 func (m *merger) finish(values []sqlparse.Value, names []string) *sqlparse.Select {
 	finished := &sqlparse.Select{}
 	for i, value := range values {
-		if value = m.finishValue(value); i < len(names) {
+		value = m.finishValue(value)
+		if i < len(names) {
 			finished.Columns = append(finished.Columns, column(value, names[i]))
 		}
 	}

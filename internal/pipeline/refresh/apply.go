@@ -62,10 +62,12 @@ func (w *work) net(change Change, columns schema.Schema) (d difference) {
 	counted := w.stage(sqlb.F("SELECT $1, sum(__times) AS __times FROM ($2) AS signed GROUP BY $1 HAVING sum(signed.__times) <> 0",
 		sqlb.Idents(names...), union(signed(change.Plus, 1), signed(change.Minus, -1))))
 	totals := w.one(sqlb.F("SELECT sum(greatest(__times, 0)), sum(greatest(-__times, 0)) FROM ($1) AS net", counted), 2)
-	if d.Added = totals.Int(0); d.Added > 0 {
+	d.Added = totals.Int(0)
+	if d.Added > 0 {
 		d.Plus = sqlb.Repeat(where(counted, sqlb.F("__times > 0")), names, sqlb.F("__times"))
 	}
-	if d.Removed = totals.Int(1); d.Removed > 0 {
+	d.Removed = totals.Int(1)
+	if d.Removed > 0 {
 		d.Minus = sqlb.Repeat(where(counted, sqlb.F("__times < 0")), names, sqlb.F("-__times"))
 	}
 	return d

@@ -73,7 +73,8 @@ func (a algebra) leafAt(l *leaf, when moment, filters []filter) sqlb.SQL {
 	case when == never:
 		return sqlb.Empty(table.Schema)
 	case when == before && !l.change.none():
-		if table = attempt(a.work, l.before); table == nil {
+		table = attempt(a.work, l.before)
+		if table == nil {
 			return sqlb.SQL{}
 		}
 	}

@@ -103,7 +103,8 @@ func (r *run) apply(result *Result, change Change) error {
 	if err != nil {
 		return err
 	}
-	if result.Effect, err = changeRows(r.ctx, r.session, table, change, r.shape(table.Schema)); !r.hasRules() {
+	result.Effect, err = changeRows(r.ctx, r.session, table, change, r.shape(table.Schema))
+	if !r.hasRules() {
 		result.Read, result.Written = result.Added, result.Added
 	}
 	return err

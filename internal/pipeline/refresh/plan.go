@@ -174,11 +174,13 @@ func (p *plan) recomputed(scope *scope) sqlparse.Relation {
 			keys = append(keys, scope.aliasFirst(key))
 		}
 	case len(s.Partitions) > 0:
-		if technique, keys = Partitions, scope.commonPartition(); len(keys) == 0 {
+		technique, keys = Partitions, scope.commonPartition()
+		if len(keys) == 0 {
 			return p.refuse("its window functions have no PARTITION BY column in common, so one row can change all")
 		}
 	default:
-		if keys = scope.groupKeys(); len(keys) == 0 {
+		keys = scope.groupKeys()
+		if len(keys) == 0 {
 			return p.refuse("it has no GROUP BY columns, and an aggregate that cannot be merged from parts")
 		}
 	}

@@ -149,7 +149,8 @@ func TestAwkwardSQL(t *testing.T) {
 		i := 0
 		for line := range strings.Lines(string(must(os.ReadFile("testdata/awkward.txt")))) {
 			technique, text, _ := strings.Cut(line, " ")
-			if i++; round == 0 {
+			i++
+			if round == 0 {
 				technique = Full
 			}
 			w.check(controltable.Row{Name: fmt.Sprint("v", i), SQL: text}, technique)

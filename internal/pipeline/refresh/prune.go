@@ -25,7 +25,8 @@ type filter struct {
 
 // keyFilter restates a filter on a value as one on the value's column.
 func keyFilter(value sqlparse.Value, f filter) (filter, bool) {
-	if f.column = value.Column(); f.column != nil {
+	f.column = value.Column()
+	if f.column != nil {
 		return f, true
 	}
 	if !value.Bucket || f.bucket.Bucket {
@@ -124,7 +125,8 @@ func (w *work) prune(table *lake.Table, filters []filter) (files []delta.File, b
 		f.values = w.stage(sqlb.F("SELECT DISTINCT wanted FROM ($1) AS touched", f.values))
 		span := w.one(sqlb.F("SELECT min(wanted), max(wanted), count(*) - count(wanted) FROM ($1) AS touched", f.values), 3)
 		f.nulls = f.nulls && span.Int(2) > 0
-		if files = w.overlapping(table, files, column, f); f.nulls || !span[0].Valid {
+		files = w.overlapping(table, files, column, f)
+		if f.nulls || !span[0].Valid {
 			continue
 		}
 		literal := func(i int) sqlb.SQL { return described[0].cast(sqlb.String(span[i].String)) }

@@ -166,7 +166,8 @@ func (v *View) Explain(ctx context.Context, session *lake.Session, head *lake.He
 	if err != nil {
 		return usual, next, err
 	}
-	if usual = (Choice{Full, r.unplanned}); r.plan != nil {
+	usual = (Choice{Full, r.unplanned})
+	if r.plan != nil {
 		usual = Choice{Technique: r.plan.technique()}
 	}
 	if v.Current(head) {

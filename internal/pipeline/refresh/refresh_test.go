@@ -105,7 +105,8 @@ func (w *world) view(row controltable.Row) *View {
 func (w *world) refresh(row controltable.Row) (result Result, err error) {
 	session := w.lake.Session(w.engine())
 	defer session.Close()
-	if result, err = w.view(row).Run(w.Context(), session, w.head("gold."+row.Name)); result.Tx != nil {
+	result, err = w.view(row).Run(w.Context(), session, w.head("gold."+row.Name))
+	if result.Tx != nil {
 		must(result.Tx.Commit(w.Context(), "REFRESH"))
 	}
 	return result, err

@@ -51,7 +51,8 @@ func (v *View) prepare(ctx context.Context, session *lake.Session, head *lake.He
 	if _, r.columns, err = r.untyped.Describe(ctx, session, func() (sqlb.SQL, error) { return r.query.Bind(r.resolver(never)) }); err != nil {
 		return nil, r.blame(err)
 	}
-	if r.unplanned = r.obstacle(); r.unplanned == "" && len(r.untyped.Times) > 0 {
+	r.unplanned = r.obstacle()
+	if r.unplanned == "" && len(r.untyped.Times) > 0 {
 		r.unplanned = "the column " + r.untyped.Times[0] + " has only ever been NULL, and so has no type yet"
 		return r, nil
 	}

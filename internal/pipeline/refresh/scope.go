@@ -115,7 +115,8 @@ func (s *scope) groupKeys() (keys []sqlparse.Value) {
 func (s *scope) identity() (positions []int, found bool) {
 	var entries []sqlparse.Value
 	for i, c := range s.query.Columns {
-		if entries = append(entries, s.entry(i)); c.Many || c.Generates {
+		entries = append(entries, s.entry(i))
+		if c.Many || c.Generates {
 			return nil, false
 		}
 	}

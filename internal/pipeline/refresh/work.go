@@ -132,7 +132,8 @@ func asStored(query sqlb.SQL, columns schema.Schema) sqlb.SQL {
 
 // union joins the queries that are not zero, and is zero if all are.
 func union(queries ...sqlb.SQL) sqlb.SQL {
-	switch queries = slices.DeleteFunc(slices.Clone(queries), sqlb.SQL.IsZero); len(queries) {
+	queries = slices.DeleteFunc(slices.Clone(queries), sqlb.SQL.IsZero)
+	switch len(queries) {
 	case 0:
 		return sqlb.SQL{}
 	case 1:

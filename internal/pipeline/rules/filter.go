@@ -41,7 +41,8 @@ func (j *judge) bindEventFilter(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if j.events.picked = picked.value; j.set.deletes != nil || j.set.truncates != nil {
+	j.events.picked = picked.value
+	if j.set.deletes != nil || j.set.truncates != nil {
 		j.events.forRemoval = lenient.value
 	}
 	leaving := []sqlb.SQL{picked.value}

@@ -206,7 +206,8 @@ func (p *plan) route(v *Verdict) {
 		passed = append(passed, sqlb.Ident(Op))
 	}
 	v.Withheld = sqlb.F("$1 WHERE $2", p.over(p.query, passed...), sqlb.Or(fateIs(fateQuarantined), fateIs(fateDropped)))
-	if v.Passed = p.over(p.query, passed...); v.Written < v.Read {
+	v.Passed = p.over(p.query, passed...)
+	if v.Written < v.Read {
 		v.Passed = sqlb.F("$1 WHERE $2", v.Passed, fateIs(fatePassed))
 	}
 	ignored := fateIs(fateFiltered)

@@ -145,7 +145,8 @@ func (j *judge) expandPattern(ctx context.Context, c column) ([]output, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.Expr = c.item.Each; c.Expr != nil {
+	c.Expr = c.item.Each
+	if c.Expr != nil {
 		return j.computed(ctx, c.expression, names...)
 	}
 	var outputs []output

@@ -30,7 +30,8 @@ func (u *Untyped) Table(rows sqlb.SQL, columns schema.Schema) sqlb.SQL {
 			u.seen = append(u.seen, f.Name)
 		}
 	}
-	if untyped = untyped.Where(func(f schema.Field) bool { return hasName(u.Times, f.Name) }); len(untyped) == 0 {
+	untyped = untyped.Where(func(f schema.Field) bool { return hasName(u.Times, f.Name) })
+	if len(untyped) == 0 {
 		return rows
 	}
 	return Input{Rows: rows, Columns: columns}.withType(untyped, schema.Of(schema.Timestamp)).Rows

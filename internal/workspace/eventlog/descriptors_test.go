@@ -28,7 +28,8 @@ func TestManyRunsAtOnceTakeFewDescriptors(t *testing.T) {
 		group.Go(func() {
 			run := log.Start("sync", "test")
 			run.Flow(Flow{Stream: run.ID, Target: "bronze.t", Status: Running})
-			if run.flush(); run.err != nil {
+			run.flush()
+			if run.err != nil {
 				t.Error(run.err)
 			}
 		})

@@ -65,7 +65,8 @@ func (l *Log) Statuses(ctx context.Context) (map[string]Status, error) {
 		var stream, target, at, host string
 		var pid int
 		err := rows.Scan(&stream, &target, &s.RunID, &at, &s.Status, &s.Error, &host, &pid)
-		if s.CheckedAt = parseTime(at); s.Status == Running && host == thisHost && !isAlive(pid) {
+		s.CheckedAt = parseTime(at)
+		if s.Status == Running && host == thisHost && !isAlive(pid) {
 			s.Status = Killed
 		}
 		statuses[StatusKey(stream, target)] = s

@@ -47,7 +47,8 @@ func (n *Notifier) raise(env *flow.Env, key alertKey, pace time.Duration, messag
 	if n.undelivered[key] {
 		pace = resendPace
 	}
-	if stands = stands && (pace == 0 || time.Since(since) < pace); !stands {
+	stands = stands && (pace == 0 || time.Since(since) < pace)
+	if !stands {
 		if n.raised == nil {
 			n.raised = map[alertKey]time.Time{}
 		}
@@ -66,7 +67,8 @@ func (n *Notifier) lower(env *flow.Env, key alertKey, message string) {
 	_, stood := n.raised[key]
 	delete(n.raised, key)
 	n.mu.Unlock()
-	if key.kind = recovery; stood {
+	key.kind = recovery
+	if stood {
 		n.sendAlert(env, key, message)
 	}
 }

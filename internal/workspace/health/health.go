@@ -102,7 +102,8 @@ func check(ctx context.Context, env *flow.Env, f *pipeline.Flow, last eventlog.S
 	}
 	if err == nil && head != nil {
 		h.Rows, h.Quarantined = head.Tables[lake.Target].Rows, head.Tables[lake.Rejected].Rows+head.Tables[lake.Malformed].Rows
-		if h.LastData = head.Tables[lake.Target].ChangedAt; f.Kind == templates.Deliver {
+		h.LastData = head.Tables[lake.Target].ChangedAt
+		if f.Kind == templates.Deliver {
 			h.Rows, h.LastData = head.Flows[f.ID()].Totals.Written, head.Time
 		}
 	}
@@ -125,7 +126,8 @@ func check(ctx context.Context, env *flow.Env, f *pipeline.Flow, last eventlog.S
 
 func (h *Flow) judge(ctx context.Context, env *flow.Env, f *pipeline.Flow, head *lake.Head) {
 	if h.Status == "" { // the event log may have been deleted; the lake knows better
-		if h.Status = eventlog.OK; head.Batch == 0 {
+		h.Status = eventlog.OK
+		if head.Batch == 0 {
 			h.Status = New
 		}
 	}

@@ -112,7 +112,8 @@ func (n *Notifier) drain(setting string, q *queue) {
 		q.requests = q.requests[1:]
 		n.mu.Unlock()
 		err := delivery.Do(context.Background(), func() error { return post(next) })
-		if n.mu.Lock(); err != nil {
+		n.mu.Lock()
+		if err != nil {
 			n.fail(setting, err, next)
 		}
 		if fault.IsPassing(err) {
@@ -135,7 +136,8 @@ func post(r request) error {
 	if response.StatusCode < 300 {
 		return nil
 	}
-	if err = errors.New("it answered " + response.Status); response.StatusCode >= 500 || response.StatusCode == http.StatusTooManyRequests {
+	err = errors.New("it answered " + response.Status)
+	if response.StatusCode >= 500 || response.StatusCode == http.StatusTooManyRequests {
 		return fault.Passing(err)
 	}
 	return err

@@ -112,7 +112,8 @@ func inputs(ctx context.Context, env *flow.Env, f *pipeline.Flow, seen map[*pipe
 		if seen[node] {
 			continue
 		}
-		if seen[node] = true; node.Kind == templates.View {
+		seen[node] = true
+		if node.Kind == templates.View {
 			found = append(found, inputs(ctx, env, node.Flows[0], seen)...)
 		} else {
 			found = append(found, dataset(ctx, env, node))

@@ -194,7 +194,8 @@ func deletesEqualRows(t *Trial) {
 	}
 	t.Deliver(changes("(1, 'a', FALSE), (1, 'a', FALSE), (2, NULL, FALSE), (2, 'b', FALSE)"), changes("(1, 'a', FALSE)"))
 	t.Deliver(changes("(1, 'a', TRUE), (1, 'a', TRUE), (2, NULL, TRUE), (3, 'c', FALSE)"))
-	if t.Has("id v", "1 a", "2 b", "3 c"); t.Warnings != nil {
+	t.Has("id v", "1 a", "2 b", "3 c")
+	if t.Warnings != nil {
 		t.Error(t.Warnings)
 	}
 }

@@ -160,7 +160,8 @@ func (t *Trial) records(keyed bool) (records []Record) {
 			}
 			continue
 		}
-		if seen[record.ID] = record; keyed && !t.Connector.Table {
+		seen[record.ID] = record
+		if keyed && !t.Connector.Table {
 			records = slices.DeleteFunc(records, func(r Record) bool { return r.Values["id"] == record.Values["id"] })
 		}
 		if !record.Deleted {
@@ -187,7 +188,8 @@ func (t *Trial) compare(records []Record, columns string, want []string) {
 	for _, record := range records {
 		values := strings.Fields(columns)
 		for i, name := range values {
-			if values[i] = record.Values[name]; values[i] == "" {
+			values[i] = record.Values[name]
+			if values[i] == "" {
 				values[i] = "-"
 			} else if strings.Contains(values[i], ".") {
 				values[i] = strings.TrimSuffix(strings.TrimRight(values[i], "0"), ".")
@@ -196,7 +198,8 @@ func (t *Trial) compare(records []Record, columns string, want []string) {
 		got = append(got, strings.Join(values, " "))
 	}
 	slices.Sort(got)
-	if slices.Sort(want); !slices.Equal(got, want) {
+	slices.Sort(want)
+	if !slices.Equal(got, want) {
 		t.Fatalf("the target has %d rows %.400s\nwant %d rows %.400s", len(got), strings.Join(got, ", "), len(want), strings.Join(want, ", "))
 	}
 }

@@ -70,7 +70,8 @@ func (c *commit) change(ctx context.Context, scratch string) error {
 	if err := c.checkRequired(ctx, added); err != nil {
 		return err
 	}
-	if c.removed = append(c.removed, touched...); len(touched) > 0 {
+	c.removed = append(c.removed, touched...)
+	if len(touched) > 0 {
 		added = sqlb.UnionAll(kept, added)
 	}
 	return c.write(ctx, added, scratch)
@@ -192,7 +193,8 @@ func (c *commit) placeInPartition(file *delta.File, local engine.File) (folder s
 	file.PartitionValues = map[string]*string{}
 	for i, column := range c.metadata.PartitionColumns {
 		value, spelled := local.Partition[i], "__HIVE_DEFAULT_PARTITION__"
-		if file.PartitionValues[column] = nil; value.Valid && value.String == "" {
+		file.PartitionValues[column] = nil
+		if value.Valid && value.String == "" {
 			return "", fmt.Errorf("the partition column %s has empty text, which Delta would turn into NULL; use nullif(%[1]s, '') in the sink's columns", column)
 		} else if value.Valid { // readers take the value from the log, so the folder's name may be cut short
 			file.PartitionValues[column], spelled = &value.String, fmt.Sprintf("%.20s", value.String)

@@ -174,7 +174,8 @@ func (c *commit) start(last int64) (err error) {
 func (c *commit) actions(txns ...delta.Txn) ([]delta.Action, error) {
 	now, operation := time.Now().UnixMilli(), "WRITE"
 	if len(c.removed) > 0 {
-		if operation = "MERGE"; c.metadata.Configuration["delta.appendOnly"] == "true" {
+		operation = "MERGE"
+		if c.metadata.Configuration["delta.appendOnly"] == "true" {
 			return nil, errors.New("it is set to delta.appendOnly, and this batch changes rows; remove that setting, or set options.mode: append")
 		}
 	}

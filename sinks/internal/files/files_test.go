@@ -31,7 +31,8 @@ var csvValue = regexp.MustCompile(`("(?:[^"]|"")*"|[^,\n]*)([,\n])`)
 func fromCSV(text []byte) (records []conformance.Record) {
 	var names, values []string
 	for _, match := range csvValue.FindAllStringSubmatch(string(text), -1) {
-		if values = append(values, match[1]); match[2] == "," {
+		values = append(values, match[1])
+		if match[2] == "," {
 			continue
 		}
 		record := conformance.Record{Values: map[string]string{}}
@@ -43,7 +44,8 @@ func fromCSV(text []byte) (records []conformance.Record) {
 				record.Values[names[i]] = values[i]
 			}
 		}
-		if record.Deleted = record.Values[delivery.ChangeType] == "delete"; names == nil {
+		record.Deleted = record.Values[delivery.ChangeType] == "delete"
+		if names == nil {
 			names = values
 		} else {
 			records = append(records, record)

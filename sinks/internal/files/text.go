@@ -33,7 +33,8 @@ func (s *sink) writeText(ctx context.Context, batch sinks.Batch, columns schema.
 	}
 	var values []sql.NullString
 	err = batch.Rows.Each(ctx, func(row sinks.Row) error {
-		if values = append(values[:0], row.Values...); batch.Changes {
+		values = append(values[:0], row.Values...)
+		if batch.Changes {
 			values = append(values, changeType(row))
 		}
 		if format == "csv" {

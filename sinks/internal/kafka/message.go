@@ -87,7 +87,8 @@ func (l *layout) message(row sinks.Row, index int64) (message, error) {
 	case row.Deleted:
 		return m, nil
 	case l.value != nil:
-		if m.value = l.bare(row, l.value[0]); m.value == nil {
+		m.value = l.bare(row, l.value[0])
+		if m.value == nil {
 			return m, fmt.Errorf("column %s is NULL in a row, which Kafka would take for a delete; "+
 				"leave such rows out with filter, or give them a value in columns", l.columns[l.value[0]].Name)
 		}

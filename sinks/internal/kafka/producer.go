@@ -49,7 +49,8 @@ func newProducer(client *kafkaconn.Client, topic kafkaconn.Topic, attributes pro
 
 func (p *producer) add(ctx context.Context, partition int, m message) error {
 	p.queues[partition].messages = append(p.queues[partition].messages, m)
-	if p.queued += m.size(); p.queued < queuedBytes {
+	p.queued += m.size()
+	if p.queued < queuedBytes {
 		return nil
 	}
 	return p.flush(ctx)
@@ -103,7 +104,8 @@ func (q *queue) nextBatch() []protocol.Record {
 	var records []protocol.Record
 	size := 0
 	for _, m := range q.messages {
-		if size += m.size(); size > q.limit && records != nil {
+		size += m.size()
+		if size > q.limit && records != nil {
 			break
 		}
 		records = append(records, protocol.Record{Time: m.time, Key: protocol.NewBytes(m.key), Value: protocol.NewBytes(m.value), Headers: m.headers})

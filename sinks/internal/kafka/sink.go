@@ -83,8 +83,10 @@ func (s *sink) findTopic(ctx context.Context) (topic kafkaconn.Topic, err error)
 	missed := 0
 	err = s.client.Retry(ctx, func() error {
 		topics, err := s.client.Topics(ctx, []string{s.topic}, true)
-		if topic = topics[s.topic]; topic.Missing() {
-			if missed++; missed == looks {
+		topic = topics[s.topic]
+		if topic.Missing() {
+			missed++
+			if missed == looks {
 				return s.client.NoSuchTopic(ctx, s.topic)
 			}
 		}

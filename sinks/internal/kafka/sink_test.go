@@ -85,7 +85,8 @@ func TestMessageLayout(t *testing.T) {
 	} {
 		topic := broker.Topic("t"+strconv.Itoa(i), 1)
 		trial := conformance.NewTrial(t, fixture(t, broker, topic))
-		if c.options.Options = defaults().Options; c.options.Compression == "" {
+		c.options.Options = defaults().Options
+		if c.options.Compression == "" {
 			c.options.Compression = "none"
 		}
 		trial.Config.Options, trial.Config.Format = &c.options, c.format

@@ -126,7 +126,8 @@ func (d postgresDialect) Claim(ctx context.Context, tx Tx, table, ledgerColumns 
 // resolve finds [schema.]table as it is typed, or else in lower case. A new table is named as typed.
 func resolve(ctx context.Context, tx Tx, table string) (space, bare string, err error) {
 	parts := pgx.Identifier(strings.SplitN(strings.ReplaceAll(table, `"`, ""), ".", 2))
-	if bare = parts[len(parts)-1]; len(bare) > maxName || bare == "" {
+	bare = parts[len(parts)-1]
+	if len(bare) > maxName || bare == "" {
 		return "", "", fmt.Errorf("options.table must be a name of 1 to %d bytes, or schema.name", maxName)
 	}
 	if len(parts) == 2 {

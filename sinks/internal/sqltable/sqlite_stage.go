@@ -58,7 +58,8 @@ func (sqliteDialect) Stage(ctx context.Context, tx Tx, columns []Column, rows si
 	values := make([]any, len(columns)+1)
 	return rows.Each(ctx, func(row sinks.Row) error {
 		for i, value := range row.Values {
-			if values[i] = nil; !value.Valid {
+			values[i] = nil
+			if !value.Valid {
 				continue
 			}
 			var exact bool

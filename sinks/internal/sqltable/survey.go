@@ -16,10 +16,12 @@ func (s *sink) Survey(ctx context.Context) (survey sinks.Survey, err error) {
 		if survey.Writers, err = d.writers(ctx); err != nil {
 			return err
 		}
-		if survey.Empties = d.last.notes.Owner && len(survey.Writers) == 1; !survey.Empties {
+		survey.Empties = d.last.notes.Owner && len(survey.Writers) == 1
+		if !survey.Empties {
 			return nil
 		}
-		if survey.Sent = -1; d.last.notes.Rows != nil {
+		survey.Sent = -1
+		if d.last.notes.Rows != nil {
 			survey.Sent = *d.last.notes.Rows
 		}
 		return d.tx.QueryRowContext(ctx, "SELECT count(*) FROM "+d.names.Table).Scan(&survey.Rows)

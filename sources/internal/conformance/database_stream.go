@@ -165,7 +165,8 @@ func (s *Stream) Take(batch *Batch) (rows []Row) {
 			}
 			for _, column := range file.Columns {
 				match := csvField.FindStringSubmatch(rest)
-				if rest = rest[len(match[0]):]; len(match[0]) > 1 {
+				rest = rest[len(match[0]):]
+				if len(match[0]) > 1 {
 					row[column.Name] = strings.ReplaceAll(match[1], `""`, `"`) + match[2]
 				}
 			}

@@ -84,7 +84,8 @@ func (s DatabaseSuite) snapshot(t *testing.T) {
 	plain.Sync()
 	Equal(t, plain.Bronze)
 
-	if keyed.Config.Snapshots = d.Connector.Snapshots(keyed.Config); !keyed.Config.Snapshots {
+	keyed.Config.Snapshots = d.Connector.Snapshots(keyed.Config)
+	if !keyed.Config.Snapshots {
 		t.Fatal("the connector does not say that it yields snapshots")
 	}
 	var last sources.File

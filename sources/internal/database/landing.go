@@ -204,7 +204,8 @@ func appendField(line, value []byte) []byte {
 	line = append(line, '"')
 	for {
 		before, after, found := bytes.Cut(value, []byte{'"'})
-		if line = append(append(line, before...), '"'); !found {
+		line = append(append(line, before...), '"')
+		if !found {
 			return line
 		}
 		line, value = append(line, '"'), after
@@ -236,7 +237,8 @@ func (l *Landing) deliver(ctx context.Context) error {
 	files := make([]sources.File, len(l.files))
 	for i, landed := range l.files {
 		file := l.as
-		if file.Path, file.Constants = landed.path, landed.constants; landed.events {
+		file.Path, file.Constants = landed.path, landed.constants
+		if landed.events {
 			file.Columns = slices.Clone(eventColumns)
 		}
 		for _, column := range landed.columns {

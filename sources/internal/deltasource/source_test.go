@@ -155,7 +155,8 @@ func updates(u *upstream) {
 	u.sync("3", "version 2 (DELETE)", "options.on_change")
 	u.sync("", "version 2 (DELETE)")
 	u.options.OnChange = skip
-	if u.sync("4"); !strings.Contains(u.warnings, "version 2") {
+	u.sync("4")
+	if !strings.Contains(u.warnings, "version 2") {
 		u.Errorf("got the warning %q", u.warnings)
 	}
 }

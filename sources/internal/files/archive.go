@@ -149,7 +149,8 @@ func (b *batch) watchArchive(ctx context.Context) error {
 			}
 		} else if !listed[name] && !b.config.Snapshots {
 			// The run that moved it may have died before it could say so.
-			if place, err = b.placeInArchive(ctx, name, read); place != "" {
+			place, err = b.placeInArchive(ctx, name, read)
+			if place != "" {
 				b.forget(name, moved{stored: stored, place: place})
 			}
 		}

@@ -145,7 +145,8 @@ func (b *batch) replaces(file *candidate) bool {
 }
 
 func (b *batch) setMark(file *candidate, read mark) {
-	if read.stamp = b.stampFor(file.Entry, read.state); b.faultAtEnd(file.Entry) != nil {
+	read.stamp = b.stampFor(file.Entry, read.state)
+	if b.faultAtEnd(file.Entry) != nil {
 		read.stamp = "" // its end is yet to be read
 	}
 	if file.archived {

@@ -38,7 +38,8 @@ func (f *newBucketFolder) write(path, content string) {
 
 func (f *newBucketFolder) config(source, archive string) sources.Config {
 	options := BucketConnector().Options().(*BucketOptions)
-	if options.MaxFiles = 3; archive != "" {
+	options.MaxFiles = 3
+	if archive != "" {
 		options.Archive = f.String() + archive
 	}
 	return sources.Config{URL: f.String() + source, Options: options, Warn: func(m string) { f.warnings = append(f.warnings, m) }}
@@ -104,7 +105,8 @@ func testArchiveKeepsBoth(t *testing.T) {
 		f.sync(lake, f.config("in", "done"))
 	}
 	left, err := f.List(t.Context(), f.Path, true)
-	if f.must(err); len(lake.Records) != 2 || len(left) != 3 || !strings.HasPrefix(left[1].Key, f.Path+"done/a.") { // after the ledger
+	f.must(err)
+	if len(lake.Records) != 2 || len(left) != 3 || !strings.HasPrefix(left[1].Key, f.Path+"done/a.") { // after the ledger
 		t.Errorf("loaded %v, and left %v", lake.Records, left)
 	}
 }

@@ -20,7 +20,8 @@ func TestTouchedAndCopiedFilesAreNotChanged(t *testing.T) {
 		w.write("landing/b", "b")
 		w.sync("")
 		w.says(w.warnings)
-		if w.sync(""); len(w.batches[0].Advance.Marks) > 0 {
+		w.sync("")
+		if len(w.batches[0].Advance.Marks) > 0 {
 			t.Error("touched files are examined again and again")
 		}
 	}
@@ -32,7 +33,8 @@ func TestRewriteOfTheSameSizeAndTimeIsSeen(t *testing.T) {
 	for _, content := range []string{"1", "2", "3", "1", "2", "3"} {
 		w.write("landing/a", content)
 		w.date("landing/a", time.Unix(1e9, 0))
-		if w.sync(content); w.handed[0].Replaces {
+		w.sync(content)
+		if w.handed[0].Replaces {
 			t.Error("append replaced rows")
 		}
 	}
@@ -54,7 +56,8 @@ func TestRewrittenFileFailsUntilItIsSettled(t *testing.T) {
 	w.write("landing/b", "old")
 	w.options.OnChange = replace
 	w.sync("new")
-	if w.says(w.warnings); !w.handed[0].Replaces {
+	w.says(w.warnings)
+	if !w.handed[0].Replaces {
 		t.Error("the old rows stay")
 	}
 	w.sync("")
@@ -77,7 +80,8 @@ func TestCorruptFileHoldsUpNoOther(t *testing.T) {
 	w.options.MaxFiles = 1
 	w.write("landing/a", "a", "landing/b", "corrupt", "landing/c", "c")
 	for _, want := range []string{"a c", ""} {
-		if w.sync(want); w.unreadable != "landing/b: it is truncated" {
+		w.sync(want)
+		if w.unreadable != "landing/b: it is truncated" {
 			t.Errorf("got %q", w.unreadable)
 		}
 	}
@@ -130,7 +134,8 @@ func TestSnapshots(t *testing.T) {
 	for _, content := range []string{"", "3"} {
 		w.write("landing/3", content)
 		w.date("landing/3", time.Unix(1e9, 0))
-		if w.sync(content); len(w.handed) != 1 || !w.handed[0].Modified.After(third.Modified) || w.handed[0].Snapshot == third.Snapshot {
+		w.sync(content)
+		if len(w.handed) != 1 || !w.handed[0].Modified.After(third.Modified) || w.handed[0].Snapshot == third.Snapshot {
 			t.Fatalf("%+v does not follow %+v", w.handed, third)
 		}
 		third = w.handed[0]
@@ -148,7 +153,8 @@ func TestArchiveTakesOnlyWhatWasLoaded(t *testing.T) {
 	w.holds("done/x", "a", "a", "c")
 	w.holds("landing", "corrupt")
 	w.must(os.Rename(w.path("done"), w.path("stored")))
-	if w.sync(""); len(w.lake.At.Marks) > 0 {
+	w.sync("")
+	if len(w.lake.At.Marks) > 0 {
 		t.Errorf("archived files are remembered: %v", w.lake.At.Marks)
 	}
 
@@ -173,7 +179,8 @@ func TestArchiveAcrossCrashes(t *testing.T) {
 			source := w.open()
 			batch, err := w.lake.Read(t.Context(), source)
 			w.must(err)
-			if w.lake.Commit(batch); len(batch.Records) != 1 {
+			w.lake.Commit(batch)
+			if len(batch.Records) != 1 {
 				t.Fatalf("%s: got %v", content, batch.Records)
 			}
 			if afterAck {

@@ -31,7 +31,8 @@ func (b *batch) examine(ctx context.Context, file *candidate, scratch scratcher)
 			return err
 		}
 		// The file that was read is in the archive, so this is another.
-		if file.sentAgain = place != ""; file.sentAgain && !b.config.Snapshots {
+		file.sentAgain = place != ""
+		if file.sentAgain && !b.config.Snapshots {
 			file.previous = nil
 			return nil
 		}

@@ -23,7 +23,8 @@ func (f *folder) Archived(_ context.Context, path string, size int64) (string, e
 func (f *folder) archivedEntry(name, place string) Entry {
 	entry := Entry{Name: name, Path: place, archived: true}
 	info, err := os.Stat(f.locateEntry(entry))
-	if entry.Err = err; err == nil {
+	entry.Err = err
+	if err == nil {
 		entry.Size, entry.Modified, entry.Version = info.Size(), info.ModTime(), versionOf(info)
 	}
 	return entry

@@ -54,7 +54,8 @@ func (b *batch) followMoves(ctx context.Context, scratch scratcher) (found bool,
 			continue
 		}
 		moved := from.mark
-		if moved.stamp, moved.label = "", moved.labelOr(from.name); isWhole {
+		moved.stamp, moved.label = "", moved.labelOr(from.name)
+		if isWhole {
 			moved.stamp = stampOf(entry)
 		}
 		if moved.label == entry.Name || b.config.Snapshots {
@@ -65,7 +66,8 @@ func (b *batch) followMoves(ctx context.Context, scratch scratcher) (found bool,
 		}
 		from.taken, b.marks[from.name], taken[entry.Name], moves[entry.Name] = true, "", moved.String(), from.name
 	}
-	if maps.Copy(b.marks, taken); len(moves) == 0 {
+	maps.Copy(b.marks, taken)
+	if len(moves) == 0 {
 		return false, nil
 	}
 	if !b.config.Snapshots {
@@ -83,7 +85,8 @@ func (b *batch) survey(ctx context.Context, scratch scratcher) (arrivals []Entry
 	var stale []Entry
 	for _, entry := range b.listing {
 		stored := b.markOf(&entry)
-		switch listed[entry.Name] = true; {
+		listed[entry.Name] = true
+		switch {
 		case entry.Err != nil || entry.archived || unpack.Unfinished(entry.Path) || b.isCurrent(stored, entry):
 		case stored == "":
 			arrivals = append(arrivals, entry)

@@ -19,7 +19,8 @@ func TestAGrownFileGivesItsNewRowsUnderEveryOnChange(t *testing.T) {
 		w.write("landing/a", "1\n")
 		w.sync("1")
 		w.write("landing/a", "1\n2\n")
-		if w.sync("2"); w.handed[0].Replaces {
+		w.sync("2")
+		if w.handed[0].Replaces {
 			t.Errorf("%s replaced the rows of a file that grew", mode)
 		}
 		w.says(w.warnings + w.unreadable)
@@ -67,7 +68,8 @@ func TestRotation(t *testing.T) {
 		w.sync("1")
 
 		w.write("landing/log.1", "1\n2\n", "landing/log", "3\n")
-		if w.sync("2 3"); w.handed[0].Name != "landing/log" {
+		w.sync("2 3")
+		if w.handed[0].Name != "landing/log" {
 			t.Errorf("the moved file's rows are labelled %s", w.handed[0].Name)
 		}
 		w.says(w.warnings, "landing/log.1 was landing/log")
@@ -104,7 +106,8 @@ func TestMovesAndCopies(t *testing.T) {
 	w.says(w.warnings, "landing/copy has the content of landing/b")
 
 	w.write("landing/z", "new")
-	if w.sync("new"); !w.handed[0].Replaces || w.handed[0].Name != "landing/a" {
+	w.sync("new")
+	if !w.handed[0].Replaces || w.handed[0].Name != "landing/a" {
 		t.Errorf("the rows that the file gave under its old name stay: %+v", w.handed[0])
 	}
 	// Under another folder's value, the same content is other rows.
@@ -131,13 +134,15 @@ func TestWritesToAnArchivedFileAreLoaded(t *testing.T) {
 			w.sync("1")
 		}
 		w.write("done/a", "1\n2\n")
-		if w.sync("2"); w.handed[0].Name != "landing/a" {
+		w.sync("2")
+		if w.handed[0].Name != "landing/a" {
 			t.Errorf("the rows are labelled %s", w.handed[0].Name)
 		}
 		w.sync("")
 		w.date("done/a", time.Now().Add(-watchedFor))
 		w.sync("")
-		if w.sync(""); len(w.lake.At.Marks) > 0 {
+		w.sync("")
+		if len(w.lake.At.Marks) > 0 {
 			t.Errorf("a file that has rested is still watched: %v", w.lake.At.Marks)
 		}
 		w.holds("done", "1\n2\n")
@@ -149,7 +154,8 @@ func TestAFileWithNoRowsIsReadAgainUnderOtherSettings(t *testing.T) {
 	w.write("landing/a", " ")
 	for i, settings := range []string{"json", "json", "csv"} {
 		w.config.Settings = settings
-		if w.sync(""); len(w.handed) != 1-i%2 {
+		w.sync("")
+		if len(w.handed) != 1-i%2 {
 			t.Errorf("sync %d read %v", i, w.handed)
 		}
 	}
@@ -158,7 +164,8 @@ func TestAFileWithNoRowsIsReadAgainUnderOtherSettings(t *testing.T) {
 	w.must(err)
 	read.state, read.stamp = unparsed, "old"
 	w.lake.At.Marks["landing/a"] = read.String()
-	if w.sync(""); !w.handed[0].Replaces {
+	w.sync("")
+	if !w.handed[0].Replaces {
 		t.Error("its malformed records stay")
 	}
 }

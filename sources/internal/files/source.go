@@ -137,7 +137,8 @@ func (s *Source) readListed(ctx context.Context, at sources.Position, out source
 	more, err := b.choose()
 	if err == nil && len(b.units) > 0 && len(b.known) > 0 && !s.followed {
 		var anyMoved bool
-		if anyMoved, err = b.followMoves(ctx, scratch); anyMoved {
+		anyMoved, err = b.followMoves(ctx, scratch)
+		if anyMoved {
 			return sources.Advance{Marks: b.marks, More: true}, nil
 		}
 	}

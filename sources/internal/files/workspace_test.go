@@ -112,7 +112,8 @@ func (w *workspace) holds(folder string, want ...string) {
 		got = append(got, string(content))
 		return err
 	}))
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		w.Fatalf("%s holds %q, want %q", folder, got, want)
 	}
 }

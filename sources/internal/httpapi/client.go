@@ -76,7 +76,8 @@ func (c *client) get(ctx context.Context, from *url.URL, etag string, take func(
 			err = c.chase(ctx, from, etag, take)
 		}
 		refused, _ := errors.AsType[*refusal](err)
-		switch renewed = renewed || fresh; {
+		renewed = renewed || fresh
+		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case refused != nil && refused.status == http.StatusUnauthorized && c.accessToken != "" && !renewed:
@@ -195,7 +196,8 @@ type body struct {
 func (b *body) Read(into []byte) (int, error) {
 	b.restart()
 	n, err := b.ReadCloser.Read(into)
-	if b.silence.Stop(); err != nil && !errors.Is(err, io.EOF) {
+	b.silence.Stop()
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = fault.Passing(fmt.Errorf("the response was cut short: %w", err))
 	}
 	return n, err

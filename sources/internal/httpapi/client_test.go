@@ -113,7 +113,8 @@ func TestTokensAreRenewed(t *testing.T) {
 			fmt.Fprint(w, map[string]string{"1": list(1), "2": list(2), "3": list(3), "4": "[]"}[page])
 		})
 		settings := `"paging":"page","scope":"a, b","token_url":"` + tokens + `","client_id":"id","client_secret":`
-		if newStream(t, api, settings+`"`+word+`"`).sync(1, 2, 3); issued.Load() != 3 || refused.Load() != 1 {
+		newStream(t, api, settings+`"`+word+`"`).sync(1, 2, 3)
+		if issued.Load() != 3 || refused.Load() != 1 {
 			t.Errorf("%d tokens and %d refusals, want 3 and 1", issued.Load(), refused.Load())
 		}
 		if shown := newStream(t, api, settings+`"mistaken"`).fails("invalid_client", "client_secret"); strings.Contains(shown, "mistaken") {

@@ -53,7 +53,8 @@ func (c *client) loadCredentials(login *url.Userinfo) {
 	}
 	c.hide(o.Token, o.ClientSecret)
 	for name, value := range o.Headers {
-		if c.headers.Set(name, value); !strings.HasPrefix(strings.ToLower(name), "accept") {
+		c.headers.Set(name, value)
+		if !strings.HasPrefix(strings.ToLower(name), "accept") {
 			c.hide(value, value[strings.LastIndexByte(value, ' ')+1:])
 		}
 	}

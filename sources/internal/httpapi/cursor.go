@@ -112,7 +112,8 @@ func (s *source) readByCursor(ctx context.Context, last *cursorState, marks map[
 	pages := s.newPager(v.firstURL(), out.Scratch)
 	err = pages.walk(ctx, func(p *page) error {
 		v.counted = pages.options.counts()
-		if v.pages++; v.began == nil {
+		v.pages++
+		if v.began == nil {
 			if date, err := http.ParseTime(p.header.Get("Date")); err == nil { // the server's clock may be behind
 				began = began.Add(min(0, time.Until(date)))
 			}
@@ -154,7 +155,8 @@ func (v *sieve) visit(it *item) error {
 	if mayShift && v.pages > 1 && at != nil && at.compare(v.began) > 0 && at.compare(pointOf(time.Now().Add(clockSkew))) < 0 {
 		v.shifted = true
 	}
-	if v.kept = append(v.kept, sighting{at, it.hash}); len(v.kept) > 2*v.afterTrim && !mayShift {
+	v.kept = append(v.kept, sighting{at, it.hash})
+	if len(v.kept) > 2*v.afterTrim && !mayShift {
 		v.trim()
 	}
 	if v.window.Meet(it.hash) {
@@ -166,7 +168,8 @@ func (v *sieve) visit(it *item) error {
 // place returns a record's cursor, or nil if it has none.
 func (v *sieve) place(it *item) (at *point, err error) {
 	value := member(&it.value, v.options.Cursor)
-	if v.present = v.present || value != nil; !v.present && v.names == nil {
+	v.present = v.present || value != nil
+	if !v.present && v.names == nil {
 		v.names = memberNames(&it.value)
 	}
 	if value == nil || value.Kind == record.Null || value.Kind == record.String && value.Text == "" {

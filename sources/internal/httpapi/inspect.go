@@ -37,7 +37,8 @@ func (s *source) Advise(ctx context.Context) (advice map[string]string, notes []
 	var wrapper jsontext.EnvelopeObject
 	var linked bool
 	err = s.get(ctx, s.newPager(s.since(""), nil).first, "", func(response *http.Response) error {
-		if linked = nextLink(response.Header.Values("Link")) != ""; !isJSON(s.formatOf(response)) {
+		linked = nextLink(response.Header.Values("Link")) != ""
+		if !isJSON(s.formatOf(response)) {
 			return nil
 		}
 		content, err := io.ReadAll(io.LimitReader(response.Body, int64(s.options.MaxPageBytes)))
@@ -52,7 +53,8 @@ func (s *source) Advise(ctx context.Context) (advice map[string]string, notes []
 	if path == "" {
 		return advice, nil, nil
 	}
-	if advice["records_path"] = path; s.options.paging() == "" && !linked {
+	advice["records_path"] = path
+	if s.options.paging() == "" && !linked {
 		records, _ := wrapper.Records(jsontext.CleanEnvelope(path))
 		notes = advisePaging(wrapper, int64(len(records)), advice)
 	}

@@ -206,7 +206,8 @@ func TestSnapshots(t *testing.T) {
 func TestAFileIsReadAgainOnlyWhenItChanges(t *testing.T) {
 	content, etag, downloads := "v\nrecord-000001\n", `"1"`, 0
 	s := newStream(t, serve(t, func(w http.ResponseWriter, r *http.Request) {
-		if w.Header().Set("ETag", etag); r.Header.Get("If-None-Match") == etag {
+		w.Header().Set("ETag", etag)
+		if r.Header.Get("If-None-Match") == etag {
 			w.WriteHeader(http.StatusNotModified)
 			return
 		}
@@ -222,7 +223,8 @@ func TestAFileIsReadAgainOnlyWhenItChanges(t *testing.T) {
 	s.sync()
 	s.sync()
 	content, etag = "v\nrecord-000002\n", `"3"`
-	if s.sync(2); downloads != 3 {
+	s.sync(2)
+	if downloads != 3 {
 		t.Errorf("%d downloads, want 3", downloads)
 	}
 }

@@ -79,7 +79,8 @@ func (s *source) receive(response *http.Response, room int64, scratch func() (st
 		if _, err := content.ReadFrom(io.LimitReader(body, int64(s.options.MaxPageBytes)+1-int64(content.Len()))); err != nil {
 			return nil, err
 		}
-		if p.size = int64(content.Len()); p.size > room {
+		p.size = int64(content.Len())
+		if p.size > room {
 			return nil, s.tooMuch()
 		}
 		if isPage, err := s.parse(p, content.Bytes()); isPage || err != nil {
@@ -188,7 +189,8 @@ func (s *source) unwrap(p *page, document jsontext.EnvelopeValue, alone bool) er
 		if !found {
 			return fmt.Errorf("nothing is at options.records_path %q in: %s", at, s.excerpt(document))
 		}
-		if p.records = append(p.records, records...); alone && document.IsObject() {
+		p.records = append(p.records, records...)
+		if alone && document.IsObject() {
 			p.wrapper = document.Members()
 			return s.checkLone(p.wrapper, document)
 		}

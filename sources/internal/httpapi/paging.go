@@ -132,7 +132,8 @@ func (p *pager) saysMore(got *page) (more, says bool) {
 func (p *pager) count(got *page) error {
 	p.pages, p.bytes, p.records = p.pages+1, p.bytes+got.size, p.records+int64(len(got.records))
 	p.lastLength, p.fullest = len(got.records), max(p.fullest, len(got.records))
-	if p.empties++; len(got.records) > 0 || got.path != "" {
+	p.empties++
+	if len(got.records) > 0 || got.path != "" {
 		p.empties = 0
 	}
 	mayCount := p.options.paging() == "" && p.pages == 1
@@ -208,7 +209,8 @@ func (p *pager) next(got *page, more bool) (*url.URL, error) {
 	case byLink:
 		link = nextLink(got.header.Values("Link"))
 	default:
-		if link = nextLink(got.header.Values("Link")); link == "" && o.RecordsPath != "" {
+		link = nextLink(got.header.Values("Link"))
+		if link == "" && o.RecordsPath != "" {
 			_, link = firstOf(got.wrapper, usualURLs, isLink)
 		}
 		if link == "" {

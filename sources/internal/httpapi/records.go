@@ -67,7 +67,8 @@ func (l *landing) each(p *page, take func(*item) error) error {
 			for _, path := range l.dropped {
 				drop(&value, path)
 			}
-			if it.value, it.hash = value, hashOf(&value, 0); len(l.dropped) > 0 {
+			it.value, it.hash = value, hashOf(&value, 0)
+			if len(l.dropped) > 0 {
 				trimmed = jsontext.AppendValue(trimmed[:0], &value)
 				it.text = trimmed
 			}
@@ -181,7 +182,8 @@ func (l *landing) add(it *item) error {
 	if err := l.begin(); err != nil {
 		return err
 	}
-	if l.records++; l.records > 1 {
+	l.records++
+	if l.records > 1 {
 		_, _ = l.buffer.WriteString(",\n") // the next write has the same error
 	}
 	_, err := l.buffer.Write(it.text)

@@ -90,7 +90,8 @@ func measure(text, format string) (at *point, on scale, layout string) {
 	if format == asText {
 		return &point{text: text}, byText, ""
 	}
-	if at = byNumber.parse(text); at != nil {
+	at = byNumber.parse(text)
+	if at != nil {
 		switch format {
 		case asMillis:
 			at.number.Quo(at.number, big.NewRat(1000, 1))

@@ -75,7 +75,8 @@ var punctuation = strings.NewReplacer("_", "", "-", "", "$", "", "[", "", "]", "
 func usualParam(u *url.URL, names []string) (name, value string) {
 	for pair := range strings.SplitSeq(u.RawQuery, "&") {
 		name, value, _ = strings.Cut(pair, "=")
-		if name, _ = url.QueryUnescape(name); slices.Contains(names, punctuation.Replace(strings.ToLower(name))) {
+		name, _ = url.QueryUnescape(name)
+		if slices.Contains(names, punctuation.Replace(strings.ToLower(name))) {
 			return name, value
 		}
 	}

@@ -39,7 +39,8 @@ func (s *source) readSnapshot(ctx context.Context, last *snapshotState, out sour
 	var sum uint64 // a sum, because records may come in any order and on any page
 	var final *page
 	err := pages.walk(ctx, func(p *page) error {
-		if final = p; p.path != "" {
+		final = p
+		if p.path != "" {
 			sum += p.digest.Lo
 			to.addFile(p)
 		}
@@ -56,8 +57,10 @@ func (s *source) readSnapshot(ctx context.Context, last *snapshotState, out sour
 	case pages.pages == 1 && final.isFile() && !s.options.needsJSON():
 		next.ETag, next.Request = final.header.Get("ETag"), s.fingerprint()
 	}
-	if next.Digest = fmt.Sprintf("%d:%016x", to.records, sum); next.Digest == last.Digest {
-		if next.PollSnapshot = last.PollSnapshot; next.ETag == last.ETag && (next.ETag == "" || next.Request == last.Request) {
+	next.Digest = fmt.Sprintf("%d:%016x", to.records, sum)
+	if next.Digest == last.Digest {
+		next.PollSnapshot = last.PollSnapshot
+		if next.ETag == last.ETag && (next.ETag == "" || next.Request == last.Request) {
 			return nil, nil
 		}
 		return next, nil

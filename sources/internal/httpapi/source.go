@@ -114,7 +114,8 @@ func (s *source) public(err error) error {
 	if clean == err.Error() {
 		return named
 	}
-	if named = errors.New(s.name + ": " + clean); fault.IsPassing(err) {
+	named = errors.New(s.name + ": " + clean)
+	if fault.IsPassing(err) {
 		return fault.Passing(named)
 	}
 	return named

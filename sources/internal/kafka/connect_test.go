@@ -94,11 +94,13 @@ func TestAGroupThatRefusesIsOnlyAWarning(t *testing.T) {
 	broker.Produce(broker.Topic("t", 1), 0, "a")
 	broker.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.GroupAuthorizationFailed, Count: -1})
 	s := newStream(t, broker.URL("t"), "")
-	if s.gives("a"); len(s.warnings) != 1 || !strings.Contains(s.warnings[0], "ingest.s") {
+	s.gives("a")
+	if len(s.warnings) != 1 || !strings.Contains(s.warnings[0], "ingest.s") {
 		t.Errorf("warnings: %q", s.warnings)
 	}
 	quiet := newStream(t, broker.URL("t"), `"group": "none"`)
-	if quiet.gives("a"); quiet.warnings != nil {
+	quiet.gives("a")
+	if quiet.warnings != nil {
 		t.Errorf("warnings: %q", quiet.warnings)
 	}
 }

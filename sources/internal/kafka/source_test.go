@@ -146,7 +146,8 @@ func TestMessagesLargerThanAFetch(t *testing.T) {
 		want = append(want, values...)
 	}
 	s := newStream(t, broker.URL(topic), "")
-	if s.gives(want...); s.warnings != nil {
+	s.gives(want...)
+	if s.warnings != nil {
 		t.Error(s.warnings)
 	}
 }
@@ -292,7 +293,8 @@ func TestRidesOutARestartAndNewLeaders(t *testing.T) {
 		time.AfterFunc(300*time.Millisecond, func() { broker.Resume(); close(resumed) })
 	}
 	err := s.drain(source)
-	if <-resumed; err != nil {
+	<-resumed
+	if err != nil {
 		t.Fatal(err)
 	}
 	s.has(slices.Concat(values, values)...)
@@ -309,7 +311,8 @@ func TestWaitsForMessages(t *testing.T) {
 		time.AfterFunc(100*time.Millisecond, func() { broker.Produce(topic, 1, value); close(produced) })
 		s.messages = nil
 		err := s.drain(source)
-		if <-produced; err != nil {
+		<-produced
+		if err != nil {
 			t.Fatal(err)
 		}
 		s.has(value)

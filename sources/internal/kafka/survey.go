@@ -129,7 +129,8 @@ func (s *source) begin(ctx context.Context, topic kafkaconn.Topic, now survey, i
 	next := make([]int64, len(topic.Leaders))
 	for i := range next {
 		p := kafkaconn.Partition{Topic: topic.Name, Index: int32(i)}
-		if next[i] = offsets[p]; next[i] < 0 { // nothing is that recent
+		next[i] = offsets[p]
+		if next[i] < 0 { // nothing is that recent
 			next[i] = now.ends[p]
 		}
 		if given, isGiven := s.start.offsetOf(p); isGiven && !foundLater {

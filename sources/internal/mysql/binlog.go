@@ -57,7 +57,8 @@ func (f *follower) logError(err error, from place) error {
 		return fmt.Errorf("cannot decode a %s in the binary log after %s offset %d: %.200s; use mode: snapshot or mode: cursor",
 			undecoded.Header.EventType, from.File, from.Offset, undecoded.Err)
 	}
-	switch err = fmt.Errorf("reading the binary log: %w", err); errorNumber(err) {
+	err = fmt.Errorf("reading the binary log: %w", err)
+	switch errorNumber(err) {
 	case protocol.ER_ACCESS_DENIED_ERROR: // the same login has worked for queries
 		return f.needs(err, replicationPrivileges)
 	case 0:

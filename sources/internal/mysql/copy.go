@@ -94,7 +94,8 @@ func (f *follower) snapshotPlace(ctx context.Context, conn *sql.Conn) (at place,
 	if err != nil {
 		return at, err
 	}
-	if at.File = status["binlog_snapshot_file"]; at.File == "" {
+	at.File = status["binlog_snapshot_file"]
+	if at.File == "" {
 		return at, errNoLog
 	}
 	at.Offset, err = strconv.ParseUint(status["binlog_snapshot_position"], 10, 64)

@@ -52,7 +52,8 @@ func follow(ctx context.Context, s *server, _ database.Stream) (database.Followe
 	var version string
 	err := s.db.QueryRowContext(ctx, "SELECT @@server_id, version(), @@lower_case_table_names <> 0").
 		Scan(&f.serverID, &version, &f.foldsCase)
-	if f.isMariaDB = strings.Contains(version, "MariaDB"); err == nil && s.stream.Wait == 0 {
+	f.isMariaDB = strings.Contains(version, "MariaDB")
+	if err == nil && s.stream.Wait == 0 {
 		_ = f.aim(ctx) // Read tries again and reports it; dropping the stream must not fail on it
 	}
 	return f, s.explain(err)
@@ -177,13 +178,15 @@ func (f *follower) catchUp(ctx context.Context, at cursor, to *database.Landing)
 	}
 	now := definitions(f.table.columns)
 	name, altered := database.Altered(next.Copied, now)
-	if next.Copied = now; !altered {
+	next.Copied = now
+	if !altered {
 		return next, false, nil
 	}
 	f.stream.Warn(database.CopyingAgain(f.table.Name, name))
 	// The copy is ahead of the position. The changes between still follow, and sort before it.
 	copied, err := f.copyTable(ctx, to, false)
-	if next.Copied = copied.Copied; err != nil {
+	next.Copied = copied.Copied
+	if err != nil {
 		return next, false, err
 	}
 	return next, true, f.aim(ctx)

@@ -98,7 +98,8 @@ func quote(name string) string { return "`" + strings.ReplaceAll(name, "`", "``"
 
 func (s *server) name() (database.Name, error) {
 	name, err := database.SplitName(s.stream.Options.Table)
-	if name.Schema = cmp.Or(name.Schema, s.config.DBName); err == nil && name.Schema == "" {
+	name.Schema = cmp.Or(name.Schema, s.config.DBName)
+	if err == nil && name.Schema == "" {
 		err = errors.New("no database is named; end the URL in /database, or write options.table as database.table")
 	}
 	return name, err

@@ -89,7 +89,8 @@ func (r *reader) take(event *replication.BinlogEvent, end place) error {
 }
 
 func (r *reader) commit() error {
-	if r.touched = false; r.to.Full() && r.at.Offset <= math.MaxUint32 {
+	r.touched = false
+	if r.to.Full() && r.at.Offset <= math.MaxUint32 {
 		return errEnough
 	}
 	return nil
@@ -144,7 +145,8 @@ func (r *reader) layOut(width int) (err error) {
 			return err
 		}
 	}
-	if width = min(width, len(r.at.Columns)); r.layout == nil || len(r.layout.columns) != width {
+	width = min(width, len(r.at.Columns))
+	if r.layout == nil || len(r.layout.columns) != width {
 		if r.layout, err = r.newLayout(r.ctx, r.at.Columns[:width]); err != nil {
 			return unreadable("the key's columns changed")
 		}

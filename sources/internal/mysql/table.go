@@ -82,7 +82,8 @@ func (s *server) describeTable(ctx context.Context, db database.Querier) (t tabl
 		FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position`, t.Schema, t.Table)
 	for _, l := range lines {
 		l.Unsigned = l.Precision > 0 && strings.Contains(l.Declared, " unsigned")
-		if t.columns = append(t.columns, l.column); l.isPrimary {
+		t.columns = append(t.columns, l.column)
+		if l.isPrimary {
 			t.primary = append(t.primary, l.Name)
 		}
 	}

@@ -50,7 +50,8 @@ func appendArray(json, literal []byte, items string) []byte {
 			json = append(json, ',')
 		case '"':
 			for length < len(literal)-1 && literal[length] != '"' {
-				if length++; literal[length-1] == '\\' {
+				length++
+				if literal[length-1] == '\\' {
 					length++
 				}
 			}

@@ -51,7 +51,8 @@ func (c *copyRows) unescape(value []byte) []byte {
 	start := len(c.unescaped)
 	for {
 		before, after, _ := bytes.Cut(value, []byte{'\\'})
-		if c.unescaped = append(c.unescaped, before...); len(after) == 0 {
+		c.unescaped = append(c.unescaped, before...)
+		if len(after) == 0 {
 			return c.unescaped[start:]
 		}
 		c.unescaped, value = append(c.unescaped, escapes[after[0]]), after[1:]

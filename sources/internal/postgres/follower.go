@@ -129,7 +129,8 @@ func (f *follower) catchUp(ctx context.Context, at cursor, from lsn, to *databas
 	f.rest = max(f.pollEvery(), time.Since(began))
 
 	column, altered := database.Altered(at.Columns, t.columns)
-	if at.Columns = withoutFilled(t.columns); altered {
+	at.Columns = withoutFilled(t.columns)
+	if altered {
 		f.stream.Warn(database.CopyingAgain(t.Name, column))
 		// The copy is ahead of the position. The changes between still follow, and sort before it.
 		f.target, at.Columns, err = f.copyAside(ctx, t.table, to)
@@ -168,7 +169,8 @@ func (f *follower) await(ctx context.Context, from lsn) (moved bool, err error) 
 		if flushed%walPage == 0 { // perhaps inside a record, where no walsender stops
 			flushed = end
 		}
-		if f.target = max(f.target, flushed); err != nil || f.target > from {
+		f.target = max(f.target, flushed)
+		if err != nil || f.target > from {
 			return err == nil, err
 		}
 		if !time.Now().Before(deadline) {
@@ -254,7 +256,8 @@ func (f *follower) leave(ctx context.Context, s slot) error {
 		}
 		_, member := claims[f.publication]
 		// The slot goes first: a crash between the two must not leave it with no one to drop it.
-		if delete(claims, f.publication); len(claims) == 0 && (member || f.stream.Options.Slot == "") {
+		delete(claims, f.publication)
+		if len(claims) == 0 && (member || f.stream.Options.Slot == "") {
 			if err := s.remove(ctx); err != nil {
 				return err
 			}

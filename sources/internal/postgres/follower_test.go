@@ -106,7 +106,8 @@ func TestManyContinuousStreams(t *testing.T) {
 		})
 	}
 	err := running.Wait()
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		t.Fatal(err)
 	}
 	for i, stream := range streams {

@@ -53,7 +53,8 @@ func (f *follower) join(ctx context.Context, to *database.Landing) (cursor, erro
 }
 
 func (f *follower) publish(ctx context.Context, t table) (entry uint32, err error) {
-	if entry, err = f.entry(ctx, t); entry != 0 || err != nil {
+	entry, err = f.entry(ctx, t)
+	if entry != 0 || err != nil {
 		return entry, err
 	}
 	create := fmt.Sprintf("CREATE PUBLICATION %s FOR TABLE %s WITH (publish_via_partition_root = true);", f.publication, t.own())
@@ -165,7 +166,8 @@ func (f *follower) copyTable(ctx context.Context, e *export, t table, to *databa
 		_, err = conn.ExecContext(ctx, fmt.Sprintf(
 			"SET TRANSACTION SNAPSHOT %s; SET LOCAL row_security = off; LOCK TABLE %s IN ACCESS SHARE MODE",
 			database.Text(e.snapshot), t.own()))
-		if end(); err != nil {
+		end()
+		if err != nil {
 			return err
 		}
 		if err := checkNotRewritten(ctx, conn, t); err != nil {

@@ -87,7 +87,8 @@ func (f *follower) lead(ctx context.Context, leader *reader) {
 			return err
 		}
 		p.visit(func(r *reader) error { return f.slot.covers(state, r.at) })
-		if p.reach(0); len(p.readers) == 0 {
+		p.reach(0)
+		if len(p.readers) == 0 {
 			return nil
 		}
 		return p.run(ctx, f)
@@ -127,7 +128,8 @@ func (p *pass) visit(each func(*reader) error) {
 // reach notes that every transaction before a position has been received.
 func (p *pass) reach(position lsn) {
 	p.visit(func(r *reader) error {
-		if r.at = max(r.at, min(position, r.target)); r.at >= r.target || r.to.Full() {
+		r.at = max(r.at, min(position, r.target))
+		if r.at >= r.target || r.to.Full() {
 			return errServed
 		}
 		return r.ctx.Err()

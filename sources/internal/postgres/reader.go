@@ -97,7 +97,8 @@ func values(tuple *pglogrepl.TupleData) database.Row {
 	row := make(database.Row, len(tuple.Columns))
 	for i, column := range tuple.Columns {
 		if column.DataType == pglogrepl.TupleDataTypeText {
-			if row[i] = column.Data; row[i] == nil {
+			row[i] = column.Data
+			if row[i] == nil {
 				row[i] = []byte{}
 			}
 		}

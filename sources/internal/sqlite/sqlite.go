@@ -59,7 +59,8 @@ func (s *server) explain(err error) error {
 	if !ok {
 		return err
 	}
-	if err = fmt.Errorf("%s: %w", s.path, err); failure.Code == sqlite3.ErrBusy || failure.Code == sqlite3.ErrLocked {
+	err = fmt.Errorf("%s: %w", s.path, err)
+	if failure.Code == sqlite3.ErrBusy || failure.Code == sqlite3.ErrLocked {
 		return fault.Passing(err)
 	}
 	return err
@@ -129,7 +130,8 @@ func (s *server) Order(ctx context.Context, relation database.Relation, column d
 		return column, s.explain(err)
 	}
 	types := map[string]string{"null": "", "integer": database.Measured, "real": database.Measured, "text": "varchar", "blob": "blob"}
-	if column.Type = types[highest]; column.Type != types[lowest] {
+	column.Type = types[highest]
+	if column.Type != types[lowest] {
 		return column, fmt.Errorf("the cursor %s holds both %s and %s values, which do not sort together; "+
 			"mend them, or cast the column in options.query", column.Name, lowest, highest)
 	}

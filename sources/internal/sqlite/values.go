@@ -53,7 +53,8 @@ func newValues(columns []database.Column) *values {
 func (v *values) spell(text []byte, i int, value any) ([]byte, error) {
 	switch value := value.(type) {
 	case int64:
-		if v.seen[i] |= integers; value > 1<<53 || value < -1<<53 {
+		v.seen[i] |= integers
+		if value > 1<<53 || value < -1<<53 {
 			v.seen[i] |= hugeIntegers
 		}
 		if v.columns[i].Type == "boolean" && (value == 0 || value == 1) {
@@ -61,7 +62,8 @@ func (v *values) spell(text []byte, i int, value any) ([]byte, error) {
 		}
 		return strconv.AppendInt(text, value, 10), nil
 	case float64:
-		if v.seen[i] |= reals; v.columns[i].Type == database.Measured && !math.IsInf(value, 0) {
+		v.seen[i] |= reals
+		if v.columns[i].Type == database.Measured && !math.IsInf(value, 0) {
 			return strconv.AppendFloat(text, value, 'f', -1, 64), nil
 		}
 		return database.AppendFloat(text, value, 64), nil
@@ -69,7 +71,8 @@ func (v *values) spell(text []byte, i int, value any) ([]byte, error) {
 		if !utf8.ValidString(value) {
 			return v.spell(text, i, []byte(value))
 		}
-		if v.seen[i] |= texts; v.columns[i].Type == "blob" {
+		v.seen[i] |= texts
+		if v.columns[i].Type == "blob" {
 			return database.AppendBytes(text, []byte(value)), nil
 		}
 		return append(text, value...), nil

@@ -55,7 +55,8 @@ func (t *tracker) Read(ctx context.Context, stored []byte, to *database.Landing)
 		now, err = t.read(ctx, tx, at, stored == nil, to)
 		return err
 	})
-	if t.idle = to.Rows() == 0; err != nil || stored != nil && t.idle && now.Version == at.Version {
+	t.idle = to.Rows() == 0
+	if err != nil || stored != nil && t.idle && now.Version == at.Version {
 		return nil, false, err
 	}
 	next, err = json.Marshal(now)
@@ -143,7 +144,8 @@ func (t *tracker) define(ctx context.Context, tx *sql.Tx, relation database.Rela
 		return nil, err
 	}
 	for _, l := range lines {
-		if now.Copied = append(now.Copied, l.Definition); l.isKey {
+		now.Copied = append(now.Copied, l.Definition)
+		if l.isKey {
 			primary = append(primary, l.Name)
 		}
 	}
