@@ -203,7 +203,7 @@ func (b *Bucket) Create(ctx context.Context, key string, content Content) error 
 const slowestUpload = 100_000
 
 func (b *Bucket) write(ctx context.Context, key string, content Content, options blob.WriterOptions) error {
-	options.ContentType = "application/octet-stream"
+	options.ContentType, options.BufferSize = "application/octet-stream", b.provider.writeBuffer
 	return b.try(ctx, "write", key, func(r request) error {
 		r.watchdog.Reset(b.stall + time.Duration(content.Size()/slowestUpload)*time.Second)
 		whole := io.NewSectionReader(content, 0, content.Size())

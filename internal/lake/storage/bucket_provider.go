@@ -22,6 +22,8 @@ type provider struct {
 	readTag   func(*blob.Reader) string
 	// onlyIf makes a deletion depend on a tag.
 	onlyIf func(as func(any) bool, tag string)
+	// writeBuffer is blob.WriterOptions.BufferSize.
+	writeBuffer int
 	// access says where credentials come from.
 	access string
 }
