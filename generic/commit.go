@@ -57,7 +57,7 @@ func (r *run) retrying(ctx context.Context, node *pipeline.Node, tasks []*task, 
 			for _, t := range tasks {
 				r.env.ForgetInputs(t.flow)
 			}
-		case fault.IsPassing(err) && failures+1 < flowRetry.Tries && (!fault.IsTimeout(err) || time.Since(began) < slowTry):
+		case fault.IsTransient(err) && failures+1 < flowRetry.Tries && (!fault.IsTimeout(err) || time.Since(began) < slowTry):
 			failures++
 			wait = flowRetry.Wait(failures)
 		default:

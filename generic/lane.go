@@ -30,13 +30,13 @@ const (
 
 var serviceBackoff = fault.Backoff{First: 2 * time.Second, Longest: 5 * time.Minute}
 
-// setback is a flow, or a row without flows, that the service leaves alone for a while because it failed.
-type setback struct {
+// backoff is a flow, or a row without flows, that the service leaves alone for a while because it failed.
+type backoff struct {
 	failures int
 	until    time.Time
 }
 
-func setbackKey(f *pipeline.Flow) string { return f.Step + " " + f.Node.String() }
+func backoffKey(f *pipeline.Flow) string { return f.Step + " " + f.Node.String() }
 
 // lane is a part of the graph that the service runs as one, never twice at once. A row has one for each
 // continuous source, one for each sink, and one for the rest of its flows with all that follows them.

@@ -49,7 +49,7 @@ func (r *run) runNode(ctx context.Context, node *pipeline.Node, tasks []*task, l
 		return
 	}
 	settle := func(t *task, err error) {
-		if fault.IsPassing(err) && !lastRound && !t.partial {
+		if fault.IsTransient(err) && !lastRound && !t.partial {
 			r.end(t, postponed, err)
 		} else {
 			r.end(t, statusOf(ctx, err), err)

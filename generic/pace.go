@@ -17,18 +17,18 @@ func keysOf(l *lane) []string {
 	keys := []string{l.name}
 	for _, f := range l.flows {
 		if laneName(f) == l.name {
-			keys = append(keys, setbackKey(f))
+			keys = append(keys, backoffKey(f))
 		}
 	}
 	return keys
 }
 
-func (s *service) isSetBack(l *lane) bool { return !s.nextRetry(l).IsZero() }
+func (s *service) isBackingOff(l *lane) bool { return !s.nextRetry(l).IsZero() }
 
 // nextRetry returns when the first of a lane's failed flows may be tried again, or zero if none failed.
 func (s *service) nextRetry(l *lane) (first time.Time) {
 	for _, key := range keysOf(l) {
-		if back, ok := s.setbacks[key]; ok && (first.IsZero() || back.until.Before(first)) {
+		if back, ok := s.backoffs[key]; ok && (first.IsZero() || back.until.Before(first)) {
 			first = back.until
 		}
 	}
@@ -37,18 +37,18 @@ func (s *service) nextRetry(l *lane) (first time.Time) {
 
 func (s *service) settle(key string, failed bool) {
 	if !failed {
-		delete(s.setbacks, key)
+		delete(s.backoffs, key)
 		return
 	}
-	failures := s.setbacks[key].failures + 1
-	s.setbacks[key] = setback{failures, time.Now().Add(serviceBackoff.Wait(failures))}
+	failures := s.backoffs[key].failures + 1
+	s.backoffs[key] = backoff{failures, time.Now().Add(serviceBackoff.Wait(failures))}
 }
 
 // prepare returns a lane's next run, without the flows that are set back and those that follow them.
 // If that leaves nothing, it puts the lane off and returns nil.
 func (s *service) prepare(l *lane) *run {
-	waits := func(key string) bool { return l.actor == "" && time.Now().Before(s.setbacks[key].until) }
-	failed := slices.DeleteFunc(slices.Clone(l.flows), func(f *pipeline.Flow) bool { return !waits(setbackKey(f)) })
+	waits := func(key string) bool { return l.actor == "" && time.Now().Before(s.backoffs[key].until) }
+	failed := slices.DeleteFunc(slices.Clone(l.flows), func(f *pipeline.Flow) bool { return !waits(backoffKey(f)) })
 	flows := l.flows
 	if len(failed) > 0 {
 		held := s.env.Graph.WithDownstream(failed)
@@ -70,7 +70,7 @@ func (s *service) prepare(l *lane) *run {
 		r.env.Wait = intakeWait
 	}
 	// Only a continuous row's idle runs go unrecorded: a schedule's last run is read from the log.
-	if l.actor != "" || s.isSetBack(l) || !isContinuous(l.stream) {
+	if l.actor != "" || s.isBackingOff(l) || !isContinuous(l.stream) {
 		l.recorded = time.Time{}
 	}
 	return r
@@ -127,12 +127,12 @@ func (s *service) passOn(end ending) (backlog bool) {
 	for f, t := range end.run.tasks {
 		backlog = backlog || t.more
 		// An unreadable file must not slow down the files that come after it.
-		s.settle(setbackKey(f), t.status == Failed && !t.partial)
+		s.settle(backoffKey(f), t.status == Failed && !t.partial)
 		if end.run.env.Graph != s.env.Graph && t.status == Failed { // it ran as it was before an edit
-			s.settle(setbackKey(f), false)
+			s.settle(backoffKey(f), false)
 			wake(f, time.Now())
 		}
-		wake(f, s.setbacks[setbackKey(f)].until)
+		wake(f, s.backoffs[backoffKey(f)].until)
 		if !t.changed && (end.lane.intakeRun || t.status != OK) {
 			continue
 		}

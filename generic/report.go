@@ -154,12 +154,12 @@ func (r *run) outcome(t *task) Flow {
 		outcome.Expectations = append(outcome.Expectations, Expectation(count))
 	}
 	if t.err != nil {
-		outcome.Error = r.env.Secrets.Scrub(withWayOut(t.err).Error())
+		outcome.Error = r.env.Secrets.Scrub(withRemedy(t.err).Error())
 	}
 	return outcome
 }
 
-func withWayOut(err error) error {
+func withRemedy(err error) error {
 	// An engine reports the system's error as text, and each write after the first repeats it.
 	for line := range strings.SplitSeq(err.Error(), "\n") {
 		if text := strings.ToLower(line); strings.Contains(text, syscall.ENOSPC.Error()) || strings.Contains(text, syscall.EDQUOT.Error()) {

@@ -49,7 +49,7 @@ type service struct {
 	troubles []string
 	idle     []string // the rows that were said not to run
 	lanes    map[string]*lane
-	setbacks map[string]setback
+	backoffs map[string]backoff
 	running  int
 	ended    chan ending
 }
@@ -65,7 +65,7 @@ type ending struct {
 // Serve runs each row on its schedule, and continuous ones all the time, until the context ends.
 // It picks up changes to the metadata as it goes, and backs off from a stream that fails.
 func (w *Workspace) Serve(ctx context.Context, options ServeOptions) error {
-	s := &service{workspace: w, options: options, budget: newBudget(), lanes: map[string]*lane{}, setbacks: map[string]setback{}, ended: make(chan ending)}
+	s := &service{workspace: w, options: options, budget: newBudget(), lanes: map[string]*lane{}, backoffs: map[string]backoff{}, ended: make(chan ending)}
 	if err := s.reload(ctx); err != nil {
 		return err
 	}
@@ -192,12 +192,12 @@ func (s *service) rebuild(ctx context.Context, metadata *controltable.Metadata) 
 			l.due, l.planned = nextRun(shape.stream, last[shape.stream]), time.Now()
 		}
 		l.laneShape, s.lanes[name] = shape, l
-		if s.isSetBack(l) { // any edit may be the cure
+		if s.isBackingOff(l) { // any edit may be the cure
 			l.runAt(time.Now())
 		}
 	}
 	s.env = env
-	clear(s.setbacks)
+	clear(s.backoffs)
 	s.reportIdle(last)
 	return nil
 }

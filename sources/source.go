@@ -95,4 +95,4 @@ type Config struct {
 }
 
 // Passing marks an error that may be gone on another try, so that ingest retries with backoff.
-func Passing(err error) error { return fault.Passing(err) }
+func Passing(err error) error { return fault.Transient(err) }

@@ -32,7 +32,7 @@ func printDifference(w io.Writer, indent string, d controltable.Difference, rema
 }
 
 func differenceLines(path string, old, next metadata.Value) (lines []string) {
-	was, is := spellValue(old), spellValue(next)
+	was, is := formatValue(old), formatValue(next)
 	oldMembers, nextMembers := members(old), members(next)
 	switch bothSet := old.Kind != metadata.Null && next.Kind != metadata.Null; {
 	case was == is:
@@ -68,13 +68,13 @@ func members(v metadata.Value) metadata.Value {
 	return named
 }
 
-func spellValue(v metadata.Value) string {
+func formatValue(v metadata.Value) string {
 	var items []string
 	for _, item := range v.Items {
 		if v.Kind == metadata.Map {
-			items = append(items, item.Key+": "+spellValue(item))
+			items = append(items, item.Key+": "+formatValue(item))
 		} else {
-			items = append(items, spellValue(item))
+			items = append(items, formatValue(item))
 		}
 	}
 	switch v.Kind {

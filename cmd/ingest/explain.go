@@ -85,9 +85,9 @@ func printExplanation(w io.Writer, stream ops.Explanation) {
 		for _, setting := range f.Settings {
 			line(setting.Name, setting.Value)
 		}
-		line("technique", spellChoice(&f.Choice))
-		line("last refresh", spellChoice(f.Last))
-		line("next refresh", spellChoice(f.Next))
+		line("technique", formatChoice(&f.Choice))
+		line("last refresh", formatChoice(f.Last))
+		line("next refresh", formatChoice(f.Next))
 		if f.Waiting != "" {
 			line("next refresh", "waits for the first data in "+f.Waiting+", whose columns settle the technique")
 		}
@@ -95,7 +95,7 @@ func printExplanation(w io.Writer, stream ops.Explanation) {
 	}
 }
 
-func spellChoice(choice *refresh.Choice) string {
+func formatChoice(choice *refresh.Choice) string {
 	switch {
 	case choice == nil || choice.Technique == "":
 		return ""

@@ -141,7 +141,7 @@ func (b *Batch) scan(ctx context.Context, f *file) error {
 		return err
 	}
 	if whole.isAll() {
-		f.digest = spellDigest(xxh3.HashString128(whole.head))
+		f.digest = formatDigest(xxh3.HashString128(whole.head))
 	}
 	members := []unpack.Member{{Path: f.Path, Name: f.Name}}
 	if f.Columns == nil && unpack.Packed([]byte(whole.head[:min(len(whole.head), unpack.HeadBytes)]), f.Name) {
@@ -277,7 +277,7 @@ func (in *input) unpadded(key, value string) string {
 	return cmp.Or(strings.TrimLeft(value, "0"), "0")
 }
 
-func spellDigest(sum xxh3.Uint128) string {
+func formatDigest(sum xxh3.Uint128) string {
 	bytes := sum.Bytes()
 	return hex.EncodeToString(bytes[:])
 }
@@ -298,7 +298,7 @@ func digestOf(ctx context.Context, path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return spellDigest(hash.Sum128()), nil
+	return formatDigest(hash.Sum128()), nil
 }
 
 const headBytes = 64 << 10
@@ -360,7 +360,7 @@ func (in *input) withWindow(ctx context.Context, piece *piece, use func(*record.
 		defer w.Close()
 		err := use(w)
 		if hash != nil && err == nil && w.EOF {
-			in.file.digest = spellDigest(hash.Sum128())
+			in.file.digest = formatDigest(hash.Sum128())
 		}
 		return err
 	})

@@ -164,7 +164,7 @@ func (b *Batch) rewrite(ctx context.Context, in *input, t *table, piece *piece, 
 		return nil
 	}
 	if !failsBatch(err) {
-		err = fault.Passing(err) // the first pass read it, so it has changed since
+		err = fault.Transient(err) // the first pass read it, so it has changed since
 	}
 	return fmt.Errorf("%s: %w", in.label, err)
 }

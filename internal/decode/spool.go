@@ -31,7 +31,7 @@ func own(err error) error {
 func failsBatch(err error) bool {
 	_, isOwn := errors.AsType[ownError](err)
 	_, isMemory := errors.AsType[engine.MemoryError](err)
-	return isOwn || isMemory || fault.IsPassing(err) || errors.Is(err, context.Canceled) ||
+	return isOwn || isMemory || fault.IsTransient(err) || errors.Is(err, context.Canceled) ||
 		errors.Is(err, context.DeadlineExceeded) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 

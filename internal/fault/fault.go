@@ -11,42 +11,42 @@ import (
 
 type marked struct {
 	error
-	passing bool
+	transient bool
 }
 
 func (m marked) Unwrap() error { return m.error }
 
-// Passing marks an error that may be gone on another try.
-func Passing(err error) error { return mark(err, true) }
+// Transient marks an error that may be gone on another try.
+func Transient(err error) error { return mark(err, true) }
 
 // Final marks an error that no retry will cure, whatever it wraps.
 func Final(err error) error { return mark(err, false) }
 
-func mark(err error, passing bool) error {
+func mark(err error, transient bool) error {
 	if err == nil {
 		return nil
 	}
-	return marked{err, passing}
+	return marked{err, transient}
 }
 
-var passingErrnos = []error{
+var transientErrnos = []error{
 	syscall.EAGAIN, syscall.EINTR, syscall.EBUSY, syscall.ESTALE, syscall.EMFILE, syscall.ENFILE,
 	syscall.ETIMEDOUT, syscall.ECONNRESET, syscall.ECONNREFUSED, syscall.ECONNABORTED, syscall.EPIPE,
 }
 
-// IsPassing reports whether another try may succeed. The outermost mark decides; without one,
+// IsTransient reports whether another try may succeed. The outermost mark decides; without one,
 // timeouts and dropped connections pass, and everything else is final.
-func IsPassing(err error) bool {
+func IsTransient(err error) bool {
 	if err == nil || errors.Is(err, context.Canceled) {
 		return false
 	}
 	if m, ok := errors.AsType[marked](err); ok {
-		return m.passing
+		return m.transient
 	}
 	if network, ok := errors.AsType[net.Error](err); ok && network.Timeout() {
 		return true
 	}
-	for _, errno := range passingErrnos {
+	for _, errno := range transientErrnos {
 		if errors.Is(err, errno) {
 			return true
 		}
@@ -78,7 +78,7 @@ func (b Backoff) Wait(failures int) time.Duration {
 func (b Backoff) Do(ctx context.Context, try func() error) error {
 	for failures := 1; ; failures++ {
 		err := try()
-		if failures >= b.Tries || !IsPassing(err) {
+		if failures >= b.Tries || !IsTransient(err) {
 			return err
 		}
 		if err := Sleep(ctx, b.Wait(failures)); err != nil {

@@ -15,8 +15,8 @@ func TestOnlyFaultsThatMayPassAreTriedAgain(t *testing.T) {
 		err   error
 		tries int
 	}{
-		{nil, 1}, {plain, 1}, {syscall.ENOSPC, 1}, {Final(syscall.ECONNRESET), 1}, {Final(Passing(plain)), 1}, {Passing(context.Canceled), 1},
-		{Passing(Final(plain)), 3}, {fmt.Errorf("read: %w", syscall.ECONNRESET), 3},
+		{nil, 1}, {plain, 1}, {syscall.ENOSPC, 1}, {Final(syscall.ECONNRESET), 1}, {Final(Transient(plain)), 1}, {Transient(context.Canceled), 1},
+		{Transient(Final(plain)), 3}, {fmt.Errorf("read: %w", syscall.ECONNRESET), 3},
 	} {
 		tries := 0
 		err := Backoff{Tries: 3}.Do(t.Context(), func() error { tries++; return c.err })

@@ -23,7 +23,7 @@ func Watch(ctx context.Context, pace time.Duration, probe, work func(context.Con
 		for missed := false; missed || Sleep(watched, pace) == nil; {
 			err := probe(watched)
 			if missed && IsTimeout(err) {
-				abort(Passing(fmt.Errorf("the server stopped answering, also to a new connection: %w", err)))
+				abort(Transient(fmt.Errorf("the server stopped answering, also to a new connection: %w", err)))
 				return
 			}
 			missed = IsTimeout(err)

@@ -33,7 +33,7 @@ func TestWatchEndsWorkOnlyOnAFrozenServer(t *testing.T) {
 			}
 			return ctx.Err()
 		})
-		if c.frozen != (err != nil) || c.frozen && (!IsPassing(err) || !strings.Contains(err.Error(), "stopped answering")) {
+		if c.frozen != (err != nil) || c.frozen && (!IsTransient(err) || !strings.Contains(err.Error(), "stopped answering")) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}

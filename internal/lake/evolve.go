@@ -168,12 +168,12 @@ func (e *evolution) choose(ctx context.Context, old, incoming schema.Field) (sch
 	if e.in.OrText {
 		return schema.Of(schema.String), nil
 	}
-	wayOut := "cast it in columns, or rebuild the table with sync --full-refresh (for bronze, with --reread)"
+	remedy := "cast it in columns, or rebuild the table with sync --full-refresh (for bronze, with --reread)"
 	if !e.in.Exact {
-		wayOut = "cast it to one type in the columns of each row that feeds the table, and if that is not the stored type, run sync --full-refresh"
+		remedy = "cast it to one type in the columns of each row that feeds the table, and if that is not the stored type, run sync --full-refresh"
 	}
 	return schema.Type{}, typeConflict{fmt.Errorf("column %s is stored as %s but the new rows have %s, "+
-		"and no type keeps the values of both; %s", old.Name, old.Type, incoming.Type, wayOut)}
+		"and no type keeps the values of both; %s", old.Name, old.Type, incoming.Type, remedy)}
 }
 
 func holdsText(t schema.Type) bool { return strings.Contains(t.String(), "VARCHAR") }

@@ -22,7 +22,7 @@ import (
 const marksInterval = 100
 
 // ErrConflict is the error of a batch that lost to another writer. Nothing of it was committed.
-var ErrConflict = fault.Passing(errors.New("another writer committed first"))
+var ErrConflict = fault.Transient(errors.New("another writer committed first"))
 
 // A record is three lines of JSON, so that a reader parses only what it needs:
 // the head, the Delta commits, and the changes to the marks.

@@ -90,7 +90,7 @@ func (v *Verified) checkFiles(ctx context.Context, env *flow.Env, table *lake.Ta
 }
 
 func checkFile(ctx context.Context, env *flow.Env, table *lake.Table, file delta.File, deep bool) error {
-	const wayOut = "restore it from a backup, or rebuild the table with sync --full-refresh (for bronze, with --reread)"
+	const remedy = "restore it from a backup, or rebuild the table with sync --full-refresh (for bronze, with --reread)"
 	session := env.LocalSession()
 	defer session.Close()
 	paths, err := table.Paths(ctx, session, []delta.File{file})
@@ -99,10 +99,10 @@ func checkFile(ctx context.Context, env *flow.Env, table *lake.Table, file delta
 	}
 	found, err := delta.Describe(paths[0], nil)
 	if err != nil {
-		return fmt.Errorf("%w; %s", err, wayOut)
+		return fmt.Errorf("%w; %s", err, remedy)
 	}
 	if found.Size != file.Size || found.Rows() != file.Rows() {
-		return fmt.Errorf("%s has %d bytes and %d rows, but the log says %d and %d; %s", paths[0], found.Size, found.Rows(), file.Size, file.Rows(), wayOut)
+		return fmt.Errorf("%s has %d bytes and %d rows, but the log says %d and %d; %s", paths[0], found.Size, found.Rows(), file.Size, file.Rows(), remedy)
 	}
 	if !deep {
 		return nil
@@ -116,7 +116,7 @@ func checkFile(ctx context.Context, env *flow.Env, table *lake.Table, file delta
 		_, err = session.Rows(ctx, sqlb.F("SELECT max(hash($1)) FROM ($2) AS checked", sqlb.List(columns...), rows))
 	}
 	if err != nil {
-		return fmt.Errorf("%s cannot be read (%w); %s", paths[0], err, wayOut)
+		return fmt.Errorf("%s cannot be read (%w); %s", paths[0], err, remedy)
 	}
 	return nil
 }

@@ -56,7 +56,7 @@ func checkAgreement(node *Node) {
 		shape := other.SharedShape()
 		if field := FirstDifference(first, shape); field != "" {
 			message := fmt.Sprintf("%s and %s both write %s but disagree about %s (%s and %s); make them agree",
-				flows[0].Name, other.Name, node, field, Spell(first[field]), Spell(shape[field]))
+				flows[0].Name, other.Name, node, field, OrNone(first[field]), OrNone(shape[field]))
 			flows[0].refuse(field, message)
 			other.refuse(field, message)
 		}
@@ -73,8 +73,8 @@ func FirstDifference(a, b map[string]string) (first string) {
 	return first
 }
 
-// Spell shows a shape's value in a message.
-func Spell(value string) string {
+// OrNone shows a shape's value in a message.
+func OrNone(value string) string {
 	if value == "" {
 		return "none"
 	}

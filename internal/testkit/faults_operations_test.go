@@ -111,7 +111,7 @@ func TestAWriteThatTimesOutAfterSucceedingIsRiddenOut(t *testing.T) {
 	everyN(t, true, func(do func() error) error { return errors.Join(do(), syscall.ETIMEDOUT) }, func(err error) error { return err })
 }
 
-func TestPassingFaultsAreRetriedAndFinalOnesAreNot(t *testing.T) {
+func TestTransientFaultsAreRetriedAndFinalOnesAreNot(t *testing.T) {
 	step := Scenario(12)[0]
 	for name, c := range map[string]struct {
 		cause    error

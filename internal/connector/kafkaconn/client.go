@@ -136,7 +136,7 @@ func (c *Client) explain(err error) error {
 		err = errors.New("it closed the connection; it may not use TLS on this port, or may want a client certificate " +
 			"(options.tls_cert) or a SASL login (options.username and options.password)")
 	}
-	return fault.Passing(err)
+	return fault.Transient(err)
 }
 
 func hungUp(err error) bool {
@@ -155,7 +155,7 @@ func Error(code int16) error {
 	case err == kafka.TopicAuthorizationFailed, err == kafka.GroupAuthorizationFailed, err == kafka.ClusterAuthorizationFailed:
 		return fault.Final(fmt.Errorf("%w; grant this user access in the cluster's ACLs", err))
 	case err.Temporary(), err == kafka.BrokerNotAvailable, err == kafka.ReplicaNotAvailable:
-		return fault.Passing(err)
+		return fault.Transient(err)
 	}
 	return fault.Final(err)
 }
@@ -171,9 +171,9 @@ type Outage struct {
 	failures int
 }
 
-// Ride waits and returns nil if the request that failed with err deserves another try, and else the error to report.
-func (c *Client) Ride(ctx context.Context, outage *Outage, err error) error {
-	if !fault.IsPassing(err) {
+// AwaitRecovery waits and returns nil if the request that failed with err deserves another try, and else the error to report.
+func (c *Client) AwaitRecovery(ctx context.Context, outage *Outage, err error) error {
+	if !fault.IsTransient(err) {
 		return err
 	}
 	outage.failures++
@@ -198,7 +198,7 @@ func (c *Client) Retry(ctx context.Context, try func() error) error {
 		if err == nil {
 			return nil
 		}
-		if err := c.Ride(ctx, &outage, err); err != nil {
+		if err := c.AwaitRecovery(ctx, &outage, err); err != nil {
 			return err
 		}
 	}

@@ -35,7 +35,7 @@ func (t Topic) Leader(partition int32) (string, error) {
 	case t.Err != nil:
 		return "", fmt.Errorf("topic %s: %w", t.Name, t.Err)
 	case int(partition) >= len(t.Leaders) || t.Leaders[partition] == "":
-		return "", fault.Passing(fmt.Errorf("topic %s, partition %d has no leader", t.Name, partition))
+		return "", fault.Transient(fmt.Errorf("topic %s, partition %d has no leader", t.Name, partition))
 	}
 	return t.Leaders[partition], nil
 }
@@ -125,7 +125,7 @@ func (c *Client) anyBroker(ctx context.Context, request func(*conn) error) error
 	var err error
 	for _, broker := range append(connected, others...) {
 		err = c.with(ctx, broker, request)
-		if !fault.IsPassing(err) {
+		if !fault.IsTransient(err) {
 			break
 		}
 	}

@@ -73,7 +73,7 @@ func (c *Client) ListOffsets(ctx context.Context, topics map[string]Topic, time 
 		}
 	}
 	if len(offsets) != wanted {
-		return nil, fault.Passing(errors.New("the brokers left out the offsets of some partitions"))
+		return nil, fault.Transient(errors.New("the brokers left out the offsets of some partitions"))
 	}
 	return offsets, nil
 }

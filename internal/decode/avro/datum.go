@@ -179,23 +179,23 @@ func (d *decoder) scalar(n *node) string {
 		d.fail(errors.New("a boolean is neither true nor false"))
 	case "float":
 		if raw := d.take(4); d.err == nil {
-			return spellFloat(float64(math.Float32frombits(binary.LittleEndian.Uint32([]byte(raw)))), 32)
+			return formatFloat(float64(math.Float32frombits(binary.LittleEndian.Uint32([]byte(raw)))), 32)
 		}
 	case "double":
 		if raw := d.take(8); d.err == nil {
-			return spellFloat(math.Float64frombits(binary.LittleEndian.Uint64([]byte(raw))), 64)
+			return formatFloat(math.Float64frombits(binary.LittleEndian.Uint64([]byte(raw))), 64)
 		}
 	default:
 		value := d.long()
 		if n.kind == "int" && value != int64(int32(value)) {
 			d.fail(errors.New("an int has more than 32 bits"))
 		}
-		return n.spellWhole(value)
+		return n.formatWhole(value)
 	}
 	return ""
 }
 
-func spellFloat(value float64, bits int) string {
+func formatFloat(value float64, bits int) string {
 	switch {
 	case math.IsInf(value, 1):
 		return "Infinity"

@@ -53,8 +53,8 @@ func (n *node) applyLogicalType(object map[string]any) {
 	n.logical, n.scale = logical, scale
 }
 
-// spellWhole spells an int or a long.
-func (n *node) spellWhole(value int64) string {
+// formatWhole spells an int or a long.
+func (n *node) formatWhole(value int64) string {
 	const day, clock = 24 * 60 * 60, "15:04:05.999999999"
 	var at time.Time
 	switch {
@@ -85,14 +85,14 @@ func (d *decoder) bytesValue(n *node, raw string) record.Value {
 	value := record.Value{Kind: record.Typed, Type: &n.declared, Text: raw}
 	switch n.logical {
 	case "decimal":
-		value.Text = d.spellDecimal(raw, int64(n.scale))
+		value.Text = d.formatDecimal(raw, int64(n.scale))
 	case "big-decimal":
 		inner := decoder{rest: raw}
 		digits, scale := inner.take(inner.long()), inner.long()
 		if inner.err != nil {
 			d.flaw = "a big-decimal is damaged"
 		}
-		return record.Value{Kind: record.Number, Text: d.spellDecimal(digits, scale)}
+		return record.Value{Kind: record.Number, Text: d.formatDecimal(digits, scale)}
 	case "uuid":
 		value.Text = uuid.UUID([]byte(raw)).String()
 	case "duration":
@@ -105,8 +105,8 @@ func (d *decoder) bytesValue(n *node, raw string) record.Value {
 	return value
 }
 
-// spellDecimal takes a big-endian two's complement number.
-func (d *decoder) spellDecimal(raw string, scale int64) string {
+// formatDecimal takes a big-endian two's complement number.
+func (d *decoder) formatDecimal(raw string, scale int64) string {
 	if len(raw) > mostDigits/2 || scale > mostDigits || scale < -mostDigits {
 		d.flaw = fmt.Sprintf("a decimal has more than %d digits", mostDigits)
 		return "0"

@@ -95,7 +95,7 @@ func (a *api) get(ctx context.Context, path string) (found registrySchema, err e
 				return nil
 			}
 			err = fmt.Errorf("schema registry %s: %w", server, err)
-			if !fault.IsPassing(err) {
+			if !fault.IsTransient(err) {
 				break
 			}
 		}
@@ -119,12 +119,12 @@ func (a *api) ask(ctx context.Context, address string) (found registrySchema, er
 	if explained := a.tls.Explain(err); explained != nil {
 		return found, fault.Final(explained)
 	} else if err != nil {
-		return found, fault.Passing(err)
+		return found, fault.Transient(err)
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxAnswer))
 	if err != nil {
-		return found, fault.Passing(err)
+		return found, fault.Transient(err)
 	}
 	notJSON := json.Unmarshal(body, &found)
 	switch status := response.StatusCode; {
@@ -134,7 +134,7 @@ func (a *api) ask(ctx context.Context, address string) (found registrySchema, er
 		return registrySchema{}, fmt.Errorf("it refused the login (%s); check options.schema_registry_username and "+
 			"options.schema_registry_password, or options.schema_registry_token", response.Status)
 	case status >= http.StatusInternalServerError || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout:
-		return registrySchema{}, fault.Passing(fmt.Errorf("it answered %s", response.Status))
+		return registrySchema{}, fault.Transient(fmt.Errorf("it answered %s", response.Status))
 	}
 	return found, fmt.Errorf("it answered %s, and no schema, to %s; check options.schema_registry", response.Status, request.URL.Path)
 }

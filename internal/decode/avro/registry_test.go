@@ -98,7 +98,7 @@ func TestOnlyTheMessagesOwnFaultsAreMalformed(t *testing.T) {
 	} {
 		_, err := client(t, options).Decode(t.Context(), order)
 		if err == nil || errors.Is(err, ErrMalformed) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "s3cret") ||
-			fault.IsPassing(err) != (want == "connection refused") {
+			fault.IsTransient(err) != (want == "connection refused") {
 			t.Errorf("want %q, got %v", want, err)
 		}
 	}
@@ -111,7 +111,7 @@ func TestAnOutagePasses(t *testing.T) {
 	server := startRegistry(t)
 	c := client(t, RegistryOptions{URL: server.URL, Token: "t0ken"})
 	server.down.Store(true)
-	if _, err := c.Decode(t.Context(), order); !fault.IsPassing(err) || errors.Is(err, ErrMalformed) {
+	if _, err := c.Decode(t.Context(), order); !fault.IsTransient(err) || errors.Is(err, ErrMalformed) {
 		t.Fatalf("while down: %v", err)
 	}
 	server.down.Store(false)

@@ -84,8 +84,8 @@ func anyFiner(value sqlb.SQL, t, raw schema.Type, depth int) sqlb.SQL {
 	return found
 }
 
-// spellInt96 turns an INT96's bytes, as DuckDB prints them, into a timestamp. It leaves any other text alone.
-func spellInt96(text string) string {
+// formatInt96 turns an INT96's bytes, as DuckDB prints them, into a timestamp. It leaves any other text alone.
+func formatInt96(text string) string {
 	raw, ok := infer.FromEscapes(text)
 	if !ok || len(raw) != int96Bytes {
 		return text

@@ -63,7 +63,7 @@ func (f *File) fill(fields []record.Field, row engine.Row) {
 func (f *File) inUTC(v *record.Value) {
 	if v.Kind == record.Typed && f.instants[v.Type] {
 		if f.rawInt96 {
-			v.Text = spellInt96(v.Text)
+			v.Text = formatInt96(v.Text)
 		}
 		var m record.Moment
 		if m.ISO(v.Text) && !m.HasOffset {
@@ -75,7 +75,7 @@ func (f *File) inUTC(v *record.Value) {
 	}
 	for i := range v.Fields {
 		if f.rawInt96 && v.Type != nil && v.Type.Kind == schema.Map && f.instants[v.Type.Key] {
-			v.Fields[i].Name = spellInt96(v.Fields[i].Name)
+			v.Fields[i].Name = formatInt96(v.Fields[i].Name)
 		}
 		f.inUTC(&v.Fields[i].Value)
 	}

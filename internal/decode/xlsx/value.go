@@ -71,7 +71,7 @@ func fill(mask, digits string) string {
 // timeValue interprets milliseconds, Excel's finest unit. A time that the format hides is kept.
 func (f format) timeValue(ms int64, date1904 bool) (record.Value, bool) {
 	if f.elapsed || f.clock && ms >= 0 && ms < msPerDay && (!f.date || !date1904) {
-		return record.Value{Kind: record.String, Text: spellClock(ms)}, true
+		return record.Value{Kind: record.String, Text: formatClock(ms)}, true
 	}
 	switch day := ms / msPerDay; {
 	case date1904:
@@ -94,9 +94,9 @@ func (f format) dateValue(at time.Time) record.Value {
 	return record.Value{Kind: record.Typed, Type: &timestampType, Text: at.Format(timestamp)}
 }
 
-func spellClock(ms int64) string {
+func formatClock(ms int64) string {
 	if ms < 0 {
-		return "-" + spellClock(-ms)
+		return "-" + formatClock(-ms)
 	}
 	return fmt.Sprintf("%02d", ms/time.Hour.Milliseconds()) + time.UnixMilli(ms).UTC().Format(":04:05.999")
 }

@@ -60,7 +60,7 @@ func (s *connectSession) explain(ctx context.Context, err error) error {
 	failure := status.Convert(err)
 	if code := failure.Code(); code == codes.Unavailable || code == codes.Canceled || gone.MatchString(failure.Message()) {
 		s.lost.Store(true)
-		return fault.Passing(fmt.Errorf("lost the session on Spark at %s (%s)", s.address.Host, s.brief(failure.Message())))
+		return fault.Transient(fmt.Errorf("lost the session on Spark at %s (%s)", s.address.Host, s.brief(failure.Message())))
 	}
 	causes := s.causes(ctx, failure)
 	all := strings.Join(causes, "\n")
@@ -74,7 +74,7 @@ func (s *connectSession) explain(ctx context.Context, err error) error {
 	}
 	root := "Spark: " + s.brief(causes[len(causes)-1])
 	if onAHost.MatchString(all) {
-		return fault.Passing(errors.New(root))
+		return fault.Transient(errors.New(root))
 	}
 	return errors.New(root)
 }

@@ -213,7 +213,7 @@ func countLines(part engine.Part) (count lineCount, err error) {
 func (s *Session) asParquet(ctx context.Context, src *source, part engine.Part) error {
 	src.format = "parquet"
 	found, err := s.server.Describe(ctx, filesRelation(src.format, nil, literally(nil), []string{src.links[0].url}))
-	if fault.IsPassing(err) || ctx.Err() != nil || errors.Is(err, ErrUnseen) {
+	if fault.IsTransient(err) || ctx.Err() != nil || errors.Is(err, ErrUnseen) {
 		return err
 	}
 	for _, column := range part.Columns {

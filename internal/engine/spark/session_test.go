@@ -279,7 +279,7 @@ func testLostConnection(t *testing.T, host string) {
 	must(first.Describe(t.Context(), sqlb.F("SELECT 1")))
 	time.AfterFunc(time.Second, func() { _ = (<-accepted).Close() })
 	slow := sqlRelation(sqlb.F("SELECT java_method('java.lang.Thread', 'sleep', 5000L)"))
-	if _, err := first.server.Texts(t.Context(), slow); !fault.IsPassing(err) {
+	if _, err := first.server.Texts(t.Context(), slow); !fault.IsTransient(err) {
 		t.Errorf("a cut connection gave %v", err)
 	}
 	if zone := must(engine.One(t.Context(), open(t, cluster).spark, sqlb.F("SELECT current_timezone()"))); zone[0].String != "UTC" || len(cluster.opened) != 2 {
@@ -297,7 +297,7 @@ func TestUnreachableCluster(t *testing.T) {
 		"":                                 "SPARK_REMOTE",
 	} {
 		_, err := open(t, at(t, address)).spark.Rows(t.Context(), sqlb.F("SELECT 1"))
-		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") || fault.IsPassing(err) {
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") || fault.IsTransient(err) {
 			t.Errorf("%q gave %v", address, err)
 		}
 	}

@@ -118,7 +118,7 @@ func (s Stats) add(column schema.Field, chunks []*parquet.ColumnMetaData) bool {
 	if !bounded {
 		return false
 	}
-	least, greatest := spellBound(column.Type, chunks[0].Type, low, false), spellBound(column.Type, chunks[0].Type, high, true)
+	least, greatest := formatBound(column.Type, chunks[0].Type, low, false), formatBound(column.Type, chunks[0].Type, high, true)
 	s.MinValues[column.Name], s.MaxValues[column.Name] = least, greatest
 	return least != nil && greatest != nil
 }
@@ -161,8 +161,8 @@ func compareBounds(t parquet.Type, a, b []byte) int {
 	return bytes.Compare(a, b)
 }
 
-// spellBound returns a bound as JSON, rounded outwards, or nil if it cannot be spelled safely.
-func spellBound(t schema.Type, physical parquet.Type, raw []byte, upper bool) json.RawMessage {
+// formatBound returns a bound as JSON, rounded outwards, or nil if it cannot be spelled safely.
+func formatBound(t schema.Type, physical parquet.Type, raw []byte, upper bool) json.RawMessage {
 	fixed := len(raw) == 4 || len(raw) == 8
 	switch {
 	case t.Kind == schema.String:

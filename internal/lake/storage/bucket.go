@@ -184,7 +184,7 @@ func (b *Bucket) Create(ctx context.Context, key string, content Content) error 
 	id := rand.Text()
 	err := b.write(ctx, key, content, blob.WriterOptions{IfNotExist: true, Metadata: map[string]string{writerKey: id}})
 	taken := errors.Is(err, errPrecondition)
-	if !taken && !fault.IsPassing(err) {
+	if !taken && !fault.IsTransient(err) {
 		return err
 	}
 	// A try whose answer was lost may have succeeded, and the next one then met its object.

@@ -25,8 +25,8 @@ var (
 	errStalled      = errors.New("the server stopped answering")
 )
 
-// passingCodes come with a status that would otherwise be final.
-var passingCodes = []string{"RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "SlowDown", "Throttling", "ThrottlingException"}
+// transientCodes come with a status that would otherwise be final.
+var transientCodes = []string{"RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "SlowDown", "Throttling", "ThrottlingException"}
 
 // explain turns a client's error into one that names the object, the cause and the way out.
 // It wraps nothing of the client's, whose text may hold a signed URL, and whose missing
@@ -50,10 +50,10 @@ func (b *Bucket) explain(verb, key string, err error) error {
 		return fmt.Errorf("%s: %w", what, errPrecondition)
 	case status == http.StatusNotImplemented:
 		return fmt.Errorf("%s: %w (%s)", what, errUnsupported, said)
-	case status >= 500, status == http.StatusTooManyRequests, status == http.StatusRequestTimeout, slices.Contains(passingCodes, reply.code):
-		return fault.Passing(fmt.Errorf("%s: the server is busy or failing (%s); try again later", what, said))
+	case status >= 500, status == http.StatusTooManyRequests, status == http.StatusRequestTimeout, slices.Contains(transientCodes, reply.code):
+		return fault.Transient(fmt.Errorf("%s: the server is busy or failing (%s); try again later", what, said))
 	case status < 300:
-		return fault.Passing(fmt.Errorf("%s: the server's answer was cut short, or is not that of an object store; check the endpoint", what))
+		return fault.Transient(fmt.Errorf("%s: the server's answer was cut short, or is not that of an object store; check the endpoint", what))
 	case status == http.StatusMovedPermanently, reply.code == "AuthorizationHeaderMalformed":
 		return fmt.Errorf("%s: the bucket is in another region (%s); add ?region= to the URL, or set AWS_REGION", what, said)
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
@@ -67,7 +67,7 @@ func (b *Bucket) explainSilence(what string, err error) error {
 		return fmt.Errorf("%s: there are no usable credentials (%s); %s", what, b.redact(innermost(err).Error()), b.provider.access)
 	}
 	if errors.Is(err, errStalled) { // marked as a timeout, so that a flow does not sit through it again at once
-		return fault.Passing(fmt.Errorf("%s: no answer (%w: %w); check the endpoint and the network", what, errStalled, os.ErrDeadlineExceeded))
+		return fault.Transient(fmt.Errorf("%s: no answer (%w: %w); check the endpoint and the network", what, errStalled, os.ErrDeadlineExceeded))
 	}
 	cause, dropped := err, errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 	if network, found := errors.AsType[*net.OpError](err); found {
@@ -76,8 +76,8 @@ func (b *Bucket) explainSilence(what string, err error) error {
 		cause = innermost(err)
 	}
 	// The request's own context is ended only by its watchdog.
-	if dropped || fault.IsPassing(err) || errors.Is(err, context.Canceled) || strings.Contains(err.Error(), "request send failed") && !strings.Contains(err.Error(), "tls:") {
-		return fault.Passing(fmt.Errorf("%s: no answer (%s); check the endpoint and the network", what, b.redact(cause.Error())))
+	if dropped || fault.IsTransient(err) || errors.Is(err, context.Canceled) || strings.Contains(err.Error(), "request send failed") && !strings.Contains(err.Error(), "tls:") {
+		return fault.Transient(fmt.Errorf("%s: no answer (%s); check the endpoint and the network", what, b.redact(cause.Error())))
 	}
 	return fmt.Errorf("%s: %s", what, b.redact(err.Error()))
 }

@@ -161,7 +161,7 @@ func testThrottling(t *testing.T, r rig) {
 	r.Set(testkit.Throttle)
 	_, err := r.Get(t.Context(), "a")
 	wantError(t, err, "SlowDown")
-	if !fault.IsPassing(err) {
+	if !fault.IsTransient(err) {
 		t.Errorf("%v is final", err)
 	}
 }
@@ -225,7 +225,7 @@ func testRefusals(t *testing.T, r rig) {
 		testkit.Refuse(w, request, http.StatusForbidden, "SignatureDoesNotMatch", secret+" "+request.Header.Get("Authorization"))
 	})
 	_, err = wrong.Get(t.Context(), "a")
-	if strings.Contains(err.Error(), id) || strings.Contains(err.Error(), secret) || fault.IsPassing(err) {
+	if strings.Contains(err.Error(), id) || strings.Contains(err.Error(), secret) || fault.IsTransient(err) {
 		t.Errorf("got %v", err)
 	}
 	r.Set(nil)
@@ -237,7 +237,7 @@ func testRefusals(t *testing.T, r rig) {
 	r.Set(func(http.ResponseWriter, *http.Request, http.Handler) { panic(http.ErrAbortHandler) })
 	_, err = r.Get(t.Context(), "a")
 	wantError(t, err, "check the endpoint")
-	if !fault.IsPassing(err) {
+	if !fault.IsTransient(err) {
 		t.Errorf("%v is final", err)
 	}
 	r.Set(nil)

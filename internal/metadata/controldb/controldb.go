@@ -118,10 +118,10 @@ func codeOf(err error) sqlite3.ErrNo {
 
 type explained struct {
 	error
-	wayOut string
+	remedy string
 }
 
-func (e explained) Error() string { return FileName + ": " + e.error.Error() + "; " + e.wayOut }
+func (e explained) Error() string { return FileName + ": " + e.error.Error() + "; " + e.remedy }
 func (e explained) Unwrap() error { return e.error }
 
 const moveAside = "restore it from a backup, or move it aside with its -wal and -shm files and run again. " +

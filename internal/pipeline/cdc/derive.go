@@ -48,7 +48,7 @@ func (d deriver) derive(ctx context.Context, events sqlb.SQL) (sqlb.SQL, error) 
 	hasTies, hasRuns := counts.Int(0) > 0, counts.Int(1) > 0
 	if hasTies {
 		tiedKeys := selecting(where(steps, tied), names(d.keys))
-		winners, err := d.settleTies(ctx, within(events, tiedKeys, d.keys))
+		winners, err := d.breakTies(ctx, within(events, tiedKeys, d.keys))
 		if err != nil {
 			return sqlb.SQL{}, err
 		}
@@ -146,8 +146,8 @@ func (d deriver) joinRuns(ctx context.Context, steps sqlb.SQL) (sqlb.SQL, error)
 		where(steps, sqlb.F("NOT $1", continued)), runs, matching(d.keys)), err
 }
 
-// settleTies keeps one event for each key and sequence: of the distinct ones, that which first arrived last.
-func (d deriver) settleTies(ctx context.Context, events sqlb.SQL) (sqlb.SQL, error) {
+// breakTies keeps one event for each key and sequence: of the distinct ones, that which first arrived last.
+func (d deriver) breakTies(ctx context.Context, events sqlb.SQL) (sqlb.SQL, error) {
 	content := sqlb.List(names(d.stored), names(d.extras), sequence, op)
 	came := sqlb.F("min($1) AS $1, bool_and($2) AS $2", arrival, isNew)
 	if d.ofSnapshots {

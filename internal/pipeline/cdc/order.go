@@ -48,9 +48,9 @@ func storedOrder(store schema.Schema) schema.Schema {
 
 func orderedBy(order schema.Schema, f schema.Field) bool { return len(order) == 1 && order.Has(f.Name) }
 
-// settleOrder makes the batch and the store agree on what orders events. A backfill that has no
+// resolveOrder makes the batch and the store agree on what orders events. A backfill that has no
 // order of its own, beside a feed that has the source's positions, takes position 0: before every change.
-func (r *run) settleOrder(ctx context.Context) error {
+func (r *run) resolveOrder(ctx context.Context) error {
 	r.order = r.ownOrder()
 	stored := storedOrder(r.store.Schema)
 	switch {

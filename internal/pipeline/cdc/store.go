@@ -40,7 +40,7 @@ type run struct {
 
 // takeIn adds the batch to the event store, and gives the target the store's columns.
 func (r *run) takeIn(ctx context.Context) error {
-	if err := r.settleOrder(ctx); err != nil {
+	if err := r.resolveOrder(ctx); err != nil {
 		return err
 	}
 	if err := r.checkTextOrder(ctx); err != nil {

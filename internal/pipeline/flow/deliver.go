@@ -164,7 +164,7 @@ func (d *deliver) restart(ctx context.Context, b *Batch, source *lake.Head, stat
 	state.Pending.Anew, state.Pending.AtMost, state.Pending.Consent = anew, atMost, b.Consent
 	cleared, err := d.checkTarget(ctx, state)
 	switch {
-	case fault.IsPassing(err) && (outlived <= 0 || b.Consent.AllowLoss): // a target that is down is looked at when it is up
+	case fault.IsTransient(err) && (outlived <= 0 || b.Consent.AllowLoss): // a target that is down is looked at when it is up
 		return at, nil
 	case err == nil && outlived > 0 && cleared.empties && !b.Consent.AllowLoss:
 		return at, Loss{d.flow, fmt.Sprintf("%d of the %d rows that it has taken for good (%s no longer has them)",

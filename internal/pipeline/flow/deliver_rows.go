@@ -107,7 +107,7 @@ func (o *outgoing) query(ctx context.Context) (rows sqlb.SQL, err error) {
 		switch gone, err := o.vanished(ctx); {
 		case err == nil:
 			rows, asRead = sqlb.UnionAll(rows, gone), false
-		case fault.IsPassing(err) || ctx.Err() != nil:
+		case fault.IsTransient(err) || ctx.Err() != nil:
 			return rows, err
 		case !o.cleared.empties && !o.pending.AllowLoss:
 			return rows, Loss{o.flow, fmt.Sprintf("the deletes of the keys that have left %s, which the target would keep (%v)", o.flow.From, err)}

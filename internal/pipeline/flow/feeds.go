@@ -33,17 +33,17 @@ func (r *refine) checkNewFeed(ctx context.Context, b *Batch, source *lake.Head) 
 		if leaves || fed[id].Totals.Written == 0 || former != nil && (former.IsEnabled() || former.Filter != f.Filter || former.SQL != f.SQL) {
 			continue
 		}
-		wayOut := fmt.Sprintf("delete the row %s if it is still there, and run: ingest sync --full-refresh %s", id, f.Name)
+		remedy := fmt.Sprintf("delete the row %s if it is still there, and run: ingest sync --full-refresh %s", id, f.Name)
 		repeats, err := r.readsTheSame(ctx, source, b.Tx.Base(), fed[id].Shape["source"])
 		if err != nil {
 			return err
 		}
 		if repeats {
 			return fmt.Errorf("%s already holds the rows that %s took from the same source, and %s would repeat them; "+
-				"give the row its old name back (or, if these are other rows, sync once with both rows), or %s", f.Node, id, f.Name, wayOut)
+				"give the row its old name back (or, if these are other rows, sync once with both rows), or %s", f.Node, id, f.Name, remedy)
 		}
 		b.Report.Warnings = append(b.Report.Warnings, fmt.Sprintf("%s also holds the rows of %s, which no longer feeds it; "+
-			"%s reads other records. To keep only those, %s", f.Node, id, f.Name, wayOut))
+			"%s reads other records. To keep only those, %s", f.Node, id, f.Name, remedy))
 	}
 	return nil
 }

@@ -132,7 +132,7 @@ func (r Rebuilding) Compare(ctx context.Context, tx *lake.Tx, cause string) erro
 	}
 	_, outOfMemory := errors.AsType[engine.MemoryError](err)
 	switch {
-	case err != nil && (ctx.Err() != nil || fault.IsPassing(err) || outOfMemory):
+	case err != nil && (ctx.Err() != nil || fault.IsTransient(err) || outOfMemory):
 		return err
 	case err != nil && allReadAgain && tx.Flows[id].Totals.Read >= before.Flows[id].Totals.Read:
 		return nil // a reread is how a damaged bronze table is mended

@@ -95,7 +95,7 @@ func describeChange(f *pipeline.Flow, key string, was, now Shape) string {
 	default:
 		key, from, to = "sql", "one row for each group", "one row for each row"
 	}
-	return fmt.Sprintf("%s changed from %s to %s", key, pipeline.Spell(from), pipeline.Spell(to))
+	return fmt.Sprintf("%s changed from %s to %s", key, pipeline.OrNone(from), pipeline.OrNone(to))
 }
 
 func definition(f *pipeline.Flow) string {

@@ -235,7 +235,7 @@ func (r *run) loadChanges() string {
 func (r *run) mayFallBack(err error) bool {
 	_, judged := errors.AsType[rules.Error](err)
 	_, memory := errors.AsType[engine.MemoryError](err)
-	final := judged || memory || fault.IsPassing(err) || errors.Is(err, lake.ErrConflict) || errors.Is(err, lake.ErrDamagedFile)
+	final := judged || memory || fault.IsTransient(err) || errors.Is(err, lake.ErrConflict) || errors.Is(err, lake.ErrDamagedFile)
 	return err != nil && !final && r.ctx.Err() == nil
 }
 

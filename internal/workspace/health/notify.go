@@ -116,7 +116,7 @@ func (n *Notifier) drain(setting string, q *queue) {
 		if err != nil {
 			n.fail(setting, err, next)
 		}
-		if fault.IsPassing(err) {
+		if fault.IsTransient(err) {
 			n.fail(setting, err, q.requests...)
 			q.requests = nil // the receiver is down, and the rest would wait as long
 		}
@@ -138,7 +138,7 @@ func post(r request) error {
 	}
 	err = errors.New("it answered " + response.Status)
 	if response.StatusCode >= 500 || response.StatusCode == http.StatusTooManyRequests {
-		return fault.Passing(err)
+		return fault.Transient(err)
 	}
 	return err
 }

@@ -53,7 +53,7 @@ func open(_ context.Context, config sinks.Config) (sinks.Sink, error) {
 
 var rivals = fault.Backoff{Tries: 5, First: 50 * time.Millisecond, Longest: time.Second}
 
-var errRival = fault.Passing(errors.New("another writer keeps committing first"))
+var errRival = fault.Transient(errors.New("another writer keeps committing first"))
 
 func (s *sink) Deliver(ctx context.Context, batch sinks.Batch) error {
 	rows, isOurs := batch.Rows.(delivery.Rows)

@@ -123,11 +123,11 @@ func (p *producer) send(ctx context.Context, broker string, partitions []produce
 		return err
 	}
 	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != len(partitions) {
-		return fault.Passing(fmt.Errorf("broker %s did not answer for every partition", broker))
+		return fault.Transient(fmt.Errorf("broker %s did not answer for every partition", broker))
 	}
 	for _, answer := range response.Topics[0].Partitions {
 		if !slices.ContainsFunc(partitions, func(sent produce.RequestPartition) bool { return sent.Partition == answer.Partition }) {
-			return fault.Passing(fmt.Errorf("broker %s answered for another partition", broker))
+			return fault.Transient(fmt.Errorf("broker %s answered for another partition", broker))
 		}
 		if refused := p.queues[answer.Partition].settle(answer); refused != nil {
 			err = fmt.Errorf("topic %s, partition %d: %w", p.topic.Name, answer.Partition, refused)

@@ -184,7 +184,7 @@ func (postgresDialect) Explain(err error) error {
 	refusal, refused := errors.AsType[*pgconn.PgError](err)
 	if !refused {
 		if _, unreachable := errors.AsType[*pgconn.ConnectError](err); unreachable || errors.Is(err, io.ErrUnexpectedEOF) || pgconn.SafeToRetry(err) {
-			return fault.Passing(err)
+			return fault.Transient(err)
 		}
 		return err
 	}
@@ -193,7 +193,7 @@ func (postgresDialect) Explain(err error) error {
 	}
 	switch code, class := refusal.Code, fmt.Sprintf("%.2s", refusal.Code); {
 	case class == "08", class == "40", class == "53", class == "57", code == "55P03":
-		return fault.Passing(err)
+		return fault.Transient(err)
 	case class == "28":
 		return fmt.Errorf("%w; check the user and password in the target", err)
 	case code == "42501":

@@ -146,7 +146,7 @@ func (d sqliteDialect) Explain(err error) error {
 	case !ok:
 		return err
 	case failure.Code == sqlite3.ErrBusy || failure.Code == sqlite3.ErrLocked:
-		return fault.Passing(fmt.Errorf("another program held %s for longer than options.timeout: %w", d.path, err))
+		return fault.Transient(fmt.Errorf("another program held %s for longer than options.timeout: %w", d.path, err))
 	case failure.Code == sqlite3.ErrConstraint || failure.Code == sqlite3.ErrMismatch:
 		return Refused(err)
 	}

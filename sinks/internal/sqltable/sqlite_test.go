@@ -59,7 +59,7 @@ func TestATableThatTheUserMade(t *testing.T) {
 	defer func() { trial.Must(holder.Rollback()) }()
 	_, err = holder.Exec("DELETE FROM t")
 	trial.Must(err)
-	if err := trial.Try(trial.Batch("SELECT 9 AS id")); !fault.IsPassing(err) {
+	if err := trial.Try(trial.Batch("SELECT 9 AS id")); !fault.IsTransient(err) {
 		t.Errorf("while the file is locked: %v", err)
 	}
 }

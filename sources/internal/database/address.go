@@ -28,7 +28,7 @@ func (s Stream) public(err error) error {
 		return nil
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, driver.ErrBadConn) {
-		err = fault.Passing(err)
+		err = fault.Transient(err)
 	}
 	address, unparsed := s.Address()
 	if unparsed != nil {
@@ -45,8 +45,8 @@ func (s Stream) public(err error) error {
 	switch {
 	case message == err.Error():
 		return err
-	case fault.IsPassing(err):
-		return fault.Passing(errors.New(message))
+	case fault.IsTransient(err):
+		return fault.Transient(errors.New(message))
 	}
 	return errors.New(message)
 }

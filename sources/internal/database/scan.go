@@ -7,18 +7,18 @@ import (
 	"strconv"
 )
 
-// Speller appends the spelling of a value, not NULL, that a driver gave for the column at a position.
-type Speller func(text []byte, column int, value any) ([]byte, error)
+// Formatter appends the spelling of a value, not NULL, that a driver gave for the column at a position.
+type Formatter func(text []byte, column int, value any) ([]byte, error)
 
-// RowSpeller spells rows of a driver's values, reusing its memory.
-type RowSpeller struct {
-	Spell   Speller
+// RowFormatter spells rows of a driver's values, reusing its memory.
+type RowFormatter struct {
+	Spell   Formatter
 	buffers [][]byte
 	row     Row
 }
 
 // Row spells one row.
-func (s *RowSpeller) Row(values []any) (row Row, err error) {
+func (s *RowFormatter) Row(values []any) (row Row, err error) {
 	for len(s.buffers) < len(values) {
 		s.buffers = append(s.buffers, []byte{}) // not nil, which would make empty text NULL
 	}
@@ -45,7 +45,7 @@ func (c cell) Scan(value any) error {
 }
 
 // ScanRows runs a query whose result has width columns, and spells each row.
-func ScanRows(query func() (*sql.Rows, error), width int, spell Speller, each func(Row) error) error {
+func ScanRows(query func() (*sql.Rows, error), width int, spell Formatter, each func(Row) error) error {
 	rows, err := query()
 	if err != nil {
 		return err
@@ -55,7 +55,7 @@ func ScanRows(query func() (*sql.Rows, error), width int, spell Speller, each fu
 	for i := range cells {
 		cells[i] = cell{&values[i]}
 	}
-	speller := RowSpeller{Spell: spell}
+	speller := RowFormatter{Spell: spell}
 	for rows.Next() {
 		if err := rows.Scan(cells...); err != nil {
 			return err

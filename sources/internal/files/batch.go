@@ -61,7 +61,7 @@ func (b *batch) examineAll(ctx context.Context, scratch scratcher) error {
 		for _, file := range u.files {
 			group.Go(func() error {
 				file.err = b.examine(ctx, file, scratch)
-				if fault.IsPassing(file.err) {
+				if fault.IsTransient(file.err) {
 					return file.err
 				}
 				return ctx.Err()
@@ -227,7 +227,7 @@ func (b *batch) judgeResult(file *candidate, result sources.FileResult) error {
 	err := result.Err
 	mayBeCut := !file.partial && (err != nil || result.Unended || b.config.Snapshots)
 	switch {
-	case fault.IsPassing(err):
+	case fault.IsTransient(err):
 		return err
 	case mayBeCut && b.isOpen(file.Entry):
 		b.cutShort[file.Name] = hold{file.Version, errOpen}

@@ -149,7 +149,7 @@ func (b *batch) prefixesOf(ctx context.Context, entry Entry, unpack bool, sizes 
 	if local != "" {
 		digests, err = digestPrefixes(local, sizes)
 	}
-	if fault.IsPassing(err) {
+	if fault.IsTransient(err) {
 		return nil, 0, err
 	}
 	return digests, size, ctx.Err()

@@ -238,9 +238,9 @@ func (s *Source) warnChanged(stamps map[string]string) {
 	if len(names) > mostNamed {
 		named += fmt.Sprintf(" and %d more files", len(names)-mostNamed)
 	}
-	wayOut := "set options.on_change to replace (swap its rows) or append (read it again), or run sync --full-refresh --reread --allow-loss"
+	remedy := "set options.on_change to replace (swap its rows) or append (read it again), or run sync --full-refresh --reread --allow-loss"
 	if s.options.OnChange != warn {
-		wayOut = "it is empty, so its rows stay until it has content again"
+		remedy = "it is empty, so its rows stay until it has content again"
 	}
-	s.config.Warn(named + " changed after being read, and the new content is not loaded; " + wayOut)
+	s.config.Warn(named + " changed after being read, and the new content is not loaded; " + remedy)
 }

@@ -83,7 +83,7 @@ func (c *client) get(ctx context.Context, from *url.URL, etag string, take func(
 		case refused != nil && refused.status == http.StatusUnauthorized && c.accessToken != "" && !renewed:
 			c.accessToken, renewed = "", true
 			continue
-		case !fault.IsPassing(err):
+		case !fault.IsTransient(err):
 			return err
 		}
 		// The errors below are final, because a retry of the whole batch would not heed the server's wait.
@@ -121,7 +121,7 @@ func (c *client) chase(ctx context.Context, to *url.URL, etag string, take func(
 				status == http.StatusNotModified && etag != "":
 				return take(response)
 			case status/100 != 3 || location == "":
-				return c.refusal(response, c.wayOut(response))
+				return c.refusal(response, c.remedy(response))
 			default:
 				if to, err = follow(request.URL, location); err != nil {
 					return fmt.Errorf("a redirect cannot be followed: %w", err)
@@ -136,7 +136,7 @@ func (c *client) chase(ctx context.Context, to *url.URL, etag string, take func(
 	return fmt.Errorf("it redirects more than %d times", mostRedirects)
 }
 
-func (c *client) wayOut(response *http.Response) string {
+func (c *client) remedy(response *http.Response) string {
 	switch status, to := response.StatusCode, response.Request.URL; {
 	case (status == http.StatusUnauthorized || status == http.StatusForbidden) && !isOwn(c.address, to):
 		return fmt.Sprintf("the request was sent on to %s, and credentials go only to the row's own origin; if you trust it, make it the source", origin(to))
@@ -171,7 +171,7 @@ func (c *client) send(request *http.Request, take func(*http.Response) error) er
 		err = take(response)
 	}
 	if err != nil && errors.Is(context.Cause(ctx), errSilent) {
-		return fault.Passing(fmt.Errorf("the server was silent for %s, which is options.timeout", c.options.Timeout))
+		return fault.Transient(fmt.Errorf("the server was silent for %s, which is options.timeout", c.options.Timeout))
 	}
 	return err
 }
@@ -183,7 +183,7 @@ func (c *client) unreachable(err error) error {
 	if lookup, ok := errors.AsType[*net.DNSError](err); ok && lookup.IsNotFound {
 		return fault.Final(fmt.Errorf("there is no host named %s", lookup.Name))
 	}
-	return fault.Passing(fmt.Errorf("the server cannot be reached: %w", err))
+	return fault.Transient(fmt.Errorf("the server cannot be reached: %w", err))
 }
 
 // body times each wait for bytes, and tells a broken connection from the reader's own faults.
@@ -198,7 +198,7 @@ func (b *body) Read(into []byte) (int, error) {
 	n, err := b.ReadCloser.Read(into)
 	b.silence.Stop()
 	if err != nil && !errors.Is(err, io.EOF) {
-		err = fault.Passing(fmt.Errorf("the response was cut short: %w", err))
+		err = fault.Transient(fmt.Errorf("the response was cut short: %w", err))
 	}
 	return n, err
 }
@@ -212,21 +212,21 @@ type refusal struct {
 
 func (r *refusal) Error() string { return r.message }
 
-func (c *client) refusal(response *http.Response, wayOut string) error {
+func (c *client) refusal(response *http.Response, remedy string) error {
 	const read = 64 << 10
 	status := response.StatusCode
 	r := &refusal{status: status, message: strings.TrimSpace(fmt.Sprintf("the server answered %d %s", status, http.StatusText(status)))}
 	if said, _ := io.ReadAll(io.LimitReader(response.Body, read)); len(said) > 0 && !isHTML(said) {
 		r.message += ": " + c.excerpt(said)
 	}
-	if wayOut != "" {
-		r.message += "; " + wayOut
+	if remedy != "" {
+		r.message += "; " + remedy
 	}
 	var asked bool
 	r.wait, asked = askedWait(response.Header)
 	if status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status == http.StatusForbidden && asked ||
 		status >= 500 && status != http.StatusNotImplemented {
-		return fault.Passing(r)
+		return fault.Transient(r)
 	}
 	return fault.Final(r)
 }

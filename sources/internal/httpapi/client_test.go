@@ -156,7 +156,7 @@ func TestTheClientSecretFollowsNoRedirect(t *testing.T) {
 	newStream(t, tokens, `"client_id":"id","client_secret":"`+word+`","token_url":"`+tokens+`"`).fails("307", "token_url")
 }
 
-func TestPassingFaultsAreRetried(t *testing.T) {
+func TestTransientFaultsAreRetried(t *testing.T) {
 	var tries atomic.Int32
 	var limited time.Time
 	url := serve(t, func(w http.ResponseWriter, r *http.Request) {

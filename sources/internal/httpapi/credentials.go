@@ -127,7 +127,7 @@ func (c *client) authorize(ctx context.Context) (fresh bool, err error) {
 	// search would take a busy server for one that wants the other way, and report the refusal that follows.
 	err = c.grant(ctx, c.asLogin)
 	refused, _ := errors.AsType[*refusal](err)
-	if refused != nil && refused.status < 500 && !fault.IsPassing(err) && c.grant(ctx, !c.asLogin) == nil {
+	if refused != nil && refused.status < 500 && !fault.IsTransient(err) && c.grant(ctx, !c.asLogin) == nil {
 		c.asLogin, err = !c.asLogin, nil
 	}
 	if err != nil {

@@ -149,7 +149,7 @@ func (s *source) parse(p *page, content []byte) (isPage bool, err error) {
 	documents, err := split(trimJSON(content))
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF):
-		return false, fault.Passing(errors.New("the response was cut short: its JSON does not end"))
+		return false, fault.Transient(errors.New("the response was cut short: its JSON does not end"))
 	case err != nil && needed:
 		return false, fmt.Errorf("the answer is not JSON (%w): %s%s", err, s.excerpt(content), orElse)
 	case err != nil:

@@ -70,7 +70,7 @@ func (p *pager) walk(ctx context.Context, take func(*page) error) error {
 		}
 	}
 	if p.records < p.total {
-		return fault.Passing(fmt.Errorf("the pages ended after %d records, but options.total_path says %d", p.records, p.total))
+		return fault.Transient(fmt.Errorf("the pages ended after %d records, but options.total_path says %d", p.records, p.total))
 	}
 	return nil
 }

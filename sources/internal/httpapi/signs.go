@@ -94,15 +94,15 @@ func (p *pager) unlinked(got *page, more bool) (*url.URL, error) {
 	if p.pages == 1 && len(got.records) > 0 && !p.isLone(got) && (more || !got.saysLast()) && p.countAsAsked() {
 		return p.counted(), nil
 	}
-	wayOut := "set options.paging: to link if the server says when there is more, to none if one page is all that you want"
+	remedy := "set options.paging: to link if the server says when there is more, to none if one page is all that you want"
 	if p.isLone(got) {
 		guess := got.wrapper.GuessRecords()
 		if guess == "" { // its members are a record's own
 			return nil, nil
 		}
-		wayOut = "if its records are the list " + guess + ", set options.records_path; and " + wayOut
+		remedy = "if its records are the list " + guess + ", set options.records_path; and " + remedy
 	}
-	return nil, p.unheeded(got, wayOut)
+	return nil, p.unheeded(got, remedy)
 }
 
 // isLone reports whether a page is one object that becomes one row.
@@ -151,7 +151,7 @@ func (p *pager) checkShift(got *page) error {
 }
 
 func totalMoved(before, now int64) error {
-	return fault.Passing(fmt.Errorf("the total went from %d to %d between pages, which moves records from one page to another", before, now))
+	return fault.Transient(fmt.Errorf("the total went from %d to %d between pages, which moves records from one page to another", before, now))
 }
 
 // checkGuess refuses a later page of another shape than the first, which would pass for a record.
@@ -163,15 +163,15 @@ func (p *pager) checkGuess(got *page) error {
 }
 
 // unheeded returns an error if there is a sign that a page which seems to be the last is not.
-func (p *pager) unheeded(got *page, wayOut string) error {
+func (p *pager) unheeded(got *page, remedy string) error {
 	link, _ := firstOf(got.wrapper, usualURLs, isLink)
 	token, _ := firstOf(got.wrapper, usualTokens, isToken)
 	flag, _ := firstOf(got.wrapper, usualFlags, isTrue)
 	if sign := cmp.Or(link, token, flag); sign != "" && !got.saysLast() && (!p.isGuessing() || len(got.records) > 0 || flag != "") {
-		return fmt.Errorf("the answer's %q says that more pages follow; %s", sign, wayOut)
+		return fmt.Errorf("the answer's %q says that more pages follow; %s", sign, remedy)
 	}
 	if doubt := p.doubt(got); doubt != "" {
-		return fmt.Errorf("%s, so some may be missing and none was loaded; %s", doubt, wayOut)
+		return fmt.Errorf("%s, so some may be missing and none was loaded; %s", doubt, remedy)
 	}
 	return nil
 }

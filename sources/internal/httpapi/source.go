@@ -115,8 +115,8 @@ func (s *source) public(err error) error {
 		return named
 	}
 	named = errors.New(s.name + ": " + clean)
-	if fault.IsPassing(err) {
-		return fault.Passing(named)
+	if fault.IsTransient(err) {
+		return fault.Transient(named)
 	}
 	return named
 }

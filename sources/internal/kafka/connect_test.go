@@ -23,7 +23,7 @@ import (
 // refused wants an error that names its cause, and is not retried.
 func (s *stream) refused(words ...string) {
 	s.t.Helper()
-	if err := s.fails(words...); fault.IsPassing(err) || strings.Contains(err.Error(), "s3cret") {
+	if err := s.fails(words...); fault.IsTransient(err) || strings.Contains(err.Error(), "s3cret") {
 		s.t.Errorf("retried, or shows the password: %v", err)
 	}
 }
@@ -83,7 +83,7 @@ func TestWrongAddressOrTopic(t *testing.T) {
 	address := web.Listener.Addr().String()
 	_ = newStream(t, "kafka://"+address+"/t", `"timeout": "200ms"`).fails("cannot reach Kafka", address)
 	web.Close()
-	if err := newStream(t, "kafka://"+address+"/t", `"timeout": "200ms"`).fails("cannot reach Kafka", "refused"); !fault.IsPassing(err) {
+	if err := newStream(t, "kafka://"+address+"/t", `"timeout": "200ms"`).fails("cannot reach Kafka", "refused"); !fault.IsTransient(err) {
 		t.Errorf("a broker that is down must be retried: %v", err)
 	}
 	newStream(t, "kafka://"+address+","+broker.Address+"/orders", "").gives("a")

@@ -153,7 +153,7 @@ func (s *source) outOfRange(ctx context.Context, c cursor, refusal error) error 
 		return err
 	}
 	if maps.Equal(now.starts, s.now.starts) && maps.Equal(now.ends, s.now.ends) {
-		return fault.Passing(refusal)
+		return fault.Transient(refusal)
 	}
 	s.now = now
 	return s.align(ctx, c, now, false)

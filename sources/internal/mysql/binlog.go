@@ -62,7 +62,7 @@ func (f *follower) logError(err error, from place) error {
 	case protocol.ER_ACCESS_DENIED_ERROR: // the same login has worked for queries
 		return f.needs(err, replicationPrivileges)
 	case 0:
-		return fault.Passing(err)
+		return fault.Transient(err)
 	}
 	return err
 }

@@ -27,7 +27,7 @@ func (s *server) explain(err error) error {
 	switch errorNumber(err) {
 	case protocol.ER_CON_COUNT_ERROR, protocol.ER_TOO_MANY_USER_CONNECTIONS, protocol.ER_SERVER_SHUTDOWN,
 		protocol.ER_LOCK_WAIT_TIMEOUT, protocol.ER_LOCK_DEADLOCK, protocol.ER_TABLE_DEF_CHANGED:
-		return fault.Passing(err)
+		return fault.Transient(err)
 	case protocol.ER_TABLEACCESS_DENIED_ERROR, protocol.ER_COLUMNACCESS_DENIED_ERROR:
 		if name, notTable := s.name(); notTable == nil {
 			return s.needs(err, "SELECT ON "+name.Quoted(quote))
@@ -36,7 +36,7 @@ func (s *server) explain(err error) error {
 		return s.needs(err, replicationPrivileges)
 	}
 	if errors.Is(err, driver.ErrInvalidConn) || errors.Is(err, protocol.ErrBadConn) {
-		return fault.Passing(err)
+		return fault.Transient(err)
 	}
 	return err
 }

@@ -24,7 +24,7 @@ type layout struct {
 	labels []*labels
 	// convert asks the server for text in UTF-8.
 	convert       func(charset string, text []byte) ([]byte, error)
-	before, after database.RowSpeller
+	before, after database.RowFormatter
 }
 
 func (f *follower) newLayout(ctx context.Context, columns []column) (l *layout, err error) {
@@ -47,30 +47,30 @@ func (f *follower) newLayout(ctx context.Context, columns []column) (l *layout, 
 func (l *layout) spell(text []byte, i int, value any) ([]byte, error) {
 	switch value := value.(type) {
 	case int8:
-		return l.spellInteger(text, i, int64(value), 8)
+		return l.formatInteger(text, i, int64(value), 8)
 	case int16:
-		return l.spellInteger(text, i, int64(value), 16)
+		return l.formatInteger(text, i, int64(value), 16)
 	case int32:
 		if l.columns[i].Kind == "mediumint" {
-			return l.spellInteger(text, i, int64(value), 24)
+			return l.formatInteger(text, i, int64(value), 24)
 		}
-		return l.spellInteger(text, i, int64(value), 32)
+		return l.formatInteger(text, i, int64(value), 32)
 	case int64:
-		return l.spellInteger(text, i, value, 64)
+		return l.formatInteger(text, i, value, 64)
 	case int, uint8, uint16, uint32:
 		return fmt.Append(text, value), nil
 	case string:
-		return l.spellBytes(text, i, []byte(value))
+		return l.formatBytes(text, i, []byte(value))
 	case []byte:
-		return l.spellBytes(text, i, value)
+		return l.formatBytes(text, i, value)
 	case *replication.JsonDiff:
 		return text, unreadable("a writer logged only part of a JSON value, as binlog_row_value_options = PARTIAL_JSON does")
 	}
 	return spell(text, &l.selected[i], value)
 }
 
-// spellInteger takes a number that the log may have given the wrong sign, since it need not say which are unsigned.
-func (l *layout) spellInteger(text []byte, i int, value int64, bits int) ([]byte, error) {
+// formatInteger takes a number that the log may have given the wrong sign, since it need not say which are unsigned.
+func (l *layout) formatInteger(text []byte, i int, value int64, bits int) ([]byte, error) {
 	switch c := &l.columns[i]; {
 	case l.labels[i] != nil:
 		label, err := l.labels[i].spell(uint64(value))
@@ -86,7 +86,7 @@ func padded(value []byte, length int64) []byte {
 	return slices.Concat(value, make([]byte, max(length-int64(len(value)), 0)))
 }
 
-func (l *layout) spellBytes(text []byte, i int, value []byte) (_ []byte, err error) {
+func (l *layout) formatBytes(text []byte, i int, value []byte) (_ []byte, err error) {
 	switch c := &l.columns[i]; c.Kind {
 	case "binary":
 		value = padded(value, c.Bytes)
@@ -110,7 +110,7 @@ func (l *layout) spellBytes(text []byte, i int, value []byte) (_ []byte, err err
 			return text, err
 		}
 	}
-	return spellBytes(text, &l.selected[i], value), nil
+	return formatBytes(text, &l.selected[i], value), nil
 }
 
 func (l *layout) toUTF8(charset string, text []byte) ([]byte, error) {

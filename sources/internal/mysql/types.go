@@ -64,12 +64,12 @@ func spell(text []byte, column *database.Column, value any) ([]byte, error) {
 	case float64:
 		return database.AppendFloat(text, value, 64), nil
 	case []byte:
-		return spellBytes(text, column, value), nil
+		return formatBytes(text, column, value), nil
 	}
 	return text, fmt.Errorf("column %s: unexpected value of type %T", column.Name, value)
 }
 
-func spellBytes(text []byte, column *database.Column, value []byte) []byte {
+func formatBytes(text []byte, column *database.Column, value []byte) []byte {
 	switch {
 	case column.Type == "blob":
 		return database.AppendBytes(text, value)

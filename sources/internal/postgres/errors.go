@@ -38,17 +38,17 @@ func (s *server) explain(err error) error {
 			err = fmt.Errorf("cannot reach PostgreSQL at %s: %w", net.JoinHostPort(s.config.Host, fmt.Sprint(s.config.Port)), err)
 		}
 		if pgconn.SafeToRetry(err) {
-			return fault.Passing(err)
+			return fault.Transient(err)
 		}
 		return err
 	}
 	name, notTable := database.SplitName(s.stream.Options.Table)
 	switch class := failure.Code[:min(2, len(failure.Code))]; {
 	case failure.Code == limitExceeded:
-		return fault.Passing(fmt.Errorf("%w; a first copy needs one free slot for a moment: "+
+		return fault.Transient(fmt.Errorf("%w; a first copy needs one free slot for a moment: "+
 			"ALTER SYSTEM SET max_replication_slots = 20; then restart the server", err))
 	case class == "08", class == "40", class == "53", class == "57" && failure.Code != "57014", failure.Code == slotInUse:
-		return fault.Passing(err) // connections, conflicts, resources, shutdown
+		return fault.Transient(err) // connections, conflicts, resources, shutdown
 	case failure.Code != noPrivilege || notTable != nil || errors.Is(err, errExplained):
 		return err
 	case failure.Routine == "check_enable_rls":

@@ -204,7 +204,7 @@ func checkNotRewritten(ctx context.Context, conn *sql.Conn, t table) error {
 			WHERE (oid = $1 OR oid IN (SELECT relid FROM pg_partition_tree($1::oid::regclass)))
 				AND relfilenode <> pg_relation_filenode(oid))`, t.oid, t.quoted()).Scan(&rewritten)
 	if rewritten {
-		return fault.Passing(fmt.Errorf("%s was truncated or rewritten as its copy began; try again", t))
+		return fault.Transient(fmt.Errorf("%s was truncated or rewritten as its copy began; try again", t))
 	}
 	return err
 }

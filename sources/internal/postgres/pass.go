@@ -95,7 +95,7 @@ func (f *follower) lead(ctx context.Context, leader *reader) {
 	})
 	if err != nil && ctx.Err() != nil && len(p.readers) > 0 {
 		p.visit(func(r *reader) error { return r.ctx.Err() })
-		err = fault.Passing(errors.New("the stream that was reading the log for this one was stopped"))
+		err = fault.Transient(errors.New("the stream that was reading the log for this one was stopped"))
 	}
 	p.visit(func(*reader) error { return err })
 }
@@ -178,7 +178,7 @@ func (p *pass) run(ctx context.Context, f *follower) error {
 		if received {
 			heard = time.Now()
 		} else if time.Since(heard) > silenceLimit {
-			return fault.Passing(fmt.Errorf("the server has sent nothing for %s", silenceLimit))
+			return fault.Transient(fmt.Errorf("the server has sent nothing for %s", silenceLimit))
 		}
 	}
 	return nil
@@ -200,7 +200,7 @@ func (p *pass) receiveUntil(ctx context.Context, conn *pgconn.PgConn, deadline t
 		case *pgproto3.ErrorResponse:
 			return true, pgconn.ErrorResponseToPgError(message)
 		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
-			return true, fault.Passing(errors.New("the server ended replication, as it does when it shuts down"))
+			return true, fault.Transient(errors.New("the server ended replication, as it does when it shuts down"))
 		case *pgproto3.CopyData:
 			if err := p.take(message.Data); err != nil {
 				return true, err

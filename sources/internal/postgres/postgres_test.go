@@ -117,7 +117,7 @@ func TestUnreachable(t *testing.T) {
 	}
 	address, _ := url.Parse(stream.URL)
 	_, err := stream.Stream(t, `{"table": "t"}`).Try()
-	if !fault.IsPassing(err) || !strings.Contains(err.Error(), address.Host) || strings.Contains(err.Error(), testkit.DatabasePassword) {
+	if !fault.IsTransient(err) || !strings.Contains(err.Error(), address.Host) || strings.Contains(err.Error(), testkit.DatabasePassword) {
 		t.Errorf("got %v, want a passing error that names the server", err)
 	}
 }

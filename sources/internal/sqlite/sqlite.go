@@ -61,7 +61,7 @@ func (s *server) explain(err error) error {
 	}
 	err = fmt.Errorf("%s: %w", s.path, err)
 	if failure.Code == sqlite3.ErrBusy || failure.Code == sqlite3.ErrLocked {
-		return fault.Passing(err)
+		return fault.Transient(err)
 	}
 	return err
 }
@@ -95,7 +95,7 @@ func (s *server) Scan(ctx context.Context, query string, columns []database.Colu
 	if err := database.ScanRows(rows, len(columns), values.spell, each); err != nil {
 		return s.explain(err)
 	}
-	values.settleTypes(s.stream.Warn)
+	values.chooseTypes(s.stream.Warn)
 	return nil
 }
 

@@ -83,8 +83,8 @@ func (v *values) spell(text []byte, i int, value any) ([]byte, error) {
 	return text, fmt.Errorf("column %s: unexpected value of type %T", v.columns[i].Name, value)
 }
 
-// settleTypes types the columns that only their values can.
-func (v *values) settleTypes(warn func(string)) {
+// chooseTypes types the columns that only their values can.
+func (v *values) chooseTypes(warn func(string)) {
 	for i, seen := range v.seen {
 		column := &v.columns[i]
 		countsTime := slices.Contains([]string{"date", "timestamp"}, column.Type) && seen != 0 && seen&(texts|blobs) == 0

@@ -65,8 +65,8 @@ const (
 	noPermission = 229
 )
 
-// passingErrors are a deadlock, a definition that changed under a snapshot, and those of a busy or moving Azure database.
-var passingErrors = []int32{1205, 3961, 10928, 10929, 40197, 40501, 40613, 49918, 49919, 49920}
+// transientErrors are a deadlock, a definition that changed under a snapshot, and those of a busy or moving Azure database.
+var transientErrors = []int32{1205, 3961, 10928, 10929, 40197, 40501, 40613, 49918, 49919, 49920}
 
 func errorNumber(err error) int32 {
 	failure, _ := errors.AsType[mssql.Error](err)
@@ -76,8 +76,8 @@ func errorNumber(err error) int32 {
 func (s *server) explain(err error) error {
 	name, notTable := database.SplitName(s.stream.Options.Table)
 	switch number := errorNumber(err); {
-	case slices.Contains(passingErrors, number):
-		return fault.Passing(err)
+	case slices.Contains(transientErrors, number):
+		return fault.Transient(err)
 	case number == noPermission && notTable == nil:
 		user := "the_user"
 		_ = s.db.QueryRow("SELECT USER_NAME()").Scan(&user)

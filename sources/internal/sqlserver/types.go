@@ -63,7 +63,7 @@ func spell(text []byte, column *database.Column, value any) ([]byte, error) {
 	case time.Time:
 		return value.AppendFormat(text, timeLayout(column.Native)), nil
 	case []byte:
-		return spellBytes(text, column, value)
+		return formatBytes(text, column, value)
 	}
 	return text, fmt.Errorf("column %s: unexpected value of type %T", column.Name, value)
 }
@@ -80,7 +80,7 @@ func timeLayout(kind string) string {
 	return "2006-01-02 15:04:05.9999999"
 }
 
-func spellBytes(text []byte, column *database.Column, value []byte) ([]byte, error) {
+func formatBytes(text []byte, column *database.Column, value []byte) ([]byte, error) {
 	switch {
 	case column.Native == "uniqueidentifier": // whose first three groups travel backwards
 		var id mssql.UniqueIdentifier
