@@ -3,26 +3,11 @@ package generic
 import (
 	"context"
 	"errors"
-	"fmt"
-	"runtime/debug"
-	"time"
 
-	"ingest/internal/engine"
-	"ingest/internal/fault"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
-	"ingest/templates"
 )
-
-var (
-	flowRetry = fault.Backoff{Tries: 3, First: 100 * time.Millisecond, Longest: 2 * time.Second}
-	// Losing to a rival means that the rival got work done, so it is worth many more tries.
-	conflictRetry = fault.Backoff{Tries: 30, First: 20 * time.Millisecond, Longest: time.Second}
-)
-
-// slowTry is how long a try that timed out may have taken, and still be repeated at once.
-const slowTry = 5 * time.Second
 
 // work is one try at a transaction on a node. What its steps report counts only once it commits.
 type work struct {
@@ -33,65 +18,22 @@ type work struct {
 	failed map[*task]flow.Report
 }
 
-// retrying runs a transaction until it commits, fails for good, or has had its tries. Each try starts
-// from what the lake holds by then, so one that committed without hearing so is not repeated.
-func (r *run) retrying(ctx context.Context, node *pipeline.Node, tasks []*task, try func(*work) error) error {
-	alone := false
-	for failures, conflicts := 0, 0; ; {
-		w := &work{run: r, reports: map[*task]*flow.Report{}, failed: map[*task]flow.Report{}}
-		began := time.Now()
-		err := w.attempt(ctx, node, alone, try)
-		if err == nil {
-			return nil
-		}
-		r.env.Forget(node)
-		var wait time.Duration
-		_, outOfMemory := errors.AsType[engine.MemoryError](err)
-		switch {
-		case outOfMemory && !alone:
-			alone = true
-		case errors.Is(err, lake.ErrConflict) && conflicts < conflictRetry.Tries:
-			conflicts++
-			wait = conflictRetry.Wait(conflicts)
-			// The rival may have read more than this run has seen.
+// transact runs a transaction of some of a node's tasks, with the retries that all commits have.
+func (r *run) transact(ctx context.Context, node *pipeline.Node, tasks []*task, try func(*work) error) error {
+	var last *work
+	err := r.writer.Transact(ctx, node, func(tx *lake.Tx) error {
+		if last != nil {
 			for _, t := range tasks {
-				r.env.ForgetInputs(t.flow)
+				t.close() // a source's connection may be what broke
 			}
-		case fault.IsTransient(err) && failures+1 < flowRetry.Tries && (!fault.IsTimeout(err) || time.Since(began) < slowTry):
-			failures++
-			wait = flowRetry.Wait(failures)
-		default:
-			w.giveUp(err)
-			return err
 		}
-		for _, t := range tasks {
-			t.close() // a source's connection may be what broke
-		}
-		if err := fault.Sleep(ctx, wait); err != nil {
-			return err
-		}
+		last = &work{run: r, tx: tx, reports: map[*task]*flow.Report{}, failed: map[*task]flow.Report{}}
+		return try(last)
+	})
+	if err != nil && last != nil {
+		last.giveUp(err)
 	}
-}
-
-func (w *work) attempt(ctx context.Context, node *pipeline.Node, alone bool, try func(*work) error) (err error) {
-	if alone {
-		w.run.memory.Lock()
-		defer w.run.memory.Unlock()
-	} else if node.Kind != templates.Deliver { // a sink may wait long for its target, and must not make others wait
-		w.run.memory.RLock()
-		defer w.run.memory.RUnlock()
-	}
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("a fault in ingest stopped this flow, and no data was lost; please report it: %v\n%s", cause, debug.Stack())
-		}
-	}()
-	head, err := w.run.env.Head(ctx, node)
-	if err != nil {
-		return err
-	}
-	w.tx = head.Begin()
-	return try(w)
+	return err
 }
 
 // step adds a flow's next batch to the transaction.
@@ -122,18 +64,15 @@ func (w *work) step(ctx context.Context, t *task) (batch *flow.Batch, err error)
 
 // commit makes the steps so far durable, and only then tells their sources and the user.
 func (w *work) commit(ctx context.Context, operation string) error {
-	head, err := w.tx.Commit(ctx, operation)
-	if head == nil {
+	head, warnings, err := w.run.writer.Commit(ctx, w.tx, operation)
+	if err != nil {
 		return err
 	}
 	changed := head != w.tx.Base()
-	w.run.env.Publish(head)
 	reports := w.reports
 	w.tx, w.reports = head.Begin(), map[*task]*flow.Report{}
 	for t, report := range reports {
-		if err != nil {
-			report.Warnings = append(report.Warnings, "the batch is committed, but tidying up after it failed: "+err.Error())
-		}
+		report.Warnings = append(report.Warnings, warnings...)
 		if err := t.stepper.Committed(ctx, head); err != nil && ctx.Err() == nil {
 			report.Warnings = append(report.Warnings, err.Error())
 		}

@@ -19,7 +19,7 @@ func keepsOwnTime(stream *controltable.Stream) bool {
 // lastRuns returns when each row last ran to its end. One that failed, or was cut short, has no entry.
 // Nor has one whose run is dated in the future: the clock was wrong then, or is now.
 func (w *Workspace) lastRuns(ctx context.Context, g *pipeline.Graph) (map[*controltable.Stream]time.Time, error) {
-	events, err := w.inner().Events()
+	events, err := w.Events()
 	if err != nil {
 		return nil, err
 	}

@@ -29,7 +29,7 @@ func (r *run) tableNames() []lake.Name {
 }
 
 // execute runs every flow. It unlocks the tables once theirs have ended, so that a sink that is down holds none.
-func (r *run) execute(ctx context.Context, w *workspace.Workspace, unlock func()) {
+func (r *run) execute(ctx context.Context, w *Workspace, unlock func()) {
 	r.tasks = make(map[*pipeline.Flow]*task, len(r.flows))
 	settled := map[*pipeline.Node]chan struct{}{}
 	var sinks []*pipeline.Node
@@ -123,7 +123,7 @@ func (r *run) pass(ctx context.Context, settled map[*pipeline.Node]chan struct{}
 }
 
 // send runs a sink, under its own lock.
-func (r *run) send(ctx context.Context, w *workspace.Workspace, node *pipeline.Node) {
+func (r *run) send(ctx context.Context, w *Workspace, node *pipeline.Node) {
 	names := []lake.Name{node.Name}
 	busy, unlock, err := w.Lock(ctx, names, false)
 	if len(busy) > 0 && r.options.Wait {

@@ -26,18 +26,22 @@ type Config struct {
 }
 
 // Workspace is an open workspace. It is safe for concurrent use, also beside other processes.
-type Workspace workspace.Workspace
+type Workspace struct {
+	// Resources are for ingest's own commands. Their type is internal, and no part of the API.
+	*workspace.Resources
+}
 
 // Open opens the workspace in a folder.
 func Open(config Config) (*Workspace, error) {
-	w, err := workspace.Open(workspace.Config{Dir: config.Dir, Env: config.Env, MemoryLimit: config.MemoryLimit})
-	return (*Workspace)(w), err
+	resources, err := workspace.Open(workspace.Config{Dir: config.Dir, Env: config.Env, MemoryLimit: config.MemoryLimit})
+	if err != nil {
+		return nil, err
+	}
+	return &Workspace{resources}, nil
 }
 
-func (w *Workspace) inner() *workspace.Workspace { return (*workspace.Workspace)(w) }
-
 // Close releases the workspace.
-func (w *Workspace) Close() error { return w.inner().Close() }
+func (w *Workspace) Close() error { return w.Resources.Close() }
 
 // SyncOptions choose what a sync does. The zero value brings every stream up to date.
 type SyncOptions struct {

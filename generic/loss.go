@@ -89,7 +89,7 @@ func (r *run) tryRebuild(ctx context.Context, f *pipeline.Flow) error {
 	for _, t := range feeds {
 		defer t.close()
 	}
-	return r.retrying(ctx, f.Node, feeds, func(w *work) error {
+	return r.transact(ctx, f.Node, feeds, func(w *work) error {
 		defer clear(w.failed) // what it has to say, it says in its turn
 		if _, err := w.rebuild(ctx, feeds, ""); err != nil {
 			return err

@@ -143,7 +143,7 @@ func (r *run) advance(ctx context.Context, t *task) error {
 	var unreadable []error
 	// Continuous intake gives its table up after each batch, so that flows downstream keep pace.
 	for more := true; more; more = t.more && !r.lane.isIntake() {
-		err := r.retrying(ctx, t.flow.Node, []*task{t}, func(w *work) error {
+		err := r.transact(ctx, t.flow.Node, []*task{t}, func(w *work) error {
 			batch, err := w.step(ctx, t)
 			if err != nil {
 				return err

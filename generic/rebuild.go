@@ -31,7 +31,7 @@ func (r *run) rebuild(ctx context.Context, node *pipeline.Node, tasks []*task, r
 	if err := r.foreseeLoss(ctx, node); err != nil {
 		return err
 	}
-	return r.retrying(ctx, node, feeds, func(w *work) error {
+	return r.transact(ctx, node, feeds, func(w *work) error {
 		isBuilt, err := w.rebuild(ctx, feeds, reason)
 		if isBuilt {
 			err = w.checkLoss(ctx, tasks[0], reason)

@@ -40,7 +40,7 @@ func (r *run) event(f *pipeline.Flow, level, kind, message string) eventlog.Even
 	if f != nil {
 		event.Stream, event.Target = f.Name, f.Node.String()
 	}
-	r.log.Event(event)
+	r.writer.Event(event)
 	return event
 }
 
@@ -74,7 +74,7 @@ func (r *run) reportInvalid() []Flow {
 		}
 		if problems := r.env.Graph.Invalid[stream.Name]; len(problems) > 0 {
 			outcome := Flow{Stream: stream.Name, Status: Failed, Expectations: []Expectation{}, Error: r.env.Secrets.Scrub(joinProblems(problems).Error())}
-			r.log.Flow(eventlog.Flow{Stream: stream.Name, Status: Failed, Started: time.Now(), Error: outcome.Error})
+			r.writer.Flow(eventlog.Flow{Stream: stream.Name, Status: Failed, Started: time.Now(), Error: outcome.Error})
 			r.observe(outcome)
 			failed = append(failed, outcome)
 		}
@@ -87,7 +87,7 @@ func (r *run) begin(t *task) {
 		return
 	}
 	t.status, t.err, t.started = Running, nil, time.Now()
-	r.log.Flow(eventlog.Flow{Stream: t.flow.Name, Target: t.flow.Node.String(), Status: Running, Started: t.started})
+	r.writer.Flow(eventlog.Flow{Stream: t.flow.Name, Target: t.flow.Node.String(), Status: Running, Started: t.started})
 	r.observe(r.outcome(t))
 }
 
@@ -126,7 +126,7 @@ func (r *run) end(t *task, status string, err error) {
 	if status == postponed || t.flow.Node.Name.Layer == "" && status != Failed {
 		return
 	}
-	r.log.Flow(r.entry(t))
+	r.writer.Flow(r.entry(t))
 	r.observe(r.outcome(t))
 }
 

@@ -97,7 +97,7 @@ func (s *service) warn(stream, message string) {
 	if s.options.OnNotice != nil {
 		s.budget.observing.Lock()
 		defer s.budget.observing.Unlock()
-		s.options.OnNotice(Notice{Warning: true, Stream: stream, Message: s.workspace.inner().Scrub(message)})
+		s.options.OnNotice(Notice{Warning: true, Stream: stream, Message: s.workspace.Scrub(message)})
 	}
 }
 
@@ -105,7 +105,7 @@ func (s *service) keepCurrent(ctx context.Context) {
 	if err := s.reload(ctx); err != nil && ctx.Err() == nil {
 		s.report(ctx, []string{"the last good rows keep running: " + err.Error()})
 	}
-	for _, failure := range s.workspace.inner().Notifier().Failures() {
+	for _, failure := range s.workspace.Notifier().Failures() {
 		s.warn("", failure)
 	}
 }
@@ -117,15 +117,15 @@ func (s *service) report(ctx context.Context, troubles []string) {
 			continue
 		}
 		s.warn("", trouble)
-		if events, err := s.workspace.inner().Events(); err == nil {
-			_ = events.Add(ctx, eventlog.Event{Level: eventlog.Error, Kind: "metadata", Message: s.workspace.inner().Scrub(trouble)}) // it was just told
+		if events, err := s.workspace.Events(); err == nil {
+			_ = events.Add(ctx, eventlog.Event{Level: eventlog.Error, Kind: "metadata", Message: s.workspace.Scrub(trouble)}) // it was just told
 		}
 	}
 	s.troubles = troubles
 }
 
 func (s *service) reload(ctx context.Context) error {
-	w := s.workspace.inner()
+	w := s.workspace
 	table, err := w.Control()
 	if err != nil {
 		return err
@@ -162,12 +162,12 @@ func (s *service) resolvesMore(ctx context.Context, metadata *controltable.Metad
 	if held == 0 {
 		return false
 	}
-	env, err := s.workspace.inner().Env(ctx, metadata)
+	env, err := s.workspace.Env(ctx, metadata)
 	return err == nil && len(env.Graph.Flows(isHeld)) < held
 }
 
 func (s *service) rebuild(ctx context.Context, metadata *controltable.Metadata) error {
-	env, err := s.workspace.inner().Env(ctx, metadata)
+	env, err := s.workspace.Env(ctx, metadata)
 	if err != nil {
 		return err
 	}
@@ -255,7 +255,7 @@ func (s *service) start(ctx context.Context) time.Duration {
 		l.running, l.due, l.actor = true, time.Time{}, ""
 		s.running++
 		go func() {
-			result, err := r.perform(ctx, s.workspace.inner())
+			result, err := r.perform(ctx, s.workspace)
 			s.ended <- ending{l, r, now, result, err}
 		}()
 	}

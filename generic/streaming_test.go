@@ -10,7 +10,6 @@ import (
 
 	"ingest/generic"
 	"ingest/internal/engine/sqlb"
-	"ingest/internal/workspace"
 )
 
 // streamed has rows' fields, each with the query whose rows its table must hold in the end.
@@ -55,7 +54,7 @@ func TestAStreamingTableDoesNotDependOnTheCuts(t *testing.T) {
 				}
 			}
 			save("metadata.yaml", metadata)
-			w, err := workspace.Open(workspace.Config{Dir: dir})
+			w, err := generic.Open(generic.Config{Dir: dir})
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -66,7 +65,7 @@ func TestAStreamingTableDoesNotDependOnTheCuts(t *testing.T) {
 					rows = append(rows, fmt.Sprintf("%d,%s,%d", batch*100+i, []string{"a", "b", "c", ""}[random.IntN(4)], random.IntN(7)))
 				}
 				save(fmt.Sprintf("landing/%d.csv", batch), strings.Join(rows, "\n")+"\n")
-				result, err := (*generic.Workspace)(w).Sync(t.Context(), generic.SyncOptions{})
+				result, err := w.Sync(t.Context(), generic.SyncOptions{})
 				if err != nil || result.Status != generic.OK {
 					t.Fatalf("%v: %+v", err, result)
 				}
@@ -81,7 +80,7 @@ func TestAStreamingTableDoesNotDependOnTheCuts(t *testing.T) {
 	}
 }
 
-func sortedRows(t *testing.T, w *workspace.Workspace, text string) string {
+func sortedRows(t *testing.T, w *generic.Workspace, text string) string {
 	t.Helper()
 	ctx := t.Context()
 	env, _, err := w.Preview(ctx)

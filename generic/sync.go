@@ -24,8 +24,6 @@ type budget struct {
 	workers chan struct{}
 	// senders bounds the sinks apart from those, so that targets that are down hold up no table.
 	senders chan struct{}
-	// memory is held shared by each batch, and alone by one that ran out of it.
-	memory sync.RWMutex
 	// observing serialises the options' callbacks.
 	observing sync.Mutex
 }
@@ -45,9 +43,9 @@ type run struct {
 	// lane is set for a run of the service.
 	lane *lane
 
-	log   *eventlog.Run
-	busy  map[lake.Name]bool
-	tasks map[*pipeline.Flow]*task
+	writer *workspace.Run
+	busy   map[lake.Name]bool
+	tasks  map[*pipeline.Flow]*task
 	// foresights holds a *foresight for each node whose history was looked at before its sources were rebuilt.
 	foresights sync.Map
 }
@@ -58,7 +56,7 @@ func (w *Workspace) Sync(ctx context.Context, options SyncOptions) (*Result, err
 	options.Actor = cmp.Or(options.Actor, workspace.Actor())
 	r := &run{budget: newBudget(), options: options}
 	var err error
-	if r.env, r.applied, err = w.inner().Apply(ctx, options.Actor); err != nil {
+	if r.env, r.applied, err = w.Apply(ctx, options.Actor); err != nil {
 		return nil, err
 	}
 	var runs func(*controltable.Stream) bool
@@ -71,8 +69,8 @@ func (w *Workspace) Sync(ctx context.Context, options SyncOptions) (*Result, err
 		// The stream may be missing because its file was refused.
 		return &Result{Status: Failed, Flows: []Flow{}, Refused: r.refused()}, err
 	}
-	result, err := r.perform(ctx, w.inner())
-	for _, failure := range w.inner().Notifier().Flush(ctx) {
+	result, err := r.perform(ctx, w)
+	for _, failure := range w.Notifier().Flush(ctx) {
 		r.notify(Notice{Warning: true, Message: failure})
 	}
 	return result, err
@@ -82,24 +80,24 @@ func (r *run) refused() []controltable.Problem {
 	return slices.Concat(r.applied.Refusals, r.applied.Conflicts)
 }
 
-func (r *run) perform(ctx context.Context, w *workspace.Workspace) (*Result, error) {
-	events, err := w.Events()
+func (r *run) perform(ctx context.Context, w *Workspace) (*Result, error) {
+	busy, unlock, err := w.Lock(ctx, r.tableNames(), r.options.Wait)
 	if err != nil {
 		return nil, err
 	}
-	var unlock func()
-	if r.busy, unlock, err = w.Lock(ctx, r.tableNames(), r.options.Wait); err != nil {
+	defer unlock()
+	name, quiet := command(r.options), false
+	if r.lane != nil {
+		name, quiet = "serve "+r.lane.name, r.lane.isQuiet()
+	}
+	r.busy = busy
+	r.writer, err = w.StartRun(r.env, name, r.options.Actor, quiet)
+	if err != nil {
 		return nil, err
 	}
-	defer unlock()
-	if r.lane != nil {
-		r.log = events.StartQuietly("serve "+r.lane.name, r.options.Actor, r.lane.isQuiet())
-	} else {
-		r.log = events.Start(command(r.options), r.options.Actor)
-	}
-	result := &Result{RunID: r.log.ID, Refused: r.refused()}
+	result := &Result{RunID: r.writer.ID, Refused: r.refused()}
 	for _, problem := range result.Refused {
-		r.log.Event(eventlog.Event{Stream: problem.Stream, Level: eventlog.Error, Kind: "metadata", Message: problem.Error()})
+		r.writer.Event(eventlog.Event{Stream: problem.Stream, Level: eventlog.Error, Kind: "metadata", Message: problem.Error()})
 	}
 	for _, problem := range r.applied.Warnings {
 		r.warn(nil, problem.Error())
@@ -115,7 +113,7 @@ func (r *run) perform(ctx context.Context, w *workspace.Workspace) (*Result, err
 	}
 	w.Notifier().Run(ctx, r.env, ended)
 	result.Status = overall(ctx, result)
-	if err := r.log.Finish(result.Status); err != nil {
+	if err := r.writer.Finish(result.Status); err != nil {
 		r.notify(Notice{Warning: true, Message: "the tables are up to date as reported, but the event log is not: " + err.Error()})
 	}
 	return result, nil
@@ -165,7 +163,7 @@ func (r *run) announce() {
 	}
 	if len(names) > 0 {
 		message := "full refresh will rebuild " + strings.Join(names, ", ") + "; each stays readable until its new version commits"
-		r.log.Event(eventlog.Event{Level: eventlog.Info, Kind: "full_refresh", Message: message})
+		r.writer.Event(eventlog.Event{Level: eventlog.Info, Kind: "full_refresh", Message: message})
 		r.notify(Notice{Message: message})
 	} else if r.options.FullRefresh && len(r.rebuilds) == 0 {
 		r.warn(nil, "there is nothing to rebuild from bronze; to read the source again, add --reread")

@@ -7,7 +7,6 @@ package quarantine
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -49,17 +48,17 @@ type Outcome struct {
 // Replay runs today's filter, columns and rules over the rows. Those that pass move to the target, once;
 // what depends on it follows at the next sync. Malformed records stay.
 func Replay(ctx context.Context, w *generic.Workspace, request Request) (Outcome, error) {
-	return act(ctx, (*workspace.Workspace)(w), request, "replay", flow.Replay)
+	return act(ctx, w, request, "replay", flow.Replay)
 }
 
 // Discard deletes the rows from the quarantine. Bronze keeps them, so a full refresh judges them again.
 func Discard(ctx context.Context, w *generic.Workspace, request Request) (Outcome, error) {
-	return act(ctx, (*workspace.Workspace)(w), request, "discard", flow.Discard)
+	return act(ctx, w, request, "discard", flow.Discard)
 }
 
 type action func(context.Context, *flow.Env, *pipeline.Flow, *flow.Batch, flow.Choice) error
 
-func act(ctx context.Context, w *workspace.Workspace, request Request, verb string, do action) (Outcome, error) {
+func act(ctx context.Context, w *generic.Workspace, request Request, verb string, do action) (Outcome, error) {
 	actor := cmp.Or(request.Actor, workspace.Actor())
 	env, applied, err := w.Apply(ctx, actor)
 	if err != nil {
@@ -76,10 +75,6 @@ func act(ctx context.Context, w *workspace.Workspace, request Request, verb stri
 		}
 		names = append(names, f.Node.Name)
 	}
-	events, err := w.Events()
-	if err != nil {
-		return Outcome{}, err
-	}
 	unlock, err := w.LockAll(ctx, slices.Compact(names), request.Wait)
 	if err != nil {
 		return Outcome{}, err
@@ -89,42 +84,37 @@ func act(ctx context.Context, w *workspace.Workspace, request Request, verb stri
 	for _, problem := range slices.Concat(applied.Refusals, applied.Conflicts) {
 		total.Warnings = append(total.Warnings, "the last good rules were used, because of "+problem.Error())
 	}
-	run, status := events.Start("quarantine "+verb+" "+request.Name, actor), eventlog.OK
+	run, err := w.StartRun(env, "quarantine "+verb+" "+request.Name, actor, false)
+	if err != nil {
+		return Outcome{}, err
+	}
+	choice, status := flow.Choice{Rule: request.Rule, Where: request.Where, IDs: request.IDs}, eventlog.OK
 	for _, f := range flows {
 		var report flow.Report
-		if report, err = commit(ctx, env, f, flow.Choice{Rule: request.Rule, Where: request.Where, IDs: request.IDs}, do); err != nil {
+		err = run.Transact(ctx, f.Node, func(tx *lake.Tx) error {
+			batch := &flow.Batch{Tx: tx, Session: env.Session(f)}
+			defer batch.Session.Close()
+			if err := do(ctx, env, f, batch, choice); err != nil {
+				return err
+			}
+			_, warnings, err := run.Commit(ctx, batch.Tx, "QUARANTINE")
+			report = batch.Report
+			report.Warnings = append(report.Warnings, warnings...)
+			return err
+		})
+		event := eventlog.Event{Stream: f.Name, Target: f.Node.String(), Level: eventlog.Info, Kind: verb}
+		if err != nil {
 			err, status = fmt.Errorf("%s: %w", f.Name, flow.Place(f, err)), eventlog.Failed
-			run.Event(eventlog.Event{Stream: f.Name, Target: f.Node.String(), Level: eventlog.Error, Kind: verb, Message: w.Scrub(err.Error())})
+			event.Level, event.Message = eventlog.Error, err.Error()
+			run.Event(event)
 			break
 		}
 		total.Add(report)
-		run.Event(eventlog.Event{
-			Stream: f.Name, Target: f.Node.String(), Level: eventlog.Info, Kind: verb,
-			Message: fmt.Sprintf("%s by %s: read %d, written %d, dropped %d, quarantined %d, filtered %d",
-				verb, actor, report.Read, report.Written, report.Dropped, report.Quarantined, report.Filtered),
-		})
+		event.Message = fmt.Sprintf("%s by %s: %s", verb, actor, eventlog.Summary(report.Counts))
+		run.Event(event)
 	}
 	if err := run.Finish(status); err != nil {
 		total.Warnings = append(total.Warnings, "the event log lacks this: "+err.Error())
 	}
 	return Outcome{total.Read, total.Written, total.Dropped, total.Quarantined, total.Filtered, total.Warnings}, err
-}
-
-func commit(ctx context.Context, env *flow.Env, f *pipeline.Flow, choice flow.Choice, do action) (flow.Report, error) {
-	head, err := env.Lake.Open(ctx, f.Node.Name)
-	if err != nil {
-		return flow.Report{}, err
-	}
-	batch := &flow.Batch{Tx: head.Begin(), Session: env.Session(f)}
-	defer batch.Session.Close()
-	if err := do(ctx, env, f, batch, choice); err != nil {
-		return flow.Report{}, err
-	}
-	head, err = batch.Tx.Commit(ctx, "QUARANTINE")
-	if errors.Is(err, lake.ErrConflict) {
-		return flow.Report{}, fmt.Errorf("%w, so nothing was changed; try again", err)
-	} else if head == nil {
-		return flow.Report{}, err
-	}
-	return batch.Report, nil
 }

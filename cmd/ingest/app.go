@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"ingest/controltable"
+	"ingest/generic"
 	"ingest/internal/metadata"
 	"ingest/internal/pipeline/flow"
 	"ingest/internal/workspace"
@@ -41,7 +42,7 @@ type app struct {
 	dir, env, memoryLimit string
 	// started is set once the command line is understood.
 	started   bool
-	workspace *workspace.Workspace
+	workspace *generic.Workspace
 }
 
 func (a *app) root() *cobra.Command {
@@ -90,12 +91,12 @@ Exit status: 0 done; 1 a stream failed or is invalid; 2 bad usage, or YAML refus
 }
 
 // open opens the workspace for a command that changes the lake.
-func (a *app) open() (*workspace.Workspace, error) { return a.openAs(false) }
+func (a *app) open() (*generic.Workspace, error) { return a.openAs(false) }
 
 // openReadOnly opens the workspace for a command that only looks at the lake.
-func (a *app) openReadOnly() (*workspace.Workspace, error) { return a.openAs(true) }
+func (a *app) openReadOnly() (*generic.Workspace, error) { return a.openAs(true) }
 
-func (a *app) openAs(readOnly bool) (*workspace.Workspace, error) {
+func (a *app) openAs(readOnly bool) (*generic.Workspace, error) {
 	const leastMemory = 64_000_000
 	limit, err := metadata.ParseSize(cmp.Or(a.memoryLimit, "0"))
 	if err != nil {
@@ -105,8 +106,12 @@ func (a *app) openAs(readOnly bool) (*workspace.Workspace, error) {
 		return nil, usage("--memory-limit: %s is too little; give at least %s", limit, metadata.Size(leastMemory))
 	}
 	a.close()
-	a.workspace, err = workspace.Open(workspace.Config{Dir: a.dir, Env: a.env, MemoryLimit: int64(limit), ReadOnly: readOnly})
-	return a.workspace, err
+	resources, err := workspace.Open(workspace.Config{Dir: a.dir, Env: a.env, MemoryLimit: int64(limit), ReadOnly: readOnly})
+	if err != nil {
+		return nil, err
+	}
+	a.workspace = &generic.Workspace{Resources: resources}
+	return a.workspace, nil
 }
 
 // look returns the rows as the next sync would find them, and the lake, without changing either.

@@ -156,7 +156,7 @@ func (a *app) quarantineAction(command *cobra.Command, request *quarantine.Reque
 		if err != nil {
 			return err
 		}
-		outcome, err := act(command.Context(), (*generic.Workspace)(w), *request)
+		outcome, err := act(command.Context(), w, *request)
 		for _, warning := range outcome.Warnings {
 			a.warn(warning)
 		}

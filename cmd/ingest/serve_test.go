@@ -16,9 +16,9 @@ import (
 	"testing"
 	"time"
 
+	"ingest/generic"
 	"ingest/internal/lake"
 	"ingest/internal/testkit"
-	"ingest/internal/workspace"
 )
 
 // journal collects text from several goroutines.
@@ -240,7 +240,7 @@ func TestDropWarnsOnceWhenBusy(t *testing.T) {
 	r := newRig(t, "streams: [{name: t, source: landing}, {name: reader, source: silver.t}]")
 	r.write("landing/1.csv", "id,v\n1,a\n")
 	r.run(0, "sync")
-	w, err := workspace.Open(workspace.Config{Dir: r.dir})
+	w, err := generic.Open(generic.Config{Dir: r.dir})
 	r.must(err)
 	defer w.Close()
 	unlock, err := w.LockAll(t.Context(), []lake.Name{lake.ParseName("silver.t")}, false)

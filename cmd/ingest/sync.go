@@ -47,7 +47,7 @@ func (a *app) sync(ctx context.Context, options generic.SyncOptions, asJSON bool
 	}
 	progress := newProgress(a)
 	options.OnFlow, options.OnNotice = progress.flow, progress.notice
-	result, err := (*generic.Workspace)(w).Sync(ctx, options)
+	result, err := w.Sync(ctx, options)
 	progress.stop()
 	if result != nil {
 		a.problems(result.Refused)

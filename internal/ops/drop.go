@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"ingest/generic"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
-	"ingest/internal/workspace"
 	"ingest/internal/workspace/eventlog"
 	"ingest/sources"
 	"ingest/templates"
@@ -84,7 +84,7 @@ func otherFeed(ctx context.Context, env *flow.Env, node *pipeline.Node, mine fun
 }
 
 // Run deletes the tables, and what the sources keep on their servers. It replaces Warnings with its own.
-func (d *Drop) Run(ctx context.Context, w *workspace.Workspace, env *flow.Env, actor string, wait bool) error {
+func (d *Drop) Run(ctx context.Context, w *generic.Workspace, env *flow.Env, actor string, wait bool) error {
 	d.Warnings = nil
 	unlock, err := w.LockAll(ctx, d.Groups, wait)
 	if err != nil {

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,9 +10,11 @@ import (
 	"time"
 
 	"ingest/controltable"
+	"ingest/generic"
 	"ingest/internal/fault"
 	"ingest/internal/lake"
 	"ingest/internal/metadata"
+	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
 	"ingest/internal/workspace"
 	"ingest/internal/workspace/eventlog"
@@ -20,7 +23,7 @@ import (
 // safeRetention is long enough that vacuum takes nothing from a batch in progress, so it needs no lock.
 const safeRetention = 6 * time.Hour
 
-// Groups returns the lake's groups that some names mean: tables, or streams, even if their row is gone.
+// Groups returns the lake's groups that some names mean: tables, or streams, even deleted ones.
 // No names mean all. Bronze comes first, and sinks last.
 func Groups(ctx context.Context, env *flow.Env, names []string) ([]lake.Name, error) {
 	all, err := env.Lake.Names(ctx, lake.Bronze, lake.Silver, lake.Gold, lake.Sinks)
@@ -80,68 +83,80 @@ type Maintained struct {
 	Error        string `json:"error,omitempty"`
 }
 
+// maintainer is the state of one call of Maintain.
+type maintainer struct {
+	Maintenance
+	workspace *generic.Workspace
+	env       *flow.Env
+	run       *workspace.Run
+	// readers are every flow's bookmarks, read when a vacuum first needs them.
+	readers map[string][]lake.Bookmark
+}
+
 // Maintain compacts and vacuums groups, one at a time. One that fails stops no other.
-func Maintain(ctx context.Context, w *workspace.Workspace, env *flow.Env, m Maintenance) ([]Maintained, error) {
-	var readers map[string][]lake.Bookmark
-	var events []eventlog.Event
-	results := []Maintained{}
+func Maintain(ctx context.Context, w *generic.Workspace, env *flow.Env, options Maintenance) ([]Maintained, error) {
+	run, err := w.StartRun(env, "maintain", workspace.Actor(), true)
+	if err != nil {
+		return nil, err
+	}
+	m := &maintainer{Maintenance: options, workspace: w, env: env, run: run}
+	results, status := []Maintained{}, eventlog.OK
 	for _, name := range m.Groups {
 		if name.Layer == lake.Sinks || ctx.Err() != nil {
 			continue
 		}
 		result := Maintained{Table: name.String()}
 		event := eventlog.Event{Target: name.String(), Level: eventlog.Info, Kind: "maintain"}
-		result.Err = m.maintain(ctx, w, env, name, &readers, &result)
+		result.Err = m.maintain(ctx, name, &result)
 		if result.Err != nil {
-			result.Error = w.Scrub(result.Err.Error())
+			result.Error, status = w.Scrub(result.Err.Error()), eventlog.Failed
 			event.Level, event.Message = eventlog.Error, result.Error
+			run.Event(event)
 		} else if result.Merged+result.Deleted > 0 {
-			event.Message = fmt.Sprintf("%d files fewer after compaction; vacuum deleted %d (%s)", result.Merged, result.Deleted, metadata.Size(result.DeletedBytes))
+			event.Message = fmt.Sprintf("%d files fewer after compaction; vacuum deleted %d (%s)",
+				result.Merged, result.Deleted, metadata.Size(result.DeletedBytes))
+			run.Event(event)
 		}
 		results = append(results, result)
-		if event.Message != "" {
-			events = append(events, event)
-		}
 	}
-	log, err := w.Events()
-	if err == nil && len(events) > 0 {
-		err = log.Add(ctx, events...)
-	}
-	return results, err
+	return results, run.Finish(status)
 }
 
-func (m Maintenance) maintain(ctx context.Context, w *workspace.Workspace, env *flow.Env, name lake.Name, readers *map[string][]lake.Bookmark, result *Maintained) error {
+func (m *maintainer) maintain(ctx context.Context, name lake.Name, result *Maintained) error {
 	locks := []lake.Name{name}
-	if table, ok := env.Graph.Find(name.String()); ok && m.Retain >= 0 && m.Retain < safeRetention {
+	if table, ok := m.env.Graph.Find(name.String()); ok && m.Retain >= 0 && m.Retain < safeRetention {
 		// A flow that is reading the table now has no bookmark yet, and so short a retention does not cover it.
-		for _, reader := range env.Graph.WithDownstream(table.Node.Readers) {
+		for _, reader := range m.env.Graph.WithDownstream(table.Node.Readers) {
 			if !slices.Contains(locks, reader.Node.Name) {
 				locks = append(locks, reader.Node.Name)
 			}
 		}
 	}
-	unlock, err := w.LockAll(ctx, locks, m.Wait)
+	unlock, err := m.workspace.LockAll(ctx, locks, m.Wait)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	head, err := env.Lake.Open(ctx, name)
-	if err != nil {
+	var head *lake.Head
+	node := &pipeline.Node{Name: name} // a table may outlive its stream
+	m.env.Forget(node)                 // a run may have committed before the lock was had
+	err = m.run.Transact(ctx, node, func(tx *lake.Tx) (err error) {
+		head, result.Merged, err = m.compact(ctx, tx)
 		return err
-	}
-	if head, err = compact(ctx, env, head, result); err != nil || m.Retain < 0 {
+	})
+	if err != nil || m.Retain < 0 {
 		return err
 	}
 	if m.Retain >= safeRetention {
 		unlock()
 	}
 	// Bookmarks only move forward, so ones read earlier are safe; but a new reader's must be seen.
-	if *readers == nil || len(locks) > 1 && hasNewReader(env, head, *readers) {
-		if *readers, err = env.Lake.Readers(ctx); err != nil {
+	if m.readers == nil || len(locks) > 1 && hasNewReader(m.env, head, m.readers) {
+		if m.readers, err = m.env.Lake.Readers(ctx); err != nil {
 			return fmt.Errorf("nothing was vacuumed, since it is not known what flows have yet to read: %w", err)
 		}
 	}
-	vacuumed, err := head.Vacuum(ctx, m.Retain, *readers)
+	vacuumed, err := head.Vacuum(ctx, m.Retain, m.readers)
 	result.Deleted, result.DeletedBytes, result.LogEntries = vacuumed.Files, vacuumed.Bytes, vacuumed.LogEntries
 	return err
 }
@@ -152,27 +167,31 @@ func hasNewReader(env *flow.Env, head *lake.Head, readers map[string][]lake.Book
 	return len(current) < len(table.Node.Readers)
 }
 
-func compact(ctx context.Context, env *flow.Env, head *lake.Head, result *Maintained) (*lake.Head, error) {
-	tx, session := head.Begin(), env.LocalSession()
+// compact merges small files, and returns the new head and how many fewer files there are.
+func (m *maintainer) compact(ctx context.Context, tx *lake.Tx) (*lake.Head, int, error) {
+	session := m.env.LocalSession()
 	defer session.Close()
-	merged := 0
-	for _, role := range slices.Sorted(maps.Keys(head.Tables)) {
-		if files := head.Tables[role].Files; files == 0 || files == 1 {
+	merged, tables := 0, tx.Base().Tables
+	for _, role := range slices.Sorted(maps.Keys(tables)) {
+		if files := tables[role].Files; files == 0 || files == 1 {
 			continue
 		}
 		table, err := tx.Table(ctx, role)
 		if err != nil {
-			return nil, err
+			return nil, 0, err
 		}
 		fewer, err := table.Compact(ctx, session)
 		if err != nil {
-			return nil, err
+			return nil, 0, err
 		}
 		merged += fewer
 	}
-	head, err := tx.Commit(ctx, "OPTIMIZE")
-	if head != nil {
-		result.Merged = merged
+	head, warnings, err := m.run.Commit(ctx, tx, "OPTIMIZE")
+	if err != nil {
+		return nil, 0, err
 	}
-	return head, err
+	if len(warnings) > 0 { // vacuum must not go on without the checkpoint
+		err = errors.New(warnings[0])
+	}
+	return head, merged, err
 }

@@ -10,7 +10,6 @@ import (
 	"ingest/controltable"
 	"ingest/generic"
 	"ingest/internal/ops"
-	"ingest/internal/workspace"
 )
 
 const metadata = `
@@ -56,9 +55,9 @@ func TestProposedRows(t *testing.T) {
 	} {
 		must(0, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
-	w := must(workspace.Open(workspace.Config{Dir: dir}))
+	w := must(generic.Open(generic.Config{Dir: dir}))
 	defer w.Close()
-	if result := must((*generic.Workspace)(w).Sync(ctx, generic.SyncOptions{})); result.Status != generic.OK {
+	if result := must(w.Sync(ctx, generic.SyncOptions{})); result.Status != generic.OK {
 		t.Fatalf("%+v", result)
 	}
 	const below = "; follow named: new rows, 0 from 5; follow gold.total: new rows, 1 from 5"

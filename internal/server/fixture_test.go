@@ -13,14 +13,13 @@ import (
 
 	"ingest/generic"
 	"ingest/internal/ops/access"
-	"ingest/internal/workspace"
 )
 
 // site is a workspace with the workbench and the service that runs its streams.
 type site struct {
 	t         *testing.T
 	dir, url  string
-	workspace *workspace.Workspace
+	workspace *generic.Workspace
 	tokens    map[string]string
 }
 
@@ -36,7 +35,7 @@ func newWorkspace(t *testing.T, dir string, files map[string]string) *site {
 	for name, text := range files {
 		s.write(name, text)
 	}
-	s.workspace = must(workspace.Open(workspace.Config{Dir: s.dir}))
+	s.workspace = must(generic.Open(generic.Config{Dir: s.dir}))
 	t.Cleanup(func() { s.workspace.Close() })
 	s.apply()
 	return s
@@ -46,12 +45,10 @@ func newSite(t *testing.T, files map[string]string) *site {
 	return newWorkspace(t, t.TempDir(), files).serve()
 }
 
-func (s *site) engine() *generic.Workspace { return (*generic.Workspace)(s.workspace) }
-
 func (s *site) serve() *site {
 	requests, stopped := make(chan generic.Request, 100), make(chan error)
 	ctx, stop := context.WithCancel(context.Background())
-	go func() { stopped <- s.engine().Serve(ctx, generic.ServeOptions{Requests: requests}) }()
+	go func() { stopped <- s.workspace.Serve(ctx, generic.ServeOptions{Requests: requests}) }()
 	s.t.Cleanup(func() {
 		stop()
 		<-stopped
@@ -97,7 +94,7 @@ func (s *site) apply() {
 }
 
 func (s *site) sync(streams ...string) {
-	must(s.engine().Sync(s.t.Context(), generic.SyncOptions{Streams: streams, Wait: true}))
+	must(s.workspace.Sync(s.t.Context(), generic.SyncOptions{Streams: streams, Wait: true}))
 }
 
 func (s *site) token(name string, role access.Role) {

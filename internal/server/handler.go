@@ -7,14 +7,14 @@ import (
 	"net/http"
 	"sync"
 
+	"ingest/generic"
 	"ingest/internal/ops/access"
-	"ingest/internal/workspace"
 	"ingest/internal/workspace/eventlog"
 )
 
 // handlerConfig says what to serve.
 type handlerConfig struct {
-	Workspace *workspace.Workspace
+	Workspace *generic.Workspace
 	// Listen is the address that the server is bound to.
 	Listen string
 	// Hosts are further names by which browsers reach it, such as a proxy's.

@@ -186,7 +186,7 @@ func (c *call) act(do func(context.Context, *generic.Workspace, quarantine.Reque
 		return err
 	}
 	// Once begun, it is finished and logged even if the caller leaves.
-	outcome, err := do(context.WithoutCancel(c.ctx), (*generic.Workspace)(c.Workspace), request)
+	outcome, err := do(context.WithoutCancel(c.ctx), c.Workspace, request)
 	if errors.Is(err, workspace.ErrBusy) {
 		return refuse(http.StatusConflict, "a run is writing to this table; try again when it has finished")
 	} else if err != nil {

@@ -19,7 +19,7 @@ import (
 
 // Config says how to serve.
 type Config struct {
-	Workspace *workspace.Workspace
+	Workspace *generic.Workspace
 	Listen    string
 	// Hosts are further names by which browsers reach it.
 	Hosts []string
@@ -75,7 +75,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
-		return (*generic.Workspace)(s.Workspace).Serve(ctx, generic.ServeOptions{Requests: s.requests, OnRun: s.ran, OnNotice: s.notice})
+		return s.Workspace.Serve(ctx, generic.ServeOptions{Requests: s.requests, OnRun: s.ran, OnNotice: s.notice})
 	})
 	group.Go(func() error { return s.watchHealth(ctx) })
 	group.Go(func() error { return s.keepTidy(ctx) })

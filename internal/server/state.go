@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
+	"ingest/generic"
 	"ingest/internal/metadata/controldb"
 	"ingest/internal/pipeline/flow"
-	"ingest/internal/workspace"
 	"ingest/internal/workspace/eventlog"
 	"ingest/internal/workspace/health"
 )
@@ -24,7 +24,7 @@ const (
 
 // state keeps what is costly to work out for a thousand streams: the graph, and each table's head.
 type state struct {
-	workspace *workspace.Workspace
+	workspace *generic.Workspace
 	db        *sql.DB
 	events    *eventlog.Log
 

@@ -16,20 +16,20 @@ import (
 	"ingest/quarantine"
 )
 
-func open(t *testing.T, dir string, wrap func(storage.Store) storage.Store) *workspace.Workspace {
+func open(t *testing.T, dir string, wrap func(storage.Store) storage.Store) *generic.Workspace {
 	t.Helper()
-	w, err := workspace.Open(workspace.Config{Dir: dir, WrapStore: wrap})
+	resources, err := workspace.Open(workspace.Config{Dir: dir, WrapStore: wrap})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return w
+	return &generic.Workspace{Resources: resources}
 }
 
 // perform does what a step's command does.
-func perform(ctx context.Context, w *workspace.Workspace, step Step) error {
+func perform(ctx context.Context, w *generic.Workspace, step Step) error {
 	switch step.Args[0] {
 	case "quarantine":
-		_, err := quarantine.Replay(ctx, (*generic.Workspace)(w), quarantine.Request{Name: step.Args[2]})
+		_, err := quarantine.Replay(ctx, w, quarantine.Request{Name: step.Args[2]})
 		return err
 	case "maintain":
 		env, _, err := w.Preview(ctx)
@@ -46,7 +46,7 @@ func perform(ctx context.Context, w *workspace.Workspace, step Step) error {
 		}
 		return err
 	}
-	result, err := (*generic.Workspace)(w).Sync(ctx, generic.SyncOptions{
+	result, err := w.Sync(ctx, generic.SyncOptions{
 		FullRefresh: slices.Contains(step.Args, "--full-refresh"), Reread: slices.Contains(step.Args, "--reread"),
 	})
 	if err != nil {

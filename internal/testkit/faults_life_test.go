@@ -246,7 +246,7 @@ func (l *life) maintain() {
 func (l *life) sync(options generic.SyncOptions) error {
 	w := open(l.T, l.dir, nil)
 	defer w.Close()
-	result, err := (*generic.Workspace)(w).Sync(l.Context(), options)
+	result, err := w.Sync(l.Context(), options)
 	l.must(err)
 	for _, flow := range result.Flows {
 		if flow.Status != generic.OK {

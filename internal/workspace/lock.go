@@ -41,8 +41,8 @@ const gate = 0
 var ErrBusy = errors.New("another run holds it; try again later, or pass --wait")
 
 // Lock takes the tables that are free, and returns the others. With wait, it takes all or waits.
-func (w *Workspace) Lock(ctx context.Context, names []lake.Name, wait bool) (busy map[lake.Name]bool, unlock func(), err error) {
-	path := filepath.Join(w.config.Dir, storage.WorkDir, "lock")
+func (r *Resources) Lock(ctx context.Context, names []lake.Name, wait bool) (busy map[lake.Name]bool, unlock func(), err error) {
+	path := filepath.Join(r.config.Dir, storage.WorkDir, "lock")
 	for {
 		if busy, unlock, err = tryLock(path, names); err != nil {
 			return nil, nil, fmt.Errorf("lock %s: %w", path, err)
@@ -58,8 +58,8 @@ func (w *Workspace) Lock(ctx context.Context, names []lake.Name, wait bool) (bus
 }
 
 // LockAll is Lock for work that needs all of its tables.
-func (w *Workspace) LockAll(ctx context.Context, names []lake.Name, wait bool) (unlock func(), err error) {
-	busy, unlock, err := w.Lock(ctx, names, wait)
+func (r *Resources) LockAll(ctx context.Context, names []lake.Name, wait bool) (unlock func(), err error) {
+	busy, unlock, err := r.Lock(ctx, names, wait)
 	for name := range busy {
 		unlock()
 		return nil, fmt.Errorf("%s: %w", name, ErrBusy)

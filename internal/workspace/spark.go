@@ -11,21 +11,21 @@ import (
 )
 
 // cluster returns the cluster that the `spark` setting names. Only a flow that runs there resolves it.
-func (w *Workspace) cluster(setting string) *spark.Cluster {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.clusters[setting] == nil {
-		w.clusters[setting] = spark.New(func() (string, error) {
-			address, err := w.secrets.Resolve(setting)
+func (r *Resources) cluster(setting string) *spark.Cluster {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.clusters[setting] == nil {
+		r.clusters[setting] = spark.New(func() (string, error) {
+			address, err := r.secrets.Resolve(setting)
 			return cmp.Or(address, os.Getenv("SPARK_REMOTE")), err
 		})
 	}
-	return w.clusters[setting]
+	return r.clusters[setting]
 }
 
 // sharedFolder resolves the `spark_shared` setting, which may be empty.
-func (w *Workspace) sharedFolder(setting string) (string, error) {
-	dir, err := w.secrets.Resolve(setting)
+func (r *Resources) sharedFolder(setting string) (string, error) {
+	dir, err := r.secrets.Resolve(setting)
 	dir = strings.TrimPrefix(dir, "file://")
 	switch {
 	case err != nil:
@@ -35,5 +35,5 @@ func (w *Workspace) sharedFolder(setting string) (string, error) {
 	case dir == "" || filepath.IsAbs(dir):
 		return dir, nil
 	}
-	return filepath.Join(w.config.Dir, dir), nil
+	return filepath.Join(r.config.Dir, dir), nil
 }

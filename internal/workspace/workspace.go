@@ -38,14 +38,15 @@ type Config struct {
 	WrapStore func(storage.Store) storage.Store
 }
 
-// Workspace is an open workspace. Its parts start when first used. It is safe for concurrent use.
-// It has no exported field, because generic.Workspace shares its definition.
-type Workspace struct {
+// Resources are what an open workspace holds. Each starts when first used. They are safe for concurrent use.
+type Resources struct {
 	config   Config
 	duck     *duck.DB
 	parser   *sqlparse.Parser
 	secrets  *secret.Vault
 	notifier health.Notifier
+	// memory is held shared by each batch, and alone by one that ran out of it.
+	memory sync.RWMutex
 
 	mu       sync.Mutex
 	control  *controltable.Table
@@ -60,7 +61,7 @@ var ErrNotWorkspace = errors.New("is not a workspace: it has no control.db or me
 	"run `ingest init` or `ingest demo`, or name another folder with -C")
 
 // Open opens the workspace in a folder. It writes nothing.
-func Open(config Config) (*Workspace, error) {
+func Open(config Config) (*Resources, error) {
 	var err error
 	if config.Dir, err = filepath.Abs(config.Dir); err != nil {
 		return nil, err
@@ -68,14 +69,15 @@ func Open(config Config) (*Workspace, error) {
 	if !Exists(config.Dir) {
 		return nil, fmt.Errorf("%s %w", config.Dir, ErrNotWorkspace)
 	}
-	w := &Workspace{config: config, secrets: secret.New(config.Dir), lakes: map[string]*lake.Lake{}, clusters: map[string]*spark.Cluster{}}
-	w.spill = lake.New(storage.NewFolder(filepath.Join(config.Dir, storage.WorkDir)))
+	r := &Resources{config: config, secrets: secret.New(config.Dir)}
+	r.lakes, r.clusters = map[string]*lake.Lake{}, map[string]*spark.Cluster{}
+	r.spill = lake.New(storage.NewFolder(filepath.Join(config.Dir, storage.WorkDir)))
 	if config.ReadOnly {
-		w.spill = lake.NewReadOnly(nil)
+		r.spill = lake.NewReadOnly(nil)
 	}
-	w.duck = duck.New(duck.Config{MemoryLimit: config.MemoryLimit, SpillDir: w.spill.TempDir})
-	w.parser = sqlparse.New(w.duck)
-	return w, nil
+	r.duck = duck.New(duck.Config{MemoryLimit: config.MemoryLimit, SpillDir: r.spill.TempDir})
+	r.parser = sqlparse.New(r.duck)
+	return r, nil
 }
 
 // Exists reports whether a folder holds a workspace.
@@ -89,51 +91,51 @@ func Exists(dir string) bool {
 }
 
 // Config returns how the workspace was opened, with an absolute Dir.
-func (w *Workspace) Config() Config { return w.config }
+func (r *Resources) Config() Config { return r.config }
 
 // Scrub hides the secrets in a message.
-func (w *Workspace) Scrub(text string) string { return w.secrets.Scrub(text) }
+func (r *Resources) Scrub(text string) string { return r.secrets.Scrub(text) }
 
 // Notifier returns what tells the outside world about runs.
-func (w *Workspace) Notifier() *health.Notifier { return &w.notifier }
+func (r *Resources) Notifier() *health.Notifier { return &r.notifier }
 
 // Control returns the control table, creating control.db if need be.
-func (w *Workspace) Control() (*controltable.Table, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.control == nil {
-		table, err := controltable.Open(w.config.Dir)
+func (r *Resources) Control() (*controltable.Table, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.control == nil {
+		table, err := controltable.Open(r.config.Dir)
 		if err != nil {
 			return nil, err
 		}
-		w.control = table
+		r.control = table
 	}
-	return w.control, nil
+	return r.control, nil
 }
 
 // DB returns control.db, for the tables in it beside the control table.
-func (w *Workspace) DB() (*sql.DB, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.db == nil {
-		db, err := controldb.Open(w.config.Dir)
+func (r *Resources) DB() (*sql.DB, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.db == nil {
+		db, err := controldb.Open(r.config.Dir)
 		if err != nil {
 			return nil, err
 		}
-		w.db = db
+		r.db = db
 	}
-	return w.db, nil
+	return r.db, nil
 }
 
 // Events returns the event log.
-func (w *Workspace) Events() (*eventlog.Log, error) {
-	db, err := w.DB()
+func (r *Resources) Events() (*eventlog.Log, error) {
+	db, err := r.DB()
 	return eventlog.New(db), err
 }
 
-// Apply writes the YAML that changed to the control table, and returns what a run of its rows needs.
-func (w *Workspace) Apply(ctx context.Context, actor string) (*flow.Env, controltable.Report, error) {
-	table, err := w.Control()
+// Apply writes the YAML that changed to the control table, and returns what a run of its streams needs.
+func (r *Resources) Apply(ctx context.Context, actor string) (*flow.Env, controltable.Report, error) {
+	table, err := r.Control()
 	if err != nil {
 		return nil, controltable.Report{}, err
 	}
@@ -141,21 +143,21 @@ func (w *Workspace) Apply(ctx context.Context, actor string) (*flow.Env, control
 	if err != nil {
 		return nil, report, err
 	}
-	metadata, err := table.Load(ctx, w.config.Env)
+	metadata, err := table.Load(ctx, r.config.Env)
 	if err != nil {
 		return nil, report, err
 	}
-	env, err := w.Env(ctx, metadata)
+	env, err := r.Env(ctx, metadata)
 	return env, report, err
 }
 
-// Preview is Apply without writing: the rows are as the next sync would find them.
-func (w *Workspace) Preview(ctx context.Context) (*flow.Env, controltable.Report, error) {
-	outcome, err := controltable.Preview(ctx, w.config.Dir, controltable.Proposal{Env: w.config.Env})
+// Preview is Apply without writing: the streams are as the next sync would find them.
+func (r *Resources) Preview(ctx context.Context) (*flow.Env, controltable.Report, error) {
+	outcome, err := controltable.Preview(ctx, r.config.Dir, controltable.Proposal{Env: r.config.Env})
 	if err != nil {
 		return nil, controltable.Report{}, err
 	}
-	env, err := w.Env(ctx, outcome.After)
+	env, err := r.Env(ctx, outcome.After)
 	return env, outcome.Report, err
 }
 
@@ -163,7 +165,7 @@ func (w *Workspace) Preview(ctx context.Context) (*flow.Env, controltable.Report
 var ErrSettings = errors.New("the settings are invalid")
 
 // Env returns what one run of some metadata needs. It sees each table as it is when first asked for.
-func (w *Workspace) Env(ctx context.Context, metadata *controltable.Metadata) (*flow.Env, error) {
+func (r *Resources) Env(ctx context.Context, metadata *controltable.Metadata) (*flow.Env, error) {
 	if len(metadata.Problems) > 0 {
 		problems := []error{ErrSettings}
 		for _, problem := range metadata.Problems {
@@ -171,65 +173,68 @@ func (w *Workspace) Env(ctx context.Context, metadata *controltable.Metadata) (*
 		}
 		return nil, errors.Join(problems...)
 	}
-	tables, err := w.lake(cmp.Or(metadata.Settings.Lake, "lake"), metadata.Settings.SparkShared)
+	tables, err := r.lake(cmp.Or(metadata.Settings.Lake, "lake"), metadata.Settings.SparkShared)
 	if err != nil {
 		return nil, err
 	}
-	built := pipeline.Builder{Dir: w.config.Dir, Parser: w.parser, Secrets: w.secrets}.Build(ctx, metadata)
-	return &flow.Env{Dir: w.config.Dir, Graph: built, Lake: tables, Duck: w.duck, Spark: w.cluster(metadata.Settings.Spark), Parser: w.parser, Secrets: w.secrets}, ctx.Err()
+	built := pipeline.Builder{Dir: r.config.Dir, Parser: r.parser, Secrets: r.secrets}.Build(ctx, metadata)
+	return &flow.Env{
+		Dir: r.config.Dir, Graph: built, Lake: tables, Parser: r.parser, Secrets: r.secrets,
+		Duck: r.duck, Spark: r.cluster(metadata.Settings.Spark),
+	}, ctx.Err()
 }
 
-func (w *Workspace) lake(setting, shared string) (*lake.Lake, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if tables, ok := w.lakes[setting]; ok {
+func (r *Resources) lake(setting, shared string) (*lake.Lake, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if tables, ok := r.lakes[setting]; ok {
 		return tables, nil
 	}
-	location, err := w.secrets.Resolve(setting)
+	location, err := r.secrets.Resolve(setting)
 	if err != nil {
 		return nil, fmt.Errorf("lake: %w", err)
 	}
-	if shared, err = w.sharedFolder(shared); err != nil {
+	if shared, err = r.sharedFolder(shared); err != nil {
 		return nil, err
 	}
-	store, err := storage.OpenStore(location, storage.StoreConfig{Dir: w.config.Dir, Work: shared})
+	store, err := storage.OpenStore(location, storage.StoreConfig{Dir: r.config.Dir, Work: shared})
 	if err != nil {
 		return nil, fmt.Errorf("lake: %w", err)
 	}
 	if storage.IsBucketURL(location) && shared == "" {
-		_ = makeWorkDir(filepath.Join(w.config.Dir, storage.WorkDir)) // the cache says so if it cannot be written
+		_ = makeWorkDir(filepath.Join(r.config.Dir, storage.WorkDir)) // the cache says so if it cannot be written
 	}
-	if w.config.WrapStore != nil {
-		store = w.config.WrapStore(store)
+	if r.config.WrapStore != nil {
+		store = r.config.WrapStore(store)
 	}
 	if !storage.IsBucketURL(location) { // a bucket has its own retries
 		store = storage.WithRetries(store)
 	}
-	w.lakes[setting] = lake.New(store)
-	if w.config.ReadOnly {
-		w.lakes[setting] = lake.NewReadOnly(store)
+	r.lakes[setting] = lake.New(store)
+	if r.config.ReadOnly {
+		r.lakes[setting] = lake.NewReadOnly(store)
 	}
-	return w.lakes[setting], nil
+	return r.lakes[setting], nil
 }
 
 // Close releases everything.
-func (w *Workspace) Close() error {
-	err := w.duck.Close()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, cluster := range w.clusters {
+func (r *Resources) Close() error {
+	err := r.duck.Close()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, cluster := range r.clusters {
 		err = errors.Join(err, cluster.Close())
 	}
-	for _, tables := range w.lakes {
+	for _, tables := range r.lakes {
 		err = errors.Join(err, tables.Close())
 	}
-	if w.db != nil {
-		err = errors.Join(err, w.db.Close())
+	if r.db != nil {
+		err = errors.Join(err, r.db.Close())
 	}
-	if w.control != nil {
-		err = errors.Join(err, w.control.Close())
+	if r.control != nil {
+		err = errors.Join(err, r.control.Close())
 	}
-	return errors.Join(err, w.spill.Close())
+	return errors.Join(err, r.spill.Close())
 }
 
 // Actor names the person at the keyboard, for the audit trail.

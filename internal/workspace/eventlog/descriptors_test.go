@@ -26,7 +26,7 @@ func TestManyRunsAtOnceTakeFewDescriptors(t *testing.T) {
 	var group sync.WaitGroup
 	for range runs {
 		group.Go(func() {
-			run := log.Start("sync", "test")
+			run := log.Start("sync", "test", false)
 			run.Flow(Flow{Stream: run.ID, Target: "bronze.t", Status: Running})
 			run.flush()
 			if run.err != nil {

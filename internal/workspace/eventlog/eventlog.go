@@ -136,11 +136,17 @@ func (w *writer) flow(runID string, f Flow) {
 	}
 }
 
+// Summary gives counts as events show them.
+func Summary(c lake.Counts) string {
+	const format = "read %d, written %d, dropped %d, quarantined %d, filtered %d"
+	return fmt.Sprintf(format, c.Read, c.Written, c.Dropped, c.Quarantined, c.Filtered)
+}
+
 func (f Flow) summary() string {
 	if f.Error != "" {
 		return f.Status + ": " + f.Error
 	}
-	text := fmt.Sprintf("%s: read %d, written %d, dropped %d, quarantined %d, filtered %d", f.Technique, f.Read, f.Written, f.Dropped, f.Quarantined, f.Filtered)
+	text := f.Technique + ": " + Summary(f.Counts)
 	if f.Reason != "" {
 		text += " (" + f.Reason + ")"
 	}

@@ -30,11 +30,8 @@ type Run struct {
 	err     error
 }
 
-// Start begins the record of a run.
-func (l *Log) Start(command, actor string) *Run { return l.StartQuietly(command, actor, false) }
-
-// StartQuietly is Start for a run that, if quiet, leaves no record when it has nothing to do.
-func (l *Log) StartQuietly(command, actor string, quiet bool) *Run {
+// Start begins the record of a run. A quiet one leaves no record when it has nothing to do.
+func (l *Log) Start(command, actor string, quiet bool) *Run {
 	now := time.Now()
 	r := &Run{ID: now.UTC().Format("20060102T150405") + "-" + strings.ToLower(rand.Text()[:8]), log: l, quiet: quiet}
 	host, _ := os.Hostname()
@@ -45,10 +42,10 @@ func (l *Log) StartQuietly(command, actor string, quiet bool) *Run {
 	return r
 }
 
-func (r *Run) queue(news bool, entry func(*writer)) {
+func (r *Run) queue(notable bool, entry func(*writer)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.pending, r.quiet = append(r.pending, entry), r.quiet && !news
+	r.pending, r.quiet = append(r.pending, entry), r.quiet && !notable
 	if r.timer == nil && !r.quiet {
 		r.timer = time.AfterFunc(flushInterval, r.flush)
 	}
