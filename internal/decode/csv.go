@@ -1,9 +1,10 @@
 package decode
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,125 +12,76 @@ import (
 	"ingest/internal/decode/csvtext"
 	"ingest/internal/decode/infer"
 	"ingest/internal/decode/record"
-	"ingest/internal/decode/xlsx"
 	"ingest/internal/engine"
-	"ingest/internal/engine/schema"
 )
 
-// cellRows passes the rows of a grid to a pass.
-type cellRows struct {
-	csvtext.Table
-	pass *pass
-	// nodes has each column's profile in the first pass.
-	nodes  []*infer.Node
-	fields []record.Field
-	record record.Value
-	// cutLike is the number of the last row whose last value would fit its new column if it went on.
-	cutLike int64
-}
+var _ = register(format{
+	name:           "csv",
+	extensions:     []string{".csv", ".tsv", ".tab", ".psv"},
+	scanFile:       (*Batch).scanCSV,
+	readMessage:    (*messageReader).csv,
+	isText:         true,
+	quotesLines:    true,
+	needsLastBreak: true,
+})
 
-func newCellRows(p *pass, layout csvtext.Settings, malformed func(string, int64, string) error) *cellRows {
-	c := &cellRows{pass: p, record: record.Value{Kind: record.Object}}
-	c.Table = csvtext.Table{Settings: layout, Data: c.asRecord, Malformed: malformed, Findings: &p.findings}
-	if p.encoder == nil {
-		c.Data = c.observe
-	}
-	return c
-}
+var (
+	startsJSON = regexp.MustCompile(`^\s*(?:\[\s*)?\{\s*"[^"]*"\s*:`)
+	startsHTML = regexp.MustCompile(`(?i)^\s*<(?:!doctype html|html[\s>])`)
+)
 
-func (c *cellRows) observe(cells []record.Value) error {
-	if len(c.nodes) < len(cells) {
-		c.nodes = c.pass.tree.Columns(c.Keys)
+// otherText names text that would pass for a header and rows, such as the error page that a failed download saves.
+func otherText(head string) string {
+	switch {
+	case startsJSON.MatchString(head):
+		return "JSON"
+	case startsHTML.MatchString(head):
+		return "a web page"
+	case strings.HasPrefix(head, "<?xml"):
+		return "XML"
 	}
-	c.pass.rows++
-	last := len(cells) - 1
-	before := c.nodes[last].Seen
-	for i := range cells {
-		if cell := &cells[i]; cell.Kind == record.Cell {
-			c.nodes[i].Cell(cell.Text)
-		} else if cell.Kind != record.Null {
-			c.nodes[i].Observe(cell)
-		}
-	}
-	if after := c.nodes[last].Seen; after != before && seemsCut(cells[last].Text, before, after) && (c.Known == nil || !c.Known(c.Keys[last])) {
-		c.cutLike = c.pass.rows
-	}
-	return nil
-}
-
-func (c *cellRows) asRecord(cells []record.Value) error {
-	for len(c.fields) < len(cells) {
-		c.fields = append(c.fields, record.Field{Name: c.Keys[len(c.fields)]})
-	}
-	for i := range cells {
-		value := &c.fields[i].Value
-		value.Kind, value.Text, value.Type = cells[i].Kind, cells[i].Text, cells[i].Type
-	}
-	c.record.Fields = c.fields[:len(cells)]
-	return c.pass.record(&c.record)
-}
-
-// end leaves out the columns that have neither a name nor a value.
-func (c *cellRows) end() error {
-	if err := c.End(); err != nil || c.pass.encoder != nil {
-		return err
-	}
-	c.nodes = c.pass.tree.Columns(c.Keys)
-	for i, node := range c.nodes {
-		if c.Unnamed[i] && c.HasHeader && node.Seen&^infer.Aliased == 0 {
-			node.Drop()
-		}
-	}
-	return nil
-}
-
-func (b *Batch) layout() csvtext.Settings {
-	layout := b.options.layout(b.terms.Rules)
-	if len(b.terms.Stored) > 0 {
-		layout.Known = b.isKnown
-	}
-	return layout
+	return ""
 }
 
 func (b *Batch) scanCSV(ctx context.Context, in *input) error {
 	if in.file.Columns != nil {
 		return b.scanDeclaredCSV(ctx, in)
 	}
-	return b.asUTF8(ctx, in, func() error {
-		if other := otherText(in.head); other != "" && b.options.Delimiter == "" {
-			return fmt.Errorf("it is %s, not CSV; move it away, or narrow the source with a pattern such as *.csv; "+
-				"if it is CSV all the same, set options.delimiter", other)
-		}
-		dialect, layout := b.sniff(in)
-		in.read = func(ctx context.Context, piece *piece, p *pass) error {
-			return in.withWindow(ctx, piece, func(w *record.Window) error {
-				rows, reader := newCellRows(p, layout, p.malformedAt("line")), csvtext.NewReader(w, dialect)
-				if err := b.readRows(in, reader, rows.Add); err != nil {
-					return err
-				}
-				err := rows.end()
-				if err == nil && rows.cutLike > 0 && rows.cutLike == p.rows && in.lacksLastBreak() {
-					return record.ErrUnended
-				}
-				p.odd = rows.Odd || reader.Odd || !isPlain(dialect)
-				if p.encoder == nil {
-					in.inPlace = in.csvInPlace(engine.Part{Delimiter: in.delimiter, Header: rows.HasHeader, CRLF: reader.CRLF}, rows.nodes)
-				}
+	if other := otherText(in.head); other != "" && b.options.Delimiter == "" {
+		return fmt.Errorf("it is %s, not CSV; move it away, or narrow the source with a pattern such as *.csv; "+
+			"if it is CSV all the same, set options.delimiter", other)
+	}
+	dialect, layout := b.sniff(in)
+	in.read = func(ctx context.Context, piece *piece, p *pass) error {
+		return in.withWindow(ctx, piece, func(w *record.Window) error {
+			rows, reader := newCellRows(p, layout, p.malformedAt("line")), csvtext.NewReader(w, dialect)
+			if err := b.readRows(in, reader, rows.Add); err != nil {
 				return err
-			})
-		}
-		return in.profile(ctx)
-	})
+			}
+			err := rows.end()
+			if err == nil && rows.cutLike > 0 && rows.cutLike == p.rows && in.lacksLastBreak() {
+				return record.ErrUnended
+			}
+			p.odd = rows.Odd || reader.Odd || !isPlain(dialect)
+			if p.encoder == nil {
+				in.inPlace = in.csvInPlace(engine.Part{Delimiter: in.delimiter, Header: rows.HasHeader, CRLF: reader.CRLF}, rows.nodes)
+			}
+			return err
+		})
+	}
+	return in.profile(ctx)
 }
 
 func isPlain(d csvtext.Dialect) bool {
 	return slices.Contains([]string{",", ";", "|", "\t"}, d.Delimiter) && d.Quote == '"' && d.Escape == 0 && !d.Padded
 }
 
+var tabbed = []string{".tsv", ".tab"}
+
 func (b *Batch) sniff(in *input) (csvtext.Dialect, csvtext.Settings) {
 	stated, layout := b.options.dialect(), b.layout()
 	sniffer := csvtext.Sniffer{Stated: stated, QuoteStated: b.options.Quote != "", Usual: ",", Layout: layout}
-	if name := extension(in.name); name == ".tsv" || name == ".tab" || b.config.Format == "tsv" {
+	if slices.Contains(tabbed, extension(in.name)) || slices.Contains(tabbed, "."+b.config.Format) {
 		sniffer.Usual = "\t"
 	}
 	d, hintLines := sniffer.Sniff(in.head, in.isAll())
@@ -174,107 +126,36 @@ func (in *input) csvInPlace(part engine.Part, nodes []*infer.Node) func(*table) 
 	}
 }
 
-// scanDeclaredCSV reads what a source wrote itself, in which every line is a row and nothing is guessed.
-func (b *Batch) scanDeclaredCSV(ctx context.Context, in *input) error {
-	columns, err := infer.DeclaredColumns(in.file.Columns)
-	if err != nil {
-		return err
-	}
-	in.read = func(ctx context.Context, piece *piece, p *pass) error {
-		return in.withWindow(ctx, piece, func(w *record.Window) error {
-			rows, reader := newDeclaredRows(p, columns), csvtext.NewReader(w, csvtext.Standard)
-			err := reader.Read(rows.add)
-			// Engines skip blank lines, which in a file of one column are rows.
-			p.odd = reader.Odd || len(columns) < 2
-			if p.encoder == nil {
-				in.inPlace = in.csvInPlace(engine.Part{Delimiter: ',', CRLF: reader.CRLF}, rows.toRead())
+// csv takes rows whose names are options.column_names, or a header in each message if options.header is set.
+func (r *messageReader) csv(p *pass, _, body string) error {
+	options := r.batch.options
+	dialect, keys := options.dialect(), options.ColumnNames
+	dialect.Delimiter = cmp.Or(dialect.Delimiter, ",")
+	isHeader := options.Header != nil && *options.Header
+	return csvtext.NewReader(record.WindowOf(body+"\n"), dialect).Read(func(row *csvtext.Row) error {
+		switch {
+		case row.Problem != "":
+			return p.Malformed(row.Raw, row.Problem)
+		case row.IsBlank():
+			return nil
+		case isHeader:
+			for _, cell := range row.Clone().Cells {
+				if len(options.ColumnNames) == 0 {
+					keys = append(keys, cell.Text)
+				}
 			}
-			return err
-		})
-	}
-	return in.profile(ctx)
-}
-
-type declaredRows struct {
-	pass    *pass
-	columns schema.Schema
-	nodes   []*infer.Node
-	filled  []bool
-	record  record.Value
-}
-
-func newDeclaredRows(p *pass, columns schema.Schema) *declaredRows {
-	d := &declaredRows{pass: p, columns: columns, filled: make([]bool, len(columns))}
-	d.record = record.Value{Kind: record.Object, Fields: make([]record.Field, len(columns))}
-	if p.encoder == nil {
-		d.nodes = p.tree.Columns(columns.Names())
-		for i, node := range d.nodes {
-			node.Declare(&columns[i].Type)
+			isHeader = false
+			return nil
+		case keys != nil && len(row.Cells) != len(keys):
+			return p.Malformed(row.Raw, fmt.Sprintf("it has %d values, but there are %d columns", len(row.Cells), len(keys)))
 		}
-	}
-	return d
-}
-
-func (d *declaredRows) add(row *csvtext.Row) error {
-	if row.Problem == "" && len(row.Cells) != len(d.columns) {
-		row.Problem = fmt.Sprintf("it has %d values, but there are %d columns", len(row.Cells), len(d.columns))
-	}
-	if row.Problem != "" {
-		return d.pass.malformedAt("line")(row.Raw, row.Number, row.Problem)
-	}
-	typer := infer.Typer{Bytes: infer.FromHex}
-	if d.pass.encoder != nil {
-		for i := range row.Cells {
-			d.record.Fields[i] = record.Field{Name: d.columns[i].Name, Value: row.Cells[i]}
-			typer.Apply(&d.record.Fields[i].Value, &d.columns[i].Type)
-		}
-		return d.pass.record(&d.record)
-	}
-	d.pass.rows++
-	for i := range row.Cells {
-		switch cell, t := &row.Cells[i], &d.columns[i].Type; {
-		case cell.Kind == record.Null:
-		case t.Kind < schema.Struct && (t.Kind != schema.Binary || infer.IsBytes(cell.Text)):
-			d.nodes[i].Typed(cell.Text, t)
-		default:
-			value := *cell
-			typer.Apply(&value, t)
-			d.nodes[i].Observe(&value)
-			d.filled[i] = true
-		}
-	}
-	return nil
-}
-
-// toRead leaves out nested columns with no value, which would keep the file off the fast path for nothing.
-func (d *declaredRows) toRead() []*infer.Node {
-	for i := range d.nodes {
-		if d.columns[i].Type.IsNested() && !d.filled[i] {
-			d.nodes[i] = nil
-		}
-	}
-	return d.nodes
-}
-
-func (b *Batch) scanXLSX(ctx context.Context, in *input) error {
-	options := xlsx.Options{Sheet: b.options.Sheet, MaxUnpacked: int64(b.options.MaxUnpacked), Scratch: b.Scratch}
-	layout := b.layout()
-	layout.Sheet = true
-	in.read = func(ctx context.Context, _ *piece, p *pass) error {
-		return in.withFile(func(file *os.File) error {
-			rows := newCellRows(p, layout, p.malformedAt("row"))
-			found, err := xlsx.Read(ctx, file, in.size, options, func(number int, cells []record.Value, problem string) error {
-				return rows.Add(&csvtext.Row{Number: int64(number), Cells: cells, Problem: problem})
-			})
-			if err != nil {
-				return err
+		fields := make([]record.Field, len(row.Cells))
+		for i, cell := range row.Cells {
+			fields[i] = (record.Field{Name: "column_" + strconv.Itoa(i+1), Value: cell})
+			if keys != nil {
+				fields[i].Name = keys[i]
 			}
-			p.findings.Warnings = append(found.Warnings, p.findings.Warnings...)
-			if options.Sheet == "" {
-				p.findings.Guess("sheet", found.Sheet)
-			}
-			return rows.end()
-		})
-	}
-	return in.profile(ctx)
+		}
+		return p.Record(record.Value{Kind: record.Object, Fields: fields})
+	})
 }

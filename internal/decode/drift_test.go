@@ -198,7 +198,7 @@ func TestLongRecords(t *testing.T) {
 		t.Errorf("past the limit: %v", err)
 	}
 	deep := `{"d":` + strings.Repeat("[", 100) + strings.Repeat("]", 100) + "}"
-	if got := s.load(s.file("c.json", deep+"\n")); len(got.malformed) != 1 {
+	if got := s.load(s.file("c.json", deep+"\n{}\n")); len(got.malformed) != 1 {
 		t.Errorf("deep nesting gave %q", got.table)
 	}
 }

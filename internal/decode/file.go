@@ -1,16 +1,11 @@
 package decode
 
 import (
-	"cmp"
 	"context"
-	"encoding/hex"
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"runtime"
 	"slices"
-	"strings"
 
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
@@ -41,7 +36,7 @@ type input struct {
 	file *file
 	// label names it in messages, and name gives its format.
 	label, name string
-	format      string
+	format      *format
 	content
 
 	context *infer.Context
@@ -134,6 +129,37 @@ func inParallel(ctx context.Context, n int, do func(ctx context.Context, i int) 
 	return group.Wait()
 }
 
+// scanFile makes the first pass over a file, and judges what it has as a whole.
+func (b *Batch) scanFile(ctx context.Context, f *file) error {
+	if f.Loaded > 0 {
+		return b.scanGrown(ctx, f)
+	}
+	// A source that gives the format knows it, and cannot bring the same file again.
+	if err := b.scan(ctx, f); err != nil || f.Format != "" || f.Columns != nil {
+		return err
+	}
+	rows, malformed := recordsIn(f.inputs)
+	if rows == 0 && malformed > 0 {
+		in := f.inputs[slices.IndexFunc(f.inputs, func(in *input) bool { _, bad, _ := in.count(); return bad > 0 })]
+		return fmt.Errorf("none of its %d record(s) can be read as %s (%s); correct the stream's format or options, or repair or remove the file",
+			malformed, in.format.name, in.pieces[0].first.firstReason)
+	}
+	if rows == 0 && f.isUnended() {
+		f.inputs[0].tree = infer.NewTree(f.inputs[0].context) // its header may be cut, and half a name must not become a column
+	}
+	return nil
+}
+
+func recordsIn(inputs []*input) (rows, malformed int64) {
+	for _, in := range inputs {
+		good, bad, _ := in.count()
+		rows, malformed = rows+good, malformed+bad
+	}
+	return rows, malformed
+}
+
+func (f *file) isUnended() bool { return len(f.inputs) == 1 && f.inputs[0].unended }
+
 // scan makes the first pass over a file.
 func (b *Batch) scan(ctx context.Context, f *file) error {
 	whole, err := openContent(f.Path)
@@ -144,7 +170,7 @@ func (b *Batch) scan(ctx context.Context, f *file) error {
 		f.digest = formatDigest(xxh3.HashString128(whole.head))
 	}
 	members := []unpack.Member{{Path: f.Path, Name: f.Name}}
-	if f.Columns == nil && unpack.Packed([]byte(whole.head[:min(len(whole.head), unpack.HeadBytes)]), f.Name) {
+	if f.Columns == nil && unpack.Packed(whole.head, f.Name) {
 		options := unpack.Options{Scratch: b.Scratch, MaxBytes: int64(b.options.MaxUnpacked)}
 		if members, err = unpack.Open(ctx, f.Path, f.Name, options); err != nil {
 			return err
@@ -178,11 +204,15 @@ func (b *Batch) scanInput(ctx context.Context, in *input) (err error) {
 	if in.format, err = b.formatOf(in); err != nil {
 		return err
 	}
-	in.changes = in.format == formatDebezium || declaresChanges(in)
+	in.changes = in.format.hasChangeEvents || declaresChanges(in)
 	if in.changes {
 		in.context = b.changeContext
 	}
-	if err = formats[in.format](b, ctx, in); err != nil {
+	scan := in.format.scanFile
+	if in.format.isText && in.file.Columns == nil {
+		scan = (*Batch).scanAsUTF8
+	}
+	if err = scan(b, ctx, in); err != nil {
 		return err
 	}
 	in.unended = in.lacksLastBreak()
@@ -196,10 +226,10 @@ func (b *Batch) scanInput(ctx context.Context, in *input) (err error) {
 	return trial.Resolve(in.delimiter, &infer.Findings{})
 }
 
-// declaresChanges reports whether a source's own file may be change events. Parquet is another table's, so it must say.
+// declaresChanges reports whether a source's own file may be change events. Another table's file must say so.
 func declaresChanges(in *input) bool {
 	isOp := func(c sources.Column) bool { return c.Name == schema.ChangeOp }
-	return in.file.Columns != nil && (in.format != formatParquet || slices.ContainsFunc(in.file.Columns, isOp))
+	return in.file.Columns != nil && (!in.format.isTableFile || slices.ContainsFunc(in.file.Columns, isOp))
 }
 
 // profile makes the first pass over each piece, and joins what they found.
@@ -237,131 +267,4 @@ func (in *input) profileAgain(ctx context.Context) error {
 		return err
 	}
 	return in.addConstants()
-}
-
-// addConstants adds the file's constants to the profile, but for those that the records have themselves.
-func (in *input) addConstants() error {
-	if len(in.file.Constants) == 0 {
-		return nil
-	}
-	for _, constant := range in.file.Constants {
-		if in.hasColumn(constant.Name) {
-			continue
-		}
-		var value record.Value
-		if constant.Value != nil {
-			value = record.Value{Kind: record.Cell, Text: in.unpadded(constant.Name, *constant.Value)}
-		}
-		if constant.Type != "" {
-			t, err := schema.Parse(constant.Type)
-			if err != nil {
-				return fmt.Errorf("column %s: %w", constant.Name, err)
-			}
-			infer.Typer{Bytes: func(text string) (string, bool) { return text, true }}.Apply(&value, &t)
-		}
-		in.constants = append(in.constants, record.Field{Name: constant.Name, Value: value})
-	}
-	return in.tree.Record(&record.Value{Kind: record.Object, Fields: in.constants})
-}
-
-// unpadded lets month=01 follow month=12 into a column of whole numbers. _source_file keeps the spelling.
-func (in *input) unpadded(key, value string) string {
-	name := in.columnName(key)
-	f, _ := in.context.Stored.Find(name)
-	if hint, hinted := in.context.Hints[infer.HintKey(name)]; hinted {
-		f.Type = hint
-	}
-	if !f.Type.IsInteger() || value == "" || record.SkipDigits(value, 0) < len(value) {
-		return value
-	}
-	return cmp.Or(strings.TrimLeft(value, "0"), "0")
-}
-
-func formatDigest(sum xxh3.Uint128) string {
-	bytes := sum.Bytes()
-	return hex.EncodeToString(bytes[:])
-}
-
-func digestOf(ctx context.Context, path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	hash := xxh3.New()
-	w := record.OpenWindow(ctx, io.TeeReader(file, hash), headBytes)
-	defer w.Close()
-	for !w.EOF && err == nil {
-		w.Text = ""
-		err = w.More()
-	}
-	if err != nil {
-		return "", err
-	}
-	return formatDigest(hash.Sum128()), nil
-}
-
-const headBytes = 64 << 10
-
-// content is a file on disk, and its first bytes.
-type content struct {
-	path string
-	size int64
-	head string
-}
-
-func (c *content) isAll() bool { return int64(len(c.head)) == c.size }
-
-func openContent(path string) (content, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return content{}, err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return content{}, err
-	}
-	head := make([]byte, min(info.Size(), headBytes))
-	if _, err := io.ReadFull(file, head); errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
-		return content{}, errChanged
-	} else if err != nil {
-		return content{}, err
-	}
-	return content{path, info.Size(), record.View(head)}, nil
-}
-
-var errChanged = errors.New("it changed while it was being read")
-
-// withFile opens the content for a reader that seeks.
-func (c *content) withFile(use func(*os.File) error) error {
-	file, err := os.Open(c.path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return use(file)
-}
-
-// withWindow opens a piece. A first pass over the whole of the source's own file also gives its digest.
-func (in *input) withWindow(ctx context.Context, piece *piece, use func(*record.Window) error) error {
-	isWhole := piece.end-piece.start == in.size
-	if isWhole && in.isAll() {
-		return use(record.WindowOf(in.head))
-	}
-	return in.withFile(func(file *os.File) error {
-		var source io.Reader = io.NewSectionReader(file, piece.start, piece.end-piece.start)
-		var hash *xxh3.Hasher
-		if isWhole && in.path == in.file.Path && in.file.digest == "" {
-			hash = xxh3.New()
-			source = io.TeeReader(source, hash)
-		}
-		w := record.OpenWindow(ctx, source, piece.end-piece.start)
-		defer w.Close()
-		err := use(w)
-		if hash != nil && err == nil && w.EOF {
-			in.file.digest = formatDigest(hash.Sum128())
-		}
-		return err
-	})
 }

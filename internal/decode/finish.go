@@ -17,10 +17,10 @@ import (
 
 // Finish settles the schema and returns the parts.
 func (b *Batch) Finish(ctx context.Context) (Result, error) {
-	if err := b.alignXML(ctx); err != nil {
+	inputs := b.inputs()
+	if err := b.align(ctx, inputs); err != nil {
 		return Result{}, err
 	}
-	inputs := b.inputs()
 	if err := b.bindNames(ctx, inputs); err != nil {
 		return Result{}, err
 	}
@@ -56,6 +56,15 @@ func (b *Batch) Finish(ctx context.Context) (Result, error) {
 			"`schema` can give it another type", name))
 	}
 	return result, nil
+}
+
+func (b *Batch) align(ctx context.Context, inputs []*input) (err error) {
+	for _, f := range formats {
+		if f.alignFiles != nil && err == nil {
+			err = f.alignFiles(b, ctx, slices.DeleteFunc(slices.Clone(inputs), func(in *input) bool { return in.format != f }))
+		}
+	}
+	return err
 }
 
 // bindNames settles each name's column. Only a batch that brings new twins is profiled again.
@@ -100,9 +109,6 @@ func (b *Batch) settle(inputs []*input) (infer.Outcome, error) {
 			return infer.Outcome{}, fmt.Errorf("%s: %w", in.label, err)
 		}
 		all.Merge(in.tree)
-		if in.findings.Guesses["row_tag"] != "" {
-			b.terms.Before.RowTag = in.findings.Guesses["row_tag"]
-		}
 	}
 	outcome, err := infer.Settle(b.terms, all)
 	if err != nil || len(outcome.Refused) == 0 || b.config.Evolution != Fail {

@@ -4,108 +4,129 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
-	"os"
+	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
-	"ingest/internal/decode/avro"
 	"ingest/internal/decode/unpack"
 )
 
-const (
-	formatCSV      = "csv"
-	formatJSON     = "json"
-	formatParquet  = "parquet"
-	formatAvro     = "avro"
-	formatXLSX     = "xlsx"
-	formatXML      = "xml"
-	formatText     = "text"
-	formatDebezium = "debezium"
-)
+// format is all that the decoder knows of a format. Each is declared in a file of its own, by a call of register.
+type format struct {
+	name       string
+	extensions []string
+	// hasSignature, if set, knows a binary file by its first bytes. openers are the characters that a text may start with.
+	hasSignature func(head string) bool
+	openers      string
 
-// formats makes the first pass over an input, and sets it up for the second.
-var formats = map[string]func(*Batch, context.Context, *input) error{
-	formatCSV: (*Batch).scanCSV, formatJSON: (*Batch).scanJSON, formatDebezium: (*Batch).scanJSON, formatText: (*Batch).scanText,
-	formatParquet: (*Batch).scanParquet, formatAvro: (*Batch).scanAvro, formatXLSX: (*Batch).scanXLSX, formatXML: (*Batch).scanXML,
+	// scanFile makes the first pass over an input, and sets it up for the second. It is nil if only messages have the format.
+	scanFile func(*Batch, context.Context, *input) error
+	// alignFiles, if set, sees all of a batch's inputs of the format before their profiles are merged.
+	alignFiles func(*Batch, context.Context, []*input) error
+	// readMessage takes a message as it arrived, and its body as UTF-8.
+	readMessage func(r *messageReader, p *pass, raw, body string) error
+	// usesRegistry is set, in place of readMessage, if the schema registry decodes every message.
+	usesRegistry bool
+
+	// isText is set if a file is lines of text. scanFile gets it as UTF-8, and a grown one without most of its old lines.
+	isText bool
+	// quotesLines is set if a line break within double quotes ends no record.
+	quotesLines bool
+	// needsLastBreak is set if a record that was cut short reads as well as a whole one.
+	needsLastBreak bool
+	// takesAnyText is set if nothing is foreign to the format, so that it is never taken for an archive's data.
+	takesAnyText bool
+	// isPlainJSON is set if a message that is one JSON object is a record as it stands.
+	isPlainJSON bool
+	// isTableFile is set if the files that a source declares are another table's, not the source's own writing.
+	isTableFile bool
+	// hasChangeEvents is set if the records are Debezium's envelopes.
+	hasChangeEvents bool
 }
 
-var extensions = map[string]string{
-	".csv": formatCSV, ".tsv": formatCSV, ".tab": formatCSV, ".psv": formatCSV,
-	".json": formatJSON, ".jsonl": formatJSON, ".ndjson": formatJSON, ".geojson": formatJSON,
-	".parquet": formatParquet, ".pq": formatParquet, ".avro": formatAvro, ".xlsx": formatXLSX, ".xlsm": formatXLSX, ".xls": formatXLSX,
-	".xml": formatXML, ".txt": formatText, ".text": formatText, ".log": formatText,
+var (
+	formats     = map[string]*format{}
+	byExtension = map[string]*format{}
+)
+
+func register(f format) *format {
+	formats[f.name] = &f
+	for _, extension := range f.extensions {
+		if !f.hasChangeEvents { // a file's name does not tell what its records mean
+			byExtension[extension] = &f
+		}
+	}
+	return &f
+}
+
+// firstFormat returns a format that passes a test which at most one passes, or nil.
+func firstFormat(passes func(*format) bool) *format {
+	for _, f := range formats {
+		if passes(f) {
+			return f
+		}
+	}
+	return nil
+}
+
+// listFormats names the formats that have an ability.
+func listFormats(able func(*format) bool) string {
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(formats)), func(name string) bool { return !able(formats[name]) })
+	return strings.Join(names, ", ")
+}
+
+// HasChangeEvents reports whether the records of a format say themselves what happened to a row.
+func HasChangeEvents(name string) bool { return formats[name] != nil && formats[name].hasChangeEvents }
+
+// FormatOf returns the format that a file's name stands for, or "".
+func FormatOf(name string) string {
+	if f := byExtension[extension(unpack.InnerName(name))]; f != nil {
+		return f.name
+	}
+	return ""
 }
 
 func extension(name string) string { return strings.ToLower(path.Ext(name)) }
 
-// FormatOf returns the format that a file's name stands for, or "".
-func FormatOf(name string) string { return extensions[extension(unpack.InnerName(name))] }
-
-// stated returns the format that the source or the row gives. Extensions such as tsv may stand for it.
-func (b *Batch) stated(f *file) string {
-	format := cmp.Or(f.Format, b.config.Format)
-	return cmp.Or(extensions["."+format], format)
+// stated returns the format that the source or the stream gives, and its name. Extensions such as tsv may stand for it.
+func (b *Batch) stated(f *file) (*format, string) {
+	name := cmp.Or(f.Format, b.config.Format)
+	return cmp.Or(formats[name], byExtension["."+name]), name
 }
 
-// binaryFormat knows the formats that start with a signature.
-func binaryFormat(head string) string {
-	switch {
-	case strings.HasPrefix(head, "PAR1") && len(head) > 4 && head[4] < ' ' && !strings.ContainsAny(head[4:5], "\t\r\n"):
-		return formatParquet
-	case strings.HasPrefix(head, avro.Magic):
-		return formatAvro
-	case strings.HasPrefix(head, "PK\x03\x04"):
-		return formatXLSX // any other zip file has been unpacked
-	}
-	return ""
-}
-
-var (
-	startsJSON = regexp.MustCompile(`^\s*(?:\[\s*)?\{\s*"[^"]*"\s*:`)
-	startsHTML = regexp.MustCompile(`(?i)^\s*<(?:!doctype html|html[\s>])`)
-)
-
-// otherText names text that would pass for a header and rows, such as the error page that a failed download saves.
-func otherText(head string) string {
-	switch {
-	case startsJSON.MatchString(head):
-		return "JSON"
-	case startsHTML.MatchString(head):
-		return "a web page"
-	case strings.HasPrefix(head, "<?xml"):
-		return "XML"
-	}
-	return ""
-}
-
-func (b *Batch) formatOf(in *input) (string, error) {
-	format, signed := b.stated(in.file), binaryFormat(in.head)
+func (b *Batch) formatOf(in *input) (*format, error) {
+	found, name := b.stated(in.file)
+	signed := firstFormat(func(f *format) bool { return f.hasSignature != nil && f.hasSignature(in.head) })
 	switch {
 	case in.file.Columns != nil:
-	case format == "":
+	case name == "":
 		start := strings.TrimLeft(in.head, "\ufeff \t\r\n") + " "
-		format = cmp.Or(signed, FormatOf(in.name), map[byte]string{'{': formatJSON, '[': formatJSON, '<': formatXML}[start[0]])
-	case signed != "" && signed != format:
-		return "", fmt.Errorf("it is %s, but the stream's format is %s; move it away, or narrow the source with a pattern such as *.%[2]s", signed, format)
+		opened := firstFormat(func(f *format) bool { return strings.Contains(f.openers, start[:1]) })
+		found = cmp.Or(signed, formats[FormatOf(in.name)], opened)
+	case signed != nil && signed != found:
+		return nil, fmt.Errorf("it is %s, but the stream's format is %s; move it away, or narrow the source with a pattern such as *.%[2]s",
+			signed.name, name)
 	}
-	if format == "" {
-		return "", fmt.Errorf("its name does not tell its format; set `format` to csv, json, parquet, avro, xlsx, xml or text")
+	switch {
+	case found == nil && name == "":
+		return nil, fmt.Errorf("its name does not tell its format; set `format` to one of %s",
+			listFormats(func(f *format) bool { return f.scanFile != nil }))
+	case found == nil || found.scanFile == nil:
+		return nil, fmt.Errorf("files cannot be read with the format %q", name)
 	}
-	if formats[format] == nil {
-		return "", fmt.Errorf("files cannot be read with the format %q", format)
-	}
-	return format, nil
+	return found, nil
 }
 
 // wanted leaves out what else an archive holds, such as a README, if it has members that are plainly the data.
 func (b *Batch) wanted(f *file, members []unpack.Member) []unpack.Member {
-	stated := strings.Replace(b.stated(f), formatDebezium, formatJSON, 1)
+	stated, _ := b.stated(f)
 	isData := func(m unpack.Member) bool {
-		format := FormatOf(m.Name)
-		return format != "" && (format == stated || stated == "" && format != formatText)
+		ending := extension(unpack.InnerName(m.Name))
+		if stated != nil {
+			return slices.Contains(stated.extensions, ending)
+		}
+		return byExtension[ending] != nil && !byExtension[ending].takesAnyText
 	}
 	if len(members) < 2 || !slices.ContainsFunc(members, isData) {
 		return members
@@ -116,13 +137,4 @@ func (b *Batch) wanted(f *file, members []unpack.Member) []unpack.Member {
 		}
 		return !isData(m)
 	})
-}
-
-func (b *Batch) scanAvro(ctx context.Context, in *input) error {
-	in.read = func(ctx context.Context, _ *piece, p *pass) error {
-		return in.withFile(func(file *os.File) error {
-			return avro.Read(ctx, io.LimitReader(file, in.size), in.size, int64(b.options.MaxUnpacked), p)
-		})
-	}
-	return in.profile(ctx)
 }

@@ -80,12 +80,11 @@ func (b *Batch) scanAround(ctx context.Context, f *file, source *os.File, skippe
 // so that what follows it is within a quoted value only if it was before.
 func (b *Batch) findGap(f *file, source *os.File) (gap, error) {
 	whole, err := openContent(f.Path)
-	if err != nil || f.Loaded < 3*overlap || strings.Contains(whole.head, "\x00") ||
-		unpack.Packed([]byte(whole.head[:min(len(whole.head), unpack.HeadBytes)]), f.Name) {
+	if err != nil || f.Loaded < 3*overlap || strings.Contains(whole.head, "\x00") || unpack.Packed(whole.head, f.Name) {
 		return gap{}, err
 	}
 	format, err := b.formatOf(&input{file: f, name: f.Name, content: whole})
-	if err != nil || !slices.Contains([]string{formatCSV, formatJSON, formatDebezium, formatText}, format) {
+	if err != nil || !format.isText {
 		return gap{}, nil //nolint:nilerr // the scan reports it
 	}
 	from, err := nextLine(source, overlap, f.Loaded)
@@ -100,11 +99,11 @@ func (b *Batch) findGap(f *file, source *os.File) (gap, error) {
 			return gap{}, err
 		}
 		lines += bytes.Count(block, []byte{'\n'})
-		if format == formatCSV {
+		if format.quotesLines {
 			quotes += bytes.Count(block, []byte{'"'})
 		}
 		end := bytes.LastIndexByte(block, '\n') + 1
-		if end > 0 && (format != formatCSV || (quotes-bytes.Count(block[end:], []byte{'"'}))%2 == 0) {
+		if end > 0 && (!format.quotesLines || (quotes-bytes.Count(block[end:], []byte{'"'}))%2 == 0) {
 			found = gap{from, at + int64(end), int64(lines)}
 		}
 	}

@@ -2,6 +2,8 @@ package decode
 
 import (
 	"bufio"
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +18,25 @@ import (
 	"ingest/internal/engine/schema"
 )
 
+var jsonFormat = register(format{
+	name:        "json",
+	extensions:  []string{".json", ".jsonl", ".ndjson", ".geojson"},
+	openers:     "{[",
+	scanFile:    (*Batch).scanJSON,
+	readMessage: (*messageReader).json,
+	isText:      true,
+	isPlainJSON: true,
+})
+
+var _ = register(format{
+	name:            "debezium",
+	extensions:      jsonFormat.extensions,
+	scanFile:        (*Batch).scanJSON,
+	readMessage:     (*messageReader).json,
+	isText:          true,
+	hasChangeEvents: true,
+})
+
 // smallestPiece is the least that is worth a core of its own. Tests lower it.
 var smallestPiece int64 = 16 << 20
 
@@ -24,33 +45,31 @@ func (b *Batch) scanJSON(ctx context.Context, in *input) error {
 	if err != nil {
 		return err
 	}
-	return b.asUTF8(ctx, in, func() error {
-		unit, isFile := "line", in.file.Columns == nil
-		mayWrap := isFile && in.format == formatJSON && b.options.RecordsPath == "" && !strings.HasPrefix(strings.TrimSpace(in.head), "[")
-		if isFile && (b.options.RecordsPath != "" || !jsontext.IsLines(in.head, in.isAll())) {
-			if err := b.flatten(ctx, in); err != nil {
-				return err
-			}
-			unit = "record"
-		}
-		if err := in.split(); err != nil {
+	unit, isFile := "line", in.file.Columns == nil
+	mayWrap := isFile && in.format.isPlainJSON && b.options.RecordsPath == "" && !strings.HasPrefix(strings.TrimSpace(in.head), "[")
+	if isFile && (b.options.RecordsPath != "" || !jsontext.IsLines(in.head, in.isAll())) {
+		if err := b.flatten(ctx, in); err != nil {
 			return err
 		}
-		in.read = func(ctx context.Context, piece *piece, p *pass) error {
-			lines := b.jsonLines(in, p, unit, columns)
-			err := in.withWindow(ctx, piece, lines.Read)
-			p.rows, p.lines, p.odd = p.rows+lines.Skipped, lines.Line, p.odd || lines.Odd
-			if errors.Is(err, record.ErrTooLarge) {
-				return jsontext.ErrLongRecord
-			}
-			if err == nil && mayWrap && p.rows == 1 && piece.start == 0 && p.encoder == nil {
-				return b.checkUnwrapped(lines.Wrapped)
-			}
-			return err
+		unit = "record"
+	}
+	if err := in.split(); err != nil {
+		return err
+	}
+	in.read = func(ctx context.Context, piece *piece, p *pass) error {
+		lines := b.jsonLines(in, p, unit, columns)
+		err := in.withWindow(ctx, piece, lines.Read)
+		p.rows, p.lines, p.odd = p.rows+lines.Skipped, lines.Line, p.odd || lines.Odd
+		if errors.Is(err, record.ErrTooLarge) {
+			return jsontext.ErrLongRecord
 		}
-		in.inPlace = in.jsonInPlace
-		return in.profile(ctx)
-	})
+		if err == nil && mayWrap && p.rows == 1 && piece.start == 0 && p.encoder == nil {
+			return b.checkUnwrapped(lines.Wrapped)
+		}
+		return err
+	}
+	in.inPlace = in.jsonInPlace
+	return in.profile(ctx)
 }
 
 func (b *Batch) jsonLines(in *input, p *pass, unit string, columns schema.Schema) *jsontext.Lines {
@@ -59,15 +78,14 @@ func (b *Batch) jsonLines(in *input, p *pass, unit string, columns schema.Schema
 		switch {
 		case b.holdsFile(in, reason):
 			return errNotUTF8
-		case in.format == formatDebezium && strings.TrimSpace(raw) == "null": // a tombstone
+		case in.format.hasChangeEvents && strings.TrimSpace(raw) == "null": // a tombstone
 			return b.changeEvents(p).Malformed(raw, reason)
 		}
 		return malformed(raw, line, reason)
 	}
 	switch {
-	case in.format == formatDebezium:
-		events := b.changeEvents(p)
-		lines.Record, p.odd = func(v *record.Value) error { return events.Record(*v) }, true
+	case in.format.hasChangeEvents:
+		lines.Record, p.odd = b.sink(in.format, p), true
 	case in.file.Columns != nil:
 		lines.Record, p.odd = declaredRecords(p, columns), true
 	case p.encoder == nil:
@@ -162,4 +180,40 @@ func (in *input) jsonInPlace(t *table) (engine.Part, bool) {
 		part.Columns = append(part.Columns, column)
 	}
 	return part, true
+}
+
+// json takes an object, an array of them, or a document that has them at records_path.
+func (r *messageReader) json(p *pass, raw, body string) error {
+	var value record.Value
+	r.parser.Reset(body)
+	syntax, path := r.parser.Next(&value), r.batch.options.RecordsPath
+	switch {
+	case syntax != nil:
+		return p.Malformed(raw, syntax.Error())
+	case !r.parser.Done(): // several documents
+	case len(value.Fields) > record.MaxColumns:
+		return p.Malformed(raw, infer.ErrTooManyColumns.Error())
+	case value.Kind == record.Object && path == "":
+		return r.batch.sink(r.format, p)(&value)
+	case value.Kind == record.Null && r.format.hasChangeEvents:
+		return r.batch.changeEvents(p).Malformed(body, jsontext.NotAnObject)
+	case value.Kind != record.Object && value.Kind != record.Array:
+		return p.Malformed(raw, jsontext.NotAnObject)
+	}
+	var flat bytes.Buffer
+	out := bufio.NewWriter(&flat)
+	if err := errors.Join(jsontext.Flatten(record.WindowOf(body), path, out), out.Flush()); err != nil {
+		return p.Malformed(raw, err.Error())
+	}
+	// A message is taken whole or not at all, so that its quarantined copy has all its bytes.
+	problem := ""
+	check := jsontext.Lines{
+		Record:    func(*record.Value) error { return nil },
+		Malformed: func(_ string, _ int64, reason string) error { problem = reason; return nil },
+	}
+	if err := check.Read(record.WindowOf(flat.String())); err != nil || problem != "" {
+		return p.Malformed(raw, cmp.Or(problem, jsontext.NotAnObject))
+	}
+	lines := jsontext.Lines{Record: r.batch.sink(r.format, p), Malformed: p.malformedAt("record")}
+	return lines.Read(record.WindowOf(flat.String()))
 }

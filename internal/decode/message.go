@@ -1,20 +1,14 @@
 package decode
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 
 	"ingest/internal/decode/avro"
-	"ingest/internal/decode/csvtext"
-	"ingest/internal/decode/infer"
 	"ingest/internal/decode/jsontext"
 	"ingest/internal/decode/record"
 	"ingest/internal/decode/unpack"
@@ -24,21 +18,22 @@ import (
 // messageReader turns one message at a time into records.
 type messageReader struct {
 	batch    *Batch
-	format   string
+	format   *format
 	registry *avro.Registry
 	parser   jsontext.Parser
 }
 
 func (r *messageReader) prepare(b *Batch) (err error) {
-	r.batch, r.format = b, cmp.Or(b.config.Format, formatJSON)
+	r.batch, r.format = b, formats[cmp.Or(b.config.Format, jsonFormat.name)]
 	r.registry, err = b.options.registry(b.config.Dir)
+	readsMessages := func(f *format) bool { return f != nil && (f.readMessage != nil || f.usesRegistry) }
 	switch {
 	case err != nil:
 		return err
-	case r.format == formatAvro && r.registry == nil:
-		return errors.New("messages in Avro need options.schema_registry")
-	case !slices.Contains([]string{formatJSON, formatCSV, formatText, formatAvro, formatDebezium}, r.format):
-		return fmt.Errorf("messages cannot be read with the format %q; use json, avro, csv, text or debezium", r.format)
+	case !readsMessages(r.format):
+		return fmt.Errorf("messages cannot be read with the format %q; use one of %s", b.config.Format, listFormats(readsMessages))
+	case r.format.usesRegistry && r.registry == nil:
+		return fmt.Errorf("messages in the format %s need options.schema_registry", r.format.name)
 	}
 	return nil
 }
@@ -50,7 +45,7 @@ func (r *messageReader) fresh() *messageReader {
 // isCovered reports whether a value and its line feed are one JSON object with members, which adds nothing to the profile.
 func (r *messageReader) isCovered(p *pass, line string) bool {
 	options := r.batch.options
-	if r.format != formatJSON || options.RecordsPath != "" || options.Encoding != "" || !strings.HasPrefix(line, `{"`) {
+	if !r.format.isPlainJSON || options.RecordsPath != "" || options.Encoding != "" || !strings.HasPrefix(line, `{"`) {
 		return false
 	}
 	size, lines := p.tree.SkipLines(line)
@@ -61,7 +56,7 @@ func (r *messageReader) read(ctx context.Context, p *pass, kind byte, value stri
 	if len(value) > record.MaxBytes {
 		return p.Malformed(value, record.ErrTooLarge.Error())
 	}
-	body, datum, problem, err := r.unwrap(ctx, value, kind != deletedKey && r.format == formatAvro)
+	body, datum, problem, err := r.unwrap(ctx, value, kind != deletedKey && r.format.usesRegistry)
 	switch {
 	case err != nil:
 		return own(err)
@@ -70,16 +65,13 @@ func (r *messageReader) read(ctx context.Context, p *pass, kind byte, value stri
 	case kind == deletedKey:
 		return r.delete(p, body, datum)
 	case datum != nil && datum.Kind != record.Object:
-		return p.Record(record.Value{Kind: record.Object, Fields: []record.Field{{Name: textColumn, Value: *datum}}})
+		return p.Record(wrapValue(*datum))
 	case datum != nil:
-		return r.sink(p)(datum)
-	case r.format == formatText:
-		line := record.Value{Kind: record.Typed, Text: body, Type: &text}
-		return p.Record(record.Value{Kind: record.Object, Fields: []record.Field{{Name: textColumn, Value: line}}})
-	case r.format == formatCSV:
-		return r.csv(p, body)
+		return r.batch.sink(r.format, p)(datum)
+	case r.format.readMessage == nil: // the registry's schema is JSON Schema
+		return r.json(p, value, body)
 	}
-	return r.json(p, value, body)
+	return r.format.readMessage(r, p, value, body)
 }
 
 // unwrap returns a message as UTF-8 text, or as what the registry's schema makes of it.
@@ -93,7 +85,7 @@ func (r *messageReader) unwrap(ctx context.Context, value string, framed bool) (
 			return "", &decoded.Value, "", err
 		}
 		value = string(decoded.JSON)
-	} else if strings.HasPrefix(value, "\x00") && avro.Framed([]byte(value)) && r.format != formatText && r.batch.options.Encoding == "" {
+	} else if strings.HasPrefix(value, "\x00") && avro.Framed([]byte(value)) && !r.format.takesAnyText && r.batch.options.Encoding == "" {
 		return "", nil, "it is not text; if it is Avro, set options.schema_registry", nil
 	}
 	if encoding := r.batch.options.Encoding; encoding != "" || !utf8.ValidString(value) {
@@ -102,80 +94,6 @@ func (r *messageReader) unwrap(ctx context.Context, value string, framed bool) (
 		}
 	}
 	return strings.TrimPrefix(value, "\ufeff"), nil, "", nil
-}
-
-func (r *messageReader) sink(p *pass) func(*record.Value) error {
-	if r.format == formatDebezium {
-		return func(v *record.Value) error { return r.batch.changeEvents(p).Record(*v) }
-	}
-	return p.record
-}
-
-// json takes an object, an array of them, or a document that has them at records_path.
-func (r *messageReader) json(p *pass, raw, body string) error {
-	value, syntax := r.parser.Parse(body)
-	path := r.batch.options.RecordsPath
-	switch {
-	case syntax == nil && len(value.Fields) > record.MaxColumns:
-		return p.Malformed(raw, infer.ErrTooManyColumns.Error())
-	case syntax == nil && value.Kind == record.Object && path == "":
-		return r.sink(p)(&value)
-	case syntax == nil && value.Kind == record.Null && r.format == formatDebezium:
-		return r.batch.changeEvents(p).Malformed(body, jsontext.NotAnObject)
-	case syntax != nil && !strings.HasPrefix(syntax.Reason, "expected nothing more"):
-		return p.Malformed(raw, syntax.Error())
-	case syntax == nil && value.Kind != record.Object && value.Kind != record.Array:
-		return p.Malformed(raw, jsontext.NotAnObject)
-	}
-	var flat bytes.Buffer
-	out := bufio.NewWriter(&flat)
-	if err := errors.Join(jsontext.Flatten(record.WindowOf(body), path, out), out.Flush()); err != nil {
-		return p.Malformed(raw, err.Error())
-	}
-	// A message is taken whole or not at all, so that its quarantined copy has all its bytes.
-	problem := ""
-	check := jsontext.Lines{
-		Record:    func(*record.Value) error { return nil },
-		Malformed: func(_ string, _ int64, reason string) error { problem = reason; return nil },
-	}
-	if err := check.Read(record.WindowOf(flat.String())); err != nil || problem != "" {
-		return p.Malformed(raw, cmp.Or(problem, jsontext.NotAnObject))
-	}
-	return (&jsontext.Lines{Record: r.sink(p), Malformed: p.malformedAt("record")}).Read(record.WindowOf(flat.String()))
-}
-
-// csv takes rows whose names are options.column_names, or a header in each message if options.header is set.
-func (r *messageReader) csv(p *pass, body string) error {
-	options := r.batch.options
-	dialect, keys := options.dialect(), options.ColumnNames
-	dialect.Delimiter = cmp.Or(dialect.Delimiter, ",")
-	isHeader := options.Header != nil && *options.Header
-	return csvtext.NewReader(record.WindowOf(body+"\n"), dialect).Read(func(row *csvtext.Row) error {
-		switch {
-		case row.Problem != "":
-			return p.Malformed(row.Raw, row.Problem)
-		case row.IsBlank():
-			return nil
-		case isHeader:
-			for _, cell := range row.Clone().Cells {
-				if len(options.ColumnNames) == 0 {
-					keys = append(keys, cell.Text)
-				}
-			}
-			isHeader = false
-			return nil
-		case keys != nil && len(row.Cells) != len(keys):
-			return p.Malformed(row.Raw, fmt.Sprintf("it has %d values, but there are %d columns", len(row.Cells), len(keys)))
-		}
-		fields := make([]record.Field, len(row.Cells))
-		for i, cell := range row.Cells {
-			fields[i] = (record.Field{Name: "column_" + strconv.Itoa(i+1), Value: cell})
-			if keys != nil {
-				fields[i].Name = keys[i]
-			}
-		}
-		return p.Record(record.Value{Kind: record.Object, Fields: fields})
-	})
 }
 
 // delete turns a tombstone's key, an object or one bare value, into a change event.

@@ -73,8 +73,8 @@ type entry struct {
 }
 
 func (b *Batch) newMessageLog(topic string) (*messageLog, error) {
-	context := *b.terms.Context
-	if b.config.Format == formatDebezium {
+	context, changes := *b.terms.Context, HasChangeEvents(b.config.Format)
+	if changes {
 		context = *b.changeContext
 	}
 	context.Reserved = union(context.Reserved, nil)
@@ -84,7 +84,7 @@ func (b *Batch) newMessageLog(topic string) (*messageLog, error) {
 	log := &messageLog{batch: b, chunks: map[*piece]*chunk{}, open: &chunk{}}
 	log.input = &input{
 		label: "topic " + topic, context: &context, tree: infer.NewTree(&context),
-		changes: b.config.Format == formatDebezium, read: log.replay, delimiter: ',',
+		changes: changes, read: log.replay, delimiter: ',',
 	}
 	log.startPiece()
 	return log, log.reader.prepare(b)

@@ -11,6 +11,16 @@ import (
 	"ingest/internal/engine"
 )
 
+var _ = register(format{
+	name:       "parquet",
+	extensions: []string{".parquet", ".pq"},
+	hasSignature: func(head string) bool { // text may start with PAR1 too
+		return strings.HasPrefix(head, "PAR1") && len(head) > 4 && head[4] < ' ' && !strings.ContainsAny(head[4:5], "\t\r\n")
+	},
+	scanFile:    (*Batch).scanParquet,
+	isTableFile: true,
+})
+
 func (b *Batch) withSession(use func(engine.Session) error) error {
 	b.sessionMu.Lock()
 	defer b.sessionMu.Unlock()

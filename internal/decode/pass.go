@@ -65,6 +65,15 @@ func (b *Batch) changeEvents(p *pass) *debezium.Sink {
 	return p.events
 }
 
+// sink returns what takes the records of a format.
+func (b *Batch) sink(f *format, p *pass) func(*record.Value) error {
+	if !f.hasChangeEvents {
+		return p.record
+	}
+	events := b.changeEvents(p)
+	return func(v *record.Value) error { return events.Record(*v) }
+}
+
 // cleanUnchanged makes a change event's list of columns use the table's names.
 func (p *pass) cleanUnchanged(fields []record.Field) {
 	at := slices.IndexFunc(fields, func(f record.Field) bool { return f.Name == schema.ChangeUnchanged })

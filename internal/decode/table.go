@@ -3,7 +3,6 @@ package decode
 import (
 	"slices"
 
-	"ingest/internal/decode/infer"
 	"ingest/internal/decode/jsontext"
 	"ingest/internal/decode/record"
 	"ingest/internal/engine"
@@ -71,32 +70,4 @@ func (in *input) origin() map[string]string {
 func (in *input) columnName(key string) string {
 	name, _ := in.context.Column("", key)
 	return name
-}
-
-func (in *input) hasColumn(key string) bool {
-	if in.has != nil {
-		return in.has(key)
-	}
-	return in.tree.Root.Member(in.columnName(key)) != nil
-}
-
-func (in *input) isConstant(node *infer.Node) bool {
-	return slices.ContainsFunc(in.constants, func(f record.Field) bool { return in.tree.Root.Member(in.columnName(f.Name)) == node })
-}
-
-// cleanConstants returns a part's constants, or nil if one of them must be respelled or rescued.
-func (in *input) cleanConstants(t *table) map[string]string {
-	constants, proof := in.origin(), infer.Proof{Rules: in.context.Rules}
-	for _, constant := range in.constants {
-		node := in.tree.Root.Member(in.columnName(constant.Name))
-		f, inTable := t.find(in.columnName(constant.Name))
-		if constant.Value.Kind == record.Null {
-			continue
-		}
-		if _, twice := constants[f.Name]; twice || !inTable || f.Type.Kind == schema.Binary || !proof.Clean(node, f.Type) {
-			return nil
-		}
-		constants[f.Name] = jsontext.Printable(constant.Value.Text)
-	}
-	return constants
 }

@@ -1,106 +1,35 @@
 package decode
 
 import (
-	"bufio"
-	"cmp"
 	"context"
-	"errors"
-	"io"
-	"os"
 	"strings"
 
 	"ingest/internal/decode/csvtext"
 	"ingest/internal/decode/record"
-	"ingest/internal/decode/unpack"
 )
 
-// textColumn holds each line of a text file, or each text message.
-const textColumn = "value"
+var _ = register(format{
+	name:           "text",
+	extensions:     []string{".txt", ".text", ".log"},
+	scanFile:       (*Batch).scanText,
+	readMessage:    func(_ *messageReader, p *pass, _, body string) error { return p.Record(wrapValue(textValue(body))) },
+	isText:         true,
+	needsLastBreak: true,
+	takesAnyText:   true,
+})
 
-var (
-	errNotUTF8 = errors.New("it is not UTF-8; set options.encoding")
-	errBinary  = errors.New("it is not text, so it is corrupt or in another format")
-)
-
-// asUTF8 scans a text file, of which it first makes a UTF-8 copy if it has a byte order mark or another encoding.
-func (b *Batch) asUTF8(ctx context.Context, in *input, scan func() error) error {
-	if in.file.Columns != nil {
-		return scan()
-	}
-	original := in.content
-	encoding, err := unpack.Of(in.head, b.options.Encoding)
-	if err == nil && (!encoding.IsUTF8() || encoding.Mark() > 0) {
-		err = original.withFile(func(file *os.File) error { return b.transcode(in, file, encoding) })
-	}
-	if err == nil && isBinary(in.head) {
-		return errBinary
-	}
-	if err == nil {
-		err = scan()
-	}
-	if !errors.Is(err, errNotUTF8) {
-		return err
-	}
-	return original.withFile(func(file *os.File) error { // the scan sees pieces and copies, so only this finds the line
-		_, located := io.Copy(io.Discard, encoding.Reader(file, original.size))
-		return cmp.Or(located, err)
-	})
+func textValue(line string) record.Value {
+	return record.Value{Kind: record.Typed, Text: line, Type: &text}
 }
 
-func (b *Batch) transcode(in *input, file *os.File, encoding unpack.Encoding) error {
-	if err := encoding.Confirm(file, in.size); err != nil {
-		return err
-	}
-	text := encoding.Reader(file, in.size)
-	if encoding.IsUTF8() { // the scan checks it
-		text = io.NewSectionReader(file, encoding.Mark(), in.size-encoding.Mark())
-	}
-	return b.replaceContent(in, func(out *bufio.Writer) error {
-		_, err := io.Copy(out, text)
-		return err
-	})
-}
-
-func (b *Batch) replaceContent(in *input, write func(*bufio.Writer) error) error {
-	path, err := b.spoolAll(write)
-	if err == nil {
-		in.content, err = openContent(path)
-	}
-	return err
-}
-
-// isBinary reports whether a file's start has more control characters than any text.
-func isBinary(head string) bool {
-	head = head[:min(len(head), 1024)]
-	kinds, count := uint32(0), 0
-	for i := range len(head) {
-		if c := head[i]; c < ' ' && c != '\t' && c != '\n' && c != '\r' && c != '\x1b' {
-			kinds, count = kinds|1<<c, count+1
-		}
-	}
-	// One or two of them may be separators, or padding.
-	kinds &= kinds - 1
-	return count > 0 && count == len(head) || count*20 > len(head) && kinds&(kinds-1) != 0
-}
-
-// holdsFile reports whether a record's problem is that of its whole file. Where UTF-8 is stated, other bytes spoil only their record.
-func (b *Batch) holdsFile(in *input, problem string) bool {
-	return problem == record.NotUTF8 && b.options.Encoding == "" && in.file.Columns == nil
-}
-
-// readRows hands on the rows of a piece of delimited text.
-func (b *Batch) readRows(in *input, reader *csvtext.Reader, take func(*csvtext.Row) error) error {
-	return reader.Read(func(row *csvtext.Row) error {
-		if b.holdsFile(in, row.Problem) {
-			return errNotUTF8
-		}
-		return take(row)
-	})
+// wrapValue makes a record of a line, or of a message that has no fields.
+func wrapValue(value record.Value) record.Value {
+	return record.Value{Kind: record.Object, Fields: []record.Field{{Name: "value", Value: value}}}
 }
 
 func (b *Batch) scanText(ctx context.Context, in *input) error {
 	in.read = func(ctx context.Context, piece *piece, p *pass) error {
-		line := record.Value{Kind: record.Object, Fields: []record.Field{{Name: textColumn}}}
+		line := wrapValue(record.Value{})
 		return in.withWindow(ctx, piece, func(w *record.Window) error {
 			return b.readRows(in, csvtext.NewReader(w, csvtext.Dialect{Comment: b.options.Comment}), func(row *csvtext.Row) error {
 				switch {
@@ -109,10 +38,10 @@ func (b *Batch) scanText(ctx context.Context, in *input) error {
 				case strings.TrimSpace(row.Raw) == "", b.options.SkipRows != nil && row.Number <= int64(*b.options.SkipRows):
 					return nil
 				}
-				line.Fields[0].Value = record.Value{Kind: record.Typed, Text: row.Raw, Type: &text}
+				line.Fields[0].Value = textValue(row.Raw)
 				return p.record(&line)
 			})
 		})
 	}
-	return b.asUTF8(ctx, in, func() error { return in.profile(ctx) })
+	return in.profile(ctx)
 }

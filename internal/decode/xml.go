@@ -7,10 +7,17 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/decode/infer"
 	"ingest/internal/decode/xml"
 	"ingest/internal/engine/schema"
 )
+
+var _ = register(format{
+	name:       "xml",
+	extensions: []string{".xml"},
+	openers:    "<",
+	scanFile:   (*Batch).scanXML,
+	alignFiles: (*Batch).alignXML,
+})
 
 func (b *Batch) scanXML(ctx context.Context, in *input) error {
 	options := xml.Options{RowTag: b.options.RowTag, Encoding: b.options.Encoding, Usual: b.terms.Before.RowTag}
@@ -23,10 +30,6 @@ func (b *Batch) scanXML(ctx context.Context, in *input) error {
 	}
 	xml.Align([]*xml.Document{in.document}, b.knownColumns())
 	in.read = func(ctx context.Context, _ *piece, p *pass) error {
-		p.findings.Warnings = in.document.Warnings()
-		if options.RowTag == "" && in.document.RowTag != "" {
-			p.findings.Guess("row_tag", in.document.RowTag)
-		}
 		return in.withFile(func(file *os.File) error { return in.document.Read(ctx, file, in.size, p) })
 	}
 	return in.profile(ctx)
@@ -44,25 +47,23 @@ func (b *Batch) knownColumns() schema.Schema {
 }
 
 // alignXML profiles again each document that the batch's others show to have lists or structs.
-func (b *Batch) alignXML(ctx context.Context) error {
-	inputs := slices.DeleteFunc(b.inputs(), func(in *input) bool { return in.document == nil })
-	if len(inputs) < 2 {
-		return nil
-	}
+func (b *Batch) alignXML(ctx context.Context, inputs []*input) error {
 	documents := make([]*xml.Document, len(inputs))
 	for i, in := range inputs {
 		documents[i] = in.document
 	}
 	changed := xml.Align(documents, b.knownColumns())
+	for _, in := range inputs {
+		in.findings.Warnings = in.document.Warnings()
+		if b.options.RowTag == "" && in.document.RowTag != "" {
+			in.findings.Guess("row_tag", in.document.RowTag)
+			b.terms.Before.RowTag = in.document.RowTag
+		}
+	}
 	return inParallel(ctx, len(inputs), func(ctx context.Context, i int) error {
-		in := inputs[i]
 		if !changed[i] {
 			return nil
 		}
-		in.tree, in.pieces, in.constants, in.findings = nil, nil, nil, infer.Findings{}
-		if err := in.profile(ctx); err != nil {
-			return err
-		}
-		return in.addConstants()
+		return inputs[i].profileAgain(ctx)
 	})
 }

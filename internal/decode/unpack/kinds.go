@@ -2,7 +2,6 @@ package unpack
 
 import (
 	"bufio"
-	"bytes"
 	"compress/bzip2"
 	"errors"
 	"io"
@@ -14,8 +13,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// HeadBytes is how much of a file Packed needs.
-const HeadBytes = 512
+// headBytes is how much of a file tells its kind.
+const headBytes = 512
 
 // maxWindow bounds the memory that a zstd frame may ask for.
 const maxWindow = 512 << 20
@@ -50,23 +49,23 @@ var magics = []struct {
 }
 
 // Packed reports whether a file that starts with head needs Open. It is also true of an xlsx file.
-func Packed(head []byte, name string) bool { return kindOf(head, name) != nil }
+func Packed(head, name string) bool { return kindOf(head, name) != nil }
 
-func kindOf(head []byte, name string) *kind {
+func kindOf(head, name string) *kind {
 	ext := strings.ToLower(path.Ext(name))
 	for _, m := range magics {
-		cutShort := ext == m.ext && len(head) > 0 && strings.HasPrefix(m.magic, string(head))
-		if cutShort || bytes.HasPrefix(head, []byte(m.magic)) {
+		cutShort := ext == m.ext && len(head) > 0 && strings.HasPrefix(m.magic, head)
+		if cutShort || strings.HasPrefix(head, m.magic) {
 			return m.kind
 		}
 	}
 	// The magics of bzip2 and tar are letters, which text might have too: ask for more.
-	start := string(head[:min(3, len(head))])
-	hasBlock := len(head) >= 10 && (string(head[4:10]) == "1AY&SY" || string(head[4:10]) == "\x17rE8P\x90")
+	start := head[:min(3, len(head))]
+	hasBlock := len(head) >= 10 && (head[4:10] == "1AY&SY" || head[4:10] == "\x17rE8P\x90")
 	if start != "" && start == "BZh"[:len(start)] && (hasBlock || ext == ".bz2") {
 		return bzip2Kind
 	}
-	if len(head) >= 265 && (string(head[257:263]) == "ustar\x00" || string(head[257:265]) == "ustar  \x00") {
+	if len(head) >= 265 && (head[257:263] == "ustar\x00" || head[257:265] == "ustar  \x00") {
 		return tarKind
 	}
 	return nil

@@ -65,12 +65,12 @@ func (u *unpacker) open(packed Member, layer int) ([]Member, error) {
 		return nil, err
 	}
 	defer file.Close()
-	head := make([]byte, HeadBytes)
+	head := make([]byte, headBytes)
 	n, err := file.ReadAt(head, 0)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
-	kind := kindOf(head[:n], packed.Name)
+	kind := kindOf(string(head[:n]), packed.Name)
 	switch {
 	case kind == nil:
 		packed.Name = InnerName(packed.Name)
