@@ -1,6 +1,7 @@
 package sources
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -24,6 +25,16 @@ type Connector struct {
 	Snapshots func(config Config) bool
 	// Inspect is set for sources that Read cannot sample cheaply and without a trace. Its options need not name a table.
 	Inspect func(ctx context.Context, config Config) (Inspector, error)
+
+	// Kind names what the connector's positions mean, and is stored with them: a stream may move between
+	// connectors of one kind without a full refresh. By default it is the scheme.
+	Kind string
+	// MarksFiles is set if each mark stands for a file, and is equal wherever that file is read.
+	MarksFiles bool
+	// HasOffsets is set if a record's topic, partition and offset identify it for good.
+	HasOffsets bool
+	// TableRows is set if each record is the state of a table's row, so that one which fails a filter takes its key out.
+	TableRows bool
 }
 
 var registry = struct {
@@ -35,6 +46,7 @@ var registry = struct {
 // Paths have the scheme "file", or "delta" when that is the row's format.
 func Register(scheme string, connector Connector) {
 	secret.DeclareOptions(connector.Options)
+	connector.Kind = cmp.Or(connector.Kind, scheme)
 	registry.Lock()
 	defer registry.Unlock()
 	registry.connectors[scheme] = connector

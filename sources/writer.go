@@ -40,6 +40,9 @@ type File struct {
 	Snapshot string
 }
 
+// IsDump reports whether the source wrote the file itself in bulk, as one of any number that hold a table.
+func (f File) IsDump() bool { return f.Columns != nil && f.Format == "csv" }
+
 // Constant is a column with one value for a whole file.
 type Constant struct {
 	Name  string

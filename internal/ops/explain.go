@@ -108,12 +108,12 @@ func (s *Explanation) note(problem error) {
 }
 
 func (s *Explanation) add(ctx context.Context, env *flow.Env, f *pipeline.Flow) {
-	explained := ExplainedFlow{Kind: f.Kind, Target: f.Node.String(), Engine: f.Engine, Settings: settings(f.Row), SQL: strings.TrimSpace(f.SQL)}
+	explained := ExplainedFlow{Kind: f.Kind, Target: f.Node.String(), Engine: f.Engine, Settings: settings(f.Definition), SQL: strings.TrimSpace(f.SQL)}
 	switch f.Kind {
 	case templates.Load:
-		explained.Reads = []string{secret.Mask(f.Source)}
+		explained.Reads = []string{secret.Mask(f.Definition.Source)}
 	case templates.Deliver:
-		explained.Target = secret.Mask(f.Target)
+		explained.Target = secret.Mask(f.Definition.Target)
 	default:
 	}
 	for _, node := range f.Reads {

@@ -64,7 +64,7 @@ type planner struct {
 	// before and after hold each row's flows, by its lower-case name.
 	before, after map[string][]*pipeline.Flow
 	// recorded has the shape under which each flow last ran, and found what a dry run of the flows in question found.
-	recorded map[*pipeline.Flow]flow.Shape
+	recorded map[*pipeline.Flow]pipeline.Shape
 	found    *flow.Findings
 }
 
@@ -115,7 +115,7 @@ func (p *planner) probe(ctx context.Context, changed []*pipeline.Flow) (err erro
 	for _, f := range p.env.Graph.WithDownstream(changed) {
 		affected[f.Name] = true
 	}
-	p.recorded = map[*pipeline.Flow]flow.Shape{}
+	p.recorded = map[*pipeline.Flow]pipeline.Shape{}
 	flows := p.env.Graph.Flows(func(f *pipeline.Flow) bool { return f.Kind != templates.View })
 	for _, f := range flows {
 		head, err := p.env.Head(ctx, f.Node)
@@ -123,7 +123,7 @@ func (p *planner) probe(ctx context.Context, changed []*pipeline.Flow) (err erro
 			return err
 		}
 		p.recorded[f] = head.Flows[f.ID()].Shape
-		if flow.IsEdited(f, head) {
+		if f.IsEdited(head) {
 			changed = append(changed, f)
 		}
 	}

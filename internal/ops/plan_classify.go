@@ -7,7 +7,6 @@ import (
 
 	"ingest/controltable"
 	"ingest/internal/pipeline"
-	"ingest/internal/pipeline/flow"
 	"ingest/templates"
 )
 
@@ -39,7 +38,7 @@ func compareFlows(before, after []*pipeline.Flow) (steps []step) {
 	for _, f := range after {
 		s := step{flow: f, old: partnerIn(before, f), action: "create", class: controltable.NewRows}
 		if s.old != nil {
-			s.action, s.class, s.fields = "change", controltable.Cosmetic, controltable.Compare(s.old.Row, f.Row)
+			s.action, s.class, s.fields = "change", controltable.Cosmetic, controltable.Compare(s.old.Definition, f.Definition)
 		} else if isView(f) {
 			s.class = controltable.Recompute
 		}
@@ -98,9 +97,9 @@ func (p *planner) stopping(old, f *pipeline.Flow) (fields []string) {
 	if old == nil {
 		return fields
 	}
-	was := flow.ShapeOf(p.env, old)
+	was := old.Shape()
 	maps.Copy(was, p.recorded[f])
-	if outdated := flow.Classify(f, was, flow.ShapeOf(p.env, f)); outdated != nil {
+	if outdated := pipeline.Classify(f, was, f.Shape()); outdated != nil {
 		fields = append(fields, outdated.Fields...)
 	}
 	return fields

@@ -38,9 +38,12 @@ type PlannedRule struct {
 
 func (p *planner) tryRules(ctx context.Context, s step) (tried []PlannedRule) {
 	f := s.flow
-	for _, rule := range f.Expectations {
-		if s.old == nil || !slices.Contains(s.old.Expectations, rule) {
-			tried = append(tried, PlannedRule{Expectation: rule, Table: f.Node.String(), Source: f.Source, Examples: []string{}})
+	if len(f.Rules().Expectations) == 0 {
+		return nil
+	}
+	for _, rule := range f.Definition.Expectations {
+		if s.old == nil || !slices.Contains(s.old.Definition.Expectations, rule) {
+			tried = append(tried, PlannedRule{Expectation: rule, Table: f.Node.String(), Source: f.Definition.Source, Examples: []string{}})
 		}
 	}
 	if len(tried) == 0 || len(f.Problems) > 0 {
@@ -62,12 +65,12 @@ func (p *planner) tryRules(ctx context.Context, s step) (tried []PlannedRule) {
 
 // judge runs the flow's own checks, with the tried rules set to quarantine so that their rows can be shown.
 func (p *planner) judge(ctx context.Context, session *lake.Session, f *pipeline.Flow, tried []PlannedRule) error {
-	row := f.Row
-	row.Expectations = slices.Clone(row.Expectations)
-	for i := range row.Expectations {
-		row.Expectations[i].Action = rules.Quarantine
+	spec := f.Rules()
+	spec.Expectations = slices.Clone(spec.Expectations)
+	for i := range spec.Expectations {
+		spec.Expectations[i].Action = rules.Quarantine
 	}
-	set, err := rules.Parse(ctx, p.env.Parser, row, f.Dialect())
+	set, err := rules.Parse(ctx, p.env.Parser, f.Dialect(), spec, f.Merge())
 	if err != nil {
 		return err
 	}
@@ -130,7 +133,7 @@ func (p *planner) input(ctx context.Context, session *lake.Session, f *pipeline.
 		return in, err
 	}
 	if len(table.Schema.Data()) == 0 {
-		return in, flow.Waiting{For: f.Source}
+		return in, flow.Waiting{For: f.Definition.Source}
 	}
 	in.Name, in.Columns = f.From.Node.Name.Table, table.Schema
 	in.Rows, err = table.Query(ctx, session)

@@ -146,7 +146,7 @@ func (v *Verified) checkCounts(ctx context.Context, env *flow.Env, node *pipelin
 		v.problem("its flows set %d rows aside, but %d are there; has another tool changed them?", total.Quarantined, rows[rejected])
 	}
 	for _, f := range node.Flows {
-		if f.Kind == templates.Refine && f.From.Node != nil && f.SQL == "" && f.OnChange == pipeline.FailOnChange && f.Unresolved == nil {
+		if f.Kind == templates.Refine && f.From.Node != nil && f.SQL == "" && f.OnChange() == pipeline.FailOnChange && f.Unresolved == nil {
 			v.checkAgainstSource(ctx, env, f, head.Flows[f.ID()])
 		}
 	}

@@ -7,13 +7,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"ingest/controltable"
 	"ingest/internal/engine/sqlparse"
 	"ingest/internal/fault"
 	"ingest/internal/lake"
 	"ingest/internal/metadata/secret"
-	"ingest/internal/pipeline/rules"
 	"ingest/templates"
 )
 
@@ -29,7 +29,7 @@ func (b Builder) Build(ctx context.Context, metadata *controltable.Metadata) *Gr
 	g := &Graph{Metadata: metadata, Invalid: map[string][]controltable.Problem{}, tables: map[string]Table{}}
 	var flows []*Flow
 	for i := range metadata.Streams {
-		flows = append(flows, g.expand(&metadata.Streams[i])...)
+		flows = append(flows, b.expand(g, &metadata.Streams[i])...)
 	}
 	// Rows that are switched on have the first claim to a name.
 	for _, enabled := range []bool{true, false} {
@@ -68,7 +68,7 @@ func turn(f *Flow) int {
 	return 1
 }
 
-func (g *Graph) expand(stream *controltable.Stream) []*Flow {
+func (b Builder) expand(g *Graph, stream *controltable.Stream) []*Flow {
 	steps, problems := templates.Expand(stream.Row, g.Metadata.Templates)
 	if len(steps) == 0 {
 		g.Invalid[stream.Name] = slices.Clone(stream.Problems)
@@ -79,18 +79,22 @@ func (g *Graph) expand(stream *controltable.Stream) []*Flow {
 			}
 		}
 	}
+	stamp := sync.OnceValue(func() lake.Stamp {
+		return lake.Stamp{Row: stream.Name, Digest: stream.Stamp(), Edited: stream.EditedFields()}
+	})
 	flows := make([]*Flow, len(steps))
 	for i, step := range steps {
-		flows[i] = &Flow{Flow: step, Stream: stream, Problems: slices.Clone(stream.Problems)}
+		flows[i] = b.newFlow(stream, step)
+		flows[i].stamp = stamp
 	}
 	return flows
 }
 
 func (g *Graph) declare(flow *Flow) {
-	node := &Node{Kind: flow.Kind, Name: lake.ParseName(flow.Target)}
+	node := &Node{Kind: flow.Kind, Name: lake.ParseName(flow.Definition.Target)}
 	switch flow.Kind {
 	case templates.View:
-		node.Name = lake.Name{Table: flow.Target}
+		node.Name = lake.Name{Table: flow.Definition.Target}
 	case templates.Deliver:
 		node.Name = lake.Name{Layer: lake.Sinks, Table: flow.Step}
 	default:
@@ -144,9 +148,9 @@ func (g *Graph) nameQuarantines() {
 // link finds what a flow reads.
 func (b Builder) link(ctx context.Context, g *Graph, flow *Flow) {
 	if flow.Kind == templates.Refine || flow.Kind == templates.Deliver {
-		flow.From = g.read(flow, "source", flow.Source)
+		flow.From = g.read(flow, "source", flow.Definition.Source)
 		if flow.From.Node != nil && flow.From.Node.Kind == templates.View {
-			flow.refuse("source", flow.Source+" is a view, which has no new rows of its own; name the stored table that it reads")
+			flow.refuse("source", flow.Definition.Source+" is a view, which has no new rows of its own; name the stored table that it reads")
 		}
 	}
 	if flow.SQL != "" {
@@ -158,7 +162,7 @@ func (b Builder) link(ctx context.Context, g *Graph, flow *Flow) {
 		}
 	}
 	// Parsing starts DuckDB, so expressions that cannot read a table wait until they are needed.
-	texts := rules.Texts(flow.Row)
+	texts := flow.Expressions()
 	for _, field := range slices.Sorted(maps.Keys(texts)) {
 		if sqlparse.MayReadTables(texts[field]) {
 			if item, err := b.Parser.Item(ctx, texts[field], flow.Dialect()); err != nil {
@@ -198,9 +202,4 @@ func (g *Graph) read(flow *Flow, field, name string) Table {
 		flow.Reads, table.Node.Readers = append(flow.Reads, table.Node), append(table.Node.Readers, flow)
 	}
 	return table
-}
-
-// KeyedReaders returns the flows of a load flow's own row that apply its rows by cdc_keys.
-func (f *Flow) KeyedReaders() []*Flow {
-	return slices.DeleteFunc(slices.Clone(f.Node.Readers), func(reader *Flow) bool { return reader.Step != f.Step || len(reader.CDCKeys) == 0 })
 }

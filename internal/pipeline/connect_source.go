@@ -13,12 +13,14 @@ import (
 	_ "ingest/sources/builtin" // registers the connectors
 )
 
-// Source is a row's source, with its secrets filled in.
+// Source is a stream's source, with its secrets filled in.
 type Source struct {
 	Connector sources.Connector
 	Config    sources.Config
 	Decoding  *decode.Options
 	SnapshotOptions
+	// Shape is that of the flow which reads it.
+	Shape Shape
 }
 
 // SnapshotOptions are those of any source that is read as snapshots.
@@ -26,7 +28,7 @@ type SnapshotOptions struct {
 	AllowEmpty bool `option:"allow_empty" doc:"Accept an empty snapshot, which deletes every row."`
 }
 
-// FieldError is a problem with one field of a row.
+// FieldError is a problem with one field of a stream.
 type FieldError struct {
 	Field string
 	Err   error
@@ -36,12 +38,12 @@ func (e FieldError) Error() string { return e.Field + ": " + e.Err.Error() }
 
 func (e FieldError) Unwrap() error { return e.Err }
 
-// ErrSecret marks a secret that cannot be read here. Validation goes on without it.
-var ErrSecret = errors.New("cannot read the secret")
+// errSecret marks a secret that cannot be read here. Validation goes on without it.
+var errSecret = errors.New("cannot read the secret")
 
-// NewSource reads a row's source and options, and returns every problem with them.
+// NewSource reads a stream's source and options, and returns every problem with them.
 func NewSource(row controltable.Row, dir string, vault *secret.Vault) (*Source, []FieldError) {
-	source, problems := DraftSource(row, dir, vault)
+	source, problems := draftSource(row, dir, vault)
 	if len(problems) > 0 {
 		return nil, problems
 	}
@@ -49,11 +51,41 @@ func NewSource(row controltable.Row, dir string, vault *secret.Vault) (*Source, 
 	if checker, ok := source.Config.Options.(interface{ Check(sources.Config) error }); ok {
 		err = errors.Join(err, checker.Check(source.Config))
 	}
-	return source, FieldErrors("source", err)
+	return source, fieldErrors("source", err)
 }
 
-// DraftSource reads as much of a row as it can, also where its secrets are missing. It gives nil if the kind of source is not known.
-func DraftSource(row controltable.Row, dir string, vault *secret.Vault) (*Source, []FieldError) {
+// Source reads a load flow's source, with its secrets as they are now.
+func (f *Flow) Source() (*Source, error) {
+	source, problems := NewSource(f.Definition, f.builder.Dir, f.builder.Secrets)
+	if len(problems) > 0 {
+		return nil, JoinFieldErrors(problems)
+	}
+	source.Shape = f.shapeWith(Shape{SourceKindKey: source.Connector.Kind})
+	return source, nil
+}
+
+// SourceKind returns the Kind of the connector for an address, or the scheme if there is none.
+func SourceKind(address, format string) string {
+	if connector, err := sources.Lookup(address, format); err == nil {
+		return connector.Kind
+	}
+	scheme, _, _ := strings.Cut(address, "://")
+	return strings.ToLower(scheme)
+}
+
+// Abilities returns a connector of the kind that a load flow read under a shape. It is zero for any other flow.
+func Abilities(shape Shape) sources.Connector {
+	for _, scheme := range sources.Schemes() {
+		connector, _ := sources.Lookup(scheme+"://", "") // just listed
+		if connector.Kind == shape[SourceKindKey] {
+			return connector
+		}
+	}
+	return sources.Connector{}
+}
+
+// draftSource reads as much of a stream as it can, also where its secrets are missing. It gives nil if the kind of source is not known.
+func draftSource(row controltable.Row, dir string, vault *secret.Vault) (*Source, []FieldError) {
 	url, problems := ResolveAddress("source", row.Source, vault)
 	if len(problems) > 0 && strings.HasPrefix(row.Source, "${") {
 		return nil, problems // not even its kind is known
@@ -66,31 +98,31 @@ func DraftSource(row controltable.Row, dir string, vault *secret.Vault) (*Source
 		Connector: connector, Decoding: decode.DefaultOptions(),
 		Config: sources.Config{
 			Stream: row.Name, URL: url, Dir: dir, Format: row.Format, Keys: row.CDCKeys,
-			Snapshots: row.CDCFrom == "snapshots", Warn: func(string) {}, Scrub: scrubberOf(row, dir),
+			Snapshots: row.CDCFrom == fromSnapshots, Warn: func(string) {}, Scrub: scrubberOf(row, dir),
 		},
 	}
 	if connector.Options != nil {
 		source.Config.Options = connector.Options()
 	}
-	problems = append(problems, DecodeOptions(row.Options, vault, source.Config.Options, source.Decoding, &source.SnapshotOptions)...)
+	problems = append(problems, decodeOptions(row.Options, vault, source.Config.Options, source.Decoding, &source.SnapshotOptions)...)
 	return source, problems
 }
 
-// ReadsWhole reports whether every read yields the whole table.
-func (s *Source) ReadsWhole() bool {
+// readsWhole reports whether every read yields the whole table.
+func (s *Source) readsWhole() bool {
 	return s.Connector.Snapshots != nil && s.Connector.Snapshots(s.Config)
 }
 
-// Follows says what a source's position counts, where options decide that. A stream cannot go on under another answer.
-func (s *Source) Follows() string {
+// follows says what a source's position counts, where options decide that. A stream cannot go on under another answer.
+func (s *Source) follows() string {
 	if options, ok := s.Config.Options.(interface{ Follows(sources.Config) string }); ok {
 		return options.Follows(s.Config)
 	}
 	return ""
 }
 
-// scrubberOf hides one row's secrets alone. What it returns may be stored as a file's name,
-// so it must not depend on which other rows have run.
+// scrubberOf hides one stream's secrets alone. What it returns may be stored as a file's name,
+// so it must not depend on which other streams have run.
 func scrubberOf(row controltable.Row, dir string) func(string) string {
 	own := secret.New(dir)
 	_, _ = own.Resolve(row.Source) // one that cannot be read is reported by the caller
@@ -115,10 +147,10 @@ func unreadable(field string, cause error) FieldError {
 
 type secretError struct{ error }
 
-func (secretError) Is(target error) bool { return target == ErrSecret }
+func (secretError) Is(target error) bool { return target == errSecret }
 
-// DecodeOptions fills option structs from a row's options, with their secrets.
-func DecodeOptions(values metadata.Options, vault *secret.Vault, structs ...any) []FieldError {
+// decodeOptions fills option structs from a stream's options, with their secrets.
+func decodeOptions(values metadata.Options, vault *secret.Vault, structs ...any) []FieldError {
 	if len(values) == 0 {
 		return nil
 	}
@@ -131,7 +163,7 @@ func DecodeOptions(values metadata.Options, vault *secret.Vault, structs ...any)
 		}
 	}
 	for _, problem := range metadata.DecodeOptions(resolved, structs...) {
-		problems = append(problems, FieldErrors("", problem)...)
+		problems = append(problems, fieldErrors("", problem)...)
 	}
 	for _, spec := range metadata.OptionSpecs(structs...) {
 		if spec.Secret {
@@ -141,12 +173,12 @@ func DecodeOptions(values metadata.Options, vault *secret.Vault, structs ...any)
 	return problems
 }
 
-// FieldErrors splits an error into its parts, placing each at its option, or else at a field.
-func FieldErrors(field string, err error) []FieldError {
+// fieldErrors splits an error into its parts, placing each at its option, or else at a field.
+func fieldErrors(field string, err error) []FieldError {
 	if joined, ok := err.(interface{ Unwrap() []error }); ok {
 		var problems []FieldError
 		for _, part := range joined.Unwrap() {
-			problems = append(problems, FieldErrors(field, part)...)
+			problems = append(problems, fieldErrors(field, part)...)
 		}
 		return problems
 	}

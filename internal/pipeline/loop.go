@@ -22,7 +22,7 @@ func (b Builder) refuseLoops(g *Graph) {
 	l := loops{Builder: b, writers: map[*Flow][]*Flow{}}
 	l.sinks = g.Flows(func(f *Flow) bool { return f.Kind == templates.Deliver && f.IsEnabled() && len(f.Problems) == 0 })
 	for _, sink := range l.sinks {
-		l.targets = append(l.targets, SinkPlace(sink.Row, b.Dir, b.Secrets))
+		l.targets = append(l.targets, SinkPlace(sink.Definition, b.Dir, b.Secrets))
 	}
 	for _, sink := range l.sinks {
 		if load := l.wayBack(sink, sink, map[*Flow]bool{}); load != nil {
@@ -34,10 +34,10 @@ func (b Builder) refuseLoops(g *Graph) {
 
 // writtenTarget spells a target, unless it may hold a password.
 func writtenTarget(sink *Flow) string {
-	if strings.ContainsAny(sink.Target, "@?") {
+	if strings.ContainsAny(sink.Definition.Target, "@?") {
 		return "this target"
 	}
-	return sink.Target
+	return sink.Definition.Target
 }
 
 // wayBack returns a load flow, at or upstream of a flow, whose source a sink writes into.
@@ -67,7 +67,7 @@ func (l loops) wayBack(sink, from *Flow, seen map[*Flow]bool) *Flow {
 func (l loops) writersOf(load *Flow) []*Flow {
 	writers, known := l.writers[load]
 	if !known {
-		source := SourcePlace(load.Row, l.Dir, l.Secrets)
+		source := SourcePlace(load.Definition, l.Dir, l.Secrets)
 		for i, target := range l.targets {
 			if source.Reads(target) {
 				writers = append(writers, l.sinks[i])

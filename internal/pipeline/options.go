@@ -10,40 +10,23 @@ import (
 	"ingest/templates"
 )
 
-// ChangePolicy is what a flow does when the table that it reads gets updates or deletes.
-type ChangePolicy string
-
-// The values of on_change, for a source that is a table.
-const (
-	FailOnChange ChangePolicy = "fail"
-	SkipChanges  ChangePolicy = "skip"
-	ReadChanges  ChangePolicy = "changes"
-)
-
-// RefineOptions are the options of a row whose source is a table.
-type RefineOptions struct {
-	OnChange   ChangePolicy `option:"on_change" choices:"fail|skip|changes" doc:"What to do when the source table gets updates or deletes: stop (the default), skip them, or read every change as a row with _change_type."`
-	AllowEmpty bool         `option:"allow_empty" doc:"Accept an empty snapshot, which deletes every row."`
-}
-
 // resolveOptions checks a flow's options, and gives it as typed values those on which other flows and commands depend.
 func (b Builder) resolveOptions(flow *Flow) {
 	var problems []FieldError
 	switch flow.Kind {
 	case templates.Load:
-		_, problems = NewSource(flow.Row, b.Dir, b.Secrets)
+		_, problems = NewSource(flow.Definition, b.Dir, b.Secrets)
 		b.resolveLoad(flow)
 	case templates.Deliver:
-		_, problems = NewSink(flow.Row, b.Dir, b.Secrets)
+		_, problems = newSink(flow.Definition, b.Dir, b.Secrets)
 	case templates.Refine:
-		flow.OnChange = FailOnChange
-		problems = DecodeOptions(flow.Options, b.Secrets, &flow.RefineOptions)
+		problems = decodeOptions(flow.Definition.Options, b.Secrets, &flow.Refine.RefineOptions)
 		flow.Unresolved = errors.Join(flow.Unresolved, JoinFieldErrors(problems))
 	default:
 	}
 	for _, problem := range problems {
 		// A secret that is missing here may be there at run time, where it is reported.
-		if !errors.Is(problem, ErrSecret) {
+		if !errors.Is(problem, errSecret) {
 			flow.refuse(problem.Field, b.Secrets.Scrub(problem.Err.Error()))
 		}
 	}
@@ -52,11 +35,11 @@ func (b Builder) resolveOptions(flow *Flow) {
 // resolveLoad finds what a source's options mean to the flows that read its table.
 func (b Builder) resolveLoad(load *Flow) {
 	onChange, err := b.textOption(load, "on_change")
-	load.ReplacesFiles = onChange == "replace"
+	load.Load.ReplacesFiles = onChange == "replace"
 	if err != nil {
 		holdBack(load.Node.Readers, fmt.Errorf("cannot tell whether files are replaced in %s: %w", load.Node, err))
 	}
-	if len(load.CDCKeys) == 0 || load.Stream.CDCFrom == "changes" || load.CDCFrom == "snapshots" {
+	if len(load.Load.Keys) == 0 || load.Stream.CDCFrom == "changes" || load.Definition.CDCFrom == fromSnapshots {
 		return
 	}
 	readers := load.KeyedReaders()
@@ -66,7 +49,10 @@ func (b Builder) resolveLoad(load *Flow) {
 	}
 	if isImplied {
 		for _, f := range append(readers, load) {
-			f.CDCFrom = "snapshots"
+			f.Definition.CDCFrom = fromSnapshots
+			if f.Refine != nil {
+				f.Refine.Merge.FromSnapshots = true
+			}
 		}
 	}
 }
@@ -75,12 +61,12 @@ func (b Builder) resolveLoad(load *Flow) {
 // records itself, without asking for a mode, says that they are events.
 func (b Builder) impliesSnapshots(load *Flow, readers []*Flow) (bool, error) {
 	mode, err := b.textOption(load, "mode")
-	isOrdered := slices.ContainsFunc(readers, func(f *Flow) bool { return len(f.SequenceBy) > 0 })
+	isOrdered := slices.ContainsFunc(readers, func(f *Flow) bool { return len(f.Merge().SequenceBy) > 0 })
 	if err != nil || isOrdered && mode == "" {
 		return false, err
 	}
-	source, problems := DraftSource(load.Row, b.Dir, b.Secrets)
-	problems = slices.DeleteFunc(problems, func(p FieldError) bool { return !errors.Is(p, ErrSecret) })
+	source, problems := draftSource(load.Definition, b.Dir, b.Secrets)
+	problems = slices.DeleteFunc(problems, func(p FieldError) bool { return !errors.Is(p, errSecret) })
 	if source == nil {
 		return false, JoinFieldErrors(problems)
 	}
@@ -92,12 +78,12 @@ func (b Builder) impliesSnapshots(load *Flow, readers []*Flow) (bool, error) {
 	problems = slices.DeleteFunc(problems, func(p FieldError) bool {
 		return !slices.ContainsFunc(specs, func(spec metadata.OptionSpec) bool { return !spec.Secret && p.Field == "options."+spec.Name })
 	})
-	return len(problems) == 0 && source.ReadsWhole(), JoinFieldErrors(problems)
+	return len(problems) == 0 && source.readsWhole(), JoinFieldErrors(problems)
 }
 
 // textOption returns one option with its variables filled in. A value of the wrong type is its connector's to report.
 func (b Builder) textOption(flow *Flow, name string) (string, error) {
-	raw, err := b.Secrets.ResolveJSON(flow.Options[name])
+	raw, err := b.Secrets.ResolveJSON(flow.Definition.Options[name])
 	if err != nil {
 		return "", fmt.Errorf("options.%s: %w", name, err)
 	}

@@ -1,11 +1,17 @@
 package pipeline
 
 import (
+	"encoding/hex"
+	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/zeebo/xxh3"
+
+	"ingest/internal/lake"
 	"ingest/templates"
 )
 
@@ -26,13 +32,13 @@ func (f *Flow) SharedShape() map[string]string {
 	if f.Kind != templates.Refine {
 		return shape
 	}
-	list("dedupe_keys", f.DedupeKeys, false)
-	list("cdc_keys", f.CDCKeys, false)
-	if len(f.CDCKeys) > 0 {
-		list("sequence_by", f.SequenceBy, true)
-		list("track_history_columns", f.TrackHistoryColumns, false)
-		list("track_history_except_columns", f.TrackHistoryExceptColumns, false)
-		shape["scd_type"], shape["ignore_null_updates"] = strconv.Itoa(max(f.SCDType, 1)), strconv.FormatBool(f.IgnoreNullUpdates)
+	list("dedupe_keys", f.Definition.DedupeKeys, false)
+	list("cdc_keys", f.Definition.CDCKeys, false)
+	if len(f.Definition.CDCKeys) > 0 {
+		list("sequence_by", f.Definition.SequenceBy, true)
+		list("track_history_columns", f.Definition.TrackHistoryColumns, false)
+		list("track_history_except_columns", f.Definition.TrackHistoryExceptColumns, false)
+		shape["scd_type"], shape["ignore_null_updates"] = strconv.Itoa(max(f.Definition.SCDType, 1)), strconv.FormatBool(f.Definition.IgnoreNullUpdates)
 	}
 	return shape
 }
@@ -47,24 +53,24 @@ func checkAgreement(node *Node) {
 	if i := slices.IndexFunc(flows, func(f *Flow) bool { return len(f.PartitionBy) > 0 }); i >= 0 {
 		for _, flow := range node.Flows {
 			if len(flow.PartitionBy) == 0 {
-				flow.PartitionBy = flows[i].PartitionBy
+				flow.PartitionBy, flow.Definition.PartitionBy = flows[i].PartitionBy, flows[i].PartitionBy
 			}
 		}
 	}
 	first := flows[0].SharedShape()
 	for _, other := range flows[1:] {
 		shape := other.SharedShape()
-		if field := FirstDifference(first, shape); field != "" {
+		if field := firstDifference(first, shape); field != "" {
 			message := fmt.Sprintf("%s and %s both write %s but disagree about %s (%s and %s); make them agree",
-				flows[0].Name, other.Name, node, field, OrNone(first[field]), OrNone(shape[field]))
+				flows[0].Name, other.Name, node, field, orNone(first[field]), orNone(shape[field]))
 			flows[0].refuse(field, message)
 			other.refuse(field, message)
 		}
 	}
 }
 
-// FirstDifference returns a field that two shapes both have and differ in, or "".
-func FirstDifference(a, b map[string]string) (first string) {
+// firstDifference returns a field that two shapes both have and differ in, or "".
+func firstDifference(a, b map[string]string) (first string) {
 	for field, value := range a {
 		if other, ok := b[field]; ok && other != value && (first == "" || field < first) {
 			first = field
@@ -73,10 +79,82 @@ func FirstDifference(a, b map[string]string) (first string) {
 	return first
 }
 
-// OrNone shows a shape's value in a message.
-func OrNone(value string) string {
+// orNone shows a shape's value in a message.
+func orNone(value string) string {
 	if value == "" {
 		return "none"
 	}
 	return value
+}
+
+// Digest stands for the flow's definition in its stored shape.
+func (f *Flow) Digest() string {
+	row := f.Definition
+	row.Source, row.Options, row.Params = "", nil, nil // a digest of a password would help to guess it
+	text, _ := json.Marshal(row)
+	digest := shortDigest(text)
+	if f.From.Node != nil && f.Query != nil {
+		for _, query := range f.Queries()[1:] {
+			digest += " " + shortDigest([]byte(query.Text()))
+		}
+	}
+	return digest
+}
+
+// IsEdited reports whether a flow has run, but not as it is defined now.
+func (f *Flow) IsEdited(head *lake.Head) bool {
+	stored, hasRun := head.Flows[f.ID()]
+	return hasRun && stored.Shape[DefinitionKey] != f.Digest()
+}
+
+// HasGroupsByBatch reports whether the first release stored an aggregate, with a row for each group of each batch.
+// Its digests left out the named views.
+func (f *Flow) HasGroupsByBatch(tx *lake.Tx) bool {
+	stored := tx.Flows[f.ID()].Shape
+	return f.Aggregates() && len(tx.Flows) == 1 && stored["kind"] == string(templates.Refine) &&
+		stored[DefinitionKey] == strings.Fields(f.Digest())[0]
+}
+
+// Shape returns as much of a flow's shape as can be told without running it.
+func (f *Flow) Shape() Shape {
+	var own Shape
+	switch {
+	case f.Load != nil:
+		if source, _ := draftSource(f.Definition, f.builder.Dir, f.builder.Secrets); source != nil {
+			own = Shape{SourceKindKey: source.Connector.Kind, positionKey: source.follows()}
+		}
+	case f.Deliver != nil && f.From.Node != nil:
+		if sink, _ := draftSink(f.Definition, f.builder.Dir, f.builder.Secrets); sink != nil {
+			return f.attach(sink).Shape
+		}
+	case f.Refine != nil && f.From.Node != nil && f.Unresolved == nil:
+		own = Shape{"source": f.From.String(), "cdc_from": f.Definition.CDCFrom}
+	}
+	return f.shapeWith(own)
+}
+
+// shapeWith adds the settings that a flow does not share with the other flows of its table.
+func (f *Flow) shapeWith(own Shape) Shape {
+	shape := f.SharedShape()
+	maps.Copy(shape, own)
+	shape["template"], shape[DefinitionKey] = f.Template, f.Digest()
+	return shape
+}
+
+// CheckShape holds the flow's shape against those under which it and the other flows of its table have run. Its error is Outdated.
+func (f *Flow) CheckShape(tx *lake.Tx, shape Shape) error {
+	if outdated := Classify(f, tx.Flows[f.ID()].Shape, shape); outdated != nil {
+		return outdated
+	}
+	for _, id := range slices.Sorted(maps.Keys(tx.Flows)) {
+		if outdated := Classify(f, tx.Flows[id].Shape, f.SharedShape()); outdated != nil {
+			return outdated
+		}
+	}
+	return nil
+}
+
+func shortDigest(text []byte) string {
+	digest := xxh3.Hash128(text).Bytes()
+	return hex.EncodeToString(digest[:8])
 }

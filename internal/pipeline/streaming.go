@@ -5,14 +5,9 @@ import (
 	"slices"
 
 	"ingest/internal/engine/sqlparse"
+	"ingest/internal/pipeline/refresh"
 	"ingest/templates"
 )
-
-// Aggregates reports whether the flow is a streaming table with one row for each group of its source's rows.
-func (f *Flow) Aggregates() bool { return f.Kind == templates.Materialize && f.From.Node != nil }
-
-// FollowsSource reports whether the flow's SQL, if it has any, gives the same rows whenever it is given the same.
-func (f *Flow) FollowsSource() bool { return f.SQL == "" || f.isPure }
 
 // readsOnly reports whether a flow's result depends on one table alone.
 func readsOnly(f *Flow, source Table) bool {
@@ -31,6 +26,7 @@ func (g *Graph) checkStreaming(f *Flow) {
 		return
 	}
 	result, isKnown := g.streaming(f)
+	merge := f.Refine.Merge
 	f.isPure = isKnown && readsOnly(f, f.From)
 	switch {
 	case !isKnown:
@@ -42,10 +38,10 @@ func (g *Graph) checkStreaming(f *Flow) {
 			result.Cause, f.From, f.Node))
 	case result.Grain == sqlparse.PerGroup:
 		f.becomeAggregate()
-	case len(f.CDCKeys) > 0 && len(f.SequenceBy) == 0 && f.CDCFrom != "snapshots" && (result.Sorts || result.Shuffles):
+	case merge.IsCDC() && len(merge.SequenceBy) == 0 && !merge.FromSnapshots && (result.Sorts || result.Shuffles):
 		f.refuse("sql", "without sequence_by, a key's last row to arrive wins, but a join, subquery, UNION or ORDER BY in the sql "+
 			"does not keep the order of arrival; set sequence_by")
-	case len(f.DedupeKeys) > 0 && result.Sorts:
+	case len(merge.DedupeKeys) > 0 && result.Sorts:
 		f.refuse("sql", "ORDER BY sorts one batch at a time, so it cannot choose the row that dedupe_keys keeps; "+
 			"remove it, or use cdc_keys with sequence_by")
 	}
@@ -82,13 +78,40 @@ func (f *Flow) becomeAggregate() {
 	case len(f.Node.Flows) > 1:
 		f.refuse("target", fmt.Sprintf("%s and cannot share %s with other rows; let them all feed one table, and aggregate that", whole, f.Node))
 		return
-	case len(f.CDCKeys) > 0:
+	case f.Refine.Merge.IsCDC():
 		f.refuse("cdc_keys", whole+"; remove cdc_keys, or apply them in a table of their own and aggregate that")
-	case len(f.DedupeKeys) > 0:
+	case len(f.Refine.Merge.DedupeKeys) > 0:
 		f.refuse("dedupe_keys", whole+"; remove dedupe_keys, or apply them in a table of their own and aggregate that")
-	case f.OnChange != FailOnChange:
+	case f.Refine.OnChange != FailOnChange:
 		f.refuse("options.on_change", whole+", and cannot follow on_change; use template: materialized_view to follow updates and deletes, "+
 			"or set on_change on a streaming table of its own and aggregate that")
 	}
 	f.Kind, f.Node.Kind = templates.Materialize, templates.Materialize
+	f.Refine, f.Materialize = nil, viewOf(f.Definition)
+}
+
+// AlwaysFull says why a materialized view's SQL cannot be refreshed incrementally, as far as its text tells, or is "".
+func (g *Graph) AlwaysFull(flow *Flow) string {
+	if flow.Query == nil || len(flow.Problems) > 0 {
+		return ""
+	}
+	invalid := false
+	_, reason := flow.Query.Shape(func(name string) *sqlparse.Query {
+		query := g.viewQuery(name)
+		invalid = invalid || query == nil
+		return query
+	})
+	if invalid {
+		return ""
+	}
+	return reason
+}
+
+func (g *Graph) checkRefresh(flow *Flow) {
+	if flow.Materialize == nil || flow.Materialize.Demand != refresh.Incremental {
+		return
+	}
+	if reason := g.AlwaysFull(flow); reason != "" {
+		flow.refuse("refresh", "refresh is incremental, but the view can only be recomputed in full: "+reason+"; change the SQL, or set refresh: auto")
+	}
 }

@@ -101,7 +101,7 @@ func (c *call) ruleQuality(since time.Time) ([]ruleQuality, error) {
 		}
 		rule := ruleQuality{Table: key[0], Stream: key[1], Name: key[2], Action: actions[key], series: seriesOf(history)}
 		if f := catalog.Flow(c.env.Graph, rule.Stream, rule.Table); f != nil {
-			for _, declared := range f.Expectations {
+			for _, declared := range f.Definition.Expectations {
 				if declared.Name == rule.Name {
 					rule.Expr, rule.Action = c.scope.Redact(declared.Expr), declared.Action
 				}
@@ -137,7 +137,7 @@ func (c *call) tableQuality(since time.Time) ([]tableQuality, error) {
 	tables := []tableQuality{}
 	for _, n := range c.nodes(now) {
 		if table, _ := c.env.Graph.Find(n.Name); table.Node.Kind != templates.View {
-			tables = append(tables, tableQuality{n.Name, n.Layer, n.Status, n.LastData, table.Node.Flows[0].Freshness, failures[n.Name], seriesOf(points[n.Name])})
+			tables = append(tables, tableQuality{n.Name, n.Layer, n.Status, n.LastData, table.Node.Flows[0].Definition.Freshness, failures[n.Name], seriesOf(points[n.Name])})
 		}
 	}
 	return tables, err

@@ -39,6 +39,7 @@ var bans = []struct{ from, to, why string }{
 	{`^internal/engine/`, `^internal/lake(/storage)?$`, "engines write files and never commit"},
 	{`^internal/pipeline/(rules|cdc|refresh)$`, `^internal/engine/(duck|spark)$`, "what builds SQL is free of any one engine"},
 	{`^internal/pipeline/(rules|cdc|refresh)$`, `^internal/pipeline(/flow)?$`, "what builds SQL knows nothing of the graph"},
+	{`^internal/pipeline/`, `^(controltable|templates|internal/metadata$)`, "flows run from typed specs, never from raw metadata"},
 	{`!^internal/engine/duck$`, `^github.com/duckdb/`, "one package talks to DuckDB"},
 	{`!^(cmd/|internal/testkit)|conformance$`, `^(github.com/spf13/|testing$|internal/testkit)`, "flags and test helpers stay at the top"},
 }

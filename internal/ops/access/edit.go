@@ -14,7 +14,6 @@ import (
 	"ingest/controltable"
 	"ingest/internal/engine/sqlparse"
 	"ingest/internal/pipeline"
-	"ingest/internal/pipeline/rules"
 	"ingest/templates"
 )
 
@@ -192,7 +191,7 @@ func withoutCatalog(row controltable.Row) controltable.Row {
 }
 
 func (c change) checkFlow(ctx context.Context, was, f *pipeline.Flow) error {
-	if reflect.DeepEqual(withoutCatalog(was.Row), withoutCatalog(f.Row)) {
+	if reflect.DeepEqual(withoutCatalog(was.Definition), withoutCatalog(f.Definition)) {
 		return nil
 	}
 	if c.roleOn(f.Node.String()) < Steward {
@@ -200,11 +199,12 @@ func (c change) checkFlow(ctx context.Context, was, f *pipeline.Flow) error {
 	}
 	// A template may pass any field on to a source.
 	outside := f.Kind == templates.Load || f.Kind == templates.Deliver
-	if was.Source != f.Source || outside && (was.Target != f.Target || !reflect.DeepEqual(was.Options, f.Options)) {
+	before, after := was.Definition, f.Definition
+	if before.Source != after.Source || outside && (before.Target != after.Target || !reflect.DeepEqual(before.Options, after.Options)) {
 		return deny("only an admin can change a source or a sink")
 	}
 	var reads []string
-	if was.SQL != f.SQL || was.Filter != f.Filter || !slices.Equal(was.Columns, f.Columns) || addsRuleOnUnstored(was, f) {
+	if was.SQL != f.SQL || before.Filter != after.Filter || !slices.Equal(before.Columns, after.Columns) || addsRuleOnUnstored(was, f) {
 		// These choose which rows and columns of the input come out.
 		if f.From.Node != nil {
 			reads = append(reads, f.From.String())
@@ -218,8 +218,8 @@ func (c change) checkFlow(ctx context.Context, was, f *pipeline.Flow) error {
 			reads = append(reads, input.String())
 		}
 	}
-	known := rules.Texts(was.Row)
-	for field, text := range rules.Texts(f.Row) {
+	known := was.Expressions()
+	for field, text := range f.Expressions() {
 		if sqlparse.MayReadTables(text) && !kept(known, field, text) {
 			if item, err := c.parser.Item(ctx, text, f.Dialect()); err == nil { // if not, the flow is invalid and never runs
 				reads = append(reads, item.Tables()...)
@@ -239,9 +239,9 @@ func (c change) checkFlow(ctx context.Context, was, f *pipeline.Flow) error {
 
 // addsRuleOnUnstored reports whether a new rule may see values that the table does not store, which its counts would give away.
 func addsRuleOnUnstored(was, f *pipeline.Flow) bool {
-	return slices.ContainsFunc(f.Expectations, func(rule controltable.Expectation) bool {
-		isNew := !slices.ContainsFunc(was.Expectations, func(old controltable.Expectation) bool { return old.Expr == rule.Expr })
-		return isNew && (len(f.ExceptColumns) > 0 || mayReadRescued.MatchString(rule.Expr))
+	return slices.ContainsFunc(f.Definition.Expectations, func(rule controltable.Expectation) bool {
+		isNew := !slices.ContainsFunc(was.Definition.Expectations, func(old controltable.Expectation) bool { return old.Expr == rule.Expr })
+		return isNew && (len(f.Definition.ExceptColumns) > 0 || mayReadRescued.MatchString(rule.Expr))
 	})
 }
 

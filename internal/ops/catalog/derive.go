@@ -72,7 +72,7 @@ func (c *Catalog) derive(ctx context.Context, f *pipeline.Flow) derivation {
 	}
 	d.arrived = c.arrived(ctx, f, columnsOf)
 	d.written = c.project(ctx, f, d.arrived, columnsOf)
-	if f.Kind == templates.Refine && len(f.CDCKeys) > 0 {
+	if f.Kind == templates.Refine && len(f.Definition.CDCKeys) > 0 {
 		d.written = keyed(f, d)
 	}
 	c.derived[f] = d
@@ -104,10 +104,10 @@ func (c *Catalog) arrived(ctx context.Context, f *pipeline.Flow, columnsOf sqlpa
 
 // project applies a flow's `columns`.
 func (c *Catalog) project(ctx context.Context, f *pipeline.Flow, row []made, columnsOf sqlparse.ColumnsOf) (columns []made) {
-	if len(f.Columns) == 0 {
+	if len(f.Definition.Columns) == 0 {
 		return slices.DeleteFunc(slices.Clone(row), func(m made) bool { return m.meta })
 	}
-	for _, text := range f.Columns {
+	for _, text := range f.Definition.Columns {
 		item, err := c.env.Parser.Item(ctx, text, f.Dialect())
 		if err != nil {
 			continue // the flow's status has the error
@@ -160,12 +160,12 @@ func through(row []made, origins []sqlparse.Origin) (from []sqlparse.Origin) {
 // keyed leaves out the columns that CDC does not store, and adds the bounds of SCD 2's versions.
 func keyed(f *pipeline.Flow, d derivation) []made {
 	columns := slices.DeleteFunc(slices.Clone(d.written), func(m made) bool {
-		return slices.ContainsFunc(f.ExceptColumns, func(name string) bool { return strings.EqualFold(name, m.Name) })
+		return slices.ContainsFunc(f.Definition.ExceptColumns, func(name string) bool { return strings.EqualFold(name, m.Name) })
 	})
-	if f.SCDType != 2 {
+	if f.Definition.SCDType != 2 {
 		return columns
 	}
-	sequence := f.SequenceBy
+	sequence := f.Definition.SequenceBy
 	if len(sequence) == 0 {
 		sequence = []string{schema.ChangeSequence}
 	}

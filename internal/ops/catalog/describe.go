@@ -12,7 +12,6 @@ import (
 	"ingest/internal/lake"
 	"ingest/internal/metadata/secret"
 	"ingest/internal/pipeline"
-	"ingest/internal/pipeline/flow"
 	"ingest/internal/workspace/health"
 	"ingest/templates"
 )
@@ -106,9 +105,9 @@ func (c *Catalog) Describe(ctx context.Context, subject Subject) ([]Table, error
 func labels(of pipeline.Table) Table {
 	t := Table{Name: of.String(), Layer: of.Layer(), Tags: []string{}}
 	for _, f := range of.Node.Flows {
-		t.Pipeline, t.Owner = cmp.Or(t.Pipeline, f.Pipeline), cmp.Or(t.Owner, f.Owner, f.Stream.Owner)
-		t.Comment, t.Freshness = cmp.Or(t.Comment, f.Comment), cmp.Or(t.Freshness, f.Freshness)
-		t.Tags = slices.Concat(t.Tags, f.Tags, f.Stream.Tags)
+		t.Pipeline, t.Owner = cmp.Or(t.Pipeline, f.Pipeline), cmp.Or(t.Owner, f.Definition.Owner, f.Stream.Owner)
+		t.Comment, t.Freshness = cmp.Or(t.Comment, f.Comment), cmp.Or(t.Freshness, f.Definition.Freshness)
+		t.Tags = slices.Concat(t.Tags, f.Definition.Tags, f.Stream.Tags)
 	}
 	slices.Sort(t.Tags)
 	t.Tags = append([]string{}, slices.Compact(t.Tags)...)
@@ -160,29 +159,29 @@ func (c *Catalog) columnsOf(ctx context.Context, of pipeline.Table) []Column {
 				}
 			}
 			isKeyed := f.Kind == templates.Refine && of.Role == lake.Target
-			column.Key = column.Key || isKeyed && slices.ContainsFunc(slices.Concat(f.CDCKeys, f.DedupeKeys), same)
+			column.Key = column.Key || isKeyed && slices.ContainsFunc(slices.Concat(f.Definition.CDCKeys, f.Definition.DedupeKeys), same)
 		}
 	}
 	return columns
 }
 
 func (c *Catalog) writer(f *pipeline.Flow, of pipeline.Table) Writer {
-	w := Writer{Stream: f.Name, Updates: updates(f, of), Reads: []string{}, Schedule: f.Schedule, Rules: []controltable.Expectation{}}
+	w := Writer{Stream: f.Name, Updates: updates(f, of), Reads: []string{}, Schedule: f.Definition.Schedule, Rules: []controltable.Expectation{}}
 	switch f.Kind {
 	case templates.Load:
-		w.Reads = append(w.Reads, c.outside(f.Source, f))
+		w.Reads = append(w.Reads, c.outside(f.Definition.Source, f))
 	case templates.Deliver:
-		w.Target = c.outside(f.Target, f)
+		w.Target = c.outside(f.Definition.Target, f)
 	default:
 	}
 	for _, input := range f.Inputs {
 		w.Reads = append(w.Reads, c.scope.Redact(input.String()))
 	}
-	w.SQL, w.Filter = c.scope.Redact(strings.TrimSpace(f.SQL)), c.scope.Redact(f.Filter)
-	for _, column := range f.Columns {
+	w.SQL, w.Filter = c.scope.Redact(strings.TrimSpace(f.SQL)), c.scope.Redact(f.Definition.Filter)
+	for _, column := range f.Definition.Columns {
 		w.Columns = append(w.Columns, c.scope.Redact(column))
 	}
-	for _, rule := range f.Expectations {
+	for _, rule := range f.Definition.Expectations {
 		rule.Expr = c.scope.Redact(rule.Expr)
 		w.Rules = append(w.Rules, rule)
 	}
@@ -197,7 +196,7 @@ func (c *Catalog) outside(address string, f *pipeline.Flow) string {
 	case secret.In(address) && !strings.Contains(address, "://"):
 		return "outside"
 	}
-	return flow.SourceKind(address, f.Format)
+	return pipeline.SourceKind(address, f.Definition.Format)
 }
 
 func updates(f *pipeline.Flow, of pipeline.Table) string {
@@ -213,14 +212,14 @@ func updates(f *pipeline.Flow, of pipeline.Table) string {
 	case f.Aggregates():
 		text = "streaming table: one row for each group of all the rows so far"
 	case f.Kind == templates.Materialize:
-		text = "materialized view: kept equal to its query (refresh: " + f.Refresh + ")"
+		text = "materialized view: kept equal to its query (refresh: " + f.Definition.Refresh + ")"
 	case f.Kind == templates.Deliver:
 		text = "sink: delivers new rows and changes"
-	case len(f.CDCKeys) > 0:
-		keeps := map[int]string{1: "the current row", 2: "every version"}[f.SCDType]
-		text = fmt.Sprintf("SCD %d: keeps %s of each %s, from CDC %s, in order of %s", f.SCDType, keeps, list(f.CDCKeys), f.CDCFrom, cmp.Or(list(f.SequenceBy), "arrival"))
-	case len(f.DedupeKeys) > 0:
-		text = "appends the first row of each " + list(f.DedupeKeys)
+	case len(f.Definition.CDCKeys) > 0:
+		keeps := map[int]string{1: "the current row", 2: "every version"}[f.Definition.SCDType]
+		text = fmt.Sprintf("SCD %d: keeps %s of each %s, from CDC %s, in order of %s", f.Definition.SCDType, keeps, list(f.Definition.CDCKeys), f.Definition.CDCFrom, cmp.Or(list(f.Definition.SequenceBy), "arrival"))
+	case len(f.Definition.DedupeKeys) > 0:
+		text = "appends the first row of each " + list(f.Definition.DedupeKeys)
 	case f.SQL != "":
 		text = "streaming table: appends its query's result for new rows"
 	default:

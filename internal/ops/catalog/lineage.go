@@ -125,10 +125,10 @@ func (t *tracer) node(p point, side string) string {
 		n.Name = strings.TrimSuffix(n.Table+"."+n.Column, ".")
 		n.ID = n.Name
 	default:
-		address := p.outside.Source
+		address := p.outside.Definition.Source
 		n.Kind, n.Table = "source", ""
 		if p.outside.Kind == templates.Deliver {
-			n.Kind, address = "destination", p.outside.Target
+			n.Kind, address = "destination", p.outside.Definition.Target
 		}
 		n.ID, n.Name = strings.TrimSuffix(n.Kind+":"+p.table.Node.Name.Table+"."+n.Column, "."), t.outside(address, p.outside)
 	}
@@ -183,7 +183,7 @@ func (t *tracer) outputs(ctx context.Context, f *pipeline.Flow, byColumn bool) (
 }
 
 func quarantines(f *pipeline.Flow) bool {
-	for _, rule := range f.Expectations {
+	for _, rule := range f.Definition.Expectations {
 		if rule.Action == rules.Quarantine {
 			return true
 		}
@@ -196,7 +196,7 @@ func (t *tracer) inputs(ctx context.Context, f *pipeline.Flow, of point) (links 
 	switch {
 	case f.Kind == templates.Load && of.column == schema.IngestedAt:
 	case f.Kind == templates.Load:
-		links = append(links, link{point{of.table, of.column, f}, f, f.Format})
+		links = append(links, link{point{of.table, of.column, f}, f, f.Definition.Format})
 	case of.column == "":
 		for _, input := range f.Inputs {
 			links = append(links, link{point{table: input}, f, step(f, input, of.table)})
@@ -232,8 +232,8 @@ func step(f *pipeline.Flow, input, output pipeline.Table) string {
 		return "lookup"
 	case f.Kind == templates.Deliver:
 		return "delivery"
-	case len(f.CDCKeys) > 0:
-		return fmt.Sprintf("SCD %d", f.SCDType)
+	case len(f.Definition.CDCKeys) > 0:
+		return fmt.Sprintf("SCD %d", f.Definition.SCDType)
 	}
 	return "new rows"
 }

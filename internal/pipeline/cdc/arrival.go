@@ -52,11 +52,11 @@ func asText(columns schema.Schema, read func(string) sqlb.SQL) sqlb.SQL {
 
 // contested returns the keys by which arrival decides between rows.
 func (b Batch) contested() (keys [][]string) {
-	if len(b.Row.DedupeKeys) > 0 {
-		keys = append(keys, b.Row.DedupeKeys)
+	if len(b.DedupeKeys) > 0 {
+		keys = append(keys, b.DedupeKeys)
 	}
-	if len(b.Row.CDCKeys) > 0 && orderedBy(b.ownOrder(), arrivalOrder) {
-		keys = append(keys, b.Row.CDCKeys)
+	if b.IsCDC() && orderedBy(b.ownOrder(), arrivalOrder) {
+		keys = append(keys, b.Keys)
 	}
 	return keys
 }
@@ -67,7 +67,7 @@ func (b Batch) checkUnordered(ctx context.Context, s *lake.Session) error {
 		return nil
 	}
 	rows, content := b.Unordered.among(union(b.Rows, b.Left), arrival), b.Columns
-	if len(b.Row.CDCKeys) > 0 {
+	if b.IsCDC() {
 		content = append(slices.Clip(content), schema.Field{Name: Op})
 	}
 	for _, listed := range b.contested() {
@@ -112,14 +112,14 @@ func (b Batch) mergeWith(ctx context.Context, s *lake.Session, table *lake.Draft
 			return 0, err
 		}
 	}
-	if len(b.Row.DedupeKeys) == 0 {
+	if len(b.DedupeKeys) == 0 {
 		return 0, nil
 	}
 	if table.Schema.Has(Op) {
 		stored = where(stored, opIs(Upsert, Delete, Truncate))
 	}
 	later, err := s.Stage(ctx, sqlb.F("SELECT a.$1 FROM ($2) AS a SEMI JOIN ($3) AS b ON $4 AND b.$5 < a.$1",
-		sqlb.Ident(number), stored, rows, matching(pick(shared, mapped(b.Row.DedupeKeys, storedName))), arrival))
+		sqlb.Ident(number), stored, rows, matching(pick(shared, mapped(b.DedupeKeys, storedName))), arrival))
 	if err != nil {
 		return 0, err
 	}
@@ -138,7 +138,7 @@ func mapped(listed []string, rename func(string) string) []string {
 func (r *run) makeRoom(ctx context.Context, events sqlb.SQL, columns schema.Schema) error {
 	batch := r.Batch
 	if !orderedBy(r.order, arrivalOrder) { // as a backfill is beside a source's positions
-		batch.Row.CDCKeys = nil
+		batch.Keys = nil
 	}
 	displaced, err := batch.mergeWith(ctx, r.s, r.store, Arrival, events, columns, r.storedName)
 	r.result.Duplicates += displaced

@@ -4,7 +4,6 @@ import (
 	"testing"
 	"time"
 
-	"ingest/controltable"
 	"ingest/internal/engine"
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
@@ -24,7 +23,7 @@ func (f *fixture) customers(total, from, to int, sequence sqlb.SQL) Batch {
 		scan.Files = append(scan.Files, engine.ScanFile{Path: file.Path})
 	}
 	return Batch{
-		Row:     controltable.Row{CDCKeys: []string{"id"}, SequenceBy: []string{"seq"}, SCDType: 2, ExceptColumns: []string{"seq"}},
+		Spec:    Spec{Keys: []string{"id"}, SequenceBy: []string{"seq"}, History: true, ExceptColumns: []string{"seq"}},
 		Columns: customerColumns, Rows: must(f.s.Scan(f.t.Context(), scan)),
 	}
 }

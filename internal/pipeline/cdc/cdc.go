@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/controltable"
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/fault"
@@ -48,9 +47,34 @@ const (
 	EndAt   = "__END_AT"
 )
 
+// Spec says how a table tells its rows apart, and what it keeps of each key. The zero value is a table that only grows.
+type Spec struct {
+	// Keys turn change data capture on. All that follows DedupeKeys needs them.
+	Keys, DedupeKeys []string
+	SequenceBy       []string
+	// History keeps every version of a key (SCD 2), and not just the last.
+	History bool
+	// FromSnapshots is set if each file or query result is the whole table.
+	FromSnapshots bool
+	// ApplyAsDeletes and ApplyAsTruncates are SQL conditions.
+	ApplyAsDeletes, ApplyAsTruncates               string
+	IgnoreNullUpdates                              bool
+	ExceptColumns                                  []string
+	TrackHistoryColumns, TrackHistoryExceptColumns []string
+}
+
+// IsCDC reports whether the rows are events, each of which changes its key's row.
+func (s Spec) IsCDC() bool { return len(s.Keys) > 0 }
+
+// IsKeyed reports whether what becomes of a row depends on other rows.
+func (s Spec) IsKeyed() bool { return s.IsCDC() || len(s.DedupeKeys) > 0 }
+
 // Batch is the rows of one flow that passed its rules.
 type Batch struct {
-	Row controltable.Row
+	Spec
+	PartitionBy, ClusterBy []string
+	// Backfill is set for a flow that runs once, whose events come before a live feed's.
+	Backfill bool
 	// Columns are the output of `columns`, and Meta the columns that ingest added to the source.
 	Columns, Meta schema.Schema
 	// Origins names the source's columns from which an output column is made, if not just its namesake.
@@ -87,7 +111,7 @@ func Apply(ctx context.Context, s *lake.Session, tx *lake.Tx, batch Batch) (Resu
 	if err := batch.checkUnordered(ctx, s); err != nil {
 		return Result{}, err
 	}
-	if len(batch.Row.CDCKeys) == 0 {
+	if !batch.IsCDC() {
 		return appendFirsts(ctx, s, target, batch)
 	}
 	events, err := tx.Table(ctx, Events)
@@ -106,19 +130,16 @@ func Apply(ctx context.Context, s *lake.Session, tx *lake.Tx, batch Batch) (Resu
 
 func (b Batch) scope() schema.Schema { return slices.Concat(b.Columns, b.Meta) }
 
-func (b Batch) keepsHistory() bool { return b.Row.SCDType == 2 }
-
 func (b Batch) check(target *lake.Draft) error {
-	row := b.Row
 	for _, setting := range []struct {
 		field string
 		names []string
 		among schema.Schema
 	}{
-		{"cdc_keys", row.CDCKeys, b.scope()},
-		{"sequence_by", row.SequenceBy, b.scope()},
-		{"dedupe_keys", row.DedupeKeys, b.scope()},
-		{"track_history_columns", row.TrackHistoryColumns, slices.Concat(b.Columns, target.Schema)},
+		{"cdc_keys", b.Keys, b.scope()},
+		{"sequence_by", b.SequenceBy, b.scope()},
+		{"dedupe_keys", b.DedupeKeys, b.scope()},
+		{"track_history_columns", b.TrackHistoryColumns, slices.Concat(b.Columns, target.Schema)},
 	} {
 		for _, name := range setting.names {
 			if !setting.among.Has(name) {
@@ -127,7 +148,7 @@ func (b Batch) check(target *lake.Draft) error {
 		}
 	}
 	for _, f := range b.Columns {
-		isBound := b.keepsHistory() && among([]string{StartAt, EndAt}, f.Name) && !among(row.ExceptColumns, f.Name)
+		isBound := b.History && among([]string{StartAt, EndAt}, f.Name) && !among(b.ExceptColumns, f.Name)
 		if isBound || isHelper(f) {
 			return fmt.Errorf("the column name %s is taken by CDC; in columns, write * RENAME (%[1]s AS …) or * EXCLUDE (%[1]s)", f.Name)
 		}

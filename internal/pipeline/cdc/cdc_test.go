@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"ingest/controltable"
 	"ingest/internal/engine/duck"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/lake"
@@ -15,19 +14,19 @@ import (
 	"ingest/internal/testkit"
 )
 
-func history() controltable.Row {
-	return controltable.Row{CDCKeys: []string{"id"}, SequenceBy: []string{"seq"}, SCDType: 2, ExceptColumns: []string{"seq"}}
+func history() Spec {
+	return Spec{Keys: []string{"id"}, SequenceBy: []string{"seq"}, History: true, ExceptColumns: []string{"seq"}}
 }
 
 // batch takes a query's rows as events, of which those with v = 'D' are deletes.
-func (f *fixture) batch(row controltable.Row, query sqlb.SQL) Batch {
+func (f *fixture) batch(row Spec, query sqlb.SQL) Batch {
 	columns := must(f.s.Describe(f.t.Context(), query))
 	rows := sqlb.F("SELECT *, if(v::VARCHAR = 'D', 'delete', 'upsert') AS $2, $3 + row_number() OVER () AS $4 FROM ($1)", query, op, sqlb.Int(f.arrivals), arrival)
 	f.arrivals += 1000
-	return Batch{Row: row, Columns: columns, Rows: rows, Exact: true}
+	return Batch{Spec: row, Columns: columns, Rows: rows, Exact: true, PartitionBy: f.partitionBy, ClusterBy: f.clusterBy}
 }
 
-func (f *fixture) sync(row controltable.Row, query sqlb.SQL) Result {
+func (f *fixture) sync(row Spec, query sqlb.SQL) Result {
 	f.t.Helper()
 	defer f.commit()
 	return f.apply(f.batch(row, query))
@@ -115,7 +114,7 @@ func TestATableOfKeysAlone(t *testing.T) {
 
 func TestTheEventStoreStaysInFewFiles(t *testing.T) {
 	f := newFixture(t)
-	row := controltable.Row{CDCKeys: []string{"id"}, SequenceBy: []string{"seq"}, IgnoreNullUpdates: true}
+	row := Spec{Keys: []string{"id"}, SequenceBy: []string{"seq"}, IgnoreNullUpdates: true}
 	for n := range mostSmallFiles + 2 {
 		f.sync(row, sqlb.F("SELECT $1 AS id, NULL::INT AS v, 5 AS seq", sqlb.Int(n)))
 	}
@@ -146,10 +145,10 @@ func TestAFirstLoadInPassesGivesTheSameTable(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	for want, change := range map[string]func(*controltable.Row){
-		`cdc_keys: there is no column "idd"; did you mean "id"?`: func(row *controltable.Row) { row.CDCKeys = []string{"idd"} },
-		`track_history_columns: there is no column "vv"`:         func(row *controltable.Row) { row.TrackHistoryColumns = []string{"vv"} },
-		`the column name __end_at is taken`:                      func(row *controltable.Row) { row.ExceptColumns = nil },
+	for want, change := range map[string]func(*Spec){
+		`cdc_keys: there is no column "idd"; did you mean "id"?`: func(row *Spec) { row.Keys = []string{"idd"} },
+		`track_history_columns: there is no column "vv"`:         func(row *Spec) { row.TrackHistoryColumns = []string{"vv"} },
+		`the column name __end_at is taken`:                      func(row *Spec) { row.ExceptColumns = nil },
 	} {
 		f, row := newFixture(t), history()
 		row.ExceptColumns = []string{"__END_AT"}
@@ -171,7 +170,7 @@ os._exit(0)`
 	python := testkit.Python(t)
 	for _, partitionBy := range [][]string{nil, {"v"}} {
 		f, row := newFixture(t), history()
-		row.PartitionBy, row.ClusterBy = partitionBy, []string{"id"}
+		f.partitionBy, f.clusterBy = partitionBy, []string{"id"}
 		f.sync(row, sqlb.F("FROM (VALUES (1, 'a', 5), (2, 'a', 5)) t(id, v, seq)"))
 		f.sync(row, sqlb.F("FROM (VALUES (1, 'b', 6), (2, 'a', 3)) t(id, v, seq)"))
 		out, err := exec.CommandContext(t.Context(), python, "-c", script, filepath.Join(f.dir, "silver", "t")).CombinedOutput()

@@ -15,9 +15,9 @@ var byArrival = schema.Schema{{Name: Arrival, Type: bigint}}
 // appendFirsts is dedupe_keys without CDC. The target is its own record of the keys seen;
 // it hides those that are not among its columns, such as a message's _key.
 func appendFirsts(ctx context.Context, s *lake.Session, target *lake.Draft, b Batch) (result Result, err error) {
-	hidden := pick(b.scope(), b.Row.DedupeKeys).Where(func(f schema.Field) bool { return !b.Columns.Has(f.Name) })
+	hidden := pick(b.scope(), b.DedupeKeys).Where(func(f schema.Field) bool { return !b.Columns.Has(f.Name) })
 	columns := slices.Concat(b.Columns, hidden)
-	result.Changes, err = target.Evolve(ctx, s, lake.Incoming{Columns: b.Columns, Hidden: hidden, Rows: b.Rows, Exact: b.Exact, PartitionBy: b.Row.PartitionBy})
+	result.Changes, err = target.Evolve(ctx, s, lake.Incoming{Columns: b.Columns, Hidden: hidden, Rows: b.Rows, Exact: b.Exact, PartitionBy: b.PartitionBy})
 	if err != nil {
 		return result, err
 	}
@@ -25,11 +25,11 @@ func appendFirsts(ctx context.Context, s *lake.Session, target *lake.Draft, b Ba
 	if err != nil {
 		return result, err
 	}
-	duplicates, count, err := findDuplicates(ctx, s, target, b.Rows, pick(columns, b.Row.DedupeKeys))
+	duplicates, count, err := findDuplicates(ctx, s, target, b.Rows, pick(columns, b.DedupeKeys))
 	if err != nil {
 		return result, err
 	}
-	rows, layout := b.Rows, lake.Layout{Ordered: true, ClusterBy: b.Row.ClusterBy}
+	rows, layout := b.Rows, lake.Layout{Ordered: true, ClusterBy: b.ClusterBy}
 	result.Duplicates = count + displaced
 	if count > 0 {
 		rows = without(rows, duplicates, byArrival)

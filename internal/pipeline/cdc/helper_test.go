@@ -23,6 +23,8 @@ var db = duck.New(duck.Config{})
 
 // fixture is one silver table in a lake of its own.
 type fixture struct {
+	partitionBy, clusterBy []string
+
 	t    testing.TB
 	dir  string
 	s    *lake.Session

@@ -25,8 +25,8 @@ var (
 // ownOrder returns the columns of Rows that order the batch's events.
 func (b Batch) ownOrder() schema.Schema {
 	switch {
-	case len(b.Row.SequenceBy) > 0:
-		return pick(b.scope(), b.Row.SequenceBy)
+	case len(b.SequenceBy) > 0:
+		return pick(b.scope(), b.SequenceBy)
 	case b.Snapshots != nil:
 		return schema.Schema{timeOrder}
 	case b.scope().Has(schema.ChangeSequence):
@@ -62,7 +62,7 @@ func (r *run) resolveOrder(ctx context.Context) error {
 		r.store.Clear()
 		r.target.Clear()
 		return nil
-	case r.Row.Once && orderedBy(r.order, arrivalOrder) && orderedBy(stored, positionOrder):
+	case r.Backfill && orderedBy(r.order, arrivalOrder) && orderedBy(stored, positionOrder):
 		r.order = schema.Schema{positionOrder}
 		start := sqlb.As(sqlb.Cast(sqlb.Int(0), positionOrder.Type), positionOrder.Name)
 		r.Rows = selecting(r.Rows, sqlb.F("*"), start)

@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"ingest/controltable"
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/lake"
@@ -51,9 +50,9 @@ func everyCombination() []options {
 	return all
 }
 
-func (o options) row() controltable.Row {
-	row := controltable.Row{
-		CDCKeys: []string{"K1", "k2"}, SequenceBy: []string{"s1", "s2"}[:o.sequenceParts], SCDType: o.scd,
+func (o options) row() Spec {
+	row := Spec{
+		Keys: []string{"K1", "k2"}, SequenceBy: []string{"s1", "s2"}[:o.sequenceParts], History: o.scd == 2,
 		IgnoreNullUpdates: o.ignoreNulls, ExceptColumns: []string{"s1", "s2", "note"},
 	}
 	if o.feed == "truncates" {
@@ -212,7 +211,7 @@ func (tr *trial) changes(number int) Batch {
 			tr.events = append(tr.events, e)
 		}
 	}
-	batch := Batch{Row: tr.row(), Columns: testColumns, Rows: tr.selectRows(rows, false), Left: tr.selectLeft(left)}
+	batch := Batch{Spec: tr.row(), Columns: testColumns, Rows: tr.selectRows(rows, false), Left: tr.selectLeft(left)}
 	if tr.leftOut {
 		batch.Meta = testMeta
 	}
@@ -253,7 +252,7 @@ func (tr *trial) randomSnapshot(number int) (snapshot, []arrived) {
 }
 
 func (tr *trial) snapshotBatch(number int) Batch {
-	batch := Batch{Row: tr.row(), Columns: testColumns, Snapshots: &Snapshots{LastArrival: int64(tr.arrivals)}}
+	batch := Batch{Spec: tr.row(), Columns: testColumns, Snapshots: &Snapshots{LastArrival: int64(tr.arrivals)}}
 	var rows []arrived
 	batch.Snapshots.Replay = len(tr.quarantined) > 0 && tr.random.IntN(5) == 0
 	if batch.Snapshots.Replay {

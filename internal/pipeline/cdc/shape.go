@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/controltable"
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 )
@@ -35,8 +34,8 @@ type shape struct {
 	version, identity schema.Schema
 }
 
-func newShape(row controltable.Row, store schema.Schema) shape {
-	s := shape{history: row.SCDType == 2, ignoreNulls: row.IgnoreNullUpdates, order: storedOrder(store), keys: pick(store, row.CDCKeys)}
+func newShape(spec Spec, store schema.Schema) shape {
+	s := shape{history: spec.History, ignoreNulls: spec.IgnoreNullUpdates, order: storedOrder(store), keys: pick(store, spec.Keys)}
 	s.sequenceType = s.order[0].Type
 	if len(s.order) > 1 {
 		s.sequenceType = schema.StructOf(s.order...)
@@ -44,10 +43,10 @@ func newShape(row controltable.Row, store schema.Schema) shape {
 	s.stored = store.Where(func(f schema.Field) bool { return !isHelper(f) })
 	s.values = s.stored.Where(func(f schema.Field) bool { return !s.keys.Has(f.Name) })
 	s.tracked = s.values.Where(func(f schema.Field) bool {
-		if len(row.TrackHistoryColumns) > 0 {
-			return among(row.TrackHistoryColumns, f.Name)
+		if len(spec.TrackHistoryColumns) > 0 {
+			return among(spec.TrackHistoryColumns, f.Name)
 		}
-		return !among(row.TrackHistoryExceptColumns, f.Name)
+		return !among(spec.TrackHistoryExceptColumns, f.Name)
 	})
 	s.extras = store.Where(func(f schema.Field) bool { return f.Name == unchanged || strings.HasPrefix(f.Name, asidePrefix) })
 	s.version, s.identity = s.stored, s.keys

@@ -60,7 +60,7 @@ func (r *run) storeSnapshots(ctx context.Context, events, leaves sqlb.SQL, colum
 	if err := r.add(ctx, list, keyless, barrierFile); err != nil {
 		return err
 	}
-	keys := pick(columns, r.Row.CDCKeys)
+	keys := pick(columns, r.Keys)
 	if !leaves.IsZero() { // a whole snapshot deletes them for being missing
 		leaves = without(within(leaves, where(list, opIs(partial)), bySnapshot), r.Snapshots.Withheld, slices.Concat(keys, bySnapshot))
 		if err := r.add(ctx, leaves, columns, ""); err != nil {

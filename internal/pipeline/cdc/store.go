@@ -57,7 +57,7 @@ func (r *run) takeIn(ctx context.Context) error {
 	if err := r.makeRoom(ctx, events, columns); err != nil {
 		return err
 	}
-	r.past, r.shape = r.store.Files(), newShape(r.Row, r.store.Schema)
+	r.past, r.shape = r.store.Files(), newShape(r.Spec, r.store.Schema)
 	if err := r.evolveTarget(ctx); err != nil {
 		return err
 	}
@@ -68,7 +68,7 @@ func (r *run) takeIn(ctx context.Context) error {
 	if r.Snapshots != nil {
 		return r.storeSnapshots(ctx, events, leaves, columns)
 	}
-	if r.Row.ApplyAsTruncates != "" || r.Meta.Has(schema.ChangeOp) || r.Columns.Has(schema.ChangeOp) {
+	if r.ApplyAsTruncates != "" || r.Meta.Has(schema.ChangeOp) || r.Columns.Has(schema.ChangeOp) {
 		if err := r.add(ctx, where(events, opIs(Truncate)), columns, barrierFile); err != nil {
 			return err
 		}
@@ -85,7 +85,7 @@ func (r *run) leaves() sqlb.SQL {
 	}
 	gone := r.Left
 	if moment := r.moment(); !moment.IsZero() {
-		same := slices.Concat(pick(r.scope(), r.Row.CDCKeys), pick(r.scope(), r.Row.SequenceBy), schema.Schema{{Name: prefix + "moment"}})
+		same := slices.Concat(pick(r.scope(), r.Keys), pick(r.scope(), r.SequenceBy), schema.Schema{{Name: prefix + "moment"}})
 		timed := func(rows sqlb.SQL) sqlb.SQL { return selecting(rows, sqlb.F("*"), sqlb.As(moment, prefix+"moment")) }
 		staying := where(r.Rows, opIs(Upsert))
 		gone = without(timed(gone), timed(staying), same)
@@ -106,14 +106,14 @@ func (r *run) moment() sqlb.SQL {
 		return sqlb.F("CASE WHEN $1 = $2 THEN $3 END", sqlb.Ident(schema.ChangeOp), sqlb.String(schema.OpSnapshot), position)
 	case has(schema.ChangeSequence): // a Delta table's version
 		return position
-	case has(schema.IngestedAt) && len(r.Row.SequenceBy) > 0: // one query
+	case has(schema.IngestedAt) && len(r.SequenceBy) > 0: // one query
 		return sqlb.Ident(schema.IngestedAt)
 	}
 	return sqlb.SQL{}
 }
 
 func (r *run) add(ctx context.Context, events sqlb.SQL, columns schema.Schema, kind string) error {
-	if kind == "" && r.Row.Once {
+	if kind == "" && r.Backfill {
 		kind = backfillFile
 	}
 	var layout lake.Layout
@@ -128,7 +128,7 @@ func (r *run) add(ctx context.Context, events sqlb.SQL, columns schema.Schema, k
 // storedName returns the event store's name for a column of Rows.
 func (r *run) storedName(name string) string {
 	switch {
-	case among(r.Row.CDCKeys, name), r.Columns.Has(name) && !among(r.Row.ExceptColumns, name):
+	case among(r.Keys, name), r.Columns.Has(name) && !among(r.ExceptColumns, name):
 		return name
 	case r.order.Has(name):
 		return sequencePrefix + name
@@ -150,7 +150,7 @@ func (r *run) asEvents(rows sqlb.SQL) (sqlb.SQL, schema.Schema) {
 	}
 	add(Op, varchar, op)
 	add(Arrival, bigint, arrival)
-	for _, f := range slices.Concat(r.Columns, pick(r.scope(), r.Row.CDCKeys), pick(r.scope(), r.Row.DedupeKeys)) {
+	for _, f := range slices.Concat(r.Columns, pick(r.scope(), r.Keys), pick(r.scope(), r.DedupeKeys)) {
 		add(r.storedName(f.Name), f.Type, sqlb.Ident(f.Name))
 	}
 	if f, ok := r.scope().Find(schema.ChangeUnchanged); ok && f.Type.Equal(schema.ListOf(varchar)) {
@@ -184,8 +184,8 @@ func (r *run) warnOfUnknownColumns() {
 			}
 		}
 	}
-	check("except_columns", r.Row.ExceptColumns)
-	check("track_history_except_columns", r.Row.TrackHistoryExceptColumns)
+	check("except_columns", r.ExceptColumns)
+	check("track_history_except_columns", r.TrackHistoryExceptColumns)
 }
 
 // storeError shows an error about the event store's columns under the names that the user knows.
@@ -199,7 +199,7 @@ func (e storeError) Unwrap() error { return e.error }
 
 func (r *run) evolveTarget(ctx context.Context) (err error) {
 	r.target.ChangeFeed = true
-	r.result.Changes, err = r.target.Evolve(ctx, r.s, lake.Incoming{Columns: r.shape.version, Exact: true, PartitionBy: r.Row.PartitionBy})
+	r.result.Changes, err = r.target.Evolve(ctx, r.s, lake.Incoming{Columns: r.shape.version, Exact: true, PartitionBy: r.PartitionBy})
 	// A column that comes later still goes before __START_AT.
 	r.target.Schema = pick(r.target.Schema, append(r.shape.version.Names(),
 		r.target.Schema.Where(func(f schema.Field) bool { return !r.shape.version.Has(f.Name) }).Names()...))
@@ -207,11 +207,11 @@ func (r *run) evolveTarget(ctx context.Context) (err error) {
 }
 
 func (r *run) dropDuplicates(ctx context.Context, events sqlb.SQL, columns schema.Schema) (sqlb.SQL, error) {
-	if len(r.Row.DedupeKeys) == 0 {
+	if len(r.DedupeKeys) == 0 {
 		return events, nil
 	}
 	var keys []string
-	for _, name := range r.Row.DedupeKeys {
+	for _, name := range r.DedupeKeys {
 		keys = append(keys, r.storedName(name))
 	}
 	duplicates, count, err := findDuplicates(ctx, r.s, r.store, events, pick(columns, keys))

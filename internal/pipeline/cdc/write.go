@@ -92,7 +92,7 @@ func (r *run) place(ctx context.Context, versions sqlb.SQL, stale []delta.File, 
 			}
 			p.rows = union(selecting(without(kept, gone, s.identity), names(s.version)), p.rows)
 		}
-		if _, err := r.target.Append(ctx, r.s, p.rows, s.version, lake.Layout{ClusterBy: r.Row.ClusterBy, Small: true, Tags: tag(p.kind)}); err != nil {
+		if _, err := r.target.Append(ctx, r.s, p.rows, s.version, lake.Layout{ClusterBy: r.ClusterBy, Small: true, Tags: tag(p.kind)}); err != nil {
 			return err
 		}
 	}

@@ -13,7 +13,6 @@ import (
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/cdc"
 	"ingest/internal/pipeline/rules"
-	"ingest/templates"
 )
 
 // merge is how the rebuild of a shared table numbers its rows. It runs one flow after the
@@ -44,17 +43,17 @@ type landed struct {
 
 // hasSequence reports whether something other than their arrival orders a CDC flow's events.
 func hasSequence(f *pipeline.Flow, source schema.Schema) bool {
-	return len(f.SequenceBy) > 0 || f.CDCFrom == "snapshots" || source.Has(schema.ChangeSequence) || f.OnChange == pipeline.ReadChanges
+	return len(f.Merge().SequenceBy) > 0 || f.Merge().FromSnapshots || source.Has(schema.ChangeSequence) || f.OnChange() == pipeline.ReadChanges
 }
 
 func isKeyed(f *pipeline.Flow) bool {
-	return f.Kind == templates.Refine && len(f.CDCKeys)+len(f.DedupeKeys) > 0 && f.CDCFrom != "snapshots"
+	return f.Refine != nil && f.Merge().IsKeyed() && !f.Merge().FromSnapshots
 }
 
 // arrivalMatters reports whether a table's order of arrival can decide between rows, in it or downstream.
 func arrivalMatters(node *pipeline.Node) bool {
 	return slices.ContainsFunc(node.Flows, isKeyed) || slices.ContainsFunc(node.Readers, func(reader *pipeline.Flow) bool {
-		return reader.Kind == templates.Refine && reader.From.Node == node && len(reader.Problems) == 0 && arrivalMatters(reader.Node)
+		return reader.Refine != nil && reader.From.Node == node && len(reader.Problems) == 0 && arrivalMatters(reader.Node)
 	})
 }
 
@@ -65,7 +64,7 @@ func (r *refine) planMerge(ctx context.Context, b *Batch) (*merge, error) {
 		return nil, nil
 	}
 	feeds := slices.DeleteFunc(slices.Clone(node.Flows), func(f *pipeline.Flow) bool { return base.Flows[f.ID()].Totals.Read == 0 })
-	if len(feeds) < 2 || r.flow.CDCFrom == "snapshots" || !arrivalMatters(node) {
+	if len(feeds) < 2 || r.Merge.FromSnapshots || !arrivalMatters(node) {
 		return nil, nil
 	}
 	if known, ok := r.env.merges.Load(node.Name); ok && known.(*merge).tx == b.Tx {
@@ -104,7 +103,7 @@ func (r *refine) planMerge(ctx context.Context, b *Batch) (*merge, error) {
 // whyUntimed says why it cannot be told when a flow's rows reached a table, or is "".
 func whyUntimed(f *pipeline.Flow, source, table *lake.Head) string {
 	switch {
-	case f.From.Node.Kind != templates.Load || f.From.Role != lake.Target || f.SQL != "" || f.OnChange == pipeline.ReadChanges:
+	case f.FromLoad() == nil || f.SQL != "" || f.OnChange() == pipeline.ReadChanges:
 		return f.Name + " does not take them straight from bronze, which alone records it"
 	case source.Rebuilt(table.Flows[f.ID()].Inputs[source.InputKey(lake.Target)]):
 		return f.From.String() + " was read again"
@@ -202,7 +201,7 @@ func (m *merge) renumber(f *pipeline.Flow, rows sqlb.SQL, columns schema.Schema)
 func (r *refine) describeOrder(b *Batch, verdict *rules.Verdict, from news) cdc.Order {
 	f := r.flow
 	order := cdc.Order{Shuffled: from.isShuffled(), Merged: r.merge != nil}
-	if from.changes == nil || b.Consent.AllowLoss || len(f.DedupeKeys) == 0 && hasSequence(f, slices.Concat(verdict.Columns, verdict.Meta)) {
+	if from.changes == nil || b.Consent.AllowLoss || len(f.Merge().DedupeKeys) == 0 && hasSequence(f, slices.Concat(verdict.Columns, verdict.Meta)) {
 		return order
 	}
 	accept := "accept another order with: ingest sync --full-refresh --allow-loss " + f.Name
@@ -211,13 +210,13 @@ func (r *refine) describeOrder(b *Batch, verdict *rules.Verdict, from news) cdc.
 			Cause: fmt.Sprintf("%s; use cdc_keys with sequence_by, or %s", r.merge.unknown, accept)}
 	}
 	upstream := f.From.Node.Flows
-	if f.From.Role != lake.Target || f.From.Node.Kind == templates.Materialize || f.From.Node.Kind == templates.Refine && len(upstream[0].CDCKeys) > 0 {
+	if f.From.Role != lake.Target || upstream[0].Materialize != nil || upstream[0].Merge().IsCDC() {
 		return order // such rows have no order but that of their commits
 	}
 	clustered := slices.ContainsFunc(upstream, func(other *pipeline.Flow) bool { return len(other.ClusterBy) > 0 })
 	if doubtful := from.changes.RowsOutOfOrder(clustered); doubtful > 0 {
 		again := "--full-refresh"
-		if f.From.Node.Kind == templates.Load {
+		if f.From.Node.Load() != nil {
 			again += " --reread"
 		}
 		order.Unordered = &cdc.Doubt{Cause: fmt.Sprintf("the files of %s do not record it; write them again with: ingest sync %s %s; "+

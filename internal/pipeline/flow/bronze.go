@@ -39,7 +39,7 @@ func (l *load) store(ctx context.Context, b *Batch, decoded *decode.Batch, progr
 		if err == nil && (len(result.Files) > 0 || result.Rows+result.MalformedRows > 0) {
 			err = l.write(ctx, b, result, &totals)
 		}
-		if err == nil && result.Skipped > 0 && l.flow.Format != "debezium" {
+		if err == nil && result.Skipped > 0 && !l.IsChangeLog {
 			err = l.refuseLostDeletes(result.Skipped)
 		}
 		// A file that changed under the engine explains any failure, and spoils any success.
@@ -87,8 +87,7 @@ func (l *load) write(ctx context.Context, b *Batch, result decode.Result, totals
 		}
 	}
 	landing := landing{batch: b, now: now, replaced: replaced, files: result.Files, totals: totals}
-	landing.unbounded = len(result.Files) > 0 && result.Files[0].File.Columns != nil && result.Files[0].File.Format == "csv" &&
-		l.flow.Engine != "spark"
+	landing.unbounded = len(result.Files) > 0 && result.Files[0].File.IsDump() && l.flow.Dialect() != sqlb.Spark
 	if err := landing.write(ctx, lake.Target, result.Parts, result.Schema, result.Rows, l); err != nil {
 		return err
 	}
@@ -110,7 +109,7 @@ func (l *load) write(ctx context.Context, b *Batch, result decode.Result, totals
 // refuseLostDeletes fails a batch that skipped tombstones which a table downstream would take for deletes.
 func (l *load) refuseLostDeletes(tombstones int64) error {
 	for _, reader := range l.flow.Node.Readers {
-		if len(reader.CDCKeys) > 0 && len(l.flow.CDCKeys) == 0 {
+		if reader.Merge().IsCDC() && len(l.Keys) == 0 {
 			return fmt.Errorf("%d tombstones would be skipped, and %s would keep the keys that they delete; "+
 				"give this row the topic's key as cdc_keys, or give that row the topic as its source", tombstones, reader.Node)
 		}

@@ -13,49 +13,15 @@ import (
 	"ingest/internal/pipeline/rules"
 )
 
-// listColumns names columns and the members of their structs, one on a line.
-func listColumns(columns schema.Schema) string {
-	var paths []string
-	var add func(path string, t schema.Type)
-	add = func(path string, t schema.Type) {
-		for t.Elem != nil {
-			t = *t.Elem
-		}
-		paths = append(paths, path)
-		for _, member := range t.Fields {
-			add(path+"."+member.Name, member.Type)
-		}
-	}
-	for _, column := range columns {
-		add(column.Name, column.Type)
-	}
-	return strings.Join(paths, "\n")
-}
-
-// columnsMissing returns the entries of one listColumns that another lacks.
-func columnsMissing(list, other string) (missing []string) {
-	has := map[string]bool{}
-	for path := range strings.SplitSeq(other, "\n") {
-		has[strings.ToLower(path)] = true
-	}
-	for path := range strings.SplitSeq(list, "\n") {
-		isMember := len(missing) > 0 && strings.HasPrefix(path, missing[len(missing)-1]+".")
-		if path != "" && !has[strings.ToLower(path)] && !isMember {
-			missing = append(missing, path)
-		}
-	}
-	return missing
-}
-
 // checkColumns returns the list of the columns that a flow now stores. Its error is Outdated if the flow's rows have others:
 // each column would then be NULL in a part of the table. The warning is about columns that an edit added.
 func checkColumns(ctx context.Context, f *pipeline.Flow, tx *lake.Tx, verdict *rules.Verdict) (list, warning string, err error) {
 	among := func(names []string, column schema.Field) bool {
 		return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, column.Name) })
 	}
-	list = listColumns(verdict.Columns.Where(func(c schema.Field) bool { return !among(f.ExceptColumns, c) || among(f.CDCKeys, c) }))
+	list = pipeline.ListColumns(verdict.Columns.Where(func(c schema.Field) bool { return !among(f.Merge().ExceptColumns, c) || among(f.Merge().Keys, c) }))
 	progress := tx.Flows[f.ID()]
-	was, isKnown := progress.Shape[columnsKey]
+	was, isKnown := progress.Shape[pipeline.ColumnsKey]
 	if progress.Totals.Written == 0 || was == list || !isKnown && len(tx.Flows) > 1 {
 		return list, "", nil
 	}
@@ -64,13 +30,13 @@ func checkColumns(ctx context.Context, f *pipeline.Flow, tx *lake.Tx, verdict *r
 		if err != nil {
 			return "", "", err
 		}
-		added := slices.Concat(f.CDCKeys, []string{cdc.StartAt, cdc.EndAt})
-		was = listColumns(target.Schema.Where(func(c schema.Field) bool { return !among(added, c) || verdict.Columns.Has(c.Name) }))
+		added := slices.Concat(f.Merge().Keys, []string{cdc.StartAt, cdc.EndAt})
+		was = pipeline.ListColumns(target.Schema.Where(func(c schema.Field) bool { return !among(added, c) || verdict.Columns.Has(c.Name) }))
 	}
-	if outdated := Classify(f, Shape{columnsKey: was}, Shape{columnsKey: list}); outdated != nil {
+	if outdated := pipeline.Classify(f, pipeline.Shape{pipeline.ColumnsKey: was}, pipeline.Shape{pipeline.ColumnsKey: list}); outdated != nil {
 		return "", "", outdated
 	}
-	if added := columnsMissing(list, was); len(added) > 0 && progress.Shape[definitionKey] != definition(f) {
+	if added := pipeline.ColumnsMissing(list, was); len(added) > 0 && progress.Shape[pipeline.DefinitionKey] != f.Digest() {
 		warning = fmt.Sprintf("the new column %s is NULL in the rows that %s already has; to fill it in, run: ingest sync --full-refresh %s",
 			strings.Join(added, ", "), f.Node, f.Name)
 	}
@@ -93,7 +59,7 @@ func checkTypes(ctx context.Context, f *pipeline.Flow, blank *Batch, stored *lak
 			return err
 		}
 		if conflict != "" {
-			return &Outdated{decidedBy[columnsKey], conflict}
+			return pipeline.TypeConflict(conflict)
 		}
 	}
 	return nil
@@ -101,8 +67,8 @@ func checkTypes(ctx context.Context, f *pipeline.Flow, blank *Batch, stored *lak
 
 // checkSinkColumns is checkColumns for a sink that writes a table. A file or a message names its own columns.
 func checkSinkColumns(f *pipeline.Flow, progress lake.Progress, columns schema.Schema) (string, error) {
-	list := listColumns(columns)
-	outdated := Classify(f, progress.Shape, Shape{columnsKey: list})
+	list := pipeline.ListColumns(columns)
+	outdated := pipeline.Classify(f, progress.Shape, pipeline.Shape{pipeline.ColumnsKey: list})
 	if outdated != nil && progress.Totals.Written > 0 {
 		return "", outdated
 	}

@@ -15,7 +15,7 @@ import (
 const soleDefinitionKey = "sole definition"
 
 func hasSoleDefinition(f *pipeline.Flow, progress lake.Progress) bool {
-	return progress.Totals.Read == 0 || progress.Shape[soleDefinitionKey] == definition(f)
+	return progress.Totals.Read == 0 || progress.Shape[soleDefinitionKey] == f.Digest()
 }
 
 // withdrawCut takes back what the flow made of records that were cut, and takes their retraction out of the news.
@@ -35,7 +35,7 @@ func (r *refine) withdrawCut(ctx context.Context, b *Batch, set *rules.Set, chan
 		*malformed = *rest
 	}
 	// In a table with keys, a row's fate depends on other rows.
-	isRowWise := len(f.CDCKeys)+len(f.DedupeKeys) == 0 && f.OnChange != pipeline.ReadChanges
+	isRowWise := !f.Merge().IsKeyed() && f.OnChange() != pipeline.ReadChanges
 	if cut, rest := changes.Retracted(); cut != nil && isRowWise && !needsSwap {
 		undo := b.Tx.Savepoint()
 		withdrawn, isExact, err := r.withdrawRows(ctx, b, set, cut, hasSoleDefinition(f, *progress))

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -15,7 +16,6 @@ import (
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
 	"ingest/sinks"
-	"ingest/templates"
 )
 
 // deliveryRows bounds a batch of a backlog. One commit or file upstream is never split.
@@ -68,7 +68,7 @@ type intent struct {
 	Consent
 }
 
-func (d *deliver) Step(ctx context.Context, b *Batch) error {
+func (d *deliver) Step(ctx context.Context, b *Batch) (err error) {
 	defer func() { b.Report.Warnings = append(b.Report.Warnings, d.warnings.take()...) }()
 	f, id := d.flow, d.flow.ID()
 	b.Report.Technique = Noop
@@ -76,11 +76,13 @@ func (d *deliver) Step(ctx context.Context, b *Batch) error {
 	if progress.Done && f.Once {
 		return nil
 	}
-	if err := d.connect(); err != nil {
-		return err
+	if d.connection == nil {
+		if d.connection, err = f.Sink(); err != nil {
+			return err
+		}
 	}
-	shape, err := CheckShape(f, b.Tx, d.shape())
-	if err != nil {
+	shape := maps.Clone(d.connection.Shape)
+	if err := f.CheckShape(b.Tx, shape); err != nil {
 		return err
 	}
 	source, err := d.env.Head(ctx, f.From.Node)
@@ -117,7 +119,7 @@ func (d *deliver) Step(ctx context.Context, b *Batch) error {
 		}
 		b.More, b.CommitNow = source.Changed(f.From.Role, at), true
 		if d.columns != "" {
-			shape[columnsKey] = d.columns
+			shape[pipeline.ColumnsKey] = d.columns
 		}
 		progress.Shape, progress.Done = shape, f.Once && !b.More
 		progress.Totals.Add(b.Report.Counts)
@@ -154,7 +156,7 @@ func (d *deliver) restart(ctx context.Context, b *Batch, source *lake.Head, stat
 		anew, atMost = anew || state.Pending.Anew, atMost+state.Pending.AtMost
 	}
 	if table, err := source.TableAt(ctx, role, was.Version); err == nil && !anew && was.Epoch != "" {
-		if !d.sendsChanges() {
+		if !d.connection.SendsChanges {
 			outlived = stored.Totals.Read - table.Rows()
 		} else if state.Pending == nil {
 			atMost = min(atMost, table.Rows())
@@ -202,7 +204,7 @@ func (d *deliver) send(ctx context.Context, b *Batch, source *lake.Head, state *
 		return at, Waiting{d.flow.From.String()}
 	}
 	// Only a view or a rebuild can change a column so that old rows and new cannot be compared.
-	if !state.followColumns(changes.Table.Schema) && (d.flow.From.Node.Kind == templates.Materialize || at.Version < state.RebuiltBy) {
+	if !state.followColumns(changes.Table.Schema) && (d.flow.From.Node.Flows[0].Materialize != nil || at.Version < state.RebuiltBy) {
 		return at, Rebuild{fmt.Sprintf("the columns of %s changed", d.flow.From)}
 	}
 	var cleared clearance
@@ -215,7 +217,7 @@ func (d *deliver) send(ctx context.Context, b *Batch, source *lake.Head, state *
 	engine := d.env.Duck.Session()
 	out := outgoing{deliver: d, session: d.env.Lake.Session(engine), source: source, changes: changes, pending: pending, cleared: cleared}
 	defer out.session.Close()
-	out.keys, out.unique = d.keys()
+	out.keys, out.unique = d.connection.Keys, d.connection.Unique
 	query, err := out.query(ctx)
 	if err == nil && d.connection.Connector.Table {
 		d.columns, err = checkSinkColumns(d.flow, b.Tx.Flows[d.flow.ID()], out.columns)
@@ -224,7 +226,7 @@ func (d *deliver) send(ctx context.Context, b *Batch, source *lake.Head, state *
 		return at, err
 	}
 	b.Report.Counts, b.Report.Technique = out.counts, Append
-	if d.sendsChanges() {
+	if d.connection.SendsChanges {
 		b.Report.Technique = "changes"
 	}
 	if pending.Restart {
@@ -235,8 +237,8 @@ func (d *deliver) send(ctx context.Context, b *Batch, source *lake.Head, state *
 		state.Sent++
 		err = d.hand(ctx, sinks.Batch{
 			Number: state.Sent, ID: pending.ID, Restart: pending.Restart, Succeeds: cleared.succeeds,
-			Columns: delivery.Describe(out.columns), Changes: d.sendsChanges(), Keys: out.keys,
-			Rows: delivery.Rows{Session: engine, Query: query, Columns: out.columns, Changes: d.sendsChanges()},
+			Columns: delivery.Describe(out.columns), Changes: d.connection.SendsChanges, Keys: out.keys,
+			Rows: delivery.Rows{Session: engine, Query: query, Columns: out.columns, Changes: d.connection.SendsChanges},
 		})
 	}
 	state.Pending, state.Home = nil, d.home()
@@ -269,17 +271,6 @@ func (d *deliver) explain(err error, acrossRebuild bool) error {
 		return fmt.Errorf("%w; to send the whole table again, run: ingest sync --full-refresh %s", err, d.flow.Name)
 	}
 	return err
-}
-
-func (d *deliver) connect() error {
-	if d.connection != nil {
-		return nil
-	}
-	connection, problems := pipeline.NewSink(d.flow.Row, d.env.Dir, d.env.Secrets)
-	if len(problems) == 0 {
-		d.connection = connection
-	}
-	return pipeline.JoinFieldErrors(problems)
 }
 
 func (d *deliver) hand(ctx context.Context, batch sinks.Batch) error {

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/controltable"
 	"ingest/internal/connector/delivery"
 	"ingest/internal/engine"
 	"ingest/internal/engine/schema"
@@ -15,61 +14,9 @@ import (
 	"ingest/internal/fault"
 	"ingest/internal/lake"
 	"ingest/internal/lake/delta"
-	"ingest/internal/lake/storage"
-	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/cdc"
 	"ingest/internal/pipeline/rules"
-	"ingest/templates"
 )
-
-// keys returns the columns that identify a row, and whether the source is sure to have each key once.
-func (d *deliver) keys() (keys []string, unique bool) {
-	keys = d.connection.Delivery.Keys
-	if len(keys) > 0 {
-		return keys, false
-	}
-	writer := d.flow.From.Node.Flows[0]
-	if writer.Kind != templates.Refine || d.flow.From.Role != lake.Target {
-		return nil, false
-	}
-	keys = writer.CDCKeys
-	if len(keys) > 0 && writer.SCDType == 2 {
-		keys = append(slices.Clone(keys), cdc.StartAt)
-	}
-	return keys, len(d.flow.Columns) == 0
-}
-
-func (d *deliver) sendsChanges() bool {
-	if mode := d.connection.Delivery.Mode; mode != "auto" {
-		return mode != "append"
-	}
-	keys, _ := d.keys()
-	return len(keys) > 0 || d.connection.Connector.Table
-}
-
-// shape holds the settings that what was sent depends on.
-func (d *deliver) shape() map[string]string {
-	keys, _ := d.keys()
-	shape := map[string]string{"source": d.flow.From.String(), "options.keys": strings.ToLower(strings.Join(keys, ", "))}
-	// A table knows for itself whether it is the one that was written. Servers may move, and logins change.
-	if target := d.flow.Target; !d.connection.Connector.Table && !strings.Contains(target, "${") {
-		if scheme, rest, isURL := strings.Cut(target, "://"); isURL && scheme != "file" && !storage.IsBucketURL(target) {
-			target = rest[strings.LastIndex(rest, "/")+1:]
-		}
-		target, _, _ = strings.Cut(target, "?")
-		shape["target"] = strings.TrimSuffix(strings.TrimPrefix(target, "./"), "/")
-	}
-	return shape
-}
-
-// SinkShape returns the settings of a sink that change only with a full refresh, or nil if its kind is a secret that is missing.
-func SinkShape(env *Env, f *pipeline.Flow) map[string]string {
-	connection, _ := pipeline.DraftSink(f.Row, env.Dir, env.Secrets)
-	if connection == nil || f.From.Node == nil {
-		return nil
-	}
-	return (&deliver{flow: f, connection: connection}).shape()
-}
 
 // outgoing works out the rows of one batch. They are a function of the range of changes, order included.
 type outgoing struct {
@@ -102,7 +49,7 @@ func (o *outgoing) query(ctx context.Context) (rows sqlb.SQL, err error) {
 	if err != nil {
 		return rows, err
 	}
-	keyed, asRead := o.sendsChanges() && len(o.keys) > 0, o.changes.AppendOnly()
+	keyed, asRead := o.connection.SendsChanges && len(o.keys) > 0, o.changes.AppendOnly()
 	if keyed && (o.pending.Earlier != nil || o.pending.Anew) {
 		switch gone, err := o.vanished(ctx); {
 		case err == nil:
@@ -130,11 +77,11 @@ func (o *outgoing) query(ctx context.Context) (rows sqlb.SQL, err error) {
 
 // project applies the sink's filter and columns to rows that have a table's columns and some more.
 func (o *outgoing) project(ctx context.Context, rows sqlb.SQL, columns, carry schema.Schema) (*rules.Verdict, error) {
-	set, err := rules.Parse(ctx, o.env.Parser, controltable.Row{Filter: o.flow.Filter, Columns: o.flow.Columns}, sqlb.DuckDB)
+	set, err := rules.Parse(ctx, o.env.Parser, sqlb.DuckDB, o.flow.Deliver.Rules, cdc.Spec{})
 	if err != nil {
 		return nil, err
 	}
-	if reason := set.Volatile(); reason != "" && !o.changes.AppendOnly() && !o.unique && len(o.keys) == 0 && o.sendsChanges() {
+	if reason := set.Volatile(); reason != "" && !o.changes.AppendOnly() && !o.unique && len(o.keys) == 0 && o.connection.SendsChanges {
 		return nil, fmt.Errorf("a deleted row cannot be matched to the one that was sent (%s); set options.keys", reason)
 	}
 	in := rules.Input{Name: o.flow.From.Node.Name.Table, Rows: rows, Columns: columns, Carry: carry, Resolve: o.env.Resolver(ctx, o.session)}
@@ -182,7 +129,7 @@ func (o *outgoing) differences(ctx context.Context) (sqlb.SQL, error) {
 		return feed, err
 	}
 	version := sqlb.F("__ingest_version")
-	if o.connection.Connector.Table && o.sendsChanges() && len(o.keys) == 0 {
+	if o.connection.Connector.Table && o.connection.SendsChanges && len(o.keys) == 0 {
 		version = sqlb.F("CAST(0 AS BIGINT)") // the target deletes before it inserts, so it must get the net effect
 	}
 	// Equal rows cannot be told apart, so the copies of one may share a place in the order.
@@ -197,7 +144,7 @@ func (o *outgoing) differences(ctx context.Context) (sqlb.SQL, error) {
 	switch {
 	case err != nil:
 		return rows, err
-	case !o.sendsChanges():
+	case !o.connection.SendsChanges:
 		return o.withoutDeletes(ctx, rows)
 	case len(o.keys) > 0 && !o.unique:
 		return o.sparingSurvivors(ctx, rows)
@@ -229,7 +176,7 @@ func (o *outgoing) feed(ctx context.Context) (sqlb.SQL, error) {
 
 func (o *outgoing) withoutDeletes(ctx context.Context, rows sqlb.SQL) (sqlb.SQL, error) {
 	gone, err := engine.Count(ctx, o.session, sqlb.F("$1 WHERE $2", rows, isDeleted))
-	if gone > 0 && o.connection.Delivery.Mode == "auto" {
+	if gone > 0 && o.connection.Delivery.IsAuto() {
 		err = fmt.Errorf("%d rows of %s were changed or deleted, and the target would keep them as they were, so nothing was sent; "+
 			"set options.mode to changes (send deletes too) or append (keep them), or start over with: ingest sync --full-refresh %s",
 			gone, o.flow.From, o.flow.Name)

@@ -11,7 +11,6 @@ import (
 
 	"ingest/internal/pipeline"
 	"ingest/sinks"
-	"ingest/templates"
 )
 
 // Consent is what the user has allowed a full refresh to do.
@@ -117,7 +116,7 @@ func (d *deliver) isRival(lakeID string, w sinks.Writer) bool {
 	if d.connection.Delivery.Shared && w.Stream != "" && !strings.EqualFold(w.Stream, d.flow.Step) || isSink(w, lakeID, w.Stream) {
 		return false
 	}
-	return len(d.env.Graph.Flows(func(f *pipeline.Flow) bool { return f.Kind == templates.Deliver && isSink(w, lakeID, f.Step) })) == 0
+	return len(d.env.Graph.Flows(func(f *pipeline.Flow) bool { return f.Deliver != nil && isSink(w, lakeID, f.Step) })) == 0
 }
 
 func (d *deliver) takenBy(rival sinks.Writer) error {

@@ -14,7 +14,7 @@ import (
 	"ingest/internal/lake"
 	"ingest/internal/metadata/secret"
 	"ingest/internal/pipeline"
-	"ingest/templates"
+	"ingest/internal/pipeline/rules"
 )
 
 // Env is what the flows of one run share. It is safe for concurrent use.
@@ -31,7 +31,6 @@ type Env struct {
 	Wait time.Duration
 
 	heads  sync.Map // lake.Name to *lake.Head
-	stamps sync.Map // *controltable.Stream to lake.Stamp
 	merges sync.Map // lake.Name to *merge
 }
 
@@ -64,8 +63,8 @@ func (e *Env) Forget(node *pipeline.Node) { e.heads.Delete(node.Name) }
 func (e *Env) ForgetInputs(f *pipeline.Flow) {
 	for _, read := range f.Reads {
 		e.Forget(read)
-		if read.Kind == templates.View && len(read.Flows[0].Problems) == 0 {
-			e.ForgetInputs(read.Flows[0])
+		if view := read.View(); view != nil && len(view.Problems) == 0 {
+			e.ForgetInputs(view)
 		}
 	}
 }
@@ -119,14 +118,36 @@ func (e *Env) ResolverOf(stored func(pipeline.Table) (sqlb.SQL, error)) sqlparse
 		if !ok {
 			return sqlb.SQL{}, fmt.Errorf("no row makes %s", ref)
 		}
-		if table.Node.Kind != templates.View {
+		view := table.Node.View()
+		if view == nil {
 			return stored(table)
 		}
-		view := table.Node.Flows[0]
 		if len(view.Problems) > 0 { // a cycle is one, so this recursion ends
 			return sqlb.SQL{}, fmt.Errorf("the view %s is invalid: %w", table, view.Problems[0])
 		}
 		return view.Query.Bind(resolve)
 	}
 	return resolve
+}
+
+// Stamp records with a flow's progress which definitions it ran under.
+func (e *Env) Stamp(tx *lake.Tx, f *pipeline.Flow) {
+	if progress, known := tx.Flows[f.ID()]; known {
+		progress.Stamps = f.Stamps()
+		tx.Flows[f.ID()] = progress
+	}
+}
+
+// CheckStamp is Flow.CheckStamps at the head that this run sees.
+func (e *Env) CheckStamp(ctx context.Context, f *pipeline.Flow) error {
+	head, err := e.Head(ctx, f.Node)
+	if err != nil {
+		return err
+	}
+	return f.CheckStamps(ctx, head)
+}
+
+// parseRules checks a flow's expressions.
+func (e *Env) parseRules(ctx context.Context, f *pipeline.Flow) (*rules.Set, error) {
+	return rules.Parse(ctx, e.Parser, f.Dialect(), f.Rules(), f.Merge())
 }

@@ -30,7 +30,7 @@ func (r *refine) checkNewFeed(ctx context.Context, b *Batch, source *lake.Head) 
 			former = f.Node.Flows[i]
 		}
 		leaves := former == nil && b.Tx.IsReset() // a rebuild keeps the rows of one that is only switched off
-		if leaves || fed[id].Totals.Written == 0 || former != nil && (former.IsEnabled() || former.Filter != f.Filter || former.SQL != f.SQL) {
+		if leaves || fed[id].Totals.Written == 0 || former != nil && (former.IsEnabled() || former.Rules().Filter != f.Rules().Filter || former.SQL != f.SQL) {
 			continue
 		}
 		remedy := fmt.Sprintf("delete the row %s if it is still there, and run: ingest sync --full-refresh %s", id, f.Name)
@@ -52,8 +52,8 @@ func (r *refine) checkNewFeed(ctx context.Context, b *Batch, source *lake.Head) 
 // not in a history without a sequence, where each arrival is a new event.
 func (r *refine) absorbsRepeats(ctx context.Context, source *lake.Head) (bool, error) {
 	f := r.flow
-	if len(f.DedupeKeys) > 0 || f.SCDType != 2 {
-		return len(f.DedupeKeys)+len(f.CDCKeys) > 0, nil
+	if len(f.Merge().DedupeKeys) > 0 || !f.Merge().History {
+		return f.Merge().IsKeyed(), nil
 	}
 	table, err := source.Table(ctx, f.From.Role)
 	return err == nil && hasSequence(f, table.Schema), err
@@ -72,7 +72,7 @@ func (r *refine) readsTheSame(ctx context.Context, source, target *lake.Head, ot
 	if !former.Has(lake.Target) {
 		former = target
 	}
-	if source.Flows[r.flow.From.Node.Flows[0].ID()].Shape[sourceKindKey] == "files" {
+	if r.sourceAbilities(source).MarksFiles {
 		if shared, err := shareFile(ctx, source, former); shared || err != nil {
 			return shared, err
 		}

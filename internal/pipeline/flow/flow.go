@@ -11,7 +11,6 @@ import (
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/rules"
-	"ingest/templates"
 )
 
 // Stepper runs one flow, a bounded batch at a time.
@@ -100,18 +99,17 @@ func (w Waiting) Error() string { return w.For + " has no data yet" }
 
 // New returns the stepper of a flow that stores or delivers something.
 func New(env *Env, f *pipeline.Flow) (Stepper, error) {
-	switch f.Kind {
-	case templates.Load:
-		return acrossEngines(&load{env: env, flow: f}, f), nil
-	case templates.Refine:
-		return acrossEngines(&refine{env: env, flow: f}, f), nil
-	case templates.Materialize:
+	switch {
+	case f.Load != nil:
+		return acrossEngines(newLoad(env, f), f), nil
+	case f.Refine != nil:
+		return acrossEngines(newRefine(env, f), f), nil
+	case f.Materialize != nil:
 		return acrossEngines(&materialize{env: env, flow: f}, f), nil
-	case templates.Deliver:
+	case f.Deliver != nil:
 		return &deliver{env: env, flow: f}, nil
-	default:
-		return nil, fmt.Errorf("a %s flow cannot be run", f.Kind)
 	}
+	return nil, fmt.Errorf("a %s flow cannot be run", f.Kind)
 }
 
 // stateless is the rest of a Stepper that keeps nothing between steps.

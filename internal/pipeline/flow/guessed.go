@@ -7,11 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	settled "ingest/internal/decode/infer"
+	"ingest/internal/decode/infer"
 	"ingest/internal/decode/record"
 	"ingest/internal/engine/schema"
 	"ingest/internal/pipeline"
-	"ingest/templates"
 )
 
 // A type that is guessed from values must not merge keys or misorder a sequence. So a load flow is told which of
@@ -27,7 +26,7 @@ func (e *Env) pathsBehind(ctx context.Context, f *pipeline.Flow, outputs []strin
 		if isPlain || !plainOnly {
 			paths = append(paths, inputs...)
 		}
-		for _, text := range f.Columns {
+		for _, text := range f.Rules().Columns {
 			if item, err := e.Parser.Item(ctx, text, f.Dialect()); err == nil && strings.EqualFold(item.Name, output) {
 				members := memberPath.FindAllString(text, -1)
 				paths = append(paths, slices.DeleteFunc(members, func(path string) bool { return plainOnly && !strings.HasPrefix(text, path) })...)
@@ -47,15 +46,15 @@ func (e *Env) keysAndSequences(ctx context.Context, node *pipeline.Node, above .
 			continue
 		}
 		laterKeys, laterSequences := e.keysAndSequences(ctx, reader.Node, append(above, node)...)
-		keys = append(keys, e.pathsBehind(ctx, reader, slices.Concat(reader.CDCKeys, reader.DedupeKeys, laterKeys), false)...)
-		sequences = append(sequences, e.pathsBehind(ctx, reader, slices.Concat(reader.SequenceBy, laterSequences), true)...)
+		keys = append(keys, e.pathsBehind(ctx, reader, slices.Concat(reader.Merge().Keys, reader.Merge().DedupeKeys, laterKeys), false)...)
+		sequences = append(sequences, e.pathsBehind(ctx, reader, slices.Concat(reader.Merge().SequenceBy, laterSequences), true)...)
 	}
 	return keys, sequences
 }
 
 // checkKeys refuses a key that bronze stored as fractions before it was a key.
 func (r *refine) checkKeys(ctx context.Context, columns schema.Schema) error {
-	keys := slices.DeleteFunc(slices.Concat(r.flow.CDCKeys, r.flow.DedupeKeys), func(key string) bool {
+	keys := slices.DeleteFunc(slices.Concat(r.Merge.Keys, r.Merge.DedupeKeys), func(key string) bool {
 		f, _ := columns.Find(key)
 		return f.Type.IsInteger()
 	})
@@ -69,7 +68,7 @@ func (e *Env) checkKeySpellings(ctx context.Context, f *pipeline.Flow, keys []st
 	paths := e.pathsBehind(ctx, f, keys, false)
 	for _, feed := range f.From.Node.Flows {
 		check := e.checkKeySpellings
-		if feed.Kind == templates.Load {
+		if feed.Load != nil {
 			check = e.checkStoredSpellings
 		}
 		if err := check(ctx, feed, paths); err != nil {
@@ -84,17 +83,17 @@ func (e *Env) checkStoredSpellings(ctx context.Context, load *pipeline.Flow, pat
 	if err != nil {
 		return err
 	}
-	memory, err := settled.ReadMemory(head.Flows[load.ID()].Memory)
+	memory, err := infer.ReadMemory(head.Flows[load.ID()].Memory)
 	if err != nil {
 		return err
 	}
-	for hinted := range load.Schema {
+	for hinted := range load.Load.Hints {
 		delete(memory.Forms, record.FoldName(record.CleanName(hinted)))
 	}
 	for _, path := range paths {
 		if folded := record.FoldName(path); memory.Forms[folded].MayMerge() {
 			stored, _ := memory.Digits[folded].Type()
-			return fmt.Errorf("in the row %s, %w", load.Name, settled.MergeError(path, stored))
+			return fmt.Errorf("in the row %s, %w", load.Name, infer.MergeError(path, stored))
 		}
 	}
 	return nil

@@ -3,21 +3,19 @@ package flow
 import (
 	"context"
 	"fmt"
-	"reflect"
-	"slices"
 
-	"ingest/controltable"
+	"ingest/internal/lake"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/cdc"
 	"ingest/internal/pipeline/rules"
-	"ingest/templates"
+	"ingest/sources"
 )
 
 func (r *refine) technique() string {
 	switch {
-	case len(r.flow.CDCKeys) == 0:
+	case !r.Merge.IsCDC():
 		return Append
-	case r.flow.SCDType == 2:
+	case r.Merge.History:
 		return "scd2"
 	}
 	return "scd1"
@@ -28,10 +26,11 @@ func (r *refine) storeKeyed(ctx context.Context, b *Batch, verdict *rules.Verdic
 	if err := r.checkKeys(ctx, verdict.Columns); err != nil {
 		return err
 	}
-	batch := cdc.Batch{Row: r.flow.Row, Columns: verdict.Columns, Meta: verdict.Meta, Origins: verdict.Origins, Rows: verdict.Passed}
+	batch := cdc.Batch{Spec: r.Merge, Columns: verdict.Columns, Meta: verdict.Meta, Origins: verdict.Origins, Rows: verdict.Passed}
+	batch.PartitionBy, batch.ClusterBy = r.flow.PartitionBy, r.flow.ClusterBy
 	batch.Left, batch.Exact = verdict.Left, r.incoming(verdict).Exact
-	batch.Row.Once, batch.Order = r.flow.IsBackfill(), r.describeOrder(b, verdict, from)
-	if r.flow.CDCFrom == "snapshots" {
+	batch.Backfill, batch.Order = r.flow.IsBackfill(), r.describeOrder(b, verdict, from)
+	if r.Merge.FromSnapshots {
 		if batch.Rows, batch.Snapshots, err = r.snapshots(ctx, b, verdict, from); err != nil {
 			return err
 		}
@@ -65,19 +64,19 @@ func (r *refine) labelFiltered(ctx context.Context, b *Batch, batch *cdc.Batch, 
 // describeEvents adds to an input what a filter must know of change events.
 func (r *refine) describeEvents(ctx context.Context, in rules.Input) (rules.Input, error) {
 	f := r.flow
-	if f.Filter == "" || len(f.CDCKeys) == 0 {
+	if f.Rules().Filter == "" || !f.Merge().IsCDC() {
 		return in, nil
 	}
-	kind, err := sourceKindOf(ctx, r.env, f)
+	source, err := r.env.Head(ctx, f.From.Node)
 	if err != nil {
 		return in, err
 	}
-	in.TableRows = f.CDCFrom == "snapshots" || f.SQL == "" && slices.Contains([]string{"postgres", "mysql", "sqlite"}, kind)
+	in.TableRows = f.Merge().FromSnapshots || f.SQL == "" && r.sourceAbilities(source).TableRows
 	for _, other := range f.Node.Flows {
-		if other == f || other.IsBackfill() || !other.IsEnabled() || !shareSource(f, other) {
+		if other == f || other.IsBackfill() || !other.IsEnabled() || !f.SharesSource(other) {
 			continue
 		}
-		partner, err := rules.Parse(ctx, r.env.Parser, controltable.Row{Filter: other.Filter}, f.Dialect())
+		partner, err := rules.Parse(ctx, r.env.Parser, f.Dialect(), rules.Spec{Filter: other.Rules().Filter}, cdc.Spec{})
 		if err != nil {
 			return in, fmt.Errorf("%s, which shares the source and the target: %s", other.Name, err.Error())
 		}
@@ -86,20 +85,7 @@ func (r *refine) describeEvents(ctx context.Context, in rules.Input) (rules.Inpu
 	return in, nil
 }
 
-// sourceKindOf returns the SourceKind of the bronze table that a flow reads, or "" for any other table.
-func sourceKindOf(ctx context.Context, env *Env, f *pipeline.Flow) (string, error) {
-	source, err := env.Head(ctx, f.From.Node)
-	if err != nil {
-		return "", err
-	}
-	return source.Flows[f.From.Node.Flows[0].ID()].Shape[sourceKindKey], nil
-}
-
-// shareSource reports whether two flows see the same rows.
-func shareSource(a, b *pipeline.Flow) bool {
-	if a.From.Node == nil || b.From.Node == nil || a.SQL != b.SQL {
-		return false
-	}
-	x, y := a.From.Node.Flows[0], b.From.Node.Flows[0]
-	return a.From == b.From || x.Kind == templates.Load && y.Kind == templates.Load && x.Source == y.Source && reflect.DeepEqual(x.Options, y.Options)
+// sourceAbilities are those of the connector behind the bronze table that the flow reads. They are zero for any other table.
+func (r *refine) sourceAbilities(source *lake.Head) sources.Connector {
+	return pipeline.Abilities(source.Flows[r.flow.From.Node.Flows[0].ID()].Shape)
 }

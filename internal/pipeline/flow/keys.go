@@ -16,7 +16,7 @@ import (
 
 // originOf returns the input columns that a flow's `columns` makes a column from, and whether it only renames one.
 func originOf(ctx context.Context, parser *sqlparse.Parser, f *pipeline.Flow, name string) (inputs []string, isPlain bool) {
-	for _, text := range f.Columns {
+	for _, text := range f.Rules().Columns {
 		item, err := parser.Item(ctx, text, f.Dialect())
 		switch {
 		case err != nil: // the flow itself reports it
@@ -43,9 +43,9 @@ func originOf(ctx context.Context, parser *sqlparse.Parser, f *pipeline.Flow, na
 // sourceKeys returns the row's cdc_keys under the names that they have before `columns` renames them.
 // Tombstones and changed keys are told by those.
 func (l *load) sourceKeys(ctx context.Context) []string {
-	keys := slices.Clone(l.flow.CDCKeys)
+	keys := slices.Clone(l.Keys)
 	for _, reader := range l.flow.KeyedReaders() {
-		for i, key := range l.flow.CDCKeys {
+		for i, key := range l.Keys {
 			if inputs, isPlain := originOf(ctx, l.env.Parser, reader, key); isPlain {
 				keys[i] = inputs[0]
 			}
@@ -57,7 +57,7 @@ func (l *load) sourceKeys(ctx context.Context) []string {
 // checkDeletesOrdered stops the flow when a source's deletes, which carry only a key, lack the row's sequence_by.
 // In quarantine no replay could place them, and their rows would stay for good.
 func (r *refine) checkDeletesOrdered(ctx context.Context, b *Batch, verdict *rules.Verdict) error {
-	if verdict.Quarantined == 0 || len(r.flow.SequenceBy) == 0 || !verdict.Meta.Has(schema.ChangeOp) {
+	if verdict.Quarantined == 0 || len(r.Merge.SequenceBy) == 0 || !verdict.Meta.Has(schema.ChangeOp) {
 		return nil
 	}
 	lost, err := engine.Count(ctx, b.Session, sqlb.F("SELECT * FROM ($1) AS rejected WHERE $2 IN ($3, $4) AND $5", verdict.Rejected,

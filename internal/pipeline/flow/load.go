@@ -21,6 +21,7 @@ import (
 
 // load reads an outside source into bronze.
 type load struct {
+	*pipeline.Load
 	env  *Env
 	flow *pipeline.Flow
 
@@ -35,6 +36,8 @@ type load struct {
 	pending map[string]string
 	acked   *lake.Head
 }
+
+func newLoad(env *Env, f *pipeline.Flow) *load { return &load{Load: f.Load, env: env, flow: f} }
 
 // warnings collects what a source and a decoder report, from any goroutine.
 type warnings struct {
@@ -58,9 +61,9 @@ func (w *warnings) take() []string {
 
 // OpenSource connects to a load flow's source.
 func OpenSource(ctx context.Context, env *Env, f *pipeline.Flow, warn func(string)) (sources.Source, *pipeline.Source, error) {
-	connection, problems := pipeline.NewSource(f.Row, env.Dir, env.Secrets)
-	if len(problems) > 0 {
-		return nil, nil, pipeline.JoinFieldErrors(problems)
+	connection, err := f.Source()
+	if err != nil {
+		return nil, nil, err
 	}
 	id, err := env.Lake.ID(ctx)
 	if err != nil {
@@ -72,8 +75,8 @@ func OpenSource(ctx context.Context, env *Env, f *pipeline.Flow, warn func(strin
 	if err != nil {
 		return nil, nil, err
 	}
-	config.Wait, config.Settings = env.Wait, fmt.Sprintf("%s %x", f.Format, xxh3.Hash(decoding))
-	config.Sequenced = slices.ContainsFunc(f.Node.Readers, func(reader *pipeline.Flow) bool { return len(reader.SequenceBy) > 0 })
+	config.Wait, config.Settings = env.Wait, fmt.Sprintf("%s %x", f.Load.Format, xxh3.Hash(decoding))
+	config.Sequenced = slices.ContainsFunc(f.Node.Readers, func(reader *pipeline.Flow) bool { return len(reader.Merge().SequenceBy) > 0 })
 	source, err := connection.Connector.Open(ctx, *config)
 	return source, connection, err
 }
@@ -104,15 +107,15 @@ func (l *load) Step(ctx context.Context, b *Batch) (err error) {
 			return err
 		}
 	}
-	shape, err := CheckShape(l.flow, b.Tx, map[string]string{sourceKindKey: SourceKind(l.connection.Config.URL, l.flow.Format)})
-	if err != nil {
+	shape := l.connection.Shape
+	if err := l.flow.CheckShape(b.Tx, shape); err != nil {
 		return err
 	}
 	at := sources.Position{Cursor: progress.Cursor}
 	if at.Marks, err = l.marksFor(ctx, b.Tx); err != nil {
 		return err
 	}
-	advance, err := l.read(ctx, b, at, &progress, progress.Shape[definitionKey] != shape[definitionKey])
+	advance, err := l.read(ctx, b, at, &progress, progress.Shape[pipeline.DefinitionKey] != shape[pipeline.DefinitionKey])
 	if err != nil {
 		return err
 	}
@@ -127,21 +130,6 @@ func (l *load) Step(ctx context.Context, b *Batch) (err error) {
 		b.Tx.Flows[id] = progress
 	}
 	return nil
-}
-
-// sourceKindKey is where a load flow's shape has its SourceKind.
-const sourceKindKey = "the kind of source"
-
-// SourceKind tells apart sources whose positions mean different things. Files may move between stores.
-func SourceKind(url, format string) string {
-	scheme, _, isURL := strings.Cut(strings.ToLower(url), "://")
-	switch {
-	case format == "delta":
-		return "delta"
-	case !isURL || scheme == "file" || scheme == "s3" || scheme == "gs" || scheme == "azblob":
-		return "files"
-	}
-	return strings.NewReplacer("postgresql", "postgres", "mariadb", "mysql", "https", "http").Replace(scheme)
 }
 
 func (l *load) marksFor(ctx context.Context, tx *lake.Tx) (map[string]string, error) {
@@ -201,7 +189,7 @@ func (l *load) decoder(ctx context.Context, b *Batch, progress *lake.Progress) (
 	keys, sequences := l.env.keysAndSequences(ctx, l.flow.Node)
 	return decode.New(decode.Config{
 		KeyColumns: keys, SequenceColumns: sequences,
-		Format: l.flow.Format, Options: l.connection.Decoding, Hints: l.flow.Schema, Evolution: l.flow.SchemaEvolution,
+		Format: l.Format, Options: l.connection.Decoding, Hints: l.Hints, Evolution: l.Evolution,
 		Schema: bronze.Schema, Memory: progress.Memory, Keys: l.sourceKeys(ctx), Warn: l.warnings.add,
 		Dir: l.env.Dir, Scratch: sync.OnceValues(b.Session.TempDir),
 		Session: func() (engine.Session, error) { return b.Session.Own(l.env.Duck.Session()), nil },

@@ -13,7 +13,6 @@ import (
 	"ingest/internal/lake/delta"
 	"ingest/internal/pipeline"
 	"ingest/sources"
-	"ingest/templates"
 )
 
 // Loss is the error of a rebuild that would give up rows which cannot be had again.
@@ -25,7 +24,7 @@ type Loss struct {
 
 func (l Loss) Error() string {
 	flags := "--full-refresh"
-	if l.Flow.Kind == templates.Load {
+	if l.Flow.Load != nil {
 		flags += " --reread"
 	}
 	return fmt.Sprintf("%s stays as it is, since a rebuild would lose %s; to give that up, run: ingest sync %s --allow-loss %s",
@@ -49,10 +48,10 @@ type Rebuilding struct {
 func (r Rebuilding) Check(ctx context.Context, tx *lake.Tx) error {
 	var cause string
 	var err error
-	switch r.Flow.Kind {
-	case templates.Load:
+	switch {
+	case r.Flow.Load != nil:
 		cause = "the source no longer gives them"
-	case templates.Refine:
+	case r.Flow.Refine != nil:
 		cause, err = r.doubt(ctx, tx.Base())
 	default: // a view holds nothing of its own, and a sink looks at its target itself
 	}
@@ -103,10 +102,10 @@ func (r Rebuilding) HistoryDoubt(before *lake.Head) string {
 	for _, f := range r.Flow.Node.Flows {
 		progress := before.Flows[f.ID()]
 		// Whoever edits a query and asks for a rebuild wants other rows.
-		joins := len(f.Inputs) > 1 && progress.Shape[definitionKey] == definition(f)
+		joins := len(f.Inputs) > 1 && progress.Shape[pipeline.DefinitionKey] == f.Digest()
 		switch {
 		case !f.KeepsHistory() || progress.Totals.Written == 0:
-		case f.OnChange == pipeline.SkipChanges || f.OnChange == pipeline.ReadChanges:
+		case f.OnChange() == pipeline.SkipChanges || f.OnChange() == pipeline.ReadChanges:
 			return fmt.Sprintf("%s keeps what %s once held", f.Name, f.From)
 		case joins || !r.Asked:
 			return fmt.Sprintf("%s made them from what its tables held at the time", f.Name)
@@ -118,9 +117,9 @@ func (r Rebuilding) HistoryDoubt(before *lake.Head) string {
 // Compare returns a Loss with a cause if the transaction lacks any of the table's records.
 func (r Rebuilding) Compare(ctx context.Context, tx *lake.Tx, cause string) error {
 	before, id := tx.Base(), r.Flow.ID()
-	c := comparison{session: r.Env.LocalSession(), isBronze: r.Flow.Kind == templates.Load}
+	c := comparison{session: r.Env.LocalSession(), isBronze: r.Flow.Load != nil}
 	defer c.session.Close()
-	c.byOffset = before.Flows[id].Shape[sourceKindKey] == "kafka" && tx.Flows[id].Shape[sourceKindKey] == "kafka"
+	c.byOffset = pipeline.Abilities(before.Flows[id].Shape).HasOffsets && pipeline.Abilities(tx.Flows[id].Shape).HasOffsets
 	var allReadAgain bool
 	var found shortfall
 	var err error
@@ -176,7 +175,7 @@ func (r Rebuilding) filesReadAgain(ctx context.Context, tx *lake.Tx) (names map[
 // tables returns the tables that hold the flow's records, or none if they had none.
 func (r Rebuilding) tables(ctx context.Context, tx *lake.Tx) (tables []rebuiltTable, err error) {
 	before, roles := tx.Base(), []lake.Role{lake.Target}
-	if r.Flow.Kind == templates.Load && (before.Has(lake.Malformed) || tx.Flows[r.Flow.ID()].Totals.Quarantined > 0) {
+	if r.Flow.Load != nil && (before.Has(lake.Malformed) || tx.Flows[r.Flow.ID()].Totals.Quarantined > 0) {
 		roles = append(roles, lake.Malformed)
 	}
 	for _, role := range roles {

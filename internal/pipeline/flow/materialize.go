@@ -10,8 +10,6 @@ import (
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/refresh"
-	"ingest/internal/pipeline/rules"
-	"ingest/templates"
 )
 
 // materialize keeps a table equal to its SQL.
@@ -30,8 +28,8 @@ func (m *materialize) Step(ctx context.Context, b *Batch) error {
 			return err
 		}
 	}
-	shape, err := CheckShape(m.flow, b.Tx, nil)
-	if err != nil {
+	shape := m.flow.Shape()
+	if err := m.flow.CheckShape(b.Tx, shape); err != nil {
 		return err
 	}
 	view, err := m.env.View(ctx, m.flow)
@@ -70,7 +68,7 @@ func (m *materialize) checkAggregate(ctx context.Context, b *Batch) error {
 	if err := m.checkSource(ctx, b); err != nil {
 		return err
 	}
-	if hasGroupsByBatch(m.flow, b.Tx) {
+	if m.flow.HasGroupsByBatch(b.Tx) {
 		return Rebuild{"it held a row for each group of each batch"}
 	}
 	return nil
@@ -113,11 +111,11 @@ func (m *materialize) checkSource(ctx context.Context, b *Batch) error {
 // View returns a materialized view with all that it reads, at the heads that this run sees.
 func (e *Env) View(ctx context.Context, f *pipeline.Flow) (*refresh.View, error) {
 	view := &refresh.View{
-		Key: f.ID(), Row: f.Row, Quarantine: f.Node.Quarantine, Parser: e.Parser, Dialect: f.Dialect(), Unread: len(f.Node.Readers) == 0,
+		Key: f.ID(), Spec: *f.Materialize, Quarantine: f.Node.Quarantine, Parser: e.Parser, Dialect: f.Dialect(), Unread: len(f.Node.Readers) == 0,
 		Named: map[string]*sqlparse.Query{}, Inputs: map[string]refresh.Input{},
 	}
 	names := f.Query.Tables()
-	for _, text := range rules.Texts(f.Row) {
+	for _, text := range f.Expressions() {
 		if sqlparse.MayReadTables(text) {
 			if item, err := e.Parser.Item(ctx, text, f.Dialect()); err == nil { // else the refresh reports it
 				names = append(names, item.Tables()...)
@@ -132,8 +130,7 @@ func (e *Env) View(ctx context.Context, f *pipeline.Flow) (*refresh.View, error)
 		if !ok {
 			return nil, fmt.Errorf("no row makes %s", names[i])
 		}
-		if table.Node.Kind == templates.View {
-			named := table.Node.Flows[0]
+		if named := table.Node.View(); named != nil {
 			if len(named.Problems) > 0 {
 				return nil, fmt.Errorf("the view %s is invalid: %w", table, named.Problems[0])
 			}

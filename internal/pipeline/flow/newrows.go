@@ -10,17 +10,16 @@ import (
 	"ingest/internal/lake"
 	"ingest/internal/lake/delta"
 	"ingest/internal/pipeline"
-	"ingest/templates"
 )
 
 // newRows returns the rows that the source's changes amount to under options.on_change.
 func (r *refine) newRows(ctx context.Context, b *Batch, changes *lake.Changes, read lake.Read) (rows sqlb.SQL, columns schema.Schema, err error) {
 	switch {
-	case r.flow.OnChange == pipeline.ReadChanges:
+	case r.OnChange == pipeline.ReadChanges:
 		return r.asChanges(ctx, b, changes, read)
 	case changes.AppendOnly():
 		rows, err = changes.Inserts(ctx, b.Session, read)
-	case r.flow.OnChange == pipeline.SkipChanges:
+	case r.OnChange == pipeline.SkipChanges:
 		rows, err = insertsOnly(ctx, b, changes, read)
 	case r.flow.FollowsSource() && holdsFiles(r.flow.From):
 		err = r.replaced()
@@ -34,7 +33,7 @@ func (r *refine) newRows(ctx context.Context, b *Batch, changes *lake.Changes, r
 
 // holdsFiles reports whether a table loses rows only when a source's file or result is replaced.
 func holdsFiles(table pipeline.Table) bool {
-	return table.Node.Kind == templates.Load || table.Role == lake.Target && slices.ContainsFunc(table.Node.Flows, isTraced)
+	return table.Node.Load() != nil || table.Role == lake.Target && slices.ContainsFunc(table.Node.Flows, isTraced)
 }
 
 // asChanges gives each change as a row. For CDC they are events, of which an update's old image is none.
@@ -56,7 +55,7 @@ func changeColumns(f *pipeline.Flow, table schema.Schema) (columns schema.Schema
 	columns = slices.Concat(table, lake.FeedColumns)
 	switch {
 	case f.SQL != "":
-	case len(f.CDCKeys) == 0:
+	case !f.Merge().IsCDC():
 		columns[len(columns)-2].Meta, columns[len(columns)-1].Meta = false, false // a log of changes needs them
 	case !columns.Has(schema.ChangeOp):
 		return append(columns, schema.Field{Name: schema.ChangeOp, Type: schema.Of(schema.String), Meta: true}), true

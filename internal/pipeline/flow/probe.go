@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/controltable"
 	"ingest/internal/decode"
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
@@ -16,22 +15,21 @@ import (
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/rules"
 	"ingest/sources"
-	"ingest/templates"
 )
 
 // Findings are what a dry run of the flows found.
 type Findings struct {
-	Problems, Warnings []controltable.Problem
+	Problems, Warnings []pipeline.Problem
 	// Columns are those that each table would have after the next sync, where they can be told.
 	Columns map[pipeline.Table]schema.Schema
 	// Outdated has the flows that the next sync would stop. Each is among the warnings too.
-	Outdated map[*pipeline.Flow]*Outdated
+	Outdated map[*pipeline.Flow]*pipeline.Outdated
 }
 
 // Probe tries every flow's SQL on tables without rows, whose columns come from the lake and from a
 // sample of the local files that wait to be read. It changes nothing, and connects to no source.
 func Probe(ctx context.Context, env *Env) (*Findings, error) {
-	p := &probe{env: env, Findings: Findings{Columns: map[pipeline.Table]schema.Schema{}, Outdated: map[*pipeline.Flow]*Outdated{}}}
+	p := &probe{env: env, Findings: Findings{Columns: map[pipeline.Table]schema.Schema{}, Outdated: map[*pipeline.Flow]*pipeline.Outdated{}}}
 	for _, f := range env.Graph.Flows(func(f *pipeline.Flow) bool { return len(f.Problems) == 0 }) {
 		err := p.checkShape(ctx, f)
 		if err == nil {
@@ -49,16 +47,16 @@ type probe struct {
 	env *Env
 }
 
-func problemsOf(f *pipeline.Flow, err error) []controltable.Problem {
+func problemsOf(f *pipeline.Flow, err error) []pipeline.Problem {
 	if joined, ok := err.(interface{ Unwrap() []error }); ok {
-		var problems []controltable.Problem
+		var problems []pipeline.Problem
 		for _, part := range joined.Unwrap() {
 			problems = append(problems, problemsOf(f, part)...)
 		}
 		return problems
 	}
 	cause, _ := errors.AsType[rules.Error](err)
-	return []controltable.Problem{{Place: f.Stream.Locate(f.Origin(cause.Field)), Stream: f.Name, Message: err.Error()}}
+	return []pipeline.Problem{{Place: f.Stream.Locate(f.Origin(cause.Field)), Stream: f.Name, Message: err.Error()}}
 }
 
 func (p *probe) warn(f *pipeline.Flow, field string, err error) {
@@ -69,7 +67,7 @@ func (p *probe) warn(f *pipeline.Flow, field string, err error) {
 
 // noteOutdated records an error that is Outdated, and returns any other.
 func (p *probe) noteOutdated(f *pipeline.Flow, err error) error {
-	outdated, is := errors.AsType[*Outdated](err)
+	outdated, is := errors.AsType[*pipeline.Outdated](err)
 	if !is {
 		return err
 	}
@@ -79,12 +77,12 @@ func (p *probe) noteOutdated(f *pipeline.Flow, err error) error {
 }
 
 func (p *probe) checkShape(ctx context.Context, f *pipeline.Flow) error {
-	if f.Kind == templates.View {
+	if f.Node.View() != nil {
 		return nil
 	}
 	head, err := p.env.Head(ctx, f.Node)
-	if err == nil && !hasGroupsByBatch(f, head.Begin()) { // which sync repairs by itself
-		_, err = CheckShape(f, head.Begin(), ownShape(p.env, f))
+	if err == nil && !f.HasGroupsByBatch(head.Begin()) { // which sync repairs by itself
+		err = f.CheckShape(head.Begin(), f.Shape())
 	}
 	return p.noteOutdated(f, err)
 }
@@ -99,14 +97,14 @@ func (p *probe) empty(table pipeline.Table) (sqlb.SQL, error) {
 func (p *probe) try(ctx context.Context, f *pipeline.Flow) error {
 	b := &Batch{Tx: p.env.Lake.Blank().Begin(), Session: p.env.LocalSession()}
 	defer b.Session.Close()
-	if f.Kind == templates.Load {
+	if f.Load != nil {
 		return p.sample(ctx, f, b)
 	}
-	set, err := rules.Parse(ctx, p.env.Parser, f.Row, f.Dialect())
+	set, err := p.env.parseRules(ctx, f)
 	if err != nil {
 		return err
 	}
-	if f.Dialect() == sqlb.Spark && f.Kind != templates.Deliver { // only Spark can bind Spark's SQL
+	if f.Dialect() == sqlb.Spark && f.Deliver == nil { // only Spark can bind Spark's SQL
 		b.Session = p.env.Session(f)
 		defer b.Session.Close()
 		if _, err := b.Session.Stage(ctx, sqlb.F("SELECT 1 AS reachable")); err != nil {
@@ -125,7 +123,7 @@ func (p *probe) try(ctx context.Context, f *pipeline.Flow) error {
 		p.warn(f, "options", fmt.Errorf("its SQL was not checked: %w", f.Unresolved))
 		return nil
 	}
-	if f.OnChange == pipeline.ReadChanges {
+	if f.OnChange() == pipeline.ReadChanges {
 		in.Columns, _ = changeColumns(f, in.Columns)
 	}
 	if f.Query != nil {
@@ -141,7 +139,7 @@ func (p *probe) try(ctx context.Context, f *pipeline.Flow) error {
 			return err
 		}
 	}
-	if f.Kind == templates.Deliver && f.Filter == "" && len(f.Columns) == 0 {
+	if f.Deliver != nil && f.Rules().Filter == "" && len(f.Rules().Columns) == 0 {
 		return p.sink(ctx, f, in.Columns.Data())
 	}
 	in.Rows = sqlb.Empty(slices.Concat(in.Columns, in.Carry))
@@ -151,7 +149,7 @@ func (p *probe) try(ctx context.Context, f *pipeline.Flow) error {
 	}
 	p.warnOfNames(f, verdict.Columns)
 	p.Columns[pipeline.Table{Node: f.Node, Role: lake.Rejected}] = verdict.RejectedColumns
-	if f.Kind == templates.Refine {
+	if f.Refine != nil {
 		return p.refine(ctx, f, b, verdict)
 	}
 	p.Columns[pipeline.Table{Node: f.Node, Role: lake.Target}] = verdict.Columns
@@ -160,11 +158,11 @@ func (p *probe) try(ctx context.Context, f *pipeline.Flow) error {
 
 // sink checks the columns of a sink that was edited. One whose source lost a column starts over by itself.
 func (p *probe) sink(ctx context.Context, f *pipeline.Flow, columns schema.Schema) error {
-	if f.Kind != templates.Deliver || f.From.Role != lake.Target || p.Outdated[f] != nil {
+	if f.Deliver == nil || f.From.Role != lake.Target || p.Outdated[f] != nil {
 		return nil
 	}
 	head, err := p.env.Head(ctx, f.Node)
-	if err == nil && IsEdited(f, head) {
+	if err == nil && f.IsEdited(head) {
 		_, err = checkSinkColumns(f, head.Flows[f.ID()], columns)
 	}
 	return p.noteOutdated(f, err)
@@ -177,7 +175,7 @@ func (p *probe) warnOfNames(f *pipeline.Flow, columns schema.Schema) {
 		field = "sql"
 	}
 	for _, name := range columns.Names() {
-		if strings.ContainsAny(name, " ,;{}()=\t\n") && (f.Kind == templates.Refine || f.Kind == templates.Materialize) && !p.Columns[f.From].Has(name) {
+		if strings.ContainsAny(name, " ,;{}()=\t\n") && (f.Refine != nil || f.Materialize != nil) && !p.Columns[f.From].Has(name) {
 			p.warn(f, field, fmt.Errorf("some Delta tools refuse the column name %q; give it a plain one with AS", name))
 		}
 	}
@@ -185,7 +183,7 @@ func (p *probe) warnOfNames(f *pipeline.Flow, columns schema.Schema) {
 
 // unlessPremature turns an error into Waiting if the source has had nothing but deletes and truncates.
 func (p *probe) unlessPremature(ctx context.Context, f *pipeline.Flow, b *Batch, set *rules.Set, in rules.Input, cause error) error {
-	if len(f.CDCKeys) == 0 || f.From.Node == nil || f.Query != nil {
+	if !f.Merge().IsCDC() || f.From.Node == nil || f.Query != nil {
 		return cause
 	}
 	var err error
@@ -195,14 +193,12 @@ func (p *probe) unlessPremature(ctx context.Context, f *pipeline.Flow, b *Batch,
 	return cause
 }
 
-func readsChanges(f *pipeline.Flow) bool { return f.OnChange == pipeline.ReadChanges }
-
 // refine stores no rows into a blank table, which checks the keys and the layout, and gives its columns.
 func (p *probe) refine(ctx context.Context, f *pipeline.Flow, b *Batch, verdict *rules.Verdict) error {
 	trial := *f
-	trial.CDCFrom = "" // snapshots give the same columns, and need rows
-	r := &refine{env: p.env, flow: &trial}
-	if err := r.storePassed(ctx, b, verdict, news{}); err != nil {
+	trial.Refine = new(*f.Refine)
+	trial.Refine.Merge.FromSnapshots = false // snapshots give the same columns, and need rows
+	if err := newRefine(p.env, &trial).storePassed(ctx, b, verdict, news{}); err != nil {
 		return err
 	}
 	fresh, err := b.Tx.Table(ctx, lake.Target)
@@ -270,7 +266,7 @@ func (p *probe) sample(ctx context.Context, f *pipeline.Flow, b *Batch) error {
 	if f.IsRemote() || !f.IsEnabled() {
 		return nil
 	}
-	l := &load{env: p.env, flow: f}
+	l := newLoad(p.env, f)
 	if l.source, l.connection, err = OpenSource(ctx, p.env, f, func(string) {}); err != nil {
 		p.warn(f, "source", err)
 		return nil

@@ -12,7 +12,6 @@ import (
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/rules"
-	"ingest/templates"
 )
 
 // batchRows bounds a batch of a backlog. One commit upstream is never split.
@@ -24,6 +23,7 @@ var Arrival = schema.Field{Name: "__ingest_arrival", Type: schema.Of(schema.Int6
 // refine takes a table's new rows through a row's rules into another table.
 type refine struct {
 	stateless
+	*pipeline.Refine
 	env  *Env
 	flow *pipeline.Flow
 	// columns lists those of the last rows that were judged.
@@ -32,14 +32,18 @@ type refine struct {
 	merge *merge
 }
 
+func newRefine(env *Env, f *pipeline.Flow) *refine {
+	return &refine{Refine: f.Refine, env: env, flow: f}
+}
+
 func (r *refine) Step(ctx context.Context, b *Batch) error {
 	f := r.flow
 	b.Report.Technique = r.technique()
 	if f.Unresolved != nil {
 		return f.Unresolved
 	}
-	shape, err := r.checkShape(b.Tx)
-	if err != nil {
+	shape := f.Shape()
+	if err := f.CheckShape(b.Tx, shape); err != nil {
 		return err
 	}
 	source, err := r.env.Head(ctx, f.From.Node)
@@ -54,7 +58,7 @@ func (r *refine) Step(ctx context.Context, b *Batch) error {
 	if done, err := r.upToDate(source, progress, shape); done || err != nil {
 		return err
 	}
-	set, err := rules.Parse(ctx, r.env.Parser, f.Row, f.Dialect())
+	set, err := r.env.parseRules(ctx, f)
 	if err != nil {
 		return err
 	}
@@ -68,14 +72,14 @@ func (r *refine) Step(ctx context.Context, b *Batch) error {
 		return err
 	}
 	if hasSoleDefinition(f, progress) {
-		shape[soleDefinitionKey] = shape[definitionKey]
+		shape[soleDefinitionKey] = shape[pipeline.DefinitionKey]
 	}
-	r.columns = progress.Shape[columnsKey]
+	r.columns = progress.Shape[pipeline.ColumnsKey]
 	if err := r.take(ctx, b, set, source, &progress); err != nil {
 		return err
 	}
 	if r.columns != "" {
-		shape[columnsKey] = r.columns
+		shape[pipeline.ColumnsKey] = r.columns
 	}
 	progress.Shape, progress.Done = shape, r.runsOnce() && !b.More
 	tally(f, &progress, b.Report.Counts)
@@ -83,23 +87,19 @@ func (r *refine) Step(ctx context.Context, b *Batch) error {
 	return nil
 }
 
-func (r *refine) checkShape(tx *lake.Tx) (Shape, error) {
-	return CheckShape(r.flow, tx, ownShape(r.env, r.flow))
-}
-
 // runsOnce leaves `once` to the load flow of a row that has one, which may need several runs to finish.
 func (r *refine) runsOnce() bool {
 	upstream := r.flow.From.Node.Flows[0]
-	return r.flow.Once && (upstream.Kind != templates.Load || upstream.Step != r.flow.Step)
+	return r.flow.Once && (upstream.Load == nil || upstream.Step != r.flow.Step)
 }
 
 // inputs are the source's tables that the flow follows.
 func (r *refine) inputs() []lake.Role {
 	roles := []lake.Role{r.flow.From.Role}
-	if r.flow.From.Node.Kind == templates.Load && r.flow.From.Role == lake.Target && r.flow.SQL == "" {
+	if r.flow.FromLoad() != nil && r.flow.SQL == "" {
 		roles = append(roles, lake.Malformed)
 	}
-	if r.flow.CDCFrom == "snapshots" {
+	if r.Merge.FromSnapshots {
 		roles = append(roles, lake.Snapshots)
 	}
 	return roles
@@ -112,7 +112,7 @@ func (r *refine) upToDate(source *lake.Head, progress lake.Progress, shape map[s
 	if source.Rebuilt(progress.Inputs[source.InputKey(r.flow.From.Role)]) {
 		return false, r.sourceRebuilt(source)
 	}
-	return progress.Shape[definitionKey] == shape[definitionKey] && !slices.ContainsFunc(r.inputs(), func(role lake.Role) bool {
+	return progress.Shape[pipeline.DefinitionKey] == shape[pipeline.DefinitionKey] && !slices.ContainsFunc(r.inputs(), func(role lake.Role) bool {
 		return source.Changed(role, progress.Inputs[source.InputKey(role)])
 	}), nil
 }
@@ -157,9 +157,9 @@ func changesOf(ctx context.Context, source *lake.Head, role lake.Role, progress 
 
 func (r *refine) take(ctx context.Context, b *Batch, set *rules.Set, source *lake.Head, progress *lake.Progress) error {
 	limit := int64(batchRows)
-	if r.flow.CDCFrom == "snapshots" {
+	if r.Merge.FromSnapshots {
 		limit = 0 // a snapshot is judged whole
-	} else if len(r.flow.CDCKeys) > 0 {
+	} else if r.Merge.IsCDC() {
 		limit *= 8 // each batch may rewrite every open version, which costs more than spilling one sort
 	}
 	start := maps.Clone(progress.Inputs)
@@ -235,7 +235,7 @@ func (r *refine) admit(ctx context.Context, b *Batch, set *rules.Set, in *rules.
 	}
 	first := nextArrival(b.Tx) + b.Report.Read
 	b.Report.Add(Report{Counts: lake.Counts{Read: bad.count, Quarantined: bad.count}})
-	if err := rules.CheckShare(b.Report.Counts, r.flow.MaxRejected); err != nil {
+	if err := rules.CheckShare(b.Report.Counts, r.Rules.MaxRejected); err != nil {
 		return err
 	}
 	if verdict != nil {

@@ -13,7 +13,6 @@ import (
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/rules"
-	"ingest/templates"
 )
 
 // Choice picks rows of a quarantine. The zero value picks all.
@@ -34,7 +33,7 @@ func Quarantined(g *pipeline.Graph, name string) ([]*pipeline.Flow, error) {
 	canReject := func(f *pipeline.Flow) bool { return f.Node.Quarantine != "" }
 	flows := slices.DeleteFunc(g.FlowsOf(name), func(f *pipeline.Flow) bool { return !canReject(f) })
 	// A row's gold views have quarantines too, but its name means that of its silver table.
-	if refines := slices.DeleteFunc(slices.Clone(flows), func(f *pipeline.Flow) bool { return f.Kind != templates.Refine }); len(refines) > 0 {
+	if refines := slices.DeleteFunc(slices.Clone(flows), func(f *pipeline.Flow) bool { return f.Refine == nil }); len(refines) > 0 {
 		return refines, nil
 	}
 	if len(flows) > 0 {
@@ -58,7 +57,7 @@ func Quarantined(g *pipeline.Graph, name string) ([]*pipeline.Flow, error) {
 // condition returns the SQL that picks a flow's chosen rows.
 func (c Choice) condition(ctx context.Context, env *Env, s *lake.Session, flows []*pipeline.Flow) (sqlb.SQL, error) {
 	var conditions []sqlb.SQL
-	if flows[0].Kind == templates.Refine && len(flows) < len(flows[0].Node.Flows) {
+	if flows[0].Refine != nil && len(flows) < len(flows[0].Node.Flows) {
 		ids := sqlb.Each(flows, func(f *pipeline.Flow) sqlb.SQL { return sqlb.String(f.ID()) })
 		conditions = append(conditions, sqlb.F("$1 IN ($2)", sqlb.Ident(origin.Name), sqlb.List(ids...)))
 	}
@@ -89,7 +88,7 @@ func (c Choice) condition(ctx context.Context, env *Env, s *lake.Session, flows 
 // then Arrival, which is NULL where rows cannot be replayed. The error is Waiting if there is no quarantine yet.
 func RejectedRows(ctx context.Context, env *Env, s *lake.Session, flows []*pipeline.Flow, choice Choice) (sqlb.SQL, schema.Schema, error) {
 	of := pipeline.Table{Node: flows[0].Node, Role: lake.Rejected}
-	if of.Node.Kind == templates.Load {
+	if of.Node.Load() != nil {
 		of.Role = lake.Malformed
 	}
 	table, err := env.Table(ctx, of)
@@ -115,9 +114,9 @@ func RejectedRows(ctx context.Context, env *Env, s *lake.Session, flows []*pipel
 // CheckReplayable refuses a flow whose rejected rows cannot be replayed or discarded.
 func CheckReplayable(f *pipeline.Flow) error {
 	switch {
-	case f.Kind == templates.Load:
+	case f.Load != nil:
 		return fmt.Errorf("%s has only bronze, which keeps its malformed records for good", f.Name)
-	case f.Kind != templates.Refine:
+	case f.Refine == nil:
 		return fmt.Errorf("%s is a view, whose quarantine holds the rows that fail now; change its rules or its inputs, and run sync", f.Node)
 	case len(f.Problems) > 0:
 		return f.Problems[0]
@@ -169,11 +168,11 @@ func Replay(ctx context.Context, env *Env, f *pipeline.Flow, b *Batch, choice Ch
 	if err := env.CheckStamp(ctx, f); err != nil {
 		return err
 	}
-	r := &refine{env: env, flow: f}
-	if _, err := r.checkShape(b.Tx); err != nil {
+	r := newRefine(env, f)
+	if err := f.CheckShape(b.Tx, f.Shape()); err != nil {
 		return err
 	}
-	set, err := rules.Parse(ctx, env.Parser, f.Row, f.Dialect())
+	set, err := env.parseRules(ctx, f)
 	if err != nil {
 		return err
 	}

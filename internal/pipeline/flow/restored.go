@@ -7,7 +7,6 @@ import (
 
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
-	"ingest/templates"
 )
 
 // restoreGuard is a flow's check that no part of the lake was put back from an older copy.
@@ -27,7 +26,7 @@ func Step(ctx context.Context, env *Env, f *pipeline.Flow, stepper Stepper, b *B
 	if err == nil {
 		err = stepper.Step(ctx, b)
 	}
-	if torn, ok := errors.AsType[lake.Torn](err); ok && !b.Tx.IsReset() && (f.Kind == templates.Materialize || f.Kind == templates.Refine) {
+	if torn, ok := errors.AsType[lake.Torn](err); ok && !b.Tx.IsReset() && (f.Materialize != nil || f.Refine != nil) {
 		return Rebuild{torn.Cause}
 	}
 	return err
@@ -35,7 +34,7 @@ func Step(ctx context.Context, env *Env, f *pipeline.Flow, stepper Stepper, b *B
 
 func (g restoreGuard) checkInputs(ctx context.Context, b *Batch) error {
 	progress := b.Tx.Base().Flows[g.flow.ID()]
-	if progress.Done && g.flow.Once || b.Tx.IsReset() && (b.FullRefresh || g.flow.Kind != templates.Refine) {
+	if progress.Done && g.flow.Once || b.Tx.IsReset() && (b.FullRefresh || g.flow.Refine == nil) {
 		return nil
 	}
 	for key, bookmark := range progress.Inputs {
@@ -45,7 +44,7 @@ func (g restoreGuard) checkInputs(ctx context.Context, b *Batch) error {
 			g.env.heads.Delete(name)
 		}
 		// A view finds out for itself, and is recomputed.
-		if from := g.flow.From.Node; g.flow.Kind == templates.Materialize || from == nil || from.Name != name {
+		if from := g.flow.From.Node; g.flow.Materialize != nil || from == nil || from.Name != name {
 			continue
 		}
 		source, err := g.env.Head(ctx, g.flow.From.Node)
@@ -67,9 +66,9 @@ func (g restoreGuard) checkInputs(ctx context.Context, b *Batch) error {
 func (g restoreGuard) diverged(cause error, tx *lake.Tx) error {
 	f := g.flow
 	switch {
-	case f.Kind == templates.Deliver:
+	case f.Deliver != nil:
 		return sinkDiverged(f, cause)
-	case f.From.Node.Kind == templates.Load && (len(f.CDCKeys) > 0 || tx.Base().Tables[lake.Rejected].Rows > 0):
+	case f.From.Node.Load() != nil && (f.Merge().IsCDC() || tx.Base().Tables[lake.Rejected].Rows > 0):
 		return fmt.Errorf("%w. %s stays as it is, since it may have taken in records that its source now lacks. Restore both from one "+
 			"backup, or to rebuild it from what is there now, run: ingest sync --full-refresh %s", cause, f.Node, f.Name)
 	case tx.IsReset():

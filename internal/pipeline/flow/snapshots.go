@@ -81,7 +81,7 @@ func (r *refine) withheld(verdict *rules.Verdict) sqlb.SQL {
 	} else if verdict.Meta.Has(schema.RescuedData) || verdict.Columns.Has(schema.RescuedData) {
 		lost = sqlb.F("$1 IS NOT NULL", sqlb.Ident(schema.RescuedData))
 	}
-	keyless := sqlb.Or(sqlb.Each(r.flow.CDCKeys, func(key string) sqlb.SQL { return sqlb.F("$1 IS NULL", sqlb.Ident(key)) })...)
+	keyless := sqlb.Or(sqlb.Each(r.Merge.Keys, func(key string) sqlb.SQL { return sqlb.F("$1 IS NULL", sqlb.Ident(key)) })...)
 	return sqlb.F("SELECT *, $1 FROM ($2) AS withheld", sqlb.As(sqlb.And(keyless, lost), cdc.Unsure), verdict.Withheld)
 }
 

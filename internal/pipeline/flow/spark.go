@@ -11,10 +11,7 @@ import (
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
-	"ingest/templates"
 )
-
-const duckDB = "duckdb"
 
 func (e *Env) sparkSession() *lake.Session {
 	var session *lake.Session
@@ -35,8 +32,8 @@ func noteDuckDB(f *pipeline.Flow, b *Batch) {
 	if f.Dialect() != sqlb.Spark {
 		return
 	}
-	b.Report.Engine = duckDB
-	if f.Filter != "" || len(f.Columns) > 0 {
+	b.Report.Engine = pipeline.LocalEngine
+	if f.Rules().Filter != "" || len(f.Rules().Columns) > 0 {
 		b.Report.Warnings = append(b.Report.Warnings, "a sink always runs on DuckDB, its filter and columns too; remove engine: spark from its row")
 	}
 }
@@ -44,7 +41,7 @@ func noteDuckDB(f *pipeline.Flow, b *Batch) {
 // mixedViews names the views of another engine that a flow reads. Their SQL runs on the flow's.
 func mixedViews(f *pipeline.Flow) (warnings []string) {
 	for _, node := range f.Reads {
-		if view := node.Flows[0]; node.Kind == templates.View && view.Dialect() != f.Dialect() {
+		if view := node.View(); view != nil && view.Dialect() != f.Dialect() {
 			warnings = append(warnings, fmt.Sprintf("the view %s has engine: %s, but here its SQL runs on %s; give both rows one engine", node, view.Engine, f.Engine))
 		}
 	}
@@ -96,6 +93,6 @@ func (o orOnDuckDB) Step(ctx context.Context, b *Batch) error {
 	onSpark, local := b.Session, o.env.LocalSession()
 	defer func() { b.Session = onSpark; _ = local.Close() }()
 	b.Session, local.Warn = local, onSpark.Warn
-	b.Report = Report{Engine: duckDB, Warnings: []string{"DuckDB loaded this batch, because Spark could not: " + err.Error()}}
+	b.Report = Report{Engine: pipeline.LocalEngine, Warnings: []string{"DuckDB loaded this batch, because Spark could not: " + err.Error()}}
 	return o.load.Step(ctx, b)
 }

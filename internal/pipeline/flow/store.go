@@ -45,7 +45,7 @@ func (r *refine) store(ctx context.Context, b *Batch, verdict *rules.Verdict, fr
 }
 
 func (r *refine) storePassed(ctx context.Context, b *Batch, verdict *rules.Verdict, from news) error {
-	if len(r.flow.CDCKeys)+len(r.flow.DedupeKeys) > 0 {
+	if r.Merge.IsKeyed() {
 		return r.storeKeyed(ctx, b, verdict, from)
 	}
 	target, err := b.Tx.Table(ctx, lake.Target)

@@ -11,7 +11,6 @@ import (
 	"ingest/internal/lake/delta"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/rules"
-	"ingest/templates"
 )
 
 // A file and the time of its batch name one reading of it, whose rows enter and leave bronze together.
@@ -24,8 +23,8 @@ var trace = schema.Schema{
 // isTraced reports whether a flow stores the trace. A table with keys is rebuilt instead:
 // there a row's fate depends on other rows.
 func isTraced(f *pipeline.Flow) bool {
-	return f.Kind == templates.Refine && f.SQL == "" && len(f.CDCKeys)+len(f.DedupeKeys) == 0 && f.OnChange == pipeline.FailOnChange &&
-		f.From.Node != nil && f.From.Node.Kind == templates.Load && f.From.Role == lake.Target && f.From.Node.Flows[0].ReplacesFiles
+	load := f.FromLoad()
+	return load != nil && load.Load.ReplacesFiles && f.OnChange() == pipeline.FailOnChange && f.SQL == "" && !f.Merge().IsKeyed()
 }
 
 // withTrace carries the trace past `columns`, which may change or hide what it is made of.

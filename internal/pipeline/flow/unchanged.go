@@ -44,9 +44,9 @@ func FillUnchanged(ctx context.Context, env *Env, session *lake.Session, f *pipe
 
 // historyKeys returns the columns of bronze that tell one source row's events from another's, or nil if no value needs reading back.
 func historyKeys(ctx context.Context, env *Env, f *pipeline.Flow, columns schema.Schema) []string {
-	hasSQL := f.Filter != "" || len(f.Columns)+len(f.Expectations) > 0 || f.ApplyAsDeletes+f.ApplyAsTruncates != ""
+	hasSQL := f.Rules().Filter != "" || len(f.Rules().Columns)+len(f.Rules().Expectations) > 0 || f.Merge().ApplyAsDeletes+f.Merge().ApplyAsTruncates != ""
 	meta := columns.Meta()
-	if !hasSQL || len(f.CDCKeys) == 0 || f.SQL != "" || !meta.Has(schema.ChangeUnchanged) || !meta.Has(schema.ChangeSequence) {
+	if !hasSQL || !f.Merge().IsCDC() || f.SQL != "" || !meta.Has(schema.ChangeUnchanged) || !meta.Has(schema.ChangeSequence) {
 		return nil
 	}
 	keys := inputKeys(ctx, env, f, columns)
@@ -72,7 +72,7 @@ func leftOutOf(ctx context.Context, session *lake.Session, events sqlb.SQL, colu
 // That one has been judged already, with an older value or none.
 func (r *refine) checkLateValues(ctx context.Context, b *Batch, in rules.Input) error {
 	keys := historyKeys(ctx, r.env, r.flow, in.Columns)
-	if keys == nil || r.flow.From.Node.Flows[0].Format != "debezium" || b.Tx.IsReset() || b.Tx.Flows[r.flow.ID()].Totals.Read == 0 {
+	if keys == nil || !readsChangeLog(r.flow) || b.Tx.IsReset() || b.Tx.Flows[r.flow.ID()].Totals.Read == 0 {
 		return nil
 	}
 	bronze, _, err := r.env.rowsOf(ctx, b.Session, r.flow.From)
@@ -106,7 +106,7 @@ func (r *refine) checkLateValues(ctx context.Context, b *Batch, in rules.Input) 
 
 // inputKeys returns the columns of the input that cdc_keys are made from, or nil if that cannot be told.
 func inputKeys(ctx context.Context, env *Env, f *pipeline.Flow, input schema.Schema) (keys []string) {
-	for _, key := range f.CDCKeys {
+	for _, key := range f.Merge().Keys {
 		origins, _ := originOf(ctx, env.Parser, f, key)
 		for _, origin := range origins {
 			if column, ok := input.Find(origin); !ok {
@@ -163,4 +163,8 @@ func withCarried(in rules.Input, found sqlb.SQL, keys, names []string) sqlb.SQL 
 	})
 	return sqlb.F("SELECT $1 FROM ($2) AS a LEFT JOIN ($3) AS b ON $4", sqlb.List(selected...), in.Rows, found,
 		equalIn(append(slices.Clone(keys), schema.ChangeSequence)))
+}
+
+func readsChangeLog(f *pipeline.Flow) bool {
+	return f.FromLoad() != nil && f.FromLoad().Load.IsChangeLog
 }

@@ -15,18 +15,18 @@ import (
 
 // hasRules reports whether anything stands between the rows of the SQL and the table.
 func (r *run) hasRules() bool {
-	return len(r.Row.Expectations)+len(r.Row.Columns) > 0 || r.Row.Filter != ""
+	return len(r.Rules.Expectations)+len(r.Rules.Columns) > 0 || r.Rules.Filter != ""
 }
 
 func (r *run) shape(columns schema.Schema) shape {
-	return shape{columns, r.Row.PartitionBy, lake.Layout{ClusterBy: r.Row.ClusterBy}, r.identity, r.Unread}
+	return shape{columns, r.PartitionBy, lake.Layout{ClusterBy: r.ClusterBy}, r.identity, r.Unread}
 }
 
 func (r *run) judge(rows sqlb.SQL) (*rules.Verdict, error) {
 	if rows.IsZero() {
 		return &rules.Verdict{}, nil
 	}
-	name := cmp.Or(lake.ParseName(r.Row.Source).Table, r.head.Name().Table)
+	name := cmp.Or(r.Alias, r.head.Name().Table)
 	return r.rules.Judge(r.ctx, r.session, rules.Input{Name: name, Rows: rows, Columns: r.columns, Resolve: r.resolver(now)})
 }
 
@@ -43,7 +43,7 @@ func (r *run) admit(result *Result, rows sqlb.SQL) (*rules.Verdict, error) {
 	if verdict.Failure != nil {
 		return nil, verdict.Failure
 	}
-	return verdict, rules.CheckShare(verdict.Counts, r.Row.MaxRejected)
+	return verdict, rules.CheckShare(verdict.Counts, r.Rules.MaxRejected)
 }
 
 // replace makes the view hold exactly these rows.

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"testing"
 
-	"ingest/controltable"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/lake"
 )
@@ -153,7 +152,7 @@ func TestAwkwardSQL(t *testing.T) {
 			if round == 0 {
 				technique = Full
 			}
-			w.check(controltable.Row{Name: fmt.Sprint("v", i), SQL: text}, technique)
+			w.check(definition{Name: fmt.Sprint("v", i), SQL: text}, technique)
 		}
 		for _, table := range tables {
 			w.write(table, "id % 3 = 0", g.rows(table, 4))
@@ -168,7 +167,7 @@ func TestViewsEqualTheirSQL(t *testing.T) {
 			w, g := seeded(t, uint64(smallTable))
 			for round := range *rounds + 1 {
 				for i, c := range techniques {
-					row, want := controltable.Row{Name: fmt.Sprint("v", i), SQL: c.sql}, c.technique
+					row, want := definition{Name: fmt.Sprint("v", i), SQL: c.sql}, c.technique
 					if round == 0 {
 						want = "first refresh"
 					} else if w.view(row).Current(w.head("gold." + row.Name)) {

@@ -16,7 +16,6 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/controltable"
 	"ingest/internal/engine"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/engine/sqlparse"
@@ -25,7 +24,7 @@ import (
 	"ingest/internal/pipeline/rules"
 )
 
-// Incremental, like Full, is what a row's `refresh` may demand.
+// Incremental, like Full, is what a stream's `refresh` may demand.
 const Incremental = "incremental"
 
 // Input is a table that a view reads, at the one version that this refresh sees.
@@ -34,11 +33,22 @@ type Input struct {
 	Role lake.Role
 }
 
+// Spec defines a materialized view.
+type Spec struct {
+	SQL   string
+	Rules rules.Spec
+	// Alias is what the rules may call the query's rows, if not the view's own name.
+	Alias string
+	// Demand is Incremental or Full. Anything else leaves the technique open.
+	Demand                 string
+	PartitionBy, ClusterBy []string
+}
+
 // View is a materialized view, and all that it reads.
 type View struct {
 	// Key names the view's entry in its group's Flows.
 	Key string
-	Row controltable.Row
+	Spec
 	// Named has each named view that the SQL or a rule reads, at any depth.
 	Named map[string]*sqlparse.Query
 	// Inputs has each table that they read, by layer.table.
@@ -97,9 +107,9 @@ func (v *View) definition() string {
 	for name, query := range v.Named {
 		named[name] = query.Text()
 	}
-	parts := []any{v.Row.SQL, named, v.Row.Expectations, v.Row.PartitionBy, v.Dialect}
-	if v.Row.Filter != "" || len(v.Row.Columns) > 0 { // an aggregate in a streaming table may have them
-		parts = append(parts, v.Row.Filter, v.Row.Columns)
+	parts := []any{v.SQL, named, v.Rules.Expectations, v.PartitionBy, v.Dialect}
+	if v.Rules.Filter != "" || len(v.Rules.Columns) > 0 { // an aggregate in a streaming table may have them
+		parts = append(parts, v.Rules.Filter, v.Rules.Columns)
 	}
 	return digest(parts...)
 }
@@ -223,7 +233,7 @@ func (r *run) loadChanges() string {
 			return excuse(err)
 		}
 		rows := changes.Table.Rows()
-		if r.Row.Refresh != Incremental && !changes.AppendOnly() && changes.Rows() >= max(rows, largeInput) {
+		if r.Demand != Incremental && !changes.AppendOnly() && changes.Rows() >= max(rows, largeInput) {
 			return "the change touches most of " + name
 		}
 		r.changes[name] = changes

@@ -7,13 +7,13 @@ import (
 	"sync"
 	"testing"
 
-	"ingest/controltable"
 	"ingest/internal/engine"
 	"ingest/internal/engine/duck"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/engine/sqlparse"
 	"ingest/internal/lake"
 	"ingest/internal/lake/storage"
+	"ingest/internal/pipeline/rules"
 )
 
 var (
@@ -85,8 +85,17 @@ func (w *world) correct(name, remove, add string) {
 	})
 }
 
-func (w *world) view(row controltable.Row) *View {
-	v := &View{Key: row.Name, Row: row, Parser: parser(), Dialect: w.engine().Dialect(), Inputs: map[string]Input{}, Named: map[string]*sqlparse.Query{}}
+// definition is what the tests vary of a view.
+type definition struct {
+	Name, SQL, Refresh string
+	Expectations       []rules.Expectation
+}
+
+func (w *world) view(row definition) *View {
+	v := &View{
+		Key: row.Name, Spec: Spec{SQL: row.SQL, Demand: row.Refresh, Rules: rules.Spec{Expectations: row.Expectations}},
+		Parser: parser(), Dialect: w.engine().Dialect(), Inputs: map[string]Input{}, Named: map[string]*sqlparse.Query{},
+	}
 	var visit func(text string)
 	visit = func(text string) {
 		for _, name := range must(parser().Query(w.Context(), text, sqlb.DuckDB)).Tables() {
@@ -102,7 +111,7 @@ func (w *world) view(row controltable.Row) *View {
 	return v
 }
 
-func (w *world) refresh(row controltable.Row) (result Result, err error) {
+func (w *world) refresh(row definition) (result Result, err error) {
 	session := w.lake.Session(w.engine())
 	defer session.Close()
 	result, err = w.view(row).Run(w.Context(), session, w.head("gold."+row.Name))
@@ -142,7 +151,7 @@ func (w *world) show(text string) (shown string) {
 }
 
 // check refreshes a view, and requires a technique (for full, part of the reason) and equality with the SQL.
-func (w *world) check(row controltable.Row, want string) Result {
+func (w *world) check(row definition, want string) Result {
 	w.Helper()
 	result, err := w.refresh(row)
 	if err != nil {
@@ -164,7 +173,7 @@ func (w *world) want(text, want string) {
 	}
 }
 
-func sql(text string) controltable.Row { return controltable.Row{Name: "v", SQL: text} }
+func sql(text string) definition { return definition{Name: "v", SQL: text} }
 
 func values(columns, rows string) string { return fmt.Sprintf("FROM (VALUES %s) t(%s)", rows, columns) }
 
@@ -215,10 +224,10 @@ func TestReasons(t *testing.T) {
 func TestDemands(t *testing.T) {
 	w := newWorld(t)
 	w.write("silver.t", "", "SELECT 1 AS k")
-	if _, err := w.refresh(controltable.Row{Name: "v", SQL: "FROM silver.t LIMIT 1", Refresh: Incremental}); err == nil || !strings.Contains(err.Error(), "LIMIT") {
+	if _, err := w.refresh(definition{Name: "v", SQL: "FROM silver.t LIMIT 1", Refresh: Incremental}); err == nil || !strings.Contains(err.Error(), "LIMIT") {
 		t.Errorf("got %v", err)
 	}
-	view := controltable.Row{Name: "v", SQL: "SELECT sum(k) AS n FROM silver.t", Refresh: Full}
+	view := definition{Name: "v", SQL: "SELECT sum(k) AS n FROM silver.t", Refresh: Full}
 	w.check(view, "refresh: full")
 	w.check(view, Noop)
 	view.Refresh = Incremental
@@ -237,10 +246,10 @@ func TestDemands(t *testing.T) {
 func TestUpstreamDriftAndRebuild(t *testing.T) {
 	w := newWorld(t)
 	w.named = map[string]string{"live": "SELECT * FROM silver.t WHERE k > 0"}
-	all, total := sql("FROM live"), controltable.Row{Name: "total", SQL: "SELECT sum(k) AS n FROM live"}
-	chained := controltable.Row{Name: "chained", SQL: "SELECT k FROM gold.v"}
+	all, total := sql("FROM live"), definition{Name: "total", SQL: "SELECT sum(k) AS n FROM live"}
+	chained := definition{Name: "chained", SQL: "SELECT k FROM gold.v"}
 	w.write("silver.t", "", "SELECT 1 AS k")
-	for _, view := range []controltable.Row{all, total, chained} {
+	for _, view := range []definition{all, total, chained} {
 		w.check(view, Full)
 	}
 	w.write("silver.t", "", "SELECT 2 AS k, 'x' AS note")
@@ -250,7 +259,7 @@ func TestUpstreamDriftAndRebuild(t *testing.T) {
 	w.check(total, Aggregate)
 	w.check(chained, Rows)
 	w.write("silver.t", "k = 1", "SELECT 2.5::DOUBLE AS k")
-	for _, view := range []controltable.Row{all, total, chained} {
+	for _, view := range []definition{all, total, chained} {
 		w.check(view, "columns")
 	}
 	w.edit("silver.t", func(s *lake.Session, tx *lake.Tx, _ *lake.Draft) {
@@ -289,7 +298,7 @@ func TestFloatSumsDoNotDrift(t *testing.T) {
 
 func TestRules(t *testing.T) {
 	w, view := newWorld(t), sql("SELECT k, sum(n) AS n FROM silver.t GROUP BY k")
-	view.Expectations = []controltable.Expectation{
+	view.Expectations = []rules.Expectation{
 		{Name: "even", Expr: "n % 2 = 0", Action: "warn"}, {Name: "positive", Expr: "n > 0", Action: "drop"},
 		{Name: "small", Expr: "n < 10", Action: "quarantine"}, {Name: "sane", Expr: "n < 100", Action: "fail"},
 	}

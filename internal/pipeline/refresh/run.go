@@ -10,12 +10,12 @@ import (
 	"strings"
 	"sync"
 
-	"ingest/controltable"
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/engine/sqlparse"
 	"ingest/internal/lake"
 	"ingest/internal/lake/delta"
+	"ingest/internal/pipeline/cdc"
 	"ingest/internal/pipeline/rules"
 )
 
@@ -64,7 +64,7 @@ func (v *View) prepare(ctx context.Context, session *lake.Session, head *lake.He
 			r.plan, r.unplanned = nil, excuse(err)
 		}
 	}
-	if r.plan == nil && v.Row.Refresh == Incremental {
+	if r.plan == nil && v.Demand == Incremental {
 		return nil, rules.Error{Field: "refresh", Err: fmt.Errorf(
 			"refresh is incremental, but the view can only be recomputed in full: %s; change the SQL, or set refresh: auto", r.unplanned)}
 	}
@@ -72,7 +72,7 @@ func (v *View) prepare(ctx context.Context, session *lake.Session, head *lake.He
 }
 
 func (r *run) load() (err error) {
-	if r.query, err = r.Parser.Query(r.ctx, r.Row.SQL, r.Dialect); err != nil {
+	if r.query, err = r.Parser.Query(r.ctx, r.SQL, r.Dialect); err != nil {
 		return r.blame(err)
 	}
 	for name, input := range r.Inputs {
@@ -80,8 +80,7 @@ func (r *run) load() (err error) {
 			return err
 		}
 	}
-	row := controltable.Row{Filter: r.Row.Filter, Columns: r.Row.Columns, Expectations: r.Row.Expectations}
-	r.rules, err = rules.Parse(r.ctx, r.Parser, row, r.Dialect)
+	r.rules, err = rules.Parse(r.ctx, r.Parser, r.Dialect, r.Rules, cdc.Spec{})
 	return err
 }
 
@@ -89,7 +88,7 @@ func (r *run) blame(err error) error {
 	for _, named := range r.Named {
 		err = sqlparse.Hint(named.Text(), err)
 	}
-	return rules.InQuery(r.Row.SQL, err)
+	return rules.InQuery(r.SQL, err)
 }
 
 func (r *run) queries() []*sqlparse.Query {
@@ -126,12 +125,12 @@ func (r *run) obstacle() (why string) {
 		why = cmp.Or(why, "a rule may judge a row otherwise each time: "+volatile)
 	}
 	r.restless = why != ""
-	for _, expectation := range r.Row.Expectations {
+	for _, expectation := range r.Rules.Expectations {
 		if rule, err := r.Parser.Expr(r.ctx, expectation.Expr, r.Dialect); err == nil && len(rule.Tables()) > 0 {
 			why = cmp.Or(why, "the rule "+expectation.Name+" reads a table")
 		}
 	}
-	for _, text := range append([]string{r.Row.Filter}, r.Row.Columns...) {
+	for _, text := range append([]string{r.Rules.Filter}, r.Rules.Columns...) {
 		if !sqlparse.MayReadTables(text) {
 			continue
 		}
@@ -139,7 +138,7 @@ func (r *run) obstacle() (why string) {
 			why = cmp.Or(why, "its filter or columns read a table")
 		}
 	}
-	if r.Row.Refresh == Full {
+	if r.Demand == Full {
 		return "the row says refresh: full"
 	}
 	return why
@@ -162,7 +161,7 @@ func (r *run) makePlan() error {
 		}
 	}
 	p.root = p.linear(relation)
-	if positions, found := p.identities[relation]; found && len(r.Row.Columns) == 0 {
+	if positions, found := p.identities[relation]; found && len(r.Rules.Columns) == 0 {
 		r.identity = make([]string, len(positions))
 		for i, position := range positions {
 			r.identity[i] = r.columns[position].Name

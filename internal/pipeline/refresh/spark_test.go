@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"testing"
 
-	"ingest/controltable"
 	"ingest/internal/engine"
 	"ingest/internal/engine/spark"
 	"ingest/internal/testkit"
@@ -30,7 +29,7 @@ func TestTechniquesOnSpark(t *testing.T) {
 		{Join, "SELECT o.id, who, name FROM silver.o LEFT JOIN silver.p USING (who)"},
 	}
 	for i, c := range views {
-		w.check(controltable.Row{Name: fmt.Sprint("v", i), SQL: c.sql}, "first refresh")
+		w.check(definition{Name: fmt.Sprint("v", i), SQL: c.sql}, "first refresh")
 	}
 	for _, table := range tables[:2] {
 		w.correct(table, "id % 3 = 0", g.rows(table, 4))
@@ -41,6 +40,6 @@ func TestTechniquesOnSpark(t *testing.T) {
 		} else {
 			smallTable = 100
 		}
-		w.check(controltable.Row{Name: fmt.Sprint("v", i), SQL: c.sql}, c.technique)
+		w.check(definition{Name: fmt.Sprint("v", i), SQL: c.sql}, c.technique)
 	}
 }

@@ -86,7 +86,7 @@ func (j *judge) bindCondition(ctx context.Context, e expression, among schema.Sc
 // mayLeaveOut reports whether an event may lack a value that has not changed, which CDC then keeps.
 func (j *judge) mayLeaveOut() bool {
 	f, ok := j.in.Columns.Find(schema.ChangeUnchanged)
-	return ok && f.Meta && f.Type.Equal(schema.ListOf(schema.Of(schema.String))) && len(j.set.row.CDCKeys) > 0
+	return ok && f.Meta && f.Type.Equal(schema.ListOf(schema.Of(schema.String))) && j.set.merge.IsCDC()
 }
 
 // leavesOut is the condition for an event that lacks what one of some output columns is made from.

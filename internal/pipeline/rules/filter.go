@@ -7,6 +7,7 @@ import (
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/engine/sqlparse"
+	"ingest/internal/pipeline/cdc"
 )
 
 // With CDC, a filter does two jobs. Its tests of the columns that ingest added, such as _change_table, pick
@@ -30,7 +31,7 @@ type eventFilter struct {
 }
 
 func (j *judge) bindEventFilter(ctx context.Context) error {
-	if j.set.filter == nil || len(j.set.row.CDCKeys) == 0 {
+	if j.set.filter == nil || !j.set.merge.IsCDC() {
 		return nil
 	}
 	picked, err := j.bindCondition(ctx, *j.set.filter, j.in.Columns, j.testsRow)
@@ -53,7 +54,7 @@ func (j *judge) bindEventFilter(ctx context.Context) error {
 	default:
 		return nil
 	}
-	if j.set.row.IgnoreNullUpdates { // a NULL is then no value
+	if j.set.merge.IgnoreNullUpdates { // a NULL is then no value
 		leaving = append(leaving, isNotTrue(lenient.value))
 	}
 	for _, other := range j.in.Partners {
@@ -121,7 +122,7 @@ func (p *plan) filter() (live, placed sqlb.SQL) {
 
 // placing returns the outputs that say which key an event is of, where it stands in the order, and what kind it is.
 func (p *plan) placing() []output {
-	return p.behind(slices.Concat(p.set.row.CDCKeys, p.sequence(), p.kindColumns())...)
+	return p.behind(slices.Concat(p.set.merge.Keys, p.sequence(), p.kindColumns())...)
 }
 
 // withRemovals adds, to the rows that passed the filter, the deletes and truncates that only lack what it tests.
@@ -129,13 +130,13 @@ func (p *plan) withRemovals(live sqlb.SQL) sqlb.SQL {
 	if p.events.forRemoval.IsZero() {
 		return live
 	}
-	return sqlb.Or(live, sqlb.And(sqlb.Ident(keptIfRemoval), sqlb.F("NOT $1", opIs(Upsert))))
+	return sqlb.Or(live, sqlb.And(sqlb.Ident(keptIfRemoval), sqlb.F("NOT $1", opIs(cdc.Upsert))))
 }
 
 // leaving is the condition for a row that takes its key out of the target. One without a key was never in it.
 func (p *plan) leaving() sqlb.SQL {
 	conditions := []sqlb.SQL{fateIs(fateFiltered), sqlb.Ident(leaves)}
-	for _, name := range slices.Concat(p.set.row.CDCKeys, p.sequence()) {
+	for _, name := range slices.Concat(p.set.merge.Keys, p.sequence()) {
 		conditions = append(conditions, sqlb.F("$1 IS NOT NULL", sqlb.Ident(name)))
 	}
 	return sqlb.And(conditions...)
@@ -143,13 +144,13 @@ func (p *plan) leaving() sqlb.SQL {
 
 // left selects the rows that are leaving, without the values that the filter is there to keep out.
 func (p *plan) left() sqlb.SQL {
-	needed := slices.Concat(p.set.row.CDCKeys, p.sequence(), []string{schema.SourceFile, schema.IngestedAt})
+	needed := slices.Concat(p.set.merge.Keys, p.sequence(), []string{schema.SourceFile, schema.IngestedAt})
 	columns := sqlb.Each(p.scope(), func(f schema.Field) sqlb.SQL {
 		if f.Meta || hasName(needed, f.Name) {
 			return sqlb.Ident(f.Name)
 		}
 		return sqlb.As(sqlb.Null(f.Type), f.Name)
 	})
-	columns = append(columns, sqlb.Idents(p.in.Carry.Names()...), sqlb.As(sqlb.String(Leave), Op))
+	columns = append(columns, sqlb.Idents(p.in.Carry.Names()...), sqlb.As(sqlb.String(cdc.Leave), cdc.Op))
 	return sqlb.F("$1 WHERE $2", p.over(p.query, columns...), p.leaving())
 }

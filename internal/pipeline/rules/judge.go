@@ -13,6 +13,7 @@ import (
 	"ingest/internal/engine/sqlparse"
 	"ingest/internal/fault"
 	"ingest/internal/lake"
+	"ingest/internal/pipeline/cdc"
 )
 
 // Input is a batch of rows.
@@ -108,11 +109,11 @@ func (s *Set) judge(ctx context.Context, session engine.Session, in Input) (*Ver
 }
 
 func (j *judge) checkKeys() error {
-	row, scope := j.set.row, j.scope()
+	merge, scope := j.set.merge, j.scope()
 	for _, setting := range []struct {
 		field string
 		names []string
-	}{{"cdc_keys", row.CDCKeys}, {"sequence_by", row.SequenceBy}, {"dedupe_keys", row.DedupeKeys}} {
+	}{{"cdc_keys", merge.Keys}, {"sequence_by", merge.SequenceBy}, {"dedupe_keys", merge.DedupeKeys}} {
 		for _, name := range setting.names {
 			if !scope.Has(name) {
 				return Error{setting.field, fmt.Errorf("%s: there is no column %q%s", setting.field, name, fault.DidYouMean(name, j.columns.Names()))}
@@ -202,8 +203,8 @@ func (p *plan) count(ctx context.Context) (v *Verdict, failed int64, err error) 
 func (p *plan) route(v *Verdict) {
 	carried := sqlb.Idents(p.in.Carry.Names()...)
 	passed := []sqlb.SQL{sqlb.Idents(p.scope().Names()...), carried}
-	if len(p.set.row.CDCKeys) > 0 {
-		passed = append(passed, sqlb.Ident(Op))
+	if p.set.merge.IsCDC() {
+		passed = append(passed, sqlb.Ident(cdc.Op))
 	}
 	v.Withheld = sqlb.F("$1 WHERE $2", p.over(p.query, passed...), sqlb.Or(fateIs(fateQuarantined), fateIs(fateDropped)))
 	v.Passed = p.over(p.query, passed...)

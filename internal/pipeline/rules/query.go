@@ -6,6 +6,7 @@ import (
 
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
+	"ingest/internal/pipeline/cdc"
 )
 
 // fate is the helper column that says what becomes of a judged row.
@@ -100,7 +101,7 @@ func (p *plan) condition(from expression, live sqlb.SQL, scope schema.Schema) (s
 }
 
 func (j *judge) hasChangeOps() bool {
-	return len(j.set.row.CDCKeys) > 0 && j.in.Columns.Meta().Has(schema.ChangeOp)
+	return j.set.merge.IsCDC() && j.in.Columns.Meta().Has(schema.ChangeOp)
 }
 
 // meta returns the columns that ingest added and `columns` did not replace.
@@ -150,16 +151,16 @@ func (j *judge) asArrived(name string) sqlb.SQL {
 	return sqlb.Ident(original(j.in.Columns.Index(name)))
 }
 
-// classify adds Op, and returns the condition for a row that expectations check.
+// classify adds cdc.Op, and returns the condition for a row that expectations check.
 func (p *plan) classify(live, placed sqlb.SQL) sqlb.SQL {
-	if len(p.set.row.CDCKeys) == 0 {
+	if !p.set.merge.IsCDC() {
 		return live
 	}
 	var cases, flags []sqlb.SQL
 	for _, kind := range []struct {
 		condition    *expression
 		op, sourceOp string
-	}{{p.set.truncates, Truncate, schema.OpTruncate}, {p.set.deletes, Delete, schema.OpDelete}} {
+	}{{p.set.truncates, cdc.Truncate, schema.OpTruncate}, {p.set.deletes, cdc.Delete, schema.OpDelete}} {
 		var conditions []sqlb.SQL
 		if p.hasChangeOps() {
 			conditions = append(conditions, sqlb.F("$1 = $2", p.asArrived(schema.ChangeOp), sqlb.String(kind.sourceOp)))
@@ -170,6 +171,6 @@ func (p *plan) classify(live, placed sqlb.SQL) sqlb.SQL {
 		}
 		cases = append(cases, sqlb.F("WHEN $1 THEN $2", sqlb.Or(conditions...), sqlb.String(kind.op)))
 	}
-	p.add(append(flags, sqlb.As(sqlb.F("CASE $1 ELSE $2 END", sqlb.Join(" ", cases...), sqlb.String(Upsert)), Op))...)
-	return sqlb.And(live, opIs(Upsert))
+	p.add(append(flags, sqlb.As(sqlb.F("CASE $1 ELSE $2 END", sqlb.Join(" ", cases...), sqlb.String(cdc.Upsert)), cdc.Op))...)
+	return sqlb.And(live, opIs(cdc.Upsert))
 }

@@ -5,6 +5,7 @@ import (
 
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
+	"ingest/internal/pipeline/cdc"
 )
 
 // reason is one way in which a row can fall short.
@@ -55,7 +56,7 @@ func (p *plan) soundFor(r rule) sqlb.SQL {
 	return p.sound(func(t trap) bool { return t.field == r.field || spoils(t) })
 }
 
-func opIs(op string) sqlb.SQL { return sqlb.F("$1 = $2", sqlb.Ident(Op), sqlb.String(op)) }
+func opIs(op string) sqlb.SQL { return sqlb.F("$1 = $2", sqlb.Ident(cdc.Op), sqlb.String(op)) }
 
 // reasons lists the rules in declared order, then the built-in reasons.
 func (p *plan) reasons() []reason {
@@ -66,17 +67,17 @@ func (p *plan) reasons() []reason {
 	}
 	// A truncate needs no key, and only upserts are de-duplicated.
 	var keyed, upsert sqlb.SQL
-	if len(p.set.row.CDCKeys) > 0 {
-		keyed, upsert = sqlb.F("NOT $1", opIs(Truncate)), opIs(Upsert)
+	if p.set.merge.IsCDC() {
+		keyed, upsert = sqlb.F("NOT $1", opIs(cdc.Truncate)), opIs(cdc.Upsert)
 	}
-	keys := slices.Concat(p.nullChecks(p.set.row.CDCKeys, keyed), p.nullChecks(p.set.row.DedupeKeys, upsert))
+	keys := slices.Concat(p.nullChecks(p.set.merge.Keys, keyed), p.nullChecks(p.set.merge.DedupeKeys, upsert))
 	return slices.Concat(reasons, anyOf(ExpressionError, p.errorChecks(keyed, upsert)), anyOf(NullKey, keys),
 		anyOf(NullSequence, p.nullChecks(p.sequence(), sqlb.SQL{})))
 }
 
 // errorChecks holds an error only against a row that needs the value. A delete's other columns often hold fillers.
 func (p *plan) errorChecks(keyed, upsert sqlb.SQL) []reason {
-	inSequence, inKey := p.spoils(p.sequence()...), p.spoils(p.set.row.CDCKeys...)
+	inSequence, inKey := p.spoils(p.sequence()...), p.spoils(p.set.merge.Keys...)
 	checks := make([]reason, len(p.traps))
 	for n, t := range p.traps {
 		among := upsert
@@ -92,8 +93,9 @@ func (p *plan) errorChecks(keyed, upsert sqlb.SQL) []reason {
 
 // sequence returns the columns that order events; none means arrival order.
 func (j *judge) sequence() []string {
-	if row := j.set.row; len(row.SequenceBy) > 0 || len(row.CDCKeys) == 0 || !j.scope().Has(schema.ChangeSequence) {
-		return row.SequenceBy
+	merge := j.set.merge
+	if len(merge.SequenceBy) > 0 || !merge.IsCDC() || !j.scope().Has(schema.ChangeSequence) {
+		return merge.SequenceBy
 	}
 	return []string{schema.ChangeSequence}
 }

@@ -12,7 +12,7 @@ import (
 // Premature reports whether Judge may have failed only because every row is a delete or a truncate.
 // Those need not have the columns that the first upsert will bring.
 func (s *Set) Premature(ctx context.Context, session engine.Session, in Input, cause error) bool {
-	if _, inRow := errors.AsType[Error](cause); !inRow || len(s.row.CDCKeys) == 0 {
+	if _, inRow := errors.AsType[Error](cause); !inRow || !s.merge.IsCDC() {
 		return false
 	}
 	j := &judge{set: s, session: session, in: in}

@@ -1,17 +1,18 @@
-// Package rules takes a batch through a row's filter, columns and expectations,
+// Package rules takes a batch through a flow's filter, columns and expectations,
 // and says what becomes of each of its rows.
 package rules
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strconv"
 
-	"ingest/controltable"
 	"ingest/internal/engine"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/engine/sqlparse"
+	"ingest/internal/pipeline/cdc"
 )
 
 // The actions of an expectation.
@@ -30,25 +31,31 @@ const (
 	NullSequence    = "null_sequence"
 )
 
-// Op is a column of the rows that pass when the row has cdc_keys. It holds one of the words below.
-const (
-	Op       = "__ingest_op"
-	Upsert   = "upsert"
-	Delete   = "delete"
-	Truncate = "truncate"
-	// Leave is only in Verdict.Left.
-	Leave = "leave"
-)
+// Spec is what a flow does to each row, in this order. The texts are SQL.
+type Spec struct {
+	Filter       string
+	Columns      []string
+	Expectations []Expectation
+	// MaxRejected is the share of a batch that may be dropped or quarantined, or nil for any.
+	MaxRejected *float64
+}
 
-// Set is a row's checked expressions.
+// Expectation is a rule. Its JSON goes into the digests that views store.
+type Expectation struct {
+	Name   string `json:"name"`
+	Expr   string `json:"expr"`
+	Action string `json:"action,omitempty"`
+}
+
+// Set is a flow's checked expressions.
 type Set struct {
-	row                        controltable.Row
+	merge                      cdc.Spec
 	filter, deletes, truncates *expression
 	columns                    []column
 	rules                      []rule
 }
 
-// expression is a user's SQL, and where it stands in the row.
+// expression is a user's SQL, and where it stands in the stream.
 type expression struct {
 	*sqlparse.Expr
 	field, label, text string
@@ -64,9 +71,9 @@ type rule struct {
 	name, action string
 }
 
-// Error is a problem with one expression of a row.
+// Error is a problem with one expression of a stream.
 type Error struct {
-	// Field is its path in the row, such as expectations.0.expr.
+	// Field is its path in the stream, such as expectations.0.expr.
 	Field string
 	Err   error
 }
@@ -79,7 +86,7 @@ func (e expression) blame(err error) error {
 	return Error{e.field, fmt.Errorf("%s (%s): %w", e.label, e.text, sqlparse.Hint(e.text, err))}
 }
 
-// InQuery places an error in a row's sql.
+// InQuery places an error in a flow's sql.
 func InQuery(text string, err error) error {
 	if _, onAValue := errors.AsType[engine.ValueError](err); onAValue {
 		err = fmt.Errorf("%w; sql cannot set a row aside: use TRY_CAST (or, on DuckDB, TRY(…)), and an expectation for the NULL that it gives", err)
@@ -87,8 +94,8 @@ func InQuery(text string, err error) error {
 	return Error{"sql", sqlparse.Hint(text, err)}
 }
 
-// Parse checks a row's expressions, and returns every problem, each as an Error.
-func Parse(ctx context.Context, parser *sqlparse.Parser, row controltable.Row, dialect sqlb.Dialect) (*Set, error) {
+// Parse checks a flow's expressions, and returns every problem, each as an Error.
+func Parse(ctx context.Context, parser *sqlparse.Parser, dialect sqlb.Dialect, spec Spec, merge cdc.Spec) (*Set, error) {
 	var problems error
 	parse := func(field, label, text string) *expression {
 		if text == "" {
@@ -102,12 +109,12 @@ func Parse(ctx context.Context, parser *sqlparse.Parser, row controltable.Row, d
 		return e
 	}
 	set := &Set{
-		row:       row,
-		filter:    parse("filter", "filter", row.Filter),
-		deletes:   parse("apply_as_deletes", "apply_as_deletes", row.ApplyAsDeletes),
-		truncates: parse("apply_as_truncates", "apply_as_truncates", row.ApplyAsTruncates),
+		merge:     merge,
+		filter:    parse("filter", "filter", spec.Filter),
+		deletes:   parse("apply_as_deletes", "apply_as_deletes", merge.ApplyAsDeletes),
+		truncates: parse("apply_as_truncates", "apply_as_truncates", merge.ApplyAsTruncates),
 	}
-	for i, text := range row.Columns {
+	for i, text := range spec.Columns {
 		c := column{expression: expression{field: "columns." + strconv.Itoa(i), label: "columns", text: text}}
 		var err error
 		if c.item, err = parser.Item(ctx, text, dialect); err != nil {
@@ -117,13 +124,9 @@ func Parse(ctx context.Context, parser *sqlparse.Parser, row controltable.Row, d
 		c.Expr = c.item.Expr
 		set.columns = append(set.columns, c)
 	}
-	for i, expectation := range row.Expectations {
+	for i, expectation := range spec.Expectations {
 		if e := parse(fmt.Sprintf("expectations.%d.expr", i), "rule "+expectation.Name, expectation.Expr); e != nil {
-			r := rule{*e, expectation.Name, expectation.Action}
-			if r.action == "" {
-				r.action = Warn
-			}
-			set.rules = append(set.rules, r)
+			set.rules = append(set.rules, rule{*e, expectation.Name, cmp.Or(expectation.Action, Warn)})
 		}
 	}
 	return set, problems
@@ -155,13 +158,13 @@ func (s *Set) Volatile() string {
 	return ""
 }
 
-// Texts returns a row's expressions, unparsed, by field.
-func Texts(row controltable.Row) map[string]string {
-	texts := map[string]string{"filter": row.Filter, "apply_as_deletes": row.ApplyAsDeletes, "apply_as_truncates": row.ApplyAsTruncates}
-	for i, text := range row.Columns {
+// Texts returns a flow's expressions, unparsed, by field.
+func Texts(spec Spec, merge cdc.Spec) map[string]string {
+	texts := map[string]string{"filter": spec.Filter, "apply_as_deletes": merge.ApplyAsDeletes, "apply_as_truncates": merge.ApplyAsTruncates}
+	for i, text := range spec.Columns {
 		texts["columns."+strconv.Itoa(i)] = text
 	}
-	for i, expectation := range row.Expectations {
+	for i, expectation := range spec.Expectations {
 		texts["expectations."+strconv.Itoa(i)+".expr"] = expectation.Expr
 	}
 	return texts

@@ -138,7 +138,7 @@ func (h *Flow) judge(ctx context.Context, env *flow.Env, f *pipeline.Flow, head 
 		h.Status, h.Detail = Behind, "what it reads has changed since its last run"
 	}
 	// Freshness is judged where a row's data comes in: a view may rightly stay the same.
-	limit, err := metadata.ParseDuration(f.Freshness)
+	limit, err := metadata.ParseDuration(f.Definition.Freshness)
 	if err != nil || limit == 0 || f.Once || f != firstOfRow(f) {
 		return
 	}
@@ -147,9 +147,9 @@ func (h *Flow) judge(ctx context.Context, env *flow.Env, f *pipeline.Flow, head 
 		if h.LastRun.IsZero() {
 			return
 		}
-		h.Status, h.Detail = Stale, "no data has ever arrived; its freshness is "+f.Freshness
+		h.Status, h.Detail = Stale, "no data has ever arrived; its freshness is "+f.Definition.Freshness
 	} else if age := time.Since(since); age > limit {
-		h.Status, h.Detail = Stale, fmt.Sprintf("no new data for %s; its freshness is %s", age.Round(time.Second), f.Freshness)
+		h.Status, h.Detail = Stale, fmt.Sprintf("no new data for %s; its freshness is %s", age.Round(time.Second), f.Definition.Freshness)
 	}
 }
 

@@ -85,7 +85,7 @@ func lineageEvents(ctx context.Context, env *flow.Env, o Outcome) []runEvent {
 		start.Job.Facets = facet{Query: f.SQL}.as("sql", "1-0-1", "SQLJobFacet")
 	}
 	if f.Kind == templates.Deliver {
-		start.Outputs = append(start.Outputs, outside(env, f.Target))
+		start.Outputs = append(start.Outputs, outside(env, f.Definition.Target))
 	} else if f.Kind != templates.View {
 		start.Outputs = append(start.Outputs, dataset(ctx, env, f.Node))
 	}
@@ -106,7 +106,7 @@ func lineageEvents(ctx context.Context, env *flow.Env, o Outcome) []runEvent {
 func inputs(ctx context.Context, env *flow.Env, f *pipeline.Flow, seen map[*pipeline.Node]bool) []named {
 	found := []named{}
 	if f.Kind == templates.Load {
-		return append(found, outside(env, f.Source))
+		return append(found, outside(env, f.Definition.Source))
 	}
 	for _, node := range f.Reads {
 		if seen[node] {

@@ -75,6 +75,8 @@ type Follower interface {
 
 // Engine is one kind of database.
 type Engine[S Server] struct {
+	// Kind is needed if the database has several schemes: see sources.Connector.
+	Kind    string
 	Connect func(ctx context.Context, stream Stream) (S, error)
 	// Follow is nil if the database has no cdc mode.
 	Follow func(ctx context.Context, server S, stream Stream) (Follower, error)
@@ -105,6 +107,7 @@ func streamOf(config sources.Config) Stream { return Stream{config, config.Optio
 // Connector returns the engine as a kind of source.
 func (e Engine[S]) Connector() sources.Connector {
 	return sources.Connector{
+		Kind: e.Kind, TableRows: true,
 		Options:   func() any { return &Options{MaxRows: 1_000_000, follows: e.Follow != nil, traits: e.Traits} },
 		Open:      e.open,
 		Snapshots: func(config sources.Config) bool { return streamOf(config).Options.mode(config) == modeSnapshot },

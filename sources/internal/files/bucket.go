@@ -35,6 +35,7 @@ func (o *BucketOptions) Check(config sources.Config) error {
 // BucketConnector opens folders, objects and globs in buckets.
 func BucketConnector() sources.Connector {
 	return sources.Connector{
+		Kind: "files", MarksFiles: true,
 		Options: func() any { return &BucketOptions{Options: *DefaultOptions()} },
 		Open: func(ctx context.Context, config sources.Config) (sources.Source, error) {
 			options := config.Options.(*BucketOptions)

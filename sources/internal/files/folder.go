@@ -19,6 +19,7 @@ import (
 // Connector opens folders, files and globs on this machine.
 func Connector() sources.Connector {
 	return sources.Connector{
+		Kind: "files", MarksFiles: true,
 		Options: func() any { return DefaultOptions() },
 		Open: func(ctx context.Context, config sources.Config) (sources.Source, error) {
 			options := config.Options.(*Options)

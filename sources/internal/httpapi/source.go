@@ -17,6 +17,7 @@ import (
 // Connector serves http:// and https:// sources.
 func Connector() sources.Connector {
 	return sources.Connector{
+		Kind:    "http",
 		Options: func() any { return defaults() },
 		Open:    func(_ context.Context, config sources.Config) (sources.Source, error) { return open(config) },
 		Inspect: func(_ context.Context, config sources.Config) (sources.Inspector, error) { return open(config) },

@@ -18,7 +18,7 @@ import (
 
 // Connector serves kafka:// sources.
 func Connector() sources.Connector {
-	return sources.Connector{Options: func() any { return defaults() }, Open: open, Inspect: inspect}
+	return sources.Connector{Options: func() any { return defaults() }, Open: open, Inspect: inspect, HasOffsets: true}
 }
 
 type source struct {

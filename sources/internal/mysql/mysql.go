@@ -23,7 +23,7 @@ import (
 
 // Connector serves mysql:// and mariadb://.
 func Connector() sources.Connector {
-	return database.Engine[*server]{Connect: connect, Follow: follow, Traits: database.Traits{HasLog: true}}.Connector()
+	return database.Engine[*server]{Kind: "mysql", Connect: connect, Follow: follow, Traits: database.Traits{HasLog: true}}.Connector()
 }
 
 type server struct {

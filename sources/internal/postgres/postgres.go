@@ -18,7 +18,8 @@ import (
 
 // Connector serves postgres:// and postgresql://.
 func Connector() sources.Connector {
-	return database.Engine[*server]{Connect: connect, Follow: follow, Traits: database.Traits{HasLog: true, HasSlots: true}}.Connector()
+	traits := database.Traits{HasLog: true, HasSlots: true}
+	return database.Engine[*server]{Kind: "postgres", Connect: connect, Follow: follow, Traits: traits}.Connector()
 }
 
 type server struct {
