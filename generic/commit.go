@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"ingest/internal/engine"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
@@ -38,6 +39,7 @@ func (r *run) transact(ctx context.Context, node *pipeline.Node, tasks []*task, 
 
 // step adds a flow's next batch to the transaction.
 func (w *work) step(ctx context.Context, t *task) (batch *flow.Batch, err error) {
+	ctx = engine.WithFlow(ctx, &t.watch, t.flow.Name, t.flow.Node.String())
 	if err := w.run.checkStamp(ctx, t.flow); err != nil {
 		return nil, err
 	}
@@ -64,6 +66,9 @@ func (w *work) step(ctx context.Context, t *task) (batch *flow.Batch, err error)
 
 // commit makes the steps so far durable, and only then tells their sources and the user.
 func (w *work) commit(ctx context.Context, operation string) error {
+	for t := range w.reports {
+		defer t.watch.Start(engine.Commit)()
+	}
 	head, warnings, err := w.run.writer.Commit(ctx, w.tx, operation)
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"ingest/internal/engine"
 	"ingest/internal/fault"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
@@ -31,6 +32,7 @@ type task struct {
 	report  flow.Report
 	started time.Time
 	elapsed time.Duration
+	watch   engine.Stopwatch
 }
 
 // runNode runs a node's flows, one after the other, since they share its journal.

@@ -135,7 +135,7 @@ func (r *run) entry(t *task) eventlog.Flow {
 	return eventlog.Flow{
 		Stream: outcome.Stream, Target: outcome.Target, Status: t.status, Started: t.started, Seconds: outcome.Seconds,
 		Technique: outcome.Technique, Reason: outcome.Reason, Error: outcome.Error, Counts: t.report.Counts, Rules: t.report.Rules,
-		Idle: !t.changed && t.status != Failed,
+		Times: t.watch.Times(), Idle: !t.changed && t.status != Failed,
 	}
 }
 
@@ -159,12 +159,11 @@ func (r *run) outcome(t *task) Flow {
 	return outcome
 }
 
+// withRemedy adds the way out to an error about a full disk.
 func withRemedy(err error) error {
-	// An engine reports the system's error as text, and each write after the first repeats it.
-	for line := range strings.SplitSeq(err.Error(), "\n") {
-		if text := strings.ToLower(line); strings.Contains(text, syscall.ENOSPC.Error()) || strings.Contains(text, syscall.EDQUOT.Error()) {
-			return fmt.Errorf("%s; nothing was lost: free some space (ingest maintain may help), and run sync again", line)
-		}
+	if !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
+		return err
 	}
-	return err
+	lines := slices.Compact(strings.Split(err.Error(), "\n")) // each write after the first repeats it
+	return fmt.Errorf("%s; nothing was lost: free some space (ingest maintain may help), and run sync again", strings.Join(lines, "; "))
 }

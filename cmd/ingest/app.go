@@ -14,6 +14,7 @@ import (
 
 	"ingest/controltable"
 	"ingest/generic"
+	"ingest/internal/engine"
 	"ingest/internal/metadata"
 	"ingest/internal/pipeline/flow"
 	"ingest/internal/workspace"
@@ -40,6 +41,7 @@ type app struct {
 	stdout, stderr io.Writer
 	// The global flags.
 	dir, env, memoryLimit string
+	verbose               bool
 	// started is set once the command line is understood.
 	started   bool
 	workspace *generic.Workspace
@@ -62,6 +64,9 @@ Exit status: 0 done; 1 a stream failed or is invalid; 2 bad usage, or YAML refus
 				return err
 			}
 			a.started = true
+			if a.verbose {
+				command.SetContext(engine.WithLog(command.Context(), a.newLog(false)))
+			}
 			return nil
 		},
 	}
@@ -71,6 +76,7 @@ Exit status: 0 done; 1 a stream failed or is invalid; 2 bad usage, or YAML refus
 	flags.StringVarP(&a.dir, "dir", "C", "", "the workspace's folder (default: the current one)")
 	flags.StringVar(&a.env, "env", "", "the environment whose vars and settings apply")
 	flags.StringVar(&a.memoryLimit, "memory-limit", "", "the memory that all flows share, such as 2GB (default: 80% of the machine's)")
+	flags.BoolVar(&a.verbose, "verbose", false, "log each SQL statement and its time to stderr")
 	flags.VisitAll(func(flag *pflag.Flag) {
 		variable := "INGEST_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 		flag.Usage += " [$" + variable + "]"

@@ -11,7 +11,6 @@ import (
 
 	"ingest/controltable"
 	"ingest/generic"
-	"ingest/internal/metadata/secret"
 	"ingest/internal/pipeline/flow"
 	"ingest/internal/workspace"
 )
@@ -51,11 +50,7 @@ func run() int {
 	if status, said := errors.AsType[exit](err); said || err == nil {
 		return int(status)
 	}
-	message := secret.Mask(err.Error())
-	if a.workspace != nil {
-		message = a.workspace.Scrub(message)
-	}
-	fmt.Fprintln(a.stderr, "error:", message)
+	fmt.Fprintln(a.stderr, "error:", a.scrub(err.Error()))
 	if !a.started {
 		fmt.Fprintf(a.stderr, "See '%s --help'.\n", command.CommandPath())
 		return exitUsage

@@ -3,10 +3,11 @@ package main
 import (
 	"errors"
 	"fmt"
-	"log/slog"
+	"slices"
 
 	"github.com/spf13/cobra"
 
+	"ingest/internal/engine"
 	"ingest/internal/metadata"
 	"ingest/internal/server"
 )
@@ -28,13 +29,13 @@ admin has one, serve prints an address that signs you in. Beyond loopback, run "
 			if config.Retain, err = metadata.ParseDuration(retain); err != nil {
 				return usage("--retain: %w", err)
 			}
-			switch {
-			case logFormat == "text" || logFormat == "" && isTerminal(a.stderr):
-				config.Log = slog.New(slog.NewTextHandler(a.stderr, nil))
-			case logFormat == "json" || logFormat == "":
-				config.Log = slog.New(slog.NewJSONHandler(a.stderr, nil))
-			default:
+			if !slices.Contains([]string{"", "text", "json"}, logFormat) {
 				return usage("--log-format is text or json, not %q", logFormat)
+			}
+			config.Log = a.newLog(logFormat == "json" || logFormat == "" && !isTerminal(a.stderr))
+			ctx := command.Context()
+			if a.verbose {
+				ctx = engine.WithLog(ctx, config.Log)
 			}
 			if config.Workspace, err = a.open(); err != nil {
 				return err
@@ -42,7 +43,7 @@ admin has one, serve prints an address that signs you in. Beyond loopback, run "
 			config.OnSignIn = func(address string) {
 				fmt.Fprintf(a.stdout, "Open this address to sign in as admin. It works until serve stops.\n\n    %s\n\n", address)
 			}
-			err = server.Run(command.Context(), config)
+			err = server.Run(ctx, config)
 			if errors.Is(err, server.ErrListen) {
 				return usageError{err}
 			}

@@ -104,7 +104,7 @@ type Output struct {
 // File is a Parquet file that Write made.
 type File struct {
 	Path string
-	// Partition holds the values of Output.PartitionBy, as Delta spells partition values.
+	// Partition holds the values of Output.PartitionBy, as Delta writes partition values.
 	// Long ones are missing until Output.ReadLongValues.
 	Partition []sql.NullString
 
@@ -119,18 +119,6 @@ func (r Row) Int(column int) int64 {
 	n, _ := strconv.ParseInt(r[column].String, 10, 64)
 	return n
 }
-
-// ValueError is a statement that failed on some row's value (a cast, an overflow), not on its text.
-type ValueError struct{ error }
-
-// NewValueError marks an engine's error as caused by a value.
-func NewValueError(err error) error { return ValueError{err} }
-
-// MemoryError is a statement that ran out of the memory that all flows share. It may pass when run alone.
-type MemoryError struct{ error }
-
-// NewMemoryError marks an engine's error as a lack of memory.
-func NewMemoryError(err error) error { return MemoryError{err} }
 
 // One runs a query that returns exactly one row, such as an aggregate.
 func One(ctx context.Context, s Session, query sqlb.SQL) (Row, error) {

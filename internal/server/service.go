@@ -68,7 +68,11 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrListen, err)
 	}
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn)}
+	base := context.WithoutCancel(ctx) // requests in progress outlive it, by shutdownGrace
+	server := &http.Server{
+		Handler: handler, ReadHeaderTimeout: 10 * time.Second, ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn),
+		BaseContext: func(net.Listener) context.Context { return base },
+	}
 	s.Log.Info("serving", "url", "http://"+listener.Addr().String(), "workspace", config.Workspace.Config().Dir)
 	if token != "" {
 		s.OnSignIn("http://" + listener.Addr().String() + "/#token=" + token)

@@ -5,7 +5,6 @@ import (
 	"math"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"ingest/internal/ops/access"
@@ -137,8 +136,8 @@ func (c *call) seesEvent(e eventlog.Event) bool {
 
 // message passes the events that are known to hold only names and counts. Any other may quote a row.
 func (c *call) message(e eventlog.Event) string {
-	plain := slices.Contains([]string{"expectation", "replay", "discard", requestKind}, e.Kind) || e.Kind == "flow" && strings.Contains(e.Message, ", written ")
-	if plain && e.Level != eventlog.Error {
+	plain := slices.Contains([]string{"expectation", "replay", "discard", requestKind}, e.Kind)
+	if (plain || e.IsSummary()) && e.Level != eventlog.Error {
 		return c.scope.Redact(e.Message)
 	}
 	return c.scope.Message(catalog.Flow(c.env.Graph, e.Stream, e.Target), e.Message)

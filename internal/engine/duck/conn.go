@@ -37,6 +37,17 @@ func (c *conn) run(ctx context.Context, text string, use func(*mapping.Result) e
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	var result mapping.Result
+	defer mapping.DestroyResult(&result)
+	err := engine.Trace(ctx, "duckdb", text, func() error { return c.query(ctx, text, &result) })
+	if err != nil || use == nil {
+		return err
+	}
+	return use(&result)
+}
+
+// query runs statements to their end, or interrupts them when the context ends.
+func (c *conn) query(ctx context.Context, text string, result *mapping.Result) error {
 	finished, interrupted := make(chan struct{}), make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		defer close(interrupted)
@@ -50,49 +61,16 @@ func (c *conn) run(ctx context.Context, text string, use func(*mapping.Result) e
 			}
 		}
 	})
-	var result mapping.Result
-	defer mapping.DestroyResult(&result)
-	state := mapping.Query(c.handle, text, &result)
+	state := mapping.Query(c.handle, text, result)
 	close(finished)
 	if !stop() {
 		<-interrupted
 		return ctx.Err()
 	}
 	if state == mapping.StateError {
-		return explain(mapping.ResultErrorType(&result), mapping.ResultError(&result))
+		return classify(mapping.ResultErrorType(result), mapping.ResultError(result))
 	}
-	if use == nil {
-		return nil
-	}
-	return use(&result)
-}
-
-// explain classifies an error, and cuts off DuckDB's quotation of SQL that the user did not write.
-func explain(kind mapping.ErrorType, message string) error {
-	message, _, _ = strings.Cut(message, "\n\nLINE ")
-	switch kind {
-	case mapping.ErrorTypeConversion, mapping.ErrorTypeInvalidInput, mapping.ErrorTypeOutOfRange,
-		mapping.ErrorTypeDivideByZero, mapping.ErrorTypeDecimal:
-		return engine.NewValueError(errors.New(message))
-	case mapping.ErrorTypeOutOfMemory:
-		message, _, _ = strings.Cut(message, "\n")
-		return engine.NewMemoryError(errors.New(message + "; raise --memory-limit"))
-	default:
-		return errors.New(strings.TrimSpace(withoutOverloads(message)))
-	}
-}
-
-// withoutOverloads cuts a list of a function's forms that would bury the cause, or that does not help.
-func withoutOverloads(message string) string {
-	const mostListed = 8
-	cause, forms, listed := strings.Cut(message, "\n\tCandidate functions:")
-	switch {
-	case listed && strings.Contains(cause, "best candidate") && strings.Contains(cause, `"NULL"`):
-		return cause + " A column that has only ever been NULL has no type yet: CAST it, or give it one in schema"
-	case strings.Count(forms, "\n") > mostListed:
-		return cause
-	}
-	return message
+	return nil
 }
 
 // stream runs a query whose columns are all text, passes each row to take, and returns the columns' names.

@@ -106,6 +106,9 @@ func inUserInfo(before, after string) bool {
 
 func escape(value string) string { return strings.ReplaceAll(url.QueryEscape(value), "+", "%20") }
 
+// sparkEscapes give a value as it stands in a literal of Spark's SQL.
+var sparkEscapes = strings.NewReplacer(`\`, `\\`, "'", `\'`, "$", `\u0024`)
+
 // Hide makes Scrub mask a value that was written out in a row.
 func (v *Vault) Hide(value string) { v.hide(value, "***") }
 
@@ -116,9 +119,10 @@ func (v *Vault) hide(value, mask string) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	quoted := strconv.Quote(value) // as %q shows it
-	for _, spelling := range []string{value, escape(value), url.QueryEscape(value), quoted[1 : len(quoted)-1]} {
-		if _, known := v.masks[spelling]; !known {
-			v.masks[spelling], v.replacer = mask, nil
+	inDuckDB, inSpark := strings.ReplaceAll(value, "'", "''"), sparkEscapes.Replace(value)
+	for _, form := range []string{value, escape(value), url.QueryEscape(value), quoted[1 : len(quoted)-1], inDuckDB, inSpark} {
+		if _, known := v.masks[form]; !known {
+			v.masks[form], v.replacer = mask, nil
 		}
 	}
 }

@@ -92,10 +92,9 @@ func (s *QuerySession) planLines(ctx context.Context, explain sqlb.SQL) (sqlb.SQ
 }
 
 func (s *QuerySession) withHint(text string, statement *sqlparse.Query, err error) error {
-	for _, name := range statement.Tables() {
-		if err != nil && strings.Contains(err.Error(), "Table with name "+name+" does not exist") {
-			return fmt.Errorf("there is no table %s; name one as layer.table%s", name, fault.DidYouMean("silver."+name, s.env.Graph.TableNames()))
-		}
+	unbound, _ := errors.AsType[engine.BindError](err)
+	if name := unbound.Name; unbound.Cause == engine.UnknownTable && slices.Contains(statement.Tables(), name) {
+		return fmt.Errorf("there is no table %s; name one as layer.table%s", name, fault.DidYouMean("silver."+name, s.env.Graph.TableNames()))
 	}
 	return sqlparse.Hint(text, err)
 }

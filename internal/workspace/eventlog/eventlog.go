@@ -4,12 +4,16 @@ package eventlog
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
+	"strings"
 	"syscall"
 	"time"
 
+	"ingest/internal/engine"
 	"ingest/internal/lake"
 	"ingest/internal/metadata/controldb"
 	"ingest/internal/pipeline/rules"
@@ -63,6 +67,7 @@ type Flow struct {
 	Technique, Reason, Error string
 	lake.Counts
 	Rules []rules.Count
+	Times engine.Times
 	// Idle means that there was nothing to do. Only the flow's status is then recorded.
 	Idle bool
 }
@@ -103,6 +108,10 @@ func (w *writer) exec(query string, args ...any) {
 	}
 }
 
+func (w *writer) insert(table string, values ...any) {
+	w.exec("INSERT INTO "+table+" VALUES (?"+strings.Repeat(", ?", len(values)-1)+")", values...)
+}
+
 func (w *writer) event(e Event) {
 	if e.Time.IsZero() {
 		e.Time = time.Now()
@@ -119,15 +128,17 @@ func (w *writer) flow(runID string, f Flow) {
 	if f.Idle || f.Status == Running {
 		return
 	}
-	w.exec(`INSERT INTO flow_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, runID, f.Stream, f.Target, started, f.Seconds, f.Status,
-		f.Read, f.Written, f.Dropped, f.Quarantined, f.Filtered, f.Rescued, orNull(f.Technique), orNull(f.Reason), orNull(f.Error))
+	times, _ := json.Marshal(f.Times)
+	w.insert("flow_runs", runID, f.Stream, f.Target, started, f.Seconds, f.Status,
+		f.Read, f.Written, f.Dropped, f.Quarantined, f.Filtered, f.Rescued,
+		orNull(f.Technique), orNull(f.Reason), orNull(f.Error), string(times))
 	event := Event{RunID: runID, Stream: f.Stream, Target: f.Target, Level: Info, Kind: "flow", Message: f.summary()}
 	if f.Status == Failed {
 		event.Level, event.Kind = Error, "error"
 	}
 	w.event(event)
 	for _, rule := range f.Rules {
-		w.exec(`INSERT INTO expectation_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)`, runID, f.Stream, f.Target, started, rule.Name, rule.Action, rule.Passed, rule.Failed)
+		w.insert("expectation_runs", runID, f.Stream, f.Target, started, rule.Name, rule.Action, rule.Passed, rule.Failed)
 		if rule.Failed > 0 {
 			event.Level, event.Kind = Warning, "expectation"
 			event.Message = fmt.Sprintf("rule %s (%s) failed on %d of %d rows", rule.Name, rule.Action, rule.Failed, rule.Passed+rule.Failed)
@@ -141,6 +152,11 @@ func Summary(c lake.Counts) string {
 	const format = "read %d, written %d, dropped %d, quarantined %d, filtered %d"
 	return fmt.Sprintf(format, c.Read, c.Written, c.Dropped, c.Quarantined, c.Filtered)
 }
+
+var summaryOnly = regexp.MustCompile(`^\w*: read \d+(, \w+ \d+)+$`)
+
+// IsSummary reports whether an event holds nothing but a flow's technique and counts. An error or a reason may quote a row.
+func (e Event) IsSummary() bool { return e.Kind == "flow" && summaryOnly.MatchString(e.Message) }
 
 func (f Flow) summary() string {
 	if f.Error != "" {

@@ -3,9 +3,12 @@ package eventlog
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"time"
 
+	"ingest/internal/engine"
 	"ingest/internal/lake"
+	"ingest/internal/metadata/controldb"
 	"ingest/internal/pipeline/rules"
 )
 
@@ -51,6 +54,35 @@ func (l *Log) flowRuns(ctx context.Context, condition string, args ...any) ([]Fl
 	}, `SELECT run_id, stream, target, started_at, seconds, status, ifnull(technique, ''), ifnull(reason, ''), ifnull(error, ''),
 		read, written, dropped, quarantined, filtered, rescued FROM flow_runs WHERE `+condition, args...)
 	return runs, err
+}
+
+// TimedRun is where a flow's time went in one run.
+type TimedRun struct {
+	RunID   string       `json:"run_id"`
+	Started time.Time    `json:"started_at"`
+	Status  string       `json:"status"`
+	Seconds float64      `json:"seconds"`
+	Times   engine.Times `json:"phases"`
+}
+
+// LastTimedRun returns a flow's newest run that did something or failed, or nil if none has its times.
+func (l *Log) LastTimedRun(ctx context.Context, stream, target string) (last *TimedRun, err error) {
+	var hasTimes bool // version 1 of the database lacks the column
+	err = l.db.QueryRowContext(ctx, `SELECT count(*) FROM pragma_table_info('flow_runs') WHERE name = 'times'`).Scan(&hasTimes)
+	if !hasTimes {
+		return nil, controldb.Explain(err)
+	}
+	err = l.each(ctx, func(rows *sql.Rows) error {
+		var at, times string
+		last = &TimedRun{}
+		if err := rows.Scan(&last.RunID, &at, &last.Status, &last.Seconds, &times); err != nil {
+			return err
+		}
+		last.Started = parseTime(at)
+		return json.Unmarshal([]byte(times), &last.Times)
+	}, `SELECT run_id, started_at, status, seconds, times FROM flow_runs
+		WHERE target = ? AND stream = ? AND times IS NOT NULL ORDER BY rowid DESC LIMIT 1`, target, stream)
+	return last, err
 }
 
 // RuleRun is how one rule fared in one run.
