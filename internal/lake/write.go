@@ -14,6 +14,7 @@ import (
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/lake/delta"
+	"ingest/internal/lake/storage"
 )
 
 // Layout says how Append lays rows out in files.
@@ -234,7 +235,7 @@ func (t *Table) placeInPartition(s *Session, file *delta.File, local engine.File
 // folderName spells a partition's column or value. Folder names are limited, and readers take both from the log.
 func folderName(text string) string {
 	const longest = 120
-	spelled := strings.ReplaceAll(url.QueryEscape(text), "+", "%20")
+	spelled := storage.PlainFolder(strings.ReplaceAll(url.QueryEscape(text), "+", "%20"))
 	if len(spelled) > longest {
 		return strings.ReplaceAll(spelled[:longest], "%", "_")
 	}

@@ -13,8 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"gocloud.dev/blob"
-
 	"ingest/internal/fault"
 )
 
@@ -45,12 +43,12 @@ var patience = fault.Backoff{Tries: 4, First: 50 * time.Millisecond, Longest: 2 
 // request is one try. Its context ends when it has made no progress for too long.
 type request struct {
 	context.Context
-	client   *blob.Bucket
+	client   driver
 	watchdog *time.Timer
 	abort    context.CancelCauseFunc
 }
 
-// try repeats a request while its fault may pass.
+// try repeats a request while its fault is transient.
 func (b *Bucket) try(ctx context.Context, verb, key string, do func(request) error) error {
 	client, err := b.client(ctx)
 	if err != nil {
@@ -79,41 +77,38 @@ const pageSize = 1000
 // List returns the objects whose keys start with a prefix, sorted by key.
 // Unless deep is set, it gives folders in place of what they hold.
 func (b *Bucket) List(ctx context.Context, prefix string, deep bool) ([]BucketObject, error) {
-	options := &blob.ListOptions{Prefix: prefix, Delimiter: "/"}
+	delimiter := "/"
 	if deep {
-		options.Delimiter = ""
+		delimiter = ""
 	}
 	var objects []BucketObject
-	for token := blob.FirstPageToken; len(token) > 0; {
+	for token, more := "", true; more; more = token != "" {
 		err := b.try(ctx, "list", prefix, func(r request) error {
-			page, next, err := r.client.ListPage(r, token, pageSize, options)
+			page, next, err := r.client.list(r, prefix, delimiter, token)
 			if err != nil {
 				return err
 			}
-			for _, listed := range page {
-				object := BucketObject{Key: listed.Key, Size: listed.Size, Modified: listed.ModTime}
-				if !listed.IsDir {
-					object.Tag = b.provider.listedTag(listed)
-				}
-				objects = append(objects, object)
-			}
-			token = next
+			objects, token = append(objects, page...), next
 			return nil
 		})
 		if err != nil {
 			return nil, err
 		}
 	}
-	slices.SortFunc(objects, func(a, b BucketObject) int { return strings.Compare(a.Key, b.Key) })
-	return slices.CompactFunc(objects, func(a, b BucketObject) bool { return a.Key == b.Key }), nil
+	return byKey(objects), nil
 }
 
-func (b *Bucket) attributes(ctx context.Context, key string) (attributes *blob.Attributes, err error) {
+func byKey(objects []BucketObject) []BucketObject {
+	slices.SortFunc(objects, func(a, b BucketObject) int { return strings.Compare(a.Key, b.Key) })
+	return slices.CompactFunc(objects, func(a, b BucketObject) bool { return a.Key == b.Key })
+}
+
+func (b *Bucket) attributes(ctx context.Context, key string) (found attributes, err error) {
 	err = b.try(ctx, "look up", key, func(r request) (err error) {
-		attributes, err = r.client.Attributes(r, key)
+		found, err = r.client.stat(r, key)
 		return err
 	})
-	return attributes, err
+	return found, err
 }
 
 // Vacant fails, with an error that matches fs.ErrExist, if a key is taken.
@@ -129,12 +124,12 @@ func (b *Bucket) Vacant(ctx context.Context, key string) error {
 // If a tag is given and the content has another, the error is ErrChanged.
 func (b *Bucket) Read(ctx context.Context, key, tag string, take func(io.Reader) error) error {
 	return b.try(ctx, "read", key, func(r request) error {
-		reader, err := r.client.NewReader(r, key, nil)
+		reader, found, err := r.client.read(r, key)
 		if err != nil {
 			return err
 		}
 		defer reader.Close()
-		if tag != "" && b.provider.readTag(reader) != tag {
+		if tag != "" && found != tag {
 			return ErrChanged
 		}
 		return take(readerFunc(func(p []byte) (int, error) {
@@ -173,7 +168,7 @@ type Content interface {
 
 // Put writes an object, over any that has its key.
 func (b *Bucket) Put(ctx context.Context, key string, content Content) error {
-	return b.write(ctx, key, content, blob.WriterOptions{})
+	return b.write(ctx, key, content, "")
 }
 
 // writerKey is the metadata by which a write knows its own object.
@@ -182,14 +177,14 @@ const writerKey = "ingestwrite"
 // Create writes an object unless its key is taken, which gives an error that matches fs.ErrExist.
 func (b *Bucket) Create(ctx context.Context, key string, content Content) error {
 	id := rand.Text()
-	err := b.write(ctx, key, content, blob.WriterOptions{IfNotExist: true, Metadata: map[string]string{writerKey: id}})
+	err := b.write(ctx, key, content, id)
 	taken := errors.Is(err, errPrecondition)
 	if !taken && !fault.IsTransient(err) {
 		return err
 	}
 	// A try whose answer was lost may have succeeded, and the next one then met its object.
 	switch found, lookErr := b.attributes(ctx, key); {
-	case lookErr == nil && found.Metadata[writerKey] == id:
+	case lookErr == nil && found.writer == id:
 		return nil
 	case lookErr == nil, taken && errors.Is(lookErr, fs.ErrNotExist):
 		return fmt.Errorf("write %s: %w", b.URL(key), fs.ErrExist)
@@ -202,18 +197,17 @@ func (b *Bucket) Create(ctx context.Context, key string, content Content) error 
 // slowestUpload, in bytes a second, gives a write its time: clients buffer, so progress cannot be seen.
 const slowestUpload = 100_000
 
-func (b *Bucket) write(ctx context.Context, key string, content Content, options blob.WriterOptions) error {
-	options.ContentType, options.BufferSize = "application/octet-stream", b.provider.writeBuffer
+func (b *Bucket) write(ctx context.Context, key string, content Content, writer string) error {
 	return b.try(ctx, "write", key, func(r request) error {
 		r.watchdog.Reset(b.stall + time.Duration(content.Size()/slowestUpload)*time.Second)
 		whole := io.NewSectionReader(content, 0, content.Size())
-		return r.client.Upload(r, key, readerFunc(func(p []byte) (int, error) {
+		return r.client.write(r, key, readerFunc(func(p []byte) (int, error) {
 			n, err := whole.Read(p)
 			if err != nil && !errors.Is(err, io.EOF) {
 				r.abort(err) // or some clients would store the part that was read
 			}
 			return n, err
-		}), &options)
+		}), writer)
 	})
 }
 
@@ -234,15 +228,13 @@ func Upload(ctx context.Context, path, key string, write func(context.Context, s
 // Delete removes an object, and succeeds if it is already gone.
 // If a tag is given and the content has another, the error is ErrChanged.
 func (b *Bucket) Delete(ctx context.Context, key, tag string) error {
-	var options blob.DeleteOptions
 	if tag != "" {
 		// Not every server heeds the condition.
 		if err := b.Read(ctx, key, tag, func(io.Reader) error { return nil }); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		options.BeforeDelete = func(as func(any) bool) error { b.provider.onlyIf(as, tag); return nil }
 	}
-	err := b.try(ctx, "delete", key, func(r request) error { return r.client.DeleteWithOptions(r, key, &options) })
+	err := b.try(ctx, "delete", key, func(r request) error { return r.client.remove(r, key, tag) })
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil

@@ -26,7 +26,9 @@ var (
 )
 
 // transientCodes come with a status that would otherwise be final.
-var transientCodes = []string{"RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "SlowDown", "Throttling", "ThrottlingException"}
+var transientCodes = []string{
+	"RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "SlowDown", "Throttling", "ThrottlingException",
+}
 
 // explain turns a client's error into one that names the object, the cause and the way out.
 // It wraps nothing of the client's, whose text may hold a signed URL, and whose missing
@@ -76,7 +78,8 @@ func (b *Bucket) explainSilence(what string, err error) error {
 		cause = innermost(err)
 	}
 	// The request's own context is ended only by its watchdog.
-	if dropped || fault.IsTransient(err) || errors.Is(err, context.Canceled) || strings.Contains(err.Error(), "request send failed") && !strings.Contains(err.Error(), "tls:") {
+	unsent := strings.Contains(err.Error(), "request send failed") && !strings.Contains(err.Error(), "tls:")
+	if dropped || unsent || fault.IsTransient(err) || errors.Is(err, context.Canceled) {
 		return fault.Transient(fmt.Errorf("%s: no answer (%s); check the endpoint and the network", what, b.redact(cause.Error())))
 	}
 	return fmt.Errorf("%s: %s", what, b.redact(err.Error()))

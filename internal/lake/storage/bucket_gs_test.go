@@ -38,13 +38,15 @@ func TestGoogleRefusalsAreNamed(t *testing.T) {
 		})
 		_, listed := b.List(t.Context(), "", true)
 		_, read := b.Download(t.Context(), "a", "", t.TempDir())
-		failures := []error{listed, read, b.Vacant(t.Context(), "a"), b.Put(t.Context(), "a", strings.NewReader("x")), b.Delete(t.Context(), "a", "")}
+		failures := []error{
+			listed, read, b.Vacant(t.Context(), "a"), b.Put(t.Context(), "a", strings.NewReader("x")), b.Delete(t.Context(), "a", ""),
+		}
 		passing, tries := c.status >= 500, 1
 		if passing {
 			tries = patience.Tries
 		}
 		for i, err := range failures {
-			if err == nil || errors.Is(err, fs.ErrNotExist) || fault.IsPassing(err) != passing || !strings.Contains(err.Error(), c.want) {
+			if err == nil || errors.Is(err, fs.ErrNotExist) || fault.IsTransient(err) != passing || !strings.Contains(err.Error(), c.want) {
 				t.Errorf("call %d, answered %d: got %v", i, c.status, err)
 			}
 		}

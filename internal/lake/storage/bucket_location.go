@@ -26,7 +26,7 @@ type Location struct {
 
 type keys struct{ id, secret, token string }
 
-// BucketOptions are a row's settings for reaching a bucket. They come before the URL's parameters.
+// BucketOptions are a stream's settings for reaching a bucket. They come before the URL's parameters.
 type BucketOptions struct {
 	Endpoint        string `option:"endpoint" doc:"The address of an S3-compatible server, such as https://s3.example.com."`
 	Region          string `option:"region" doc:"The S3 bucket's region."`
@@ -78,7 +78,8 @@ func ParseLocation(text string, options BucketOptions) (Location, error) {
 
 func (l *Location) apply(o BucketOptions) error {
 	if l.Scheme != "s3" && o != (BucketOptions{}) {
-		return fmt.Errorf("the options endpoint, region, profile and access keys are for s3:// only; %s:// takes its credentials from the environment", l.Scheme)
+		return fmt.Errorf("the options endpoint, region, profile and access keys are for s3:// only; "+
+			"%s:// takes its credentials from the environment", l.Scheme)
 	}
 	if (o.AccessKeyID == "") != (o.SecretAccessKey == "") || o.SessionToken != "" && o.AccessKeyID == "" {
 		return metadata.OptionError{Name: "access_key_id", Message: "goes together with options.secret_access_key; set both or neither"}

@@ -3,29 +3,60 @@ package storage
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/url"
+	"regexp"
 	"sync"
 	"time"
-
-	"gocloud.dev/blob"
 )
 
 // provider is what differs between the kinds of bucket.
 type provider struct {
 	params []string
-	open   func(ctx context.Context, l Location) (*blob.Bucket, error)
-	// answer finds the server's reply in an error. The portable codes will not do: they report
-	// a refusal or an unknown host as a missing object, which would make a table look new.
+	open   func(ctx context.Context, l Location) (driver, error)
+	// answer finds the server's reply in an error. A refusal or an unknown host
+	// must not pass for a missing object, which would make a table look new.
 	answer func(err error) (answer, bool)
-	// listedTag and readTag name an object's content, in the same way.
-	listedTag func(*blob.ListObject) string
-	readTag   func(*blob.Reader) string
-	// onlyIf makes a deletion depend on a tag.
-	onlyIf func(as func(any) bool, tag string)
-	// writeBuffer is blob.WriterOptions.BufferSize.
-	writeBuffer int
+	// rewritten matches what the first release spelled otherwise in the keys that it wrote. It may be nil.
+	rewritten *regexp.Regexp
 	// access says where credentials come from.
 	access string
+}
+
+// driver makes one request through the store's own client, with the key exactly as given. The portable
+// gocloud.dev/blob will not do: it rewrites some characters, so it misses other tools' objects, and they miss its.
+type driver interface {
+	// list returns one page, and the token of the next or "".
+	list(ctx context.Context, prefix, delimiter, token string) (page []BucketObject, next string, err error)
+	stat(ctx context.Context, key string) (attributes, error)
+	read(ctx context.Context, key string) (content io.ReadCloser, tag string, err error)
+	// write, if it is given a writer's id, stores that under writerKey and refuses a key that is taken.
+	write(ctx context.Context, key string, content io.Reader, writer string) error
+	// remove, if it is given a tag, refuses an object that has another.
+	remove(ctx context.Context, key, tag string) error
+}
+
+type attributes struct {
+	size     int64
+	modified time.Time
+	writer   string
+}
+
+const contentType = "application/octet-stream"
+
+func valueOf[T any](pointer *T) (value T) {
+	if pointer != nil {
+		value = *pointer
+	}
+	return value
+}
+
+// optional returns nil for "".
+func optional(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
 }
 
 type answer struct {
@@ -52,16 +83,16 @@ type access struct {
 }
 
 type client struct {
-	*blob.Bucket
+	driver
 	opened time.Time
 }
 
-func (l Location) client(ctx context.Context) (*blob.Bucket, error) {
+func (l Location) client(ctx context.Context) (driver, error) {
 	id := access{l.URL("?" + l.params.Encode()), l.keys}
 	clients.Lock()
 	defer clients.Unlock()
 	if c, found := clients.byAccess[id]; found && time.Since(c.opened) < clientLife {
-		return c.Bucket, nil
+		return c.driver, nil
 	}
 	opened, err := providers[l.Scheme].open(context.WithoutCancel(ctx), l)
 	if err != nil {

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -14,14 +16,13 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager"
+	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager/types"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 	gcaws "gocloud.dev/aws"
-	"gocloud.dev/blob"
-	"gocloud.dev/blob/s3blob"
 )
 
 var (
@@ -32,29 +33,15 @@ var (
 
 func init() {
 	providers["s3"] = &provider{
-		params: append(awsParams, s3Params...),
-		open:   openS3,
-		answer: s3Answer,
-		listedTag: func(listed *blob.ListObject) string {
-			var object types.Object
-			listed.As(&object)
-			return strings.Trim(aws.ToString(object.ETag), `"`)
-		},
-		readTag: func(reader *blob.Reader) string {
-			var output s3.GetObjectOutput
-			reader.As(&output)
-			return strings.Trim(strings.TrimPrefix(aws.ToString(output.ETag), "W/"), `"`)
-		},
-		onlyIf: func(as func(any) bool, tag string) {
-			if input := (*s3.DeleteObjectInput)(nil); as(&input) {
-				input.IfMatch = aws.String(`"` + tag + `"`)
-			}
-		},
-		access: "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, to an identity that may use the bucket",
+		params:    append(awsParams, s3Params...),
+		open:      openS3,
+		answer:    s3Answer,
+		rewritten: regexp.MustCompile(`[\x00-\x1f]|` + rewrittenEverywhere),
+		access:    "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, to an identity that may use the bucket",
 	}
 }
 
-func openS3(ctx context.Context, l Location) (*blob.Bucket, error) {
+func openS3(ctx context.Context, l Location) (driver, error) {
 	config, err := gcaws.V2ConfigFromURLParams(ctx, l.driverParams(s3Params...))
 	if err != nil {
 		return nil, err
@@ -89,10 +76,72 @@ func openS3(ctx context.Context, l Location) (*blob.Bucket, error) {
 			return nil, fmt.Errorf("AWS_ENDPOINT_URL: %w", err)
 		}
 	}
-	return s3blob.OpenBucket(ctx, client, l.Bucket, &s3blob.Options{
-		EncryptionType: types.ServerSideEncryption(l.params.Get("ssetype")), KMSEncryptionID: l.params.Get("kmskeyid"),
-		RequestChecksumCalculation: client.Options().RequestChecksumCalculation,
+	return s3Driver{client, l}, nil
+}
+
+// s3Driver's tags are ETags.
+type s3Driver struct {
+	client *s3.Client
+	Location
+}
+
+func s3Tag(etag *string) string { return strings.Trim(strings.TrimPrefix(valueOf(etag), "W/"), `"`) }
+
+func (d s3Driver) list(ctx context.Context, prefix, delimiter, token string) (page []BucketObject, next string, err error) {
+	listed, err := d.client.ListObjectsV2(ctx, &s3.ListObjectsV2Input{
+		Bucket: &d.Bucket, Prefix: optional(prefix), Delimiter: optional(delimiter),
+		ContinuationToken: optional(token), MaxKeys: aws.Int32(pageSize),
 	})
+	if err != nil {
+		return nil, "", err
+	}
+	for _, o := range listed.Contents {
+		page = append(page, BucketObject{Key: valueOf(o.Key), Size: valueOf(o.Size), Modified: valueOf(o.LastModified), Tag: s3Tag(o.ETag)})
+	}
+	for _, folder := range listed.CommonPrefixes {
+		page = append(page, BucketObject{Key: valueOf(folder.Prefix)})
+	}
+	return page, valueOf(listed.NextContinuationToken), nil
+}
+
+func (d s3Driver) stat(ctx context.Context, key string) (attributes, error) {
+	head, err := d.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &d.Bucket, Key: &key})
+	if err != nil {
+		return attributes{}, err
+	}
+	return attributes{valueOf(head.ContentLength), valueOf(head.LastModified), head.Metadata[writerKey]}, nil
+}
+
+func (d s3Driver) read(ctx context.Context, key string) (io.ReadCloser, string, error) {
+	object, err := d.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &d.Bucket, Key: &key})
+	if err != nil {
+		return nil, "", err
+	}
+	return object.Body, s3Tag(object.ETag), nil
+}
+
+func (d s3Driver) write(ctx context.Context, key string, content io.Reader, writer string) error {
+	input := &transfermanager.UploadObjectInput{
+		Bucket: &d.Bucket, Key: &key, Body: content, ContentType: new(contentType),
+		ServerSideEncryption: types.ServerSideEncryption(d.params.Get("ssetype")), SSEKMSKeyID: optional(d.params.Get("kmskeyid")),
+	}
+	if writer != "" {
+		input.IfNoneMatch, input.Metadata = new("*"), map[string]string{writerKey: writer}
+	}
+	uploader := transfermanager.New(d.client, func(o *transfermanager.Options) {
+		o.RequestChecksumCalculation = d.client.Options().RequestChecksumCalculation
+	})
+	_, err := uploader.UploadObject(ctx, input)
+	return err
+}
+
+func (d s3Driver) remove(ctx context.Context, key, tag string) error {
+	input := &s3.DeleteObjectInput{Bucket: &d.Bucket, Key: &key}
+	if tag != "" {
+		input.IfMatch = new(`"` + tag + `"`)
+	}
+	_, err := d.client.DeleteObject(ctx, input)
+	return err
 }
 
 func s3Answer(err error) (answer, bool) {

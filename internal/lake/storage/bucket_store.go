@@ -74,20 +74,26 @@ func (s *BucketStore) Scratch() string { return filepath.Join(s.work, "scratch")
 
 // Get implements storage.Store.
 func (s *BucketStore) Get(ctx context.Context, key string) (data []byte, err error) {
-	err = s.bucket.Read(ctx, s.whole(key), "", func(content io.Reader) (err error) {
-		data, err = io.ReadAll(content)
-		return err
+	err = s.underEitherKey(key, func(whole string) error {
+		return s.bucket.Read(ctx, whole, "", func(content io.Reader) (err error) {
+			data, err = io.ReadAll(content)
+			return err
+		})
 	})
 	return data, err
 }
 
 // Stat implements storage.Store.
 func (s *BucketStore) Stat(ctx context.Context, key string) (Object, error) {
-	found, err := s.bucket.attributes(ctx, s.whole(key))
+	var found attributes
+	err := s.underEitherKey(key, func(whole string) (err error) {
+		found, err = s.bucket.attributes(ctx, whole)
+		return err
+	})
 	if err != nil {
 		return Object{}, err
 	}
-	return Object{Key: key, Size: found.Size, Modified: found.ModTime}, nil
+	return Object{Key: key, Size: found.size, Modified: found.modified}, nil
 }
 
 // probeKey stays in the store, so that a later process needs only one write to see the condition hold.
@@ -120,6 +126,11 @@ func (s *BucketStore) Create(ctx context.Context, key string, data []byte) error
 	if err := s.probe(ctx); err != nil {
 		return err
 	}
+	if former := s.bucket.provider.formerKey(s.whole(key)); former != s.whole(key) {
+		if err := s.bucket.Vacant(ctx, former); err != nil {
+			return err
+		}
+	}
 	return s.bucket.Create(ctx, s.whole(key), bytes.NewReader(data))
 }
 
@@ -148,6 +159,11 @@ func (s *BucketStore) Import(ctx context.Context, path, key string) error {
 // Delete implements storage.Store.
 func (s *BucketStore) Delete(ctx context.Context, key string) error {
 	s.cache.forget(s.identity(key))
+	if former := s.bucket.provider.formerKey(s.whole(key)); former != s.whole(key) {
+		if err := s.bucket.Delete(ctx, former, ""); err != nil {
+			return err
+		}
+	}
 	return s.bucket.Delete(ctx, s.whole(key), "")
 }
 
@@ -155,7 +171,17 @@ func (s *BucketStore) Delete(ctx context.Context, key string) error {
 func (s *BucketStore) list(ctx context.Context, dir string, deep bool) ([]BucketObject, string, error) {
 	folder := strings.TrimPrefix(strings.TrimSuffix(s.whole(dir), "/")+"/", "/")
 	objects, err := s.bucket.List(ctx, folder, deep)
-	objects = slices.DeleteFunc(objects, func(o BucketObject) bool {
+	if former := s.bucket.provider.formerKey(folder); former != folder && err == nil {
+		var more []BucketObject
+		more, err = s.bucket.List(ctx, former, deep)
+		objects = append(objects, more...)
+	}
+	for i := range objects {
+		if key := s.bucket.provider.trueKey(objects[i].Key); strings.HasPrefix(key, folder) {
+			objects[i].Key = key
+		}
+	}
+	objects = slices.DeleteFunc(byKey(objects), func(o BucketObject) bool {
 		// Consoles make empty objects that stand for folders.
 		return o.Key == s.root+probeKey || o.Key == folder || deep && strings.HasSuffix(o.Key, "/")
 	})
@@ -187,8 +213,12 @@ func (s *BucketStore) Walk(ctx context.Context, dir string) ([]Object, error) {
 
 // Local implements storage.Store.
 func (s *BucketStore) Local(ctx context.Context, key string) (string, func(), error) {
-	return s.cache.hold(s.identity(key), func(dir string) (string, error) {
-		return s.bucket.Download(ctx, s.whole(key), "", dir)
+	return s.cache.hold(s.identity(key), func(dir string) (local string, err error) {
+		err = s.underEitherKey(key, func(whole string) (err error) {
+			local, err = s.bucket.Download(ctx, whole, "", dir)
+			return err
+		})
+		return local, err
 	})
 }
 

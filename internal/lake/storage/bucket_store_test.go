@@ -56,6 +56,7 @@ func TestS3(t *testing.T) {
 	t.Run("Conforms", func(t *testing.T) {
 		runConformance(t, func(t *testing.T) Store { return must(OpenStore(testkit.S3Folder(), StoreConfig{Dir: t.TempDir()})) })
 	})
+	t.Run("Keys", testS3Keys)
 	for name, test := range map[string]func(*testing.T, rig){
 		"Probe": testProbe, "IgnoredCondition": testIgnoredCondition, "Pages": testPages, "Throttling": testThrottling,
 		"LostAnswer": testLostAnswer, "Timeout": testTimeout, "CutDownload": testCutDownload, "Refusals": testRefusals,
