@@ -8,15 +8,19 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+	"strings"
 	"time"
+
+	"ingest/internal/metadata"
 )
 
 const (
 	// checkpointInterval leaves room for a few killed writers within a promise of every 100 commits.
 	checkpointInterval = 50
-	// tombstoneLife is Delta's default for delta.deletedFileRetentionDuration.
+	// tombstoneLife is Delta's default for retentionKey.
 	tombstoneLife = 7 * 24 * time.Hour
-	// mostTombstones keeps a table that commits every second from carrying a week of them. They only
+	retentionKey  = "delta.deletedFileRetentionDuration"
+	// mostTombstones keeps a lake's table that commits every second from carrying a week of them. They only
 	// serve other tools' vacuum, which goes by a file's age when it has none.
 	mostTombstones = 1000
 	hintName       = "_last_checkpoint"
@@ -106,15 +110,7 @@ func (l Log) CheckpointIfDue(ctx context.Context, s *Snapshot) (*Snapshot, error
 	}
 	next := s.clone()
 	next.checkpoint = s.Version
-	expired := time.Now().Add(-tombstoneLife).UnixMilli()
-	if len(next.Tombstones) > mostTombstones {
-		times := make([]int64, 0, len(next.Tombstones))
-		for _, tombstone := range next.Tombstones {
-			times = append(times, tombstone.DeletionTimestamp)
-		}
-		slices.Sort(times)
-		expired = max(expired, times[len(times)-mostTombstones])
-	}
+	expired := l.expiry(s)
 	maps.DeleteFunc(next.Tombstones, func(_ string, r Remove) bool { return r.DeletionTimestamp < expired })
 	for _, tombstone := range next.Tombstones {
 		tombstone.DataChange = false
@@ -130,4 +126,25 @@ func (l Log) CheckpointIfDue(ctx context.Context, s *Snapshot) (*Snapshot, error
 	}
 	pointer, _ := json.Marshal(hint)
 	return next, l.Store.Put(ctx, l.key(hintName), pointer)
+}
+
+// expiry returns the time, in milliseconds, before which a checkpoint leaves tombstones out.
+func (l Log) expiry(s *Snapshot) int64 {
+	if setting, isSet := s.Metadata.Configuration[retentionKey]; isSet {
+		life, err := metadata.ParseDuration(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(setting)), "interval"))
+		if err != nil {
+			return 0 // to keep too many costs only room
+		}
+		return time.Now().Add(-life).UnixMilli()
+	}
+	expired := time.Now().Add(-tombstoneLife).UnixMilli()
+	if l.OthersVacuum || len(s.Tombstones) <= mostTombstones {
+		return expired
+	}
+	times := make([]int64, 0, len(s.Tombstones))
+	for _, tombstone := range s.Tombstones {
+		times = append(times, tombstone.DeletionTimestamp)
+	}
+	slices.Sort(times)
+	return max(expired, times[len(times)-mostTombstones])
 }

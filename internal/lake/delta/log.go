@@ -22,6 +22,8 @@ type Log struct {
 	Store storage.Store
 	// Root is the key of the table's folder.
 	Root string
+	// OthersVacuum is set for a table outside the lake, whose checkpoints must keep every tombstone until it expires.
+	OthersVacuum bool
 }
 
 func (l Log) key(name string) string { return path.Join(l.Root, "_delta_log", name) }

@@ -32,7 +32,7 @@ func (c *commit) partition() error {
 	return nil
 }
 
-// evolve settles the table's columns, and reports whether its files must be written again for them.
+// evolve decides the table's columns, and reports whether its files must be written again for them.
 func (c *commit) evolve(ctx context.Context) (rewrite bool, err error) {
 	c.columns = slices.Clone(c.stored)
 	for _, f := range c.rows.Columns {
@@ -65,15 +65,16 @@ func (c *commit) typeFor(ctx context.Context, old, incoming schema.Field) (schem
 	} else if c.owner && incoming.Type.Kind == schema.String && !old.Type.IsNested() {
 		t = incoming.Type
 	}
-	fits, err := lake.Survives(ctx, c.rows.Session, c.rows.Query, incoming, t)
-	if fits && !t.Equal(old.Type) {
+	survives, err := lake.Survives(ctx, c.rows.Session, c.rows.Query, incoming, t)
+	if survives && !t.Equal(old.Type) {
 		var stored sqlb.SQL
 		if stored, err = c.scan(ctx, c.live); err == nil {
-			fits, err = lake.Survives(ctx, c.rows.Session, stored, old, t)
+			survives, err = lake.Survives(ctx, c.rows.Session, stored, old, t)
 		}
 	}
-	if err == nil && !fits {
-		err = fmt.Errorf("column %s is %s there and %s here, and a value would change; cast it in the sink's columns", old.Name, old.Type, incoming.Type)
+	if err == nil && !survives {
+		err = fmt.Errorf("column %s is %s there and %s here, and a value would change; cast it in the sink's columns",
+			old.Name, old.Type, incoming.Type)
 	}
 	return t, err
 }
@@ -125,7 +126,8 @@ func (c *commit) checkRequired(ctx context.Context, rows sqlb.SQL) error {
 			return err
 		}
 		if nulls > 0 {
-			return fmt.Errorf("its column %s is NOT NULL, and %d rows have no value; give them one in the sink's columns, or filter them out", f.Name, nulls)
+			return fmt.Errorf("its column %s is NOT NULL, and %d rows have no value; "+
+				"give them one in the sink's columns, or filter them out", f.Name, nulls)
 		}
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
 
@@ -13,6 +14,7 @@ import (
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/lake/delta"
+	"ingest/internal/lake/storage"
 )
 
 var (
@@ -52,29 +54,53 @@ func (c *commit) change(ctx context.Context, scratch string) error {
 	if err != nil {
 		return err
 	}
-	added, all := incoming(sqlb.F("NOT $1", deleted), c.columns), sqlb.Idents(c.columns.Names()...)
-	kept := sqlb.F("SELECT $1 FROM ($2) AS t ANTI JOIN ($3) AS s ON $4", all, old, gone, same(by))
-	switch {
-	case !keyed:
-		numbered := func(rows sqlb.SQL) sqlb.SQL {
-			return sqlb.F("SELECT *, row_number() OVER (PARTITION BY $1) AS __ingest_copy FROM ($2) AS copies", sqlb.Idents(by.Names()...), rows)
-		}
-		const unmatched = "SELECT $1 FROM ($2) AS t ANTI JOIN ($3) AS s ON $4 AND t.__ingest_copy = s.__ingest_copy"
-		kept = sqlb.F(unmatched, all, numbered(old), numbered(gone), same(by))
-		if err := c.checkFound(ctx, sqlb.F(unmatched, sqlb.Int(1), numbered(gone), numbered(old), same(by))); err != nil {
-			return err
-		}
-	case len(sent) < len(c.columns):
-		added = c.keepingOtherColumns(added, old, by)
+	m := merge{columns: c.columns, by: by, keyed: keyed, old: old, gone: gone, added: incoming(sqlb.F("NOT $1", deleted), c.columns)}
+	if !keyed {
+		err = c.checkFound(ctx, m.unmatched())
+	} else if len(sent) < len(c.columns) {
+		m.added = c.keepingOtherColumns(m.added, old, by)
 	}
-	if err := c.checkRequired(ctx, added); err != nil {
+	if err != nil {
 		return err
 	}
-	c.removed = append(c.removed, touched...)
-	if len(touched) > 0 {
-		added = sqlb.UnionAll(kept, added)
+	if err := c.checkRequired(ctx, m.added); err != nil {
+		return err
 	}
-	return c.write(ctx, added, scratch)
+	return c.writeMerge(ctx, m, touched, scratch)
+}
+
+// writeMerge writes the files that take the place of some others.
+func (c *commit) writeMerge(ctx context.Context, m merge, touched []delta.File, scratch string) (err error) {
+	hasFeed := c.hasFeed()
+	if i := slices.IndexFunc(feedColumns, c.columns.Has); hasFeed && i >= 0 {
+		return fmt.Errorf("its change data feed is on, which reserves the column name %s; rename it with AS in the sink's columns",
+			feedColumns[i])
+	}
+	rows := m.added
+	if len(touched) > 0 {
+		rows = sqlb.UnionAll(m.kept(), m.added)
+	}
+	c.removed = append(c.removed, touched...)
+	c.added, err = c.write(ctx, rows, c.columns, "", scratch)
+	// Where whole files come or go, readers take the changes from those.
+	if err != nil || !hasFeed || len(touched) == 0 {
+		return err
+	}
+	if scratch, err = os.MkdirTemp(scratch, "feed-"); err != nil {
+		return err
+	}
+	withType := append(slices.Clone(c.columns), schema.Field{Name: delta.ChangeType, Type: schema.Of(schema.String)})
+	c.feed, err = c.write(ctx, m.changes(), withType, "_change_data/", scratch)
+	c.sameRows = len(c.feed) == 0
+	return err
+}
+
+var feedColumns = []string{delta.ChangeType, delta.CommitVersion, "_commit_timestamp"}
+
+func (c *commit) hasFeed() bool {
+	protocol := c.base.Protocol
+	supported := protocol.MinWriterVersion == 4 || slices.Contains(protocol.WriterFeatures, "changeDataFeed")
+	return supported && strings.EqualFold(c.metadata.Configuration[delta.ChangeFeedKey], "true")
 }
 
 // checkFound refuses a batch without keys that deletes rows which match none in the table.
@@ -114,7 +140,8 @@ func (c *commit) holding(ctx context.Context, others sqlb.SQL, by schema.Schema)
 	if err != nil {
 		return nil, err
 	}
-	found, err := c.rows.Session.Rows(ctx, sqlb.F("SELECT DISTINCT $1 FROM ($2) AS t SEMI JOIN ($3) AS s ON $4", fileIndex, stored, others, same(by)))
+	matching := sqlb.F("SELECT DISTINCT $1 FROM ($2) AS t SEMI JOIN ($3) AS s ON $4", fileIndex, stored, others, same(by))
+	found, err := c.rows.Session.Rows(ctx, matching)
 	for _, row := range found {
 		files = append(files, c.live[row.Int(0)])
 	}
@@ -161,45 +188,50 @@ func (c *commit) scan(ctx context.Context, files []delta.File) (sqlb.SQL, error)
 	return sqlb.F("SELECT $1 FROM ($2) AS scanned", sqlb.List(selected...), rows), err
 }
 
-func (c *commit) write(ctx context.Context, rows sqlb.SQL, scratch string) error {
-	out := engine.Output{Dir: scratch, Columns: c.columns, PartitionBy: c.metadata.PartitionColumns}
+// write stores rows as files beneath a folder of the table.
+func (c *commit) write(ctx context.Context, rows sqlb.SQL, columns schema.Schema, within, scratch string) (files []delta.File, err error) {
+	out := engine.Output{Dir: scratch, Columns: columns, PartitionBy: c.metadata.PartitionColumns}
 	written, err := c.rows.Session.Write(ctx, rows, out)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := out.ReadLongValues(ctx, c.rows.Session, written); err != nil {
-		return err
+		return nil, err
 	}
 	for _, local := range written {
-		file, err := delta.Describe(local.Path, c.columns)
+		file, err := delta.Describe(local.Path, columns)
 		if err != nil {
-			return err
+			return nil, err
+		}
+		if file.Rows() == 0 {
+			continue
 		}
 		folder, err := c.placeInPartition(&file, local)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		key := folder + c.Name(c.batch) + "-" + strings.ToLower(rand.Text()[:12]) + ".parquet"
+		key := within + folder + c.Name(c.batch) + "-" + strings.ToLower(rand.Text()[:12]) + ".parquet"
 		if err := c.Store.Import(ctx, local.Path, key); err != nil {
-			return err
+			return nil, err
 		}
-		file.Path, file.DataChange = delta.EncodePath(key), true
-		c.added = append(c.added, file)
+		file.Path = delta.EncodePath(key)
+		files = append(files, file)
 	}
-	return nil
+	return files, nil
 }
 
 func (c *commit) placeInPartition(file *delta.File, local engine.File) (folder string, err error) {
 	file.PartitionValues = map[string]*string{}
 	for i, column := range c.metadata.PartitionColumns {
-		value, spelled := local.Partition[i], "__HIVE_DEFAULT_PARTITION__"
+		value, name := local.Partition[i], "__HIVE_DEFAULT_PARTITION__"
 		file.PartitionValues[column] = nil
 		if value.Valid && value.String == "" {
-			return "", fmt.Errorf("the partition column %s has empty text, which Delta would turn into NULL; use nullif(%[1]s, '') in the sink's columns", column)
+			return "", fmt.Errorf("the partition column %s has empty text, which Delta would turn into NULL; "+
+				"use nullif(%[1]s, '') in the sink's columns", column)
 		} else if value.Valid { // readers take the value from the log, so the folder's name may be cut short
-			file.PartitionValues[column], spelled = &value.String, fmt.Sprintf("%.20s", value.String)
+			file.PartitionValues[column], name = &value.String, fmt.Sprintf("%.20s", value.String)
 		}
-		folder += url.PathEscape(column) + "=" + url.PathEscape(spelled) + "/"
+		folder += storage.PlainFolder(url.PathEscape(column)+"="+url.PathEscape(name)) + "/"
 	}
 	return folder, nil
 }

@@ -48,7 +48,7 @@ func open(_ context.Context, config sinks.Config) (sinks.Sink, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &sink{Place: where, config: config, log: delta.Log{Store: where.Store}}, nil
+	return &sink{Place: where, config: config, log: delta.Log{Store: where.Store, OthersVacuum: true}}, nil
 }
 
 var rivals = fault.Backoff{Tries: 5, First: 50 * time.Millisecond, Longest: time.Second}
@@ -109,7 +109,7 @@ func (s *sink) try(ctx context.Context, batch sinks.Batch, rows delivery.Rows) e
 		return err
 	}
 	if err := s.log.Commit(ctx, base.Version+1, actions); errors.Is(err, fs.ErrExist) {
-		for _, file := range c.added {
+		for _, file := range slices.Concat(c.added, c.feed) {
 			_ = s.Store.Delete(ctx, file.Key()) // no log names it, so one that stays does no harm
 		}
 		return errRival
@@ -134,7 +134,10 @@ type commit struct {
 	// stored are the columns of live, and columns those of the table after the commit.
 	stored, columns      schema.Schema
 	live, removed, added []delta.File
-	releases             []func()
+	// feed are the files of the change data feed. sameRows is set if files are written again though no row changes.
+	feed     []delta.File
+	sameRows bool
+	releases []func()
 }
 
 func (c *commit) release() {
@@ -143,7 +146,7 @@ func (c *commit) release() {
 	}
 }
 
-// start settles which of the table's files and columns stay.
+// start decides which of the table's files and columns stay.
 func (c *commit) start(last int64) (err error) {
 	if c.base.Version < 0 {
 		c.metadata = delta.Metadata{
@@ -176,15 +179,18 @@ func (c *commit) actions(txns ...delta.Txn) ([]delta.Action, error) {
 	if len(c.removed) > 0 {
 		operation = "MERGE"
 		if c.metadata.Configuration["delta.appendOnly"] == "true" {
-			return nil, errors.New("it is set to delta.appendOnly, and this batch changes rows; remove that setting, or set options.mode: append")
+			return nil, errors.New("it is set to delta.appendOnly, and this batch changes rows; " +
+				"remove that setting, or set options.mode: append")
 		}
 	}
-	actions := []delta.Action{{CommitInfo: &delta.CommitInfo{Timestamp: now, Operation: operation, EngineInfo: "ingest", TxnID: uuid.NewString()}}}
+	info := delta.CommitInfo{Timestamp: now, Operation: operation, EngineInfo: "ingest", TxnID: uuid.NewString()}
+	actions := []delta.Action{{CommitInfo: &info}}
 	if c.base.Version < 0 {
 		actions = append(actions, delta.Action{Protocol: &delta.Protocol{MinReaderVersion: 1, MinWriterVersion: 2}})
 	}
-	if c.metadata.SchemaString != c.base.Metadata.SchemaString || !slices.Equal(c.metadata.PartitionColumns, c.base.Metadata.PartitionColumns) ||
-		!maps.Equal(c.metadata.Configuration, c.base.Metadata.Configuration) {
+	before, after := c.base.Metadata, c.metadata
+	if after.SchemaString != before.SchemaString || !slices.Equal(after.PartitionColumns, before.PartitionColumns) ||
+		!maps.Equal(after.Configuration, before.Configuration) {
 		actions = append(actions, delta.Action{Metadata: &c.metadata})
 	}
 	for _, former := range c.batch.Succeeds { // a txn cannot be removed, but batch 0 is none
@@ -194,10 +200,14 @@ func (c *commit) actions(txns ...delta.Txn) ([]delta.Action, error) {
 		actions = append(actions, delta.Action{Txn: &txn})
 	}
 	for _, file := range c.removed {
-		actions = append(actions, delta.Action{Remove: file.Removal(now, true)})
+		actions = append(actions, delta.Action{Remove: file.Removal(now, !c.sameRows)})
 	}
 	for _, file := range c.added {
+		file.DataChange = !c.sameRows
 		actions = append(actions, delta.Action{Add: &file})
+	}
+	for _, file := range c.feed {
+		actions = append(actions, delta.Action{CDC: &delta.File{Path: file.Path, PartitionValues: file.PartitionValues, Size: file.Size}})
 	}
 	return actions, nil
 }

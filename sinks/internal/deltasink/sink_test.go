@@ -24,6 +24,8 @@ func TestDelta(t *testing.T) {
 		}
 	}
 	conformance.Run(t, fixture)
+	t.Run("a change data feed", func(t *testing.T) { testChangeFeed(t, python, fixture) })
+	t.Run("tombstones in a checkpoint", func(t *testing.T) { testRetention(t, python, fixture) })
 
 	t.Run("partitions, past a checkpoint", func(t *testing.T) {
 		trial := conformance.NewTrial(t, fixture(t))
