@@ -29,6 +29,17 @@ func NewCursorWindow(marks map[string]string) *CursorWindow {
 	return w
 }
 
+// Expect replaces the rows of the last read, when their hashes had to be made anew.
+func (w *CursorWindow) Expect(hashes []uint64) {
+	clear(w.before)
+	for _, hash := range hashes {
+		w.before[hash]++
+	}
+}
+
+// MetAny reports whether this read has met a row of the last one.
+func (w *CursorWindow) MetAny() bool { return w.met }
+
 // IsEmpty reports whether the last read left nothing to meet.
 func (w *CursorWindow) IsEmpty() bool { return len(w.before) == 0 }
 
@@ -53,6 +64,9 @@ func (w *CursorWindow) CheckSameRows() error {
 
 // Keep remembers a row for the next read.
 func (w *CursorWindow) Keep(group string, hash uint64) { w.after[group] = append(w.after[group], hash) }
+
+// Keeps reports whether the next read will have a mark for a group.
+func (w *CursorWindow) Keeps(group string) bool { return w.after[group] != nil }
 
 // Changes returns the marks to set and to remove.
 func (w *CursorWindow) Changes() map[string]string {

@@ -21,6 +21,7 @@ import (
 // The cursor mode takes every record at or above a floor, and every record that has no cursor. The
 // position remembers a hash of each, so a tie or a late arrival is told from a repeat. The floor is
 // the highest cursor less the lookback, and never falls. The API's own filter only saves traffic.
+// With no lookback set, a time gets a default one, and below an id the numbers that no record had are still taken.
 
 type cursorState struct {
 	Field string  `json:"field"`
@@ -30,7 +31,8 @@ type cursorState struct {
 	// Layout is how the records spell a time.
 	Layout string `json:"layout,omitempty"`
 	// Under is the highest text seen below the floor, since no step can be taken down from a text.
-	Under string `json:"under,omitempty"`
+	Under string          `json:"under,omitempty"`
+	Gaps  *connector.Gaps `json:"gaps,omitempty"`
 }
 
 const (
@@ -38,6 +40,8 @@ const (
 	groupPrefix = "at "
 	// clockSkew is how far ahead of this machine a change may be dated and still be one of just now.
 	clockSkew = time.Minute
+	// defaultLookback covers the transactions, replicas and search indexes behind an API, none of which can be seen.
+	defaultLookback = 15 * time.Minute
 )
 
 // sieve lets through the records that are new.
@@ -48,6 +52,7 @@ type sieve struct {
 	// floor is the last read's, and nextFloor this one's so far. Either may be nil.
 	floor, nextFloor *point
 	lookback         *big.Rat
+	gaps             connector.GapFinder
 	// began caps a time. A later one may belong to a change that was made after an earlier page
 	// had been read, and one in the future must not hide all that come before that day.
 	began *point
@@ -73,9 +78,11 @@ type sighting struct {
 }
 
 func (s *source) newSieve(last *cursorState, marks map[string]string, out sources.Writer) (*sieve, error) {
-	v := &sieve{landing: s.newLanding(out), state: *cmp.Or(last, &cursorState{Field: s.options.Cursor, From: s.name}), window: connector.NewCursorWindow(marks)}
+	state := cmp.Or(last, &cursorState{Field: s.options.Cursor, From: s.name})
+	v := &sieve{landing: s.newLanding(out), state: *state, window: connector.NewCursorWindow(marks)}
 	if !strings.EqualFold(v.state.Field, s.options.Cursor) {
-		return nil, fmt.Errorf("this stream has read by the cursor %s, and would now read by %s; %s", v.state.Field, s.options.Cursor, connector.Reread)
+		return nil, fmt.Errorf("this stream has read by the cursor %s, and would now read by %s; %s",
+			v.state.Field, s.options.Cursor, connector.Reread)
 	}
 	if v.state.Floor != nil {
 		v.floor = v.state.Scale.parse(*v.state.Floor)
@@ -99,10 +106,15 @@ func (v *sieve) firstURL() *url.URL {
 	if v.floor == nil || v.state.Scale == byText {
 		return v.since(v.state.Under)
 	}
-	return v.since(v.state.Scale.below(v.floor, v.options.CursorFormat, v.state.Layout))
+	from := v.floor
+	if v.state.Gaps != nil {
+		from = &point{number: big.NewRat(v.state.Gaps.From, 1)}
+	}
+	return v.since(v.state.Scale.below(from, v.options.CursorFormat, v.state.Layout))
 }
 
-func (s *source) readByCursor(ctx context.Context, last *cursorState, marks map[string]string, out sources.Writer) (*cursorState, map[string]string, error) {
+func (s *source) readByCursor(ctx context.Context, last *cursorState, marks map[string]string, out sources.Writer,
+) (*cursorState, map[string]string, error) {
 	v, err := s.newSieve(last, marks, out)
 	if err != nil {
 		return nil, nil, err
@@ -143,8 +155,18 @@ func (s *source) readByCursor(ctx context.Context, last *cursorState, marks map[
 
 func (v *sieve) visit(it *item) error {
 	at, err := v.place(it)
-	if err != nil || at != nil && v.floor != nil && at.compare(v.floor) < 0 {
+	if err != nil {
 		return err
+	}
+	id := v.id(at)
+	if id != nil {
+		v.gaps.Add(*id)
+	}
+	if at != nil && v.floor != nil && at.compare(v.floor) < 0 {
+		if id != nil && v.state.Gaps.Has(*id) {
+			return v.add(it)
+		}
+		return nil
 	}
 	if at != nil && (v.state.Scale != byTime || at.compare(v.began) <= 0) {
 		if floor := at.less(v.lookback); v.nextFloor == nil || floor.compare(v.nextFloor) > 0 {
@@ -186,9 +208,39 @@ func (v *sieve) place(it *item) (at *point, err error) {
 		return nil, fmt.Errorf("the cursor %s was a %s and is now a %s; %s", v.options.Cursor, v.state.Scale, on, connector.Reread)
 	}
 	if v.lookback == nil {
-		v.lookback, err = on.distance(v.options.Lookback)
+		v.lookback, err = v.lookbackAt(at)
 	}
 	return at, err
+}
+
+// lookbackAt returns options.lookback, or the default for a cursor like this one.
+func (v *sieve) lookbackAt(at *point) (*big.Rat, error) {
+	seconds := int64(defaultLookback / time.Second)
+	switch {
+	case v.options.Lookback != "" || v.state.Scale == byText:
+		return v.state.Scale.distance(v.options.Lookback)
+	case v.state.Scale == byTime:
+		return big.NewRat(seconds, 1), nil
+	}
+	// A number may count time since 1970. If it is an id all the same, a lookback does no harm.
+	number, _ := at.number.Float64()
+	for _, perSecond := range []int64{1, 1e3, 1e6, 1e9} {
+		if since := number / float64(perSecond); since > 1e9 && since < 4e9 {
+			return big.NewRat(seconds*perSecond, 1), nil
+		}
+	}
+	return new(big.Rat), nil
+}
+
+// id returns a cursor that is a whole number, unless a lookback is in force.
+func (v *sieve) id(at *point) *int64 {
+	if at == nil || v.state.Scale != byNumber || v.options.Lookback != "" || v.lookback == nil || v.lookback.Sign() != 0 {
+		return nil
+	}
+	if !at.number.IsInt() || !at.number.Num().IsInt64() {
+		return nil
+	}
+	return new(at.number.Num().Int64())
 }
 
 func (v *sieve) checkCursors() error {
@@ -197,8 +249,8 @@ func (v *sieve) checkCursors() error {
 	case v.names != nil && !v.present && v.state.Scale == "":
 		return fmt.Errorf("options.cursor: no record has %q%s", name, fault.DidYouMean(name, v.names))
 	case v.unfit != "" && v.state.Scale == "":
-		return fmt.Errorf("options.cursor: %s is %q, neither a number nor an ISO 8601 time; if it grows in the order of its bytes, set options.cursor_format: text",
-			name, v.excerpt([]byte(v.unfit)))
+		return fmt.Errorf("options.cursor: %s is %q, neither a number nor an ISO 8601 time; "+
+			"if it grows in the order of its bytes, set options.cursor_format: text", name, v.excerpt([]byte(v.unfit)))
 	case v.unfit != "":
 		v.warn(fmt.Sprintf("the cursor %s is %q in some record, which is read as if it had none", name, v.excerpt([]byte(v.unfit))))
 	}
@@ -233,8 +285,8 @@ func (v *sieve) group(at *point) *point {
 func (v *sieve) finish() map[string]string {
 	if v.shifted {
 		v.nextFloor = v.floor
-		v.warn("records changed while the pages were being read, which can hide others, so the next sync asks for the same range again; " +
-			"paging by a link or a cursor avoids this")
+		v.warn("records changed while the pages were being read, which can hide others, " +
+			"so the next sync asks for the same range again; paging by a link or a cursor avoids this")
 	}
 	v.trim()
 	for _, s := range v.kept {
@@ -246,6 +298,11 @@ func (v *sieve) finish() map[string]string {
 	}
 	if v.nextFloor != nil {
 		v.state.Floor = new(v.nextFloor.String())
+	}
+	if floor := v.id(v.nextFloor); floor != nil {
+		v.state.Gaps = v.gaps.Below(*floor, v.id(v.floor), v.state.Gaps)
+	} else if v.lookback != nil {
+		v.state.Gaps = nil
 	}
 	changes := v.window.Changes()
 	// A group that is missing from one answer, as from a replica that lags, may be back in the next.
