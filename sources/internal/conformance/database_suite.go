@@ -45,6 +45,10 @@ func (s DatabaseSuite) Run(t *testing.T) {
 	t.Run("cursor lookback", s.lookback)
 	t.Run("cursor of an unfit type", s.unfit)
 	t.Run("cursor takes random commits once", s.randomCommits)
+	t.Run("cursor after columns change", s.alteredColumns)
+	t.Run("cursor of ids that start again", s.restartedIDs)
+	t.Run("cursor with gaps", s.gaps)
+	t.Run("cursor of text", s.textOrder)
 	t.Run("inspect", s.inspect)
 }
 
@@ -145,7 +149,7 @@ func (s DatabaseSuite) lookback(t *testing.T) {
 	Want(t, stream.Sync(), "id", "4")
 	d.Exec(t, "INSERT INTO t VALUES (5, '2024-03-02 00:00:00')")
 	Want(t, stream.Sync(), "id", "5")
-	if marks := stream.Lake.At.Marks; len(marks) != 2 {
+	if marks := stream.Lake.At.Marks; len(marks) != 4 { // their hashes, and their fingerprints
 		t.Errorf("the position remembers %v, want only the rows 3 and 5", marks)
 	}
 	stream.Config.Options = d.Config(t, `{"table": "t", "cursor": "seen", "lookback": "30d"}`).Options

@@ -18,16 +18,17 @@ const (
 
 // Options are those of every database.
 type Options struct {
-	Table    string `option:"table" doc:"The table or view to read, perhaps with its schema."`
-	Query    string `option:"query" doc:"A SELECT to read in place of a table."`
-	Mode     string `option:"mode" choices:"snapshot|cursor|cdc" doc:"Read everything, what a column says is new, or the database's changes."`
-	Cursor   string `option:"cursor" doc:"The column that grows when a row is added or changed."`
-	Lookback string `option:"lookback" doc:"How far below the highest cursor a row may still commit: a duration, or a number for a numeric cursor."`
-	Moved    bool   `option:"moved" doc:"Carry on from the cursor although the source has a new address. Set it for one run."`
-	Password string `option:"password" secret:"true" doc:"The password, if the URL has none."`
-	MaxRows  int64  `option:"max_rows" doc:"In the cdc mode, end a batch at the first commit after this many changes."`
-	Slot     string `option:"slot" doc:"The replication slot, in place of the one that the database's streams share."`
-	OwnRows  bool   `option:"own_rows" doc:"In the cdc mode, follow a table without the rows of those that inherit from it."`
+	Table     string `option:"table" doc:"The table or view to read, perhaps with its schema."`
+	Query     string `option:"query" doc:"A SELECT to read in place of a table."`
+	Mode      string `option:"mode" choices:"snapshot|cursor|cdc" doc:"Read everything, what a column says is new, or the changes."`
+	Cursor    string `option:"cursor" doc:"The column that grows when a row is added or changed."`
+	Lookback  string `option:"lookback" doc:"How far below the highest cursor a row may still appear: a duration or a number."`
+	Moved     bool   `option:"moved" doc:"Carry on from the cursor although the rows read last are not found. Set it for one run."`
+	Restarted bool   `option:"restarted" doc:"When the cursor's ids have started again, take all the rows as new ones."`
+	Password  string `option:"password" secret:"true" doc:"The password, if the URL has none."`
+	MaxRows   int64  `option:"max_rows" doc:"In the cdc mode, end a batch at the first commit after this many changes."`
+	Slot      string `option:"slot" doc:"The replication slot, in place of the one that the database's streams share."`
+	OwnRows   bool   `option:"own_rows" doc:"In the cdc mode, follow a table without the rows of those that inherit from it."`
 
 	follows bool
 	traits  Traits

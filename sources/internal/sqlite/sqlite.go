@@ -42,7 +42,7 @@ func connect(ctx context.Context, stream database.Stream) (*server, error) {
 		return nil, fmt.Errorf("there is no SQLite file at %s; write sqlite://relative/path or sqlite:///absolute/path", path)
 	}
 	address := url.URL{Scheme: "file", Path: path, RawQuery: "mode=ro&_busy_timeout=10000"}
-	db, err := sql.Open("sqlite3", address.String())
+	db, err := sql.Open(driverName, address.String())
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func (s *server) Describe(ctx context.Context) (database.Relation, error) {
 func (s *server) Scan(ctx context.Context, query string, columns []database.Column, each func(database.Row) error) error {
 	rows := func() (*sql.Rows, error) { return s.db.QueryContext(ctx, query) }
 	values := newValues(columns)
-	if err := database.ScanRows(rows, len(columns), values.spell, each); err != nil {
+	if err := database.ScanRows(rows, len(columns), values.format, each); err != nil {
 		return s.explain(err)
 	}
 	values.chooseTypes(s.stream.Warn)
@@ -113,9 +113,6 @@ func (s *server) Literal(column database.Column, value string) string {
 	return database.Text(value)
 }
 
-// comparableTime spells a time in UTC, whatever its offset and separator. It is NULL for other text.
-func comparableTime(text string) string { return "strftime('%Y-%m-%d %H:%M:%f', " + text + ")" }
-
 // Order goes by the values, since a column of any declared type may hold times as text or as numbers.
 func (s *server) Order(ctx context.Context, relation database.Relation, column database.Column) (database.Column, error) {
 	column.Select = database.Quote(column.Name)
@@ -133,7 +130,7 @@ func (s *server) Order(ctx context.Context, relation database.Relation, column d
 	column.Type = types[highest]
 	if column.Type != types[lowest] {
 		return column, fmt.Errorf("the cursor %s holds both %s and %s values, which do not sort together; "+
-			"mend them, or cast the column in options.query", column.Name, lowest, highest)
+			"correct them, or cast the column in options.query", column.Name, lowest, highest)
 	}
 	if column.Native == "time" && (isTime || column.Type == database.Measured) { // a declared name, which need not mean a time of day
 		column.Native = ""

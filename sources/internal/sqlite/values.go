@@ -40,7 +40,7 @@ const (
 	blobs
 )
 
-// values spells a result's values, and notes their kinds.
+// values formats a result's values, and notes their kinds.
 type values struct {
 	columns []database.Column
 	seen    []kinds
@@ -50,7 +50,7 @@ func newValues(columns []database.Column) *values {
 	return &values{columns, make([]kinds, len(columns))}
 }
 
-func (v *values) spell(text []byte, i int, value any) ([]byte, error) {
+func (v *values) format(text []byte, i int, value any) ([]byte, error) {
 	switch value := value.(type) {
 	case int64:
 		v.seen[i] |= integers
@@ -69,7 +69,7 @@ func (v *values) spell(text []byte, i int, value any) ([]byte, error) {
 		return database.AppendFloat(text, value, 64), nil
 	case string:
 		if !utf8.ValidString(value) {
-			return v.spell(text, i, []byte(value))
+			return v.format(text, i, []byte(value))
 		}
 		v.seen[i] |= texts
 		if v.columns[i].Type == "blob" {

@@ -65,8 +65,9 @@ const (
 	noPermission = 229
 )
 
-// transientErrors are a deadlock, a definition that changed under a snapshot, and those of a busy or moving Azure database.
-var transientErrors = []int32{1205, 3961, 10928, 10929, 40197, 40501, 40613, 49918, 49919, 49920}
+// transientErrors are rows that moved under a dirty read, a deadlock, a definition that changed under a snapshot,
+// and those of a busy or moving Azure database.
+var transientErrors = []int32{601, 1205, 3961, 10928, 10929, 40197, 40501, 40613, 49918, 49919, 49920}
 
 func errorNumber(err error) int32 {
 	failure, _ := errors.AsType[mssql.Error](err)
@@ -81,7 +82,8 @@ func (s *server) explain(err error) error {
 	case number == noPermission && notTable == nil:
 		user := "the_user"
 		_ = s.db.QueryRow("SELECT USER_NAME()").Scan(&user)
-		return fmt.Errorf("%s; to fix it, run: GRANT SELECT, VIEW CHANGE TRACKING ON %s", err.Error(), name.Quoted(quote)+" TO "+quote(user)+";")
+		grant := "GRANT SELECT, VIEW CHANGE TRACKING ON " + name.Quoted(quote) + " TO " + quote(user) + ";"
+		return fmt.Errorf("%s; to fix it, run: %s", err.Error(), grant)
 	}
 	return err
 }
@@ -98,7 +100,8 @@ func (s *server) describe(ctx context.Context, db database.Querier) (database.Re
 		relation.From = name.Quoted(quote)
 	}
 	// The server says what the types are, because the driver cannot name them all.
-	fields, err := database.List(ctx, db, func(f *field) []any { return []any{&f.name, &f.kind, &f.precision, &f.scale, &f.failure} }, `
+	parts := func(f *field) []any { return []any{&f.name, &f.kind, &f.precision, &f.scale, &f.failure} }
+	fields, err := database.List(ctx, db, parts, `
 		SELECT coalesce(name, ''), coalesce(TYPE_NAME(system_type_id), user_type_name, ''), coalesce([precision], 0),
 			coalesce(scale, 0), coalesce(error_message, '')
 		FROM sys.dm_exec_describe_first_result_set(@p1, NULL, 0) ORDER BY column_ordinal`, "SELECT * FROM "+relation.From)
