@@ -125,7 +125,14 @@ func (c comparison) isSameRow(s survivor) bool {
 // areUpdated reports whether rows that changed are still the old ones, as far as can be told.
 func (c comparison) areUpdated(all []survivor) bool {
 	return len(c.unique) == 0 || slices.ContainsFunc(c.varying, func(column int) bool {
-		return !slices.ContainsFunc(all, func(s survivor) bool { return !c.agrees(s, column) })
+		values := map[uint32]bool{}
+		for _, s := range all {
+			if !c.agrees(s, column) {
+				return false
+			}
+			values[fingerprint(s.row[column])] = true
+		}
+		return len(values) > 2 // a flag may agree by chance
 	})
 }
 
