@@ -3,7 +3,6 @@ package health
 import (
 	"context"
 	"net/url"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -78,14 +77,15 @@ func lineageEvents(ctx context.Context, env *flow.Env, o Outcome) []runEvent {
 	f := o.Of
 	start := runEvent{
 		EventType: "START", EventTime: o.Started.UTC(), Producer: producer, SchemaURL: specs + "2-0-2/OpenLineage.json#/$defs/RunEvent",
-		Job: named{Namespace: f.Pipeline, Name: f.Step + "." + o.Target}, Inputs: inputs(ctx, env, f, map[*pipeline.Node]bool{}), Outputs: []named{},
+		Job:    named{Namespace: f.Pipeline, Name: f.Step + "." + o.Target},
+		Inputs: inputs(ctx, env, f, map[*pipeline.Node]bool{}), Outputs: []named{},
 	}
 	start.Run.RunID = uuid.NewString()
 	if f.SQL != "" {
 		start.Job.Facets = facet{Query: f.SQL}.as("sql", "1-0-1", "SQLJobFacet")
 	}
 	if f.Kind == templates.Deliver {
-		start.Outputs = append(start.Outputs, outside(env, f.Definition.Target))
+		start.Outputs = append(start.Outputs, external(env, f, f.Definition.Target)...)
 	} else if f.Kind != templates.View {
 		start.Outputs = append(start.Outputs, dataset(ctx, env, f.Node))
 	}
@@ -106,7 +106,7 @@ func lineageEvents(ctx context.Context, env *flow.Env, o Outcome) []runEvent {
 func inputs(ctx context.Context, env *flow.Env, f *pipeline.Flow, seen map[*pipeline.Node]bool) []named {
 	found := []named{}
 	if f.Kind == templates.Load {
-		return append(found, outside(env, f.Definition.Source))
+		return external(env, f, f.Definition.Source)
 	}
 	for _, node := range f.Reads {
 		if seen[node] {
@@ -123,7 +123,7 @@ func inputs(ctx context.Context, env *flow.Env, f *pipeline.Flow, seen map[*pipe
 }
 
 func dataset(ctx context.Context, env *flow.Env, node *pipeline.Node) named {
-	set := outside(env, env.Lake.Store().Locate(node.Name.Layer+"/"+node.Name.Table))
+	set := locationName(env.Secrets.Scrub(env.Lake.Store().Locate(node.Name.Layer+"/"+node.Name.Table)), env.Dir)
 	if table, err := env.Table(ctx, pipeline.Table{Node: node, Role: lake.Target}); err == nil {
 		var columns facet
 		for _, column := range table.Schema {
@@ -132,18 +132,4 @@ func dataset(ctx context.Context, env *flow.Env, node *pipeline.Node) named {
 		set.Facets = columns.as("schema", "1-1-1", "SchemaDatasetFacet")
 	}
 	return set
-}
-
-// outside names a path or a URL, without its credentials and parameters.
-func outside(env *flow.Env, location string) named {
-	scheme, rest, isURL := strings.Cut(env.Secrets.Scrub(location), "://")
-	if !isURL {
-		if !filepath.IsAbs(scheme) {
-			scheme = filepath.Join(env.Dir, scheme)
-		}
-		return named{Namespace: "file", Name: scheme}
-	}
-	rest, _, _ = strings.Cut(rest, "?")
-	host, path, _ := strings.Cut(rest[strings.LastIndexByte(rest, '@')+1:], "/")
-	return named{Namespace: scheme + "://" + host, Name: path}
 }
