@@ -66,8 +66,8 @@ func (s *Source) isFinished(stored string, entry Entry) bool {
 		return false
 	}
 	// A writer that opens the name again for each write would start a new file with the rest of a record.
-	_, isLocal := s.store.(*folder)
-	mayGoOn := isLocal && read.state == unended && time.Since(entry.Modified).Abs() < longestPause
+	_, inPlace := s.store.(fileSystem)
+	mayGoOn := inPlace && read.state == unended && time.Since(entry.Modified).Abs() < longestPause
 	return !mayGoOn && !s.isOpen(entry)
 }
 
@@ -119,9 +119,9 @@ func (b *batch) forget(name string, file moved) {
 		b.marks[name] = ""
 	}
 	read, err := parseMark(name, file.stored)
-	_, isLocal := b.store.(*folder)
+	_, inPlace := b.store.(fileSystem)
 	isRecent := file.modified.IsZero() || time.Since(file.modified) < watchedFor
-	if err == nil && isLocal && isRecent && file.place == printable(file.place) {
+	if err == nil && inPlace && isRecent && file.place == printable(file.place) {
 		read.label, read.snapshotTime = read.labelOr(name), max(file.modified.UnixMicro(), 0)
 		b.marks[inArchive+file.place] = read.String()
 	}
@@ -129,8 +129,8 @@ func (b *batch) forget(name string, file moved) {
 
 // watchArchive lists the archived files that were written to after they were moved, by a writer that had them open.
 func (b *batch) watchArchive(ctx context.Context) error {
-	local, isLocal := b.store.(*folder)
-	if !isLocal || b.options.Archive == "" || b.watched || len(b.marks) > 0 {
+	system, inPlace := b.store.(fileSystem)
+	if !inPlace || b.options.Archive == "" || b.watched || len(b.marks) > 0 {
 		return nil
 	}
 	b.listing = slices.DeleteFunc(b.listing, func(entry Entry) bool { return entry.archived })
@@ -145,7 +145,7 @@ func (b *batch) watchArchive(ctx context.Context) error {
 		}
 		if place, isWatched := strings.CutPrefix(name, inArchive); isWatched {
 			if b.marks[name] == "" { // or a newer file has the place
-				b.watch(local.archivedEntry(name, place), read)
+				b.watch(system.archivedEntry(ctx, name, place), read)
 			}
 		} else if !listed[name] && !b.config.Snapshots {
 			// The run that moved it may have died before it could say so.

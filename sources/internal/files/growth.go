@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"time"
 
 	"ingest/internal/decode/unpack"
 )
@@ -138,12 +139,15 @@ func afterLastBreak(file *os.File, before int64) int64 {
 var errOpen = errors.New("it is open for writing")
 
 func (s *Source) isOpen(entry Entry) bool {
-	local, isLocal := s.store.(*folder)
-	if !isLocal {
-		return false
+	switch store := s.store.(type) {
+	case *folder:
+		isOpen, _ := isOpenForWriting(store.locateEntry(entry))
+		return isOpen
+	case *sftpFolder:
+		// A server does not tell. Other files are followed as they grow, but half a snapshot would delete rows.
+		return s.config.Snapshots && s.options.MinAge == 0 && time.Since(entry.Modified).Abs() < longestPause
 	}
-	isOpen, _ := isOpenForWriting(local.locateEntry(entry))
-	return isOpen
+	return false
 }
 
 // releaseClosed lets the ends of files be read whose writers have closed them without another byte.

@@ -19,8 +19,7 @@ func (f *folder) Archived(_ context.Context, path string, size int64) (string, e
 	return digests[size], err
 }
 
-// archivedEntry lists the file at a place in the archive.
-func (f *folder) archivedEntry(name, place string) Entry {
+func (f *folder) archivedEntry(_ context.Context, name, place string) Entry {
 	entry := Entry{Name: name, Path: place, archived: true}
 	info, err := os.Stat(f.locateEntry(entry))
 	entry.Err = err

@@ -9,7 +9,7 @@ import (
 	"unicode/utf8"
 )
 
-// Store is where one source's files are: a folder, or a bucket. Its methods may be called concurrently.
+// Store is where one source's files are: a folder, a bucket, or an SFTP server. Its methods may be called concurrently.
 type Store interface {
 	// List returns the source's files in any order, leaving out the archive's and those that its
 	// Pattern does not want. A missing source is an error that names it.
@@ -25,6 +25,12 @@ type Store interface {
 	// Archived returns the Digest of the first so many bytes of a file beneath the archive, or an error that matches fs.ErrNotExist.
 	Archived(ctx context.Context, path string, size int64) (string, error)
 	Close() error
+}
+
+// fileSystem is a Store whose files are written in place, so that a writer may go on after one is moved.
+type fileSystem interface {
+	// archivedEntry lists the file at a place in the archive.
+	archivedEntry(ctx context.Context, name, place string) Entry
 }
 
 // ErrChanged says that a file is no longer as it was listed.

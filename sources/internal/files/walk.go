@@ -34,20 +34,33 @@ func (f *folder) List(ctx context.Context) ([]Entry, error) {
 	if err != nil {
 		return nil, f.explain(err)
 	}
-	w := walker{folder: f, ctx: ctx, realRoot: real, barred: map[string]bool{}}
+	var barred []string
 	workspace := resolved(f.workspace)
 	for _, name := range own {
-		w.barred[filepath.Join(workspace, name)] = true
+		barred = append(barred, filepath.Join(workspace, name))
 	}
 	if f.archive != "" {
-		w.barred[resolved(f.archive)] = true
+		barred = append(barred, resolved(f.archive))
 	}
-	if err := w.enter("", real); err != nil {
-		return nil, f.explain(err)
+	entries, err := walk(ctx, f, real, f.pattern, barred)
+	if err != nil && ctx.Err() == nil {
+		err = f.explain(err)
 	}
-	w.followLinks()
-	return w.entries, ctx.Err()
+	return entries, err
 }
+
+func (f *folder) readDir(path string) ([]fs.FileInfo, error) {
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	return dir.Readdir(-1)
+}
+
+func (f *folder) stat(path string) (fs.FileInfo, error) { return os.Stat(path) }
+
+func (f *folder) resolve(path string) string { return resolved(path) }
 
 func (f *folder) listOne() ([]Entry, error) {
 	info, err := os.Stat(filepath.Join(f.root, f.only))
@@ -60,10 +73,35 @@ func (f *folder) listOne() ([]Entry, error) {
 	return []Entry{f.entry(f.only, info)}, nil
 }
 
+// tree is a file system, on this machine or another.
+type tree interface {
+	// readDir does not follow links, and stat does.
+	readDir(path string) ([]fs.FileInfo, error)
+	stat(path string) (fs.FileInfo, error)
+	// resolve follows the links in a path.
+	resolve(path string) string
+	// entry takes a path beneath the source's folder. info is nil for what cannot be examined.
+	entry(path string, info fs.FileInfo) Entry
+}
+
+// walk lists a folder, but for the paths that are barred. Neither has links in it.
+func walk(ctx context.Context, t tree, root string, pattern Pattern, barred []string) ([]Entry, error) {
+	w := walker{tree: t, ctx: ctx, pattern: pattern, realRoot: root, barred: map[string]bool{}}
+	for _, path := range barred {
+		w.barred[path] = true
+	}
+	if err := w.enter("", root); err != nil {
+		return nil, err
+	}
+	w.followLinks()
+	return w.entries, ctx.Err()
+}
+
 // walker lists a folder. It follows links last, and takes no file twice, so a link to what is
 // listed anyway adds nothing.
 type walker struct {
-	*folder
+	tree
+	pattern  Pattern
 	ctx      context.Context
 	realRoot string
 	barred   map[string]bool
@@ -78,12 +116,7 @@ type link struct{ path, real string }
 
 // enter lists the folder at a path beneath the root, which is really at real.
 func (w *walker) enter(at, real string) error {
-	dir, err := os.Open(real)
-	if err != nil {
-		return err
-	}
-	children, err := dir.Readdir(-1)
-	dir.Close()
+	children, err := w.readDir(real)
 	if err != nil {
 		return err
 	}
@@ -145,14 +178,14 @@ func (w *walker) followLinks() {
 }
 
 func (w *walker) follow(l link) {
-	info, err := os.Stat(l.real)
-	if err != nil {
+	info, err := w.stat(l.real)
+	target := w.resolve(l.real)
+	if err != nil || target == l.real { // some servers do not say where a link leads
 		if w.pattern.Wants(l.path) {
 			w.fail(l.path, errors.New("it is a link that leads nowhere readable; repair or remove it"))
 		}
 		return
 	}
-	target := resolved(l.real)
 	_, leadsUp := within(target, l.real)
 	_, leadsAbove := within(target, w.realRoot)
 	for barred := range w.barred {
