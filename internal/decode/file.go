@@ -220,10 +220,7 @@ func (b *Batch) scanInput(ctx context.Context, in *input) (err error) {
 	if err := in.addConstants(); err != nil {
 		return err
 	}
-	// A value with two meanings must hold back its own file, so that is tried now, on a copy.
-	trial := infer.NewTree(in.context)
-	trial.Merge(in.tree)
-	return trial.Resolve(in.delimiter, &infer.Findings{})
+	return in.tree.Check(in.delimiter) // a value with two meanings must hold back its own file, not the batch
 }
 
 // declaresChanges reports whether a source's own file may be change events. Another table's file must say so.

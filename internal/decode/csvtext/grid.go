@@ -33,8 +33,14 @@ type Row struct {
 func (r *Row) Clone() Row {
 	out := *r
 	out.Raw, out.Cells = strings.Clone(r.Raw), slices.Clone(r.Cells)
+	rest := out.Raw
 	for i := range out.Cells {
-		out.Cells[i].Text = strings.Clone(out.Cells[i].Text)
+		text := &out.Cells[i].Text
+		if at := strings.Index(rest, *text); at >= 0 { // most cells need no copy of their own
+			*text, rest = rest[at:at+len(*text)], rest[at+len(*text):]
+		} else {
+			*text, rest = strings.Clone(*text), ""
+		}
 	}
 	return out
 }
@@ -123,7 +129,7 @@ func (t *Table) Add(row *Row) error {
 	for i := range row.Cells {
 		t.sampled += len(row.Cells[i].Text)
 	}
-	t.sample = append(t.sample, row.Clone())
+	t.sample = append(slices.Grow(t.sample, SampleRows-len(t.sample)), row.Clone())
 	if len(t.sample) < SampleRows && t.sampled < record.MaxBytes/4 {
 		return nil
 	}

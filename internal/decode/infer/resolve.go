@@ -88,6 +88,21 @@ func (t *Tree) Resolve(delimiter byte, findings *Findings) error {
 	return r.err
 }
 
+// Check returns the error that Resolve would, and changes nothing.
+func (t *Tree) Check(delimiter byte) error {
+	mayFail := false
+	t.Root.Walk(func(n *Node) {
+		isAmbiguous := n.cells.comma.only > 0 || cmp.Or(n.cells.eitherPoint, n.cells.eitherComma, n.cells.eitherOrder) != ""
+		mayFail = mayFail || isAmbiguous && n.want.Kind != schema.Null
+	})
+	if !mayFail {
+		return nil
+	}
+	trial := NewTree(t.context)
+	trial.Merge(t)
+	return trial.Resolve(delimiter, &Findings{})
+}
+
 // doubt leaves a new column as text. A typed one rescues what is in doubt, unless a value has two meanings there.
 func (r *resolver) doubt(n *Node, twoMeanings bool, format string, args ...any) {
 	n.Seen |= Text
