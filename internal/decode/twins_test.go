@@ -170,3 +170,39 @@ func (s *stream) renamed(f sources.File, pairs ...string) sources.File {
 	must(s.t, err)
 	return s.file(f.Name, strings.NewReplacer(pairs...).Replace(string(content)))
 }
+
+func TestXMLNamesWithOneLocalNameKeepTheirColumns(t *testing.T) {
+	document := func(s *stream, rows string) sources.File {
+		return s.file(fmt.Sprint(len(rows), ".xml"), `<rs xmlns:a="urn:a" xmlns:b="urn:b">`+rows+"</rs>")
+	}
+	for name, c := range map[string]struct{ first, second, want string }{
+		"two namespaces": {
+			"<r><a:id>1</a:id><b:id>2</b:id></r>", "<r><b:id>4</b:id><a:id>3</a:id></r><r><b:id>6</b:id></r>", "id bigint|id_2 bigint\n3|4\n~|6",
+		},
+		"never in one row": {"<r><a:id>1</a:id></r><r><b:id>2</b:id></r>", "<r><b:id>4</b:id></r>", "id bigint|id_2 bigint\n~|4"},
+		"an attribute":     {`<r id="1"><id>2</id></r>`, "<r><id>4</id></r>", "id bigint|id_2 bigint\n~|4"},
+		"a list and a value": {
+			`<r id="1"><id>2</id><id>3</id></r>`, "<r><id>4</id></r>", "id bigint|id_2 bigint[]\n~|[4]",
+		},
+		"in a struct": {
+			`<r><o id="1"><id>2</id></o></r>`, "<r><o><id>4</id></o></r>", `o struct("id" bigint, "id_2" bigint)` + "\n{'id': NULL, 'id_2': 4}",
+		},
+		"a new namespace": {"<r><a:id>1</a:id></r>", "<r><b:id>22</b:id></r>", "id bigint\n22"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newStream(t, `{"row_tag":"r"}`)
+			s.load(document(s, c.first))
+			s.load(document(s, c.second)).want(t, c.want)
+		})
+	}
+
+	s := newStream(t, `{"row_tag":"r"}`)
+	s.load(document(s, `<r><a:id>1</a:id><b:id>2</b:id></r>`))
+	s.config.Memory = nil // as in a table from before names were kept
+	both := document(s, `<r><b:id>4</b:id><a:id>3</a:id></r>`)
+	if err := s.load(both).err; err == nil || !strings.Contains(err.Error(), `["id (urn:b)" "id (urn:a)"]`) {
+		t.Fatalf("got %v, want an error that names both", err)
+	}
+	s.config.Options.ColumnFor = map[string]string{"id (urn:a)": "id", "id (urn:b)": "id_2"}
+	s.load(both).want(t, "id bigint|id_2 bigint\n3|4")
+}

@@ -28,7 +28,7 @@ func (b *Batch) scanXML(ctx context.Context, in *input) error {
 	}); err != nil {
 		return err
 	}
-	xml.Align([]*xml.Document{in.document}, b.knownColumns())
+	xml.Align([]*xml.Document{in.document}, b.knownColumns(), b.terms.Column)
 	in.read = func(ctx context.Context, _ *piece, p *pass) error {
 		return in.withFile(func(file *os.File) error { return in.document.Read(ctx, file, in.size, p) })
 	}
@@ -52,7 +52,7 @@ func (b *Batch) alignXML(ctx context.Context, inputs []*input) error {
 	for i, in := range inputs {
 		documents[i] = in.document
 	}
-	changed := xml.Align(documents, b.knownColumns())
+	changed := xml.Align(documents, b.knownColumns(), b.terms.Column)
 	for _, in := range inputs {
 		in.findings.Warnings = in.document.Warnings()
 		if b.options.RowTag == "" && in.document.RowTag != "" {

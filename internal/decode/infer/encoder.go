@@ -121,7 +121,7 @@ func (e *Encoder) rescue(c *column, v *record.Value) {
 func (e *Encoder) appendMembers(dst []byte, c *column, fields []record.Field) []byte {
 	c.names.Begin()
 	for i := range fields {
-		member, v := c.member(i, fields[i].Name), &fields[i].Value
+		member, v := c.member(i, fields[i].Key()), &fields[i].Value
 		switch {
 		case e.isNull(v):
 		case member.key == "":

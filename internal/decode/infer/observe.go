@@ -69,7 +69,7 @@ func (n *Node) members(fields []record.Field) {
 		if n.tree.columns > record.MaxColumns {
 			return
 		}
-		n.bind(i, fields[i].Name).Observe(&fields[i].Value)
+		n.bind(i, fields[i].Key()).Observe(&fields[i].Value)
 	}
 }
 

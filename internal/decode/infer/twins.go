@@ -26,13 +26,22 @@ func (c *Context) Members(path string) record.NameSet {
 
 // Column returns a spelling's column, and whether that is settled.
 func (c *Context) Column(path, spelling string) (name string, settled bool) {
-	if name, settled = c.ColumnFor[spelling]; settled {
+	if name, settled = c.stated(spelling); settled {
 		return c.usualName(path, name), true
 	}
 	if name, settled = c.Spellings[record.FoldName(path)][spelling]; settled {
 		return name, true
 	}
 	return c.usualName(path, spelling), false
+}
+
+// stated looks in options.column_for, where a name also stands for its qualified forms.
+func (c *Context) stated(spelling string) (name string, ok bool) {
+	name, ok = c.ColumnFor[record.Shown(spelling)]
+	if key, isRepeat := record.Bare(spelling); !ok && !isRepeat {
+		name, ok = c.ColumnFor[key]
+	}
+	return name, ok
 }
 
 func (c *Context) usualName(path, spelling string) string {
@@ -73,8 +82,12 @@ func (n *Node) Bind(frozen bool) (moved bool, err error) {
 }
 
 func (n *Node) inDoubt(cause string) error {
+	names := make([]string, len(n.spellings))
+	for i, spelling := range n.spellings {
+		names[i] = record.Shown(spelling)
+	}
 	return fmt.Errorf(cause+"; give each name its column in `options.column_for: {NAME: COLUMN, …}`, "+
-		"and run `ingest sync --full-refresh --reread` if stored rows have values in the wrong one", n.spellings, n.Path)
+		"and run `ingest sync --full-refresh --reread` if stored rows have values in the wrong one", names, n.Path)
 }
 
 // binder settles the members of one struct.
@@ -93,7 +106,7 @@ func newBinder(n *Node) *binder {
 	b := &binder{n, all[path], map[string]bool{}, map[string]bool{}}
 	for _, member := range n.Members {
 		for _, spelling := range member.spellings {
-			if _, stated := n.tree.context.ColumnFor[spelling]; stated {
+			if _, stated := n.tree.context.stated(spelling); stated {
 				b.known[spelling] = member.Name
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
 )
@@ -14,10 +15,13 @@ func CleanName(name string) string {
 	if name == "" {
 		return "unnamed"
 	}
+	if !strings.ContainsFunc(name, isForbidden) && utf8.ValidString(name) {
+		return name
+	}
 	var out strings.Builder
 	inRun := false
 	for _, r := range name {
-		forbidden := r <= ' ' || r == '\u00a0' || strings.ContainsRune(",;{}()=", r)
+		forbidden := isForbidden(r)
 		if !forbidden {
 			out.WriteRune(r)
 		} else if !inRun {
@@ -28,15 +32,32 @@ func CleanName(name string) string {
 	return out.String()
 }
 
-// FoldName returns what names that differ only by case have in common.
-func FoldName(name string) string { return strings.ToLower(strings.ToUpper(name)) }
+func isForbidden(r rune) bool { return r <= ' ' || r == '\u00a0' || strings.ContainsRune(",;{}()=", r) }
 
-// repeat parts a key from its count, where one object has the very same key several times.
-const repeat = "\uffff"
+// FoldName returns what names that differ only by case have in common.
+func FoldName(name string) string {
+	if utf8.RuneCountInString(name) < len(name) { // beyond ASCII, a letter may have two lower cases
+		name = strings.ToUpper(name)
+	}
+	return strings.ToLower(name)
+}
+
+// Two code points that are no characters part a key from what tells it from its namesakes.
+const (
+	repeat    = "\uffff" // a count follows, where one object has the very same key several times
+	qualifier = "\ufffe"
+)
+
+// Qualify returns a spelling that is named as key is, but is not the same name: an XML name with its namespace, for one.
+func Qualify(key, by string) string { return key + qualifier + " (" + by + ")" }
+
+// Shown returns a spelling as users see and write it.
+func Shown(spelling string) string { return strings.Replace(spelling, qualifier, "", 1) }
 
 // Bare returns a spelling's key, and whether the spelling stands for a repeat of it.
 func Bare(spelling string) (key string, isRepeat bool) {
 	key, _, isRepeat = strings.Cut(spelling, repeat)
+	key, _, _ = strings.Cut(key, qualifier)
 	return key, isRepeat
 }
 

@@ -56,8 +56,18 @@ type Value struct {
 
 // Field is a member of an Object, under the file's own name for it. Names may repeat.
 type Field struct {
-	Name  string
-	Value Value
+	Name string
+	// Qualified, if set, is the name by which the field finds its column. It comes from Qualify.
+	Qualified *string
+	Value     Value
+}
+
+// Key returns the name by which the field finds its column.
+func (f *Field) Key() string {
+	if f.Qualified != nil {
+		return *f.Qualified
+	}
+	return f.Name
 }
 
 // Sink takes what a reader finds, in the file's order. It keeps no slice that it is given.

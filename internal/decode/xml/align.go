@@ -3,6 +3,7 @@ package xml
 import (
 	"strings"
 
+	"ingest/internal/decode/infer"
 	"ingest/internal/engine/schema"
 )
 
@@ -10,9 +11,22 @@ import (
 // the next does not. A form is what a table and a batch's documents together show of one field.
 type form struct {
 	list, object bool
-	// settled is set if the table has the field, and so decides.
-	settled bool
-	fields  map[string]*form
+	// stored is set if the table has the field, and so decides. path is then the place of its members.
+	stored   bool
+	path     string
+	fields   map[string]*form
+	columnOf ColumnFunc
+}
+
+// ColumnFunc returns the column of a name among the members at a path, and whether it is bound to it.
+type ColumnFunc func(path, name string) (column string, bound bool)
+
+// of returns a member's form. Its number among its namesakes may differ from file to file, but its column does not.
+func (f *form) of(member *shape) *form {
+	if column, bound := f.columnOf(f.path, member.qualified); bound && f.stored {
+		return f.field(column)
+	}
+	return f.field(member.field)
 }
 
 func (f *form) field(name string) *form {
@@ -21,18 +35,18 @@ func (f *form) field(name string) *form {
 		f.fields = map[string]*form{}
 	}
 	if f.fields[name] == nil {
-		f.fields[name] = &form{}
+		f.fields[name] = &form{columnOf: f.columnOf}
 	}
 	return f.fields[name]
 }
 
 // Align makes documents agree with one another, and with the columns of their table, on what a row
 // is and on which elements are lists and structs. It reports which documents will now read otherwise.
-func Align(documents []*Document, table schema.Schema) (changed []bool) {
+func Align(documents []*Document, table schema.Schema, columnOf ColumnFunc) (changed []bool) {
 	changed = make([]bool, len(documents))
 	alignRows(documents, changed)
-	var row form
-	row.settle(schema.StructOf(table...))
+	row := form{columnOf: columnOf}
+	row.store("", schema.StructOf(table...))
 	for _, d := range documents {
 		if d.row != nil {
 			row.learn(d.row)
@@ -43,7 +57,7 @@ func Align(documents []*Document, table schema.Schema) (changed []bool) {
 			continue
 		}
 		for _, member := range d.row.members {
-			changed[i] = row.field(member.field).impose(member) || changed[i]
+			changed[i] = row.of(member).impose(member) || changed[i]
 		}
 	}
 	return changed
@@ -68,23 +82,23 @@ func alignRows(documents []*Document, changed []bool) {
 	}
 }
 
-func (f *form) settle(t schema.Type) {
+func (f *form) store(path string, t schema.Type) {
 	f.list = t.Kind == schema.List
 	if f.list {
-		t = *t.Elem
+		path, t = infer.ItemPath(path), *t.Elem
 	}
-	f.settled, f.object = f.list || t.Kind != schema.Null, t.Kind == schema.Struct
+	f.path, f.stored, f.object = path, f.list || t.Kind != schema.Null, t.Kind == schema.Struct
 	for _, field := range t.Fields {
-		f.field(field.Name).settle(field.Type)
+		f.field(field.Name).store(infer.MemberPath(path, field.Name), field.Type)
 	}
 }
 
 func (f *form) learn(s *shape) {
-	if !f.settled {
+	if !f.stored {
 		f.list, f.object = f.list || s.repeated, f.object || s.structured()
 	}
 	for _, member := range s.members {
-		f.field(member.field).learn(member)
+		f.of(member).learn(member)
 	}
 }
 
@@ -92,7 +106,7 @@ func (f *form) impose(s *shape) (changed bool) {
 	changed = s.list != f.list || s.object != f.object
 	s.list, s.object = f.list, f.object
 	for _, member := range s.members {
-		changed = f.field(member.field).impose(member) || changed
+		changed = f.of(member).impose(member) || changed
 	}
 	return changed
 }

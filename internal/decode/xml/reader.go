@@ -178,15 +178,21 @@ func (p *parts) add(member *shape, value record.Value) {
 	if member.list && (value.Kind != record.Null || member.repeated) {
 		value = record.Value{Kind: record.Array, Items: []record.Value{value}}
 	}
-	p.fields, p.members = append(p.fields, record.Field{Name: member.field, Value: value}), append(p.members, member)
+	p.fields = append(p.fields, record.Field{Name: member.field, Qualified: &member.qualified, Value: value})
+	p.members = append(p.members, member)
 }
 
 func (p *parts) value(s *shape, text string) record.Value {
 	if len(p.fields) == 0 && (!s.object || text == "") {
 		return cell(text)
 	}
+	for _, twin := range s.twins { // names get a column each only once a record has them all
+		if !slices.Contains(p.members, twin) {
+			p.fields = append(p.fields, record.Field{Name: twin.field, Qualified: &twin.qualified})
+		}
+	}
 	if text != "" {
-		p.fields = append(p.fields, record.Field{Name: textField, Value: cell(text)})
+		p.fields = append(p.fields, record.Field{Name: textField, Qualified: &qualifiedText, Value: cell(text)})
 	}
 	return record.Value{Kind: record.Object, Fields: p.fields}
 }

@@ -7,12 +7,15 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"ingest/internal/decode/record"
 )
 
 // textField is the field for the text of an element that also has attributes or children.
 const textField = "value"
+
+var qualifiedText = record.Qualify(textField, "text")
 
 // shape is what all the elements, or attributes, at one path have in common.
 type shape struct {
@@ -29,14 +32,27 @@ type shape struct {
 	// seenIn is the parent's count when this last occurred.
 	seenIn int64
 
-	// These say how a merged shape is read: its name, and whether it is always a list, or a struct.
-	field        string
-	list, object bool
+	// These say how a merged shape is read: its name within a value, the name by which it finds its column,
+	// and whether it is always a list, or a struct.
+	field, qualified string
+	list, object     bool
+	// twins are the members that share their local name with another, or with the element's text.
+	twins []*shape
 }
 
 type key struct {
 	xml.Name
 	attribute bool
+}
+
+func (k key) qualified() string {
+	switch {
+	case k.attribute:
+		return record.Qualify(k.Local, strings.TrimSpace("attribute "+k.Space))
+	case k.Space != "":
+		return record.Qualify(k.Local, k.Space)
+	}
+	return k.Local
 }
 
 func (s *shape) member(k key) (member *shape, isNew bool) {
@@ -145,7 +161,7 @@ func (s *shape) absorb(other *shape) {
 	}
 }
 
-// nameFields settles names that collide for the whole file, because a row may have only the later one.
+// nameFields numbers names that collide for the whole file, because a row may have only the later one.
 func (s *shape) nameFields() {
 	s.list, s.object = s.repeated, s.structured()
 	uses := map[string]int{}
@@ -153,11 +169,12 @@ func (s *shape) nameFields() {
 		uses[textField] = 1
 	}
 	for _, member := range s.members {
-		member.field = member.key.Local
+		member.field, member.qualified = member.key.Local, member.key.qualified()
 		uses[member.field]++
 		if uses[member.field] > 1 {
 			member.field += "_" + strconv.Itoa(uses[member.field])
 		}
 		member.nameFields()
 	}
+	s.twins = slices.DeleteFunc(slices.Clone(s.members), func(m *shape) bool { return uses[m.key.Local] == 1 })
 }

@@ -41,7 +41,8 @@ func TestAlignment(t *testing.T) {
 		documents = append(documents, d)
 	}
 	text := schema.Of(schema.String)
-	Align(documents, schema.Schema{{Name: "T", Type: text}, {Name: "u", Type: schema.ListOf(text)}})
+	unbound := func(string, string) (string, bool) { return "", false }
+	Align(documents, schema.Schema{{Name: "T", Type: text}, {Name: "u", Type: schema.ListOf(text)}}, unbound)
 	for i, want := range []string{
 		`{l:[{n:<1>} {n:<2>} {n:<4>}] p:{value:<1>} t:[<a> <b>]}`,
 		`{l:[{n:<3>}] p:{c:<EUR> value:<2>} t:<c>} {t:[<d> <e>] u:[<f>]}`,
@@ -107,7 +108,10 @@ func TestValues(t *testing.T) {
 	for _, c := range []struct{ document, want string }{
 		{`<a><r><t>1</t></r><r><t>2</t><u/><t>3</t></r></a>`, `{t:[<1>]} {t:[<2> <3>] u:null}`},
 		{`<a><r><p c="EUR">1</p></r><r><p>2</p></r></a>`, `{p:{c:<EUR> value:<1>}} {p:{value:<2>}}`},
-		{`<n:a xmlns:n="u" xmlns:m="v"><n:r><n:id>1</n:id><m:id>2</m:id></n:r><n:r><m:id>3</m:id></n:r></n:a>`, `{id:<1> id_2:<2>} {id_2:<3>}`},
+		{
+			`<n:a xmlns:n="u" xmlns:m="v"><n:r><n:id>1</n:id><m:id>2</m:id></n:r><n:r><m:id>3</m:id></n:r></n:a>`,
+			`{id:<1> id_2:<2>} {id_2:<3> id:null}`,
+		},
 		{`<r xmlns:i="http://www.w3.org/2001/XMLSchema-instance"><x i:nil="true"> </x><y i:type="int">1</y></r>`, `{x:null y:<1>}`},
 		{"<r><x>\n <![CDATA[\n<b> ]]>\n</x><y>\n  1\n</y><z> a<!-- c -->b </z></r>", "{x:<\n<b> > y:<1> z:< ab >}"},
 		{`<r><p>a <b>c</b> d</p></r>`, `{p:{b:<c> value:<a c d>}}`},
