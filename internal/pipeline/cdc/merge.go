@@ -81,6 +81,9 @@ func (r *run) loadInPasses(ctx context.Context, session engine.Bounded, d derive
 
 func (r *run) deriveAndWrite(ctx context.Context, d deriver, touched reach) error {
 	versions, err := d.derive(ctx, touched.events)
+	if err == nil {
+		versions, err = r.withTimes(ctx, versions, touched.events)
+	}
 	if err != nil {
 		return err
 	}

@@ -48,11 +48,17 @@ func newShape(spec Spec, store schema.Schema) shape {
 		}
 		return !among(spec.TrackHistoryExceptColumns, f.Name)
 	})
+	if s.hasTimes() {
+		s.tracked = s.tracked.Where(func(f schema.Field) bool { return !isStartTime(f) })
+	}
 	s.extras = store.Where(func(f schema.Field) bool { return f.Name == unchanged || strings.HasPrefix(f.Name, asidePrefix) })
 	s.version, s.identity = s.stored, s.keys
 	if s.history {
 		bounds := schema.Schema{{Name: StartAt, Type: s.sequenceType}, {Name: EndAt, Type: s.sequenceType}}
 		s.version, s.identity = slices.Concat(s.stored, bounds), slices.Concat(s.keys, bounds[:1])
+	}
+	if start, _ := s.stored.Find(StartTime); s.hasTimes() {
+		s.version = append(s.version, schema.Field{Name: EndTime, Type: start.Type})
 	}
 	return s
 }

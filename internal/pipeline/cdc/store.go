@@ -151,7 +151,7 @@ func (r *run) asEvents(rows sqlb.SQL) (sqlb.SQL, schema.Schema) {
 	add(Op, varchar, op)
 	add(Arrival, bigint, arrival)
 	for _, f := range slices.Concat(r.Columns, pick(r.scope(), r.Keys), pick(r.scope(), r.DedupeKeys)) {
-		add(r.storedName(f.Name), f.Type, sqlb.Ident(f.Name))
+		add(r.storedName(f.Name), f.Type, r.eventValue(f))
 	}
 	if f, ok := r.scope().Find(schema.ChangeUnchanged); ok && f.Type.Equal(schema.ListOf(varchar)) {
 		add(unchanged, f.Type, r.unchangedOutputs())
