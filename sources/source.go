@@ -38,6 +38,18 @@ type Dropper interface {
 	Drop(ctx context.Context, at Position) error
 }
 
+// Resyncer is a Source of a table's changes that can start again from a copy of it: see File.Restates.
+type Resyncer interface {
+	// Resync asks the Reads that follow for that copy. It is called before the first.
+	Resync()
+}
+
+// Claimant is a Source whose server keeps changes for one lake, and which therefore stops when Config.Home changes.
+type Claimant interface {
+	// TakeOver lets it go on in its new home. It is called before the first Ack.
+	TakeOver()
+}
+
 // Lagger is a Source that can tell how far behind a position is.
 type Lagger interface {
 	// Lag returns an amount and its unit, such as "messages" or "bytes of log".
@@ -85,6 +97,8 @@ type Config struct {
 	Settings string
 	// Identity is the same for every run of this bronze table, and differs for any other.
 	Identity string
+	// Home is the folder or URL of the lake. A copy of the lake has its Identity, but another Home.
+	Home string
 	// Wait is how long Read may wait for data to arrive. When zero, Read takes only what was
 	// there at Open; otherwise the source stays open and each Read takes what is there by then.
 	Wait time.Duration

@@ -38,6 +38,10 @@ type File struct {
 	// Snapshot names the snapshot that the file is part of, when Config.Snapshots is set.
 	// All the files of one snapshot belong in one batch.
 	Snapshot string
+	// Restates names a table's key columns, if the batch's snapshot events are all its rows and follow all its other events.
+	// Bronze then takes only those that differ from what it has, and a delete for each key that is missing.
+	// The file has _change_sequence and _change_time as Constants.
+	Restates []string
 }
 
 // IsDump reports whether the source wrote the file itself in bulk, as one of any number that hold a table.
@@ -53,6 +57,7 @@ type Constant struct {
 
 // Column is a declared column. The names _change_op (snapshot, insert, update, delete or
 // truncate), _change_sequence (decimal(38,0)) and _change_unchanged (varchar[]) make rows change events.
+// Those may also have _change_time (timestamptz).
 type Column struct {
 	Name string
 	// Type is a SQL type name, such as "bigint", "decimal(12,2)" or "varchar[]".

@@ -92,7 +92,7 @@ func (d *Drop) Run(ctx context.Context, w *generic.Workspace, env *flow.Env, act
 	}
 	defer unlock()
 	for _, f := range d.loads {
-		if err := release(ctx, env, f); err != nil {
+		if err := release(ctx, env, f, d.warn); err != nil {
 			d.Warnings = append(d.Warnings, w.Scrub(fmt.Sprintf(
 				"what %s keeps on its server, if anything, is still there; run drop again when it can be reached: %v", f.Name, err)))
 		}
@@ -114,11 +114,13 @@ func (d *Drop) Run(ctx context.Context, w *generic.Workspace, env *flow.Env, act
 	return log.Add(ctx, events...)
 }
 
-func release(ctx context.Context, env *flow.Env, f *pipeline.Flow) error {
+func (d *Drop) warn(message string) { d.Warnings = append(d.Warnings, message) }
+
+func release(ctx context.Context, env *flow.Env, f *pipeline.Flow, warn func(string)) error {
 	if !f.IsRemote() {
 		return nil
 	}
-	source, _, err := flow.OpenSource(ctx, env, f, func(string) {})
+	source, _, err := flow.OpenSource(ctx, env, f, warn)
 	if err != nil {
 		return err
 	}

@@ -13,11 +13,13 @@ import (
 	"ingest/sinks"
 )
 
-// Consent is what the user has allowed a full refresh to do.
+// Consent is what the user has allowed a run to do.
 type Consent struct {
 	AllowLoss bool `json:"allow_loss,omitempty"`
-	// TakeOver lets a sink replace another lake's in its target.
+	// TakeOver lets a sink replace another lake's in its target, and a source go on in a lake that has moved.
 	TakeOver bool `json:"take_over,omitempty"`
+	// Resync has a source copy its table again.
+	Resync bool `json:"-"`
 }
 
 // sinkIdentity is the same for every run of a sink in one lake.

@@ -71,6 +71,7 @@ func OpenSource(ctx context.Context, env *Env, f *pipeline.Flow, warn func(strin
 	}
 	config := &connection.Config
 	config.Stream, config.Identity, config.Warn = f.Step, id+"/"+f.Node.String(), warn
+	config.Home = env.Lake.Store().Locate("")
 	decoding, err := json.Marshal(connection.Decoding)
 	if err != nil {
 		return nil, nil, err
@@ -104,6 +105,9 @@ func (l *load) Step(ctx context.Context, b *Batch) (err error) {
 	if l.source == nil {
 		if l.source, l.connection, err = OpenSource(ctx, l.env, l.flow, l.warnings.add); err != nil {
 			l.source = nil
+			return err
+		}
+		if err := passOn(b.Consent, l.source); err != nil {
 			return err
 		}
 	}

@@ -35,7 +35,7 @@ func (d Database) Exec(t testing.TB, statements ...string) {
 	}
 }
 
-// Config returns the configuration of a row with these options, written as JSON.
+// Config returns the configuration of a stream with these options, written as JSON.
 func (d Database) Config(t testing.TB, options string, keys ...string) sources.Config {
 	t.Helper()
 	config := sources.Config{Stream: "s", URL: d.URL, Keys: keys, Identity: t.TempDir(), Options: d.Connector.Options()}
@@ -52,7 +52,7 @@ func (d Database) Config(t testing.TB, options string, keys ...string) sources.C
 // Row has a row's values that are not NULL.
 type Row map[string]string
 
-// Stream is a row and what it has put in bronze.
+// Stream is a stream and what it has put in bronze.
 type Stream struct {
 	Database
 	Config   sources.Config
@@ -141,10 +141,28 @@ func (s *Stream) Warned(text string) {
 // Reread forgets the position and the rows.
 func (s *Stream) Reread() { s.Lake.At, s.Bronze = sources.Position{}, nil }
 
+// Resync is a run that copies the table again. It returns the rows that it added to bronze.
+func (s *Stream) Resync() (added []Row) {
+	s.t.Helper()
+	err := s.With(func(source sources.Source) (err error) {
+		source.(sources.Resyncer).Resync()
+		added, err = s.Drain(source)
+		return err
+	})
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	return added
+}
+
 var csvField = regexp.MustCompile(`^(?:"((?:[^"]|"")*)"|([^,\n]*))[,\n]`)
 
 // Take adds a committed batch's rows to bronze, and returns them.
 func (s *Stream) Take(batch *Batch) (rows []Row) {
+	// In place of the difference, which the lake works out, a truncate just before the copy.
+	if i := slices.IndexFunc(batch.Handed, func(file sources.File) bool { return file.Restates != nil }); i >= 0 {
+		s.Bronze = append(s.Bronze, Row{schema.ChangeOp: schema.OpTruncate, schema.ChangeSequence: *batch.Handed[i].Constants[1].Value})
+	}
 	for _, file := range batch.Handed {
 		content, err := os.ReadFile(file.Path)
 		if err != nil {

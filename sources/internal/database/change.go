@@ -14,16 +14,25 @@ type Sequence struct {
 	Number uint64
 }
 
-const numberDigits = 12
+const placeDigits, numberDigits = 20, 12
 
-func (s Sequence) appendTo(line []byte) []byte {
-	if s.Place == 0 {
+// appendTo writes one number, which starts with the generation.
+func (s Sequence) appendTo(line []byte, generation uint64) []byte {
+	switch {
+	case generation > 0:
+		line = appendPadded(strconv.AppendUint(line, generation, 10), s.Place, placeDigits)
+	case s.Place > 0:
+		line = strconv.AppendUint(line, s.Place, 10)
+	default:
 		return strconv.AppendUint(line, s.Number, 10)
 	}
-	var scratch [20]byte
-	number := strconv.AppendUint(scratch[:0], s.Number, 10)
-	line = strconv.AppendUint(line, s.Place, 10)
-	return append(append(line, "000000000000"[:max(numberDigits-len(number), 0)]...), number...)
+	return appendPadded(line, s.Number, numberDigits)
+}
+
+func appendPadded(line []byte, number uint64, width int) []byte {
+	var scratch [placeDigits]byte
+	digits := strconv.AppendUint(scratch[:0], number, 10)
+	return append(append(line, "00000000000000000000"[:max(width-len(digits), 0)]...), digits...)
 }
 
 // Next numbers one more change.

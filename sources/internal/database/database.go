@@ -140,5 +140,5 @@ func (e Engine[S]) open(ctx context.Context, config sources.Config) (sources.Sou
 		_ = server.Close()
 		return nil, stream.public(err)
 	}
-	return &followed{polled, follower}, nil
+	return &followed{source: polled, follower: follower}, nil
 }

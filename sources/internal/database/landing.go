@@ -35,6 +35,12 @@ type Landing struct {
 	// measured has the digits of the Measured columns, by name.
 	measured map[string]*digits
 
+	generation uint64
+	time       []byte
+	restating  bool
+	restates   []string
+	net        *Net
+
 	file      *os.File
 	buffer    *bufio.Writer
 	columns   []Column
@@ -63,8 +69,11 @@ func (s *source) newLanding(out sources.Writer) *Landing {
 // Rows counts what was landed.
 func (l *Landing) Rows() int64 { return l.rows }
 
+// IsEmpty reports whether the batch has neither a row nor a copy, which says something even if it has no rows.
+func (l *Landing) IsEmpty() bool { return l.rows == 0 && !l.restating }
+
 // Full reports whether the batch should end.
-func (l *Landing) Full() bool { return l.rows >= l.maxRows || l.bytes >= batchBytes }
+func (l *Landing) Full() bool { return !l.restating && (l.rows >= l.maxRows || l.bytes >= batchBytes) }
 
 // Begin starts a file of plain rows. The columns' types are read when the batch ends.
 func (l *Landing) Begin(columns []Column) error { return l.begin(columns, false) }
@@ -101,20 +110,16 @@ func (l *Landing) begin(columns []Column, events bool) error {
 	return nil
 }
 
-// CopyAt returns a function that lands a copy of the table as of a place in the log.
-func (l *Landing) CopyAt(place uint64, columns []Column) (func(Row) error, error) {
-	op, sequence := schema.OpSnapshot, string(Sequence{Place: place}.appendTo(nil))
-	err := l.Begin(columns)
-	for i, value := range []*string{&op, &sequence, nil} {
-		l.constants = append(l.constants, sources.Constant{Name: eventColumns[i].Name, Type: eventColumns[i].Type, Value: value})
-	}
-	return l.Row, err
+// SetTime gives the events that follow the time of their commit.
+func (l *Landing) SetTime(t time.Time) {
+	l.time = t.UTC().AppendFormat(l.time[:0], "2006-01-02 15:04:05.000000+00")
 }
 
 var eventColumns = []sources.Column{
 	{Name: schema.ChangeOp, Type: "varchar"},
 	{Name: schema.ChangeSequence, Type: "decimal(38,0)"},
 	{Name: schema.ChangeUnchanged, Type: "varchar[]"},
+	{Name: schema.ChangeTime, Type: "timestamptz"},
 }
 
 // ownName keeps a table's own column from passing for one that describes a change.
@@ -134,7 +139,7 @@ func (l *Landing) Row(row Row) error {
 // Event lands a change. Unchanged has the positions of the columns whose values it does not carry.
 func (l *Landing) Event(op string, sequence Sequence, row Row, unchanged ...int) error {
 	l.line = append(append(l.line[:0], op...), ',')
-	l.line = append(sequence.appendTo(l.line), ',')
+	l.line = append(sequence.appendTo(l.line, l.generation), ',')
 	if len(unchanged) > 0 {
 		listed := make([]string, len(unchanged))
 		for n, i := range unchanged {
@@ -146,7 +151,7 @@ func (l *Landing) Event(op string, sequence Sequence, row Row, unchanged ...int)
 		}
 		l.line = appendField(l.line, list)
 	}
-	l.line = append(l.line, ',')
+	l.line = append(append(append(l.line, ','), l.time...), ',')
 	return l.write(row)
 }
 
@@ -227,7 +232,11 @@ func (l *Landing) Discard() {
 	if l.file != nil {
 		_ = l.file.Close()
 	}
+	if l.net != nil && l.net.file != nil {
+		_ = l.net.file.Close()
+	}
 	l.file, l.files, l.rows, l.bytes = nil, nil, 0, 0
+	l.net, l.restating, l.restates = nil, false, nil
 }
 
 func (l *Landing) deliver(ctx context.Context) error {
@@ -240,6 +249,8 @@ func (l *Landing) deliver(ctx context.Context) error {
 		file.Path, file.Constants = landed.path, landed.constants
 		if landed.events {
 			file.Columns = slices.Clone(eventColumns)
+		} else {
+			file.Restates = l.restates
 		}
 		for _, column := range landed.columns {
 			declared := sources.Column{Name: ownName(column.Name), Type: column.Type}

@@ -26,9 +26,11 @@ type Options struct {
 	Moved     bool   `option:"moved" doc:"Carry on from the cursor although the rows read last are not found. Set it for one run."`
 	Restarted bool   `option:"restarted" doc:"When the cursor's ids have started again, take all the rows as new ones."`
 	Password  string `option:"password" secret:"true" doc:"The password, if the URL has none."`
-	MaxRows   int64  `option:"max_rows" doc:"In the cdc mode, end a batch at the first commit after this many changes."`
+	MaxRows   int64  `option:"max_rows" doc:"In the cdc mode, the rows of the first copy, or the changes, that end a batch."`
 	Slot      string `option:"slot" doc:"The replication slot, in place of the one that the database's streams share."`
 	OwnRows   bool   `option:"own_rows" doc:"In the cdc mode, follow a table without the rows of those that inherit from it."`
+
+	RowSecurity bool `option:"row_security" doc:"In the snapshot and cursor modes, read only the rows that row-level security shows."`
 
 	follows bool
 	traits  Traits
@@ -41,6 +43,7 @@ func (o *Options) Narrow(spec metadata.OptionSpec) (metadata.OptionSpec, bool) {
 	}
 	lacks := map[string]bool{
 		"password": o.traits.IsFile, "max_rows": !o.traits.HasLog, "slot": !o.traits.HasSlots, "own_rows": !o.traits.HasSlots,
+		"row_security": !o.traits.HasSlots,
 	}
 	return spec, !lacks[spec.Name]
 }
@@ -88,6 +91,8 @@ func (o *Options) Check(config sources.Config) error {
 		return errors.New("mode: cdc follows a table, not a query; use options.table, with filter and columns")
 	case mode != modeSnapshot && config.Snapshots:
 		return fmt.Errorf("cdc_from: snapshots needs mode: snapshot; with mode: %s it would delete the rows that did not change", mode)
+	case mode == modeCDC && o.RowSecurity:
+		return errors.New("options.row_security does not go with mode: cdc, since the log has every row")
 	case o.MaxRows < 1:
 		return errors.New("options.max_rows must be at least 1")
 	case !slotName.MatchString(o.Slot):

@@ -13,7 +13,7 @@ import (
 // Reread ends the message of a fault that only a new start can cure.
 const Reread = connector.Reread
 
-const positionVersion = 1
+const positionVersion = 2
 
 // position is what every mode stores. State means something only for the same Reads.
 type position struct {
@@ -21,6 +21,8 @@ type position struct {
 	Reads   string             `json:"reads"`
 	State   json.RawMessage    `json:"state"`
 	Digits  map[string]*digits `json:"digits,omitempty"`
+	// Generation counts the resyncs, after each of which the places in the log may start lower.
+	Generation uint64 `json:"generation,omitempty"`
 }
 
 // source reads by query, in the snapshot or cursor mode.
@@ -76,6 +78,7 @@ func (s *source) batch(ctx context.Context, at sources.Position, out sources.Wri
 	}
 	landing := s.newLanding(out)
 	defer landing.Discard()
+	landing.generation = stored.Generation
 	for name, measured := range stored.Digits {
 		measured.settled, landing.measured[name] = true, measured
 	}
@@ -90,7 +93,7 @@ func (s *source) batch(ctx context.Context, at sources.Position, out sources.Wri
 	if err := landing.deliver(ctx); err != nil {
 		return sources.Advance{}, err
 	}
-	advance.Cursor, err = json.Marshal(position{positionVersion, s.reads(), advance.Cursor, landing.measured})
+	advance.Cursor, err = json.Marshal(position{positionVersion, s.reads(), advance.Cursor, landing.measured, landing.generation})
 	return advance, err
 }
 
@@ -145,40 +148,6 @@ func (s *source) Sample(ctx context.Context, rows int, out sources.Writer) error
 		return s.stream.public(err)
 	}
 	return landing.deliver(ctx)
-}
-
-// followed reads in the cdc mode.
-type followed struct {
-	*source
-	follower Follower
-}
-
-func (f *followed) Read(ctx context.Context, at sources.Position, out sources.Writer) (sources.Advance, error) {
-	return f.batch(ctx, at, out, func(ctx context.Context, state []byte, to *Landing) (sources.Advance, error) {
-		next, more, err := f.follower.Read(ctx, state, to)
-		return sources.Advance{Cursor: next, More: more}, err
-	})
-}
-
-func (f *followed) Ack(ctx context.Context, at sources.Position) error {
-	stored, err := f.unwrap(at)
-	if err != nil || stored.State == nil {
-		return err
-	}
-	return f.stream.public(watch(ctx, f.server, func(ctx context.Context) error { return f.follower.Ack(ctx, stored.State) }))
-}
-
-func (f *followed) Lag(ctx context.Context, at sources.Position) (int64, string, error) {
-	stored, err := f.unwrap(at)
-	if err != nil {
-		return 0, "", err
-	}
-	amount, unit, err := f.follower.Lag(ctx, stored.State)
-	return amount, unit, f.stream.public(err)
-}
-
-func (f *followed) Drop(ctx context.Context, _ sources.Position) error {
-	return f.stream.public(watch(ctx, f.server, f.follower.Drop))
 }
 
 // State decodes what a mode stored. No state gives the zero value.

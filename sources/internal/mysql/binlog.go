@@ -8,6 +8,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"strconv"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 
 	"ingest/internal/fault"
+	"ingest/sources/internal/database"
 )
 
 // visitor takes an event and the place where it ends. It returns errEnough to stop.
@@ -22,7 +24,7 @@ type visitor func(event *replication.BinlogEvent, end place) error
 
 var errEnough = errors.New("enough of the log was read")
 
-// walk visits the log's events from one place until it reaches another. Only the rows of the stream's table are decoded.
+// walk visits the log's events from one place until it reaches another. Only the rows of decodedTables are decoded.
 func (f *follower) walk(ctx context.Context, from, until place, visit visitor) error {
 	if from.Offset > math.MaxUint32 {
 		return unreadable("the protocol cannot start reading " + from.File + " beyond 4 GB")
@@ -96,10 +98,13 @@ func (f *follower) replicaConfig(ctx context.Context) (replication.BinlogSyncerC
 	if f.isMariaDB {
 		config.Flavor = protocol.MariaDBFlavor
 	}
-	name := f.table.Name // this runs on the client's goroutine
+	names := f.decodedTables() // this runs on the client's goroutine
 	config.RowsEventDecodeFunc = func(event *replication.RowsEvent, data []byte) error {
 		start, err := event.DecodeHeader(data)
-		if err != nil || !f.same(name, string(event.Table.Schema), string(event.Table.Table)) {
+		isChanged := func(name database.Name) bool {
+			return f.same(name, string(event.Table.Schema), string(event.Table.Table))
+		}
+		if err != nil || !slices.ContainsFunc(names, isChanged) {
 			return err
 		}
 		return event.DecodeData(start, data)

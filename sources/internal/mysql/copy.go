@@ -4,46 +4,57 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
-	"fmt"
+	"slices"
 	"strconv"
+	"time"
 
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 
 	"ingest/sources/internal/database"
 )
 
-func (f *follower) warnOfCascades(ctx context.Context) {
-	var constraint string
-	err := f.db.QueryRowContext(ctx, `SELECT constraint_name FROM information_schema.referential_constraints
-		WHERE constraint_schema = ? AND table_name = ? AND (update_rule IN ('CASCADE', 'SET NULL') OR delete_rule IN ('CASCADE', 'SET NULL'))`,
-		f.table.Schema, f.table.Table).Scan(&constraint)
-	if err == nil {
-		f.stream.Warn(fmt.Sprintf("the foreign key %s of %s cascades, and the binary log leaves out the rows that a cascade changes; "+
-			"use mode: snapshot if the lake must see them", constraint, f.table))
-	}
-}
-
-// copyTable lands the table as of one place in the log, which it returns. With replace, it first lands a truncate.
-func (f *follower) copyTable(ctx context.Context, to *database.Landing, replace bool) (at cursor, err error) {
+// copyTable lands the table, or a batch of its rows after a key, as of one place in the log, which it returns.
+func (f *follower) copyTable(ctx context.Context, after database.Key, to *database.Landing) (at cursor, err error) {
 	err = f.atOnePlace(ctx, func(conn *sql.Conn, p place) error {
 		t, err := f.describeTable(ctx, conn)
 		if err != nil {
 			return err
 		}
+		f.table, f.target = t, p
 		at = cursor{place: p, Server: f.serverID, Table: t.Name, Columns: t.columns, Copied: definitions(t.columns)}
-		relation := t.relation()
-		if replace {
-			if err := to.Truncate(database.Sequence{Place: p.rank()}, relation.Columns); err != nil {
-				return err
-			}
+		c := database.Copy{Server: f.server, Relation: t.relation(), Place: p.rank(), CanPage: canPage}
+		c.Scan = func(query string, each func(database.Row) error) error {
+			return scan(ctx, conn, query, c.Columns, each)
 		}
-		land, err := to.CopyAt(p.rank(), relation.Columns)
-		if err != nil {
+		if c.Keys, err = database.KeyPositions(c.Columns, f.stream.Keys, t.primary); err != nil {
 			return err
 		}
-		return scan(ctx, conn, relation.Select(), relation.Columns, land)
+		if c.Order, c.Time, err = primaryKeyAndTime(ctx, conn, t); err != nil {
+			return err
+		}
+		at.After, err = to.Copy(c, after)
+		return err
 	})
 	return at, err
+}
+
+// canPage leaves out, among others, an ENUM, which sorts by number and compares by label.
+func canPage(c database.Column) bool {
+	return slices.Contains([]string{
+		"tinyint", "smallint", "mediumint", "int", "bigint", "char", "varchar", "binary", "varbinary", "date", "datetime", "uuid",
+	}, c.Native)
+}
+
+// primaryKeyAndTime gives the key in the order of its index, and whole seconds as the log does.
+func primaryKeyAndTime(ctx context.Context, conn *sql.Conn, t table) ([]string, time.Time, error) {
+	var seconds int64
+	if err := conn.QueryRowContext(ctx, "SELECT unix_timestamp()").Scan(&seconds); err != nil {
+		return nil, time.Time{}, err
+	}
+	key, err := database.List(ctx, conn, func(name *string) []any { return []any{name} }, `SELECT column_name
+		FROM information_schema.statistics WHERE table_schema = ? AND table_name = ? AND index_name = 'PRIMARY' ORDER BY seq_in_index`,
+		t.Schema, t.Table)
+	return key, time.Unix(seconds, 0), err
 }
 
 // atOnePlace calls read with a connection that sees the table exactly as it was at a place in the log.

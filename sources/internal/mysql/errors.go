@@ -22,7 +22,11 @@ func errorNumber(err error) uint16 {
 	return 0
 }
 
-// explain adds the way out to a server's error, and marks those that may pass.
+func isDenied(err error) bool {
+	return errorNumber(err) == protocol.ER_TABLEACCESS_DENIED_ERROR || errorNumber(err) == protocol.ER_COLUMNACCESS_DENIED_ERROR
+}
+
+// explain adds the way out to a server's error, and marks the transient ones.
 func (s *server) explain(err error) error {
 	switch errorNumber(err) {
 	case protocol.ER_CON_COUNT_ERROR, protocol.ER_TOO_MANY_USER_CONNECTIONS, protocol.ER_SERVER_SHUTDOWN,

@@ -25,6 +25,10 @@ type cursor struct {
 	Altered bool     `json:"altered,omitempty"`
 	// Copied is the table's definition as far as the rows in the lake reflect it.
 	Copied []database.Definition `json:"copied"`
+	// Cascaded names a table whose changes may have reached this one's rows, unlogged, since they were copied.
+	Cascaded string `json:"cascaded,omitempty"`
+	// After is the last row's key while the first copy is under way.
+	After database.Key `json:"after,omitempty"`
 }
 
 type follower struct {
@@ -34,8 +38,9 @@ type follower struct {
 	// foldsCase is set if the server takes a table's name in any case.
 	foldsCase bool
 	// table was read just before target, the place that the stream is to reach.
-	table  table
-	target place
+	table    table
+	target   place
+	cascades []cascade
 	// idle is how far a continuous stream has got beyond the position idleSince without finding anything.
 	idle      cursor
 	idleSince place
@@ -88,7 +93,7 @@ func (f *follower) Read(ctx context.Context, stored []byte, to *database.Landing
 	if stored != nil && at.place == f.idleSince {
 		from = f.idle
 	}
-	if f.stream.Wait > 0 {
+	if f.stream.Wait > 0 && at.After == nil {
 		if moved, err := f.await(ctx, from.place); !moved {
 			return nil, false, err
 		}
@@ -101,13 +106,14 @@ func (f *follower) Read(ctx context.Context, stored []byte, to *database.Landing
 	var reached cursor
 	if stored == nil {
 		reached, err = f.begin(ctx, to)
+		more = reached.After != nil
 	} else {
 		reached, more, err = f.catchUp(ctx, from, to)
 	}
 	if err != nil {
 		return nil, false, err
 	}
-	if stored != nil && to.Rows() == 0 && !more && reached.rank()-at.rank() < f.leastStep() {
+	if stored != nil && to.IsEmpty() && !more && reached.rank()-at.rank() < f.leastStep() {
 		f.idle, f.idleSince = reached, at.place
 		return nil, false, nil
 	}
@@ -137,14 +143,17 @@ func (f *follower) await(ctx context.Context, from place) (moved bool, err error
 }
 
 func (f *follower) begin(ctx context.Context, to *database.Landing) (cursor, error) {
-	f.warnOfCascades(ctx)
+	if _, err := f.cascadesInto(ctx, f.table); err != nil {
+		return cursor{}, err
+	}
 	// A user who may not read the log should hear of it before the copy, not after.
-	begun, err := f.fileBegun(ctx, f.target)
+	end := f.target
+	begun, err := f.fileBegun(ctx, end)
 	if err != nil {
 		return cursor{}, err
 	}
-	at, err := f.copyTable(ctx, to, false)
-	if at.File == f.target.File {
+	at, err := f.copyTable(ctx, nil, to)
+	if at.File == end.File {
 		at.Begun = begun
 	}
 	return at, err
@@ -163,14 +172,21 @@ func (f *follower) catchUp(ctx context.Context, at cursor, to *database.Landing)
 	if _, err := f.behind(ctx, at); err != nil {
 		return at, false, err
 	}
+	if at.After != nil {
+		// These rows are ahead of the position. The changes between still follow, and sort before them.
+		copied, err := f.copyTable(ctx, at.After, to)
+		at.After = copied.After
+		return at, true, err
+	}
 	if at.rank() > f.target.rank() { // a copy is newer than the target
 		return at, false, nil
 	}
 	next, err = f.readLog(ctx, at, to)
 	if why, ok := errors.AsType[unreadable](err); ok {
-		f.stream.Warn(fmt.Sprintf("%s; emptying %s in the lake and copying it again", why, f.table))
+		f.stream.Warn(fmt.Sprintf("%s; copying %s again", why, f.table))
 		to.Discard()
-		next, err = f.copyTable(ctx, to, true)
+		to.Restate()
+		next, err = f.copyTable(ctx, nil, to)
 		return next, false, err
 	}
 	if err != nil || next.rank() < f.target.rank() {
@@ -179,24 +195,38 @@ func (f *follower) catchUp(ctx context.Context, at cursor, to *database.Landing)
 	now := definitions(f.table.columns)
 	name, altered := database.Altered(next.Copied, now)
 	next.Copied = now
-	if !altered {
+	switch {
+	case altered:
+		f.stream.Warn(database.CopyingAgain(f.table.Name, name))
+	case next.Cascaded != "":
+		f.stream.Warn(fmt.Sprintf("a change to %s may have cascaded to %s, which is not logged; copying the table again", next.Cascaded, f.table))
+	default:
 		return next, false, nil
 	}
-	f.stream.Warn(database.CopyingAgain(f.table.Name, name))
-	// The copy is ahead of the position. The changes between still follow, and sort before it.
-	copied, err := f.copyTable(ctx, to, false)
-	next.Copied = copied.Copied
+	next, err = f.copyAgain(ctx, next, to)
+	return next, false, err
+}
+
+// copyAgain lands the whole table, with as many of the changes up to it as can be read.
+func (f *follower) copyAgain(ctx context.Context, from cursor, to *database.Landing) (cursor, error) {
+	to.Restate()
+	copied, err := f.copyTable(ctx, nil, to)
 	if err != nil {
-		return next, false, err
+		return from, err
 	}
-	return next, true, f.aim(ctx)
+	reached, err := f.readLog(ctx, from, to)
+	if _, isUnreadable := errors.AsType[unreadable](err); isUnreadable {
+		return copied, nil
+	}
+	copied.Begun = reached.Begun
+	return copied, err
 }
 
 // behind returns the bytes of log after a position, or why they cannot be read.
 func (f *follower) behind(ctx context.Context, at cursor) (bytes int64, err error) {
 	if at.Server != f.serverID {
 		return 0, fmt.Errorf("this stream has followed the server with server_id %d, and this one has %d, whose log is another; %s",
-			at.Server, f.serverID, database.Reread)
+			at.Server, f.serverID, database.Resync)
 	}
 	files, err := show(ctx, f.db, "SHOW BINARY LOGS")
 	if err != nil {
@@ -214,7 +244,7 @@ func (f *follower) behind(ctx context.Context, at cursor) (bytes int64, err erro
 
 func lost(at place) error {
 	return fmt.Errorf("changes were lost: the server has purged or reset its binary log, and no longer has %s from offset %d "+
-		"(see binlog_expire_logs_seconds); %s", at.File, at.Offset, database.Reread)
+		"(see binlog_expire_logs_seconds); %s", at.File, at.Offset, database.Resync)
 }
 
 func (f *follower) Lag(ctx context.Context, stored []byte) (int64, string, error) {

@@ -6,7 +6,7 @@ import (
 	"unicode/utf8"
 )
 
-// appendJSON spells a document from the log as a query does, so that a value which did not change stays equal.
+// appendJSON formats a document from the log as a query does, so that a value which did not change stays equal.
 // The log's decoder leaves out the spaces, and escapes what HTML and JavaScript would mind.
 func appendJSON(text, compact []byte) []byte {
 	inString := false

@@ -18,7 +18,7 @@ var (
 	wideCharsets  = []string{"utf8mb4", "utf16", "utf16le", "utf32", "gb18030"}
 )
 
-// labels spells the values of an ENUM or a SET, which the log has as numbers.
+// labels formats the values of an ENUM or a SET, which the log has as numbers.
 type labels struct {
 	column
 	listed []string
@@ -36,7 +36,7 @@ func (f *follower) labelsOf(ctx context.Context, c column) *labels {
 	return l
 }
 
-func (l *labels) spell(value uint64) (text string, err error) {
+func (l *labels) format(value uint64) (text string, err error) {
 	switch {
 	case value == 0: // the empty set, or what a lax sql_mode stores for an unknown label
 	case l.Kind == "enum" && value <= uint64(len(l.listed)):
@@ -72,6 +72,7 @@ func (f *follower) labelInTable(ctx context.Context, c column, value uint64, lis
 	if beyondCatalog.ReplaceAllString(text, "?") == listed {
 		return text, nil
 	}
-	f.stream.Warn(fmt.Sprintf("a past version of a row of %s has %s = %q, where a ? may stand for an emoji; no row has that value now", f.table, c.Name, listed))
+	f.stream.Warn(fmt.Sprintf("a past version of a row of %s has %s = %q, where a ? may stand for an emoji; "+
+		"no row has that value now", f.table, c.Name, listed))
 	return listed, nil
 }

@@ -15,7 +15,7 @@ import (
 	"ingest/sources/internal/database"
 )
 
-// layout spells the rows of the log exactly as a query would give them.
+// layout formats the rows of the log exactly as a query would give them.
 type layout struct {
 	columns  []column
 	selected []database.Column
@@ -29,7 +29,7 @@ type layout struct {
 
 func (f *follower) newLayout(ctx context.Context, columns []column) (l *layout, err error) {
 	l = &layout{columns: columns, selected: selected(columns), labels: make([]*labels, len(columns))}
-	l.before.Spell, l.after.Spell = l.spell, l.spell
+	l.before.Spell, l.after.Spell = l.format, l.format
 	l.convert = func(charset string, text []byte) (converted []byte, err error) {
 		query := fmt.Sprintf("SELECT CONVERT(CONVERT(X'%x' USING %s) USING utf8mb4)", text, quote(charset))
 		err = f.db.QueryRowContext(ctx, query).Scan(&converted)
@@ -44,7 +44,7 @@ func (f *follower) newLayout(ctx context.Context, columns []column) (l *layout, 
 	return l, err
 }
 
-func (l *layout) spell(text []byte, i int, value any) ([]byte, error) {
+func (l *layout) format(text []byte, i int, value any) ([]byte, error) {
 	switch value := value.(type) {
 	case int8:
 		return l.formatInteger(text, i, int64(value), 8)
@@ -66,14 +66,14 @@ func (l *layout) spell(text []byte, i int, value any) ([]byte, error) {
 	case *replication.JsonDiff:
 		return text, unreadable("a writer logged only part of a JSON value, as binlog_row_value_options = PARTIAL_JSON does")
 	}
-	return spell(text, &l.selected[i], value)
+	return formatValue(text, &l.selected[i], value)
 }
 
 // formatInteger takes a number that the log may have given the wrong sign, since it need not say which are unsigned.
 func (l *layout) formatInteger(text []byte, i int, value int64, bits int) ([]byte, error) {
 	switch c := &l.columns[i]; {
 	case l.labels[i] != nil:
-		label, err := l.labels[i].spell(uint64(value))
+		label, err := l.labels[i].format(uint64(value))
 		return append(text, label...), err
 	case c.Unsigned || c.Kind == "bit":
 		return strconv.AppendUint(text, uint64(value)<<(64-bits)>>(64-bits), 10), nil

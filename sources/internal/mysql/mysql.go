@@ -148,7 +148,7 @@ func scan(ctx context.Context, db preparer, query string, columns []database.Col
 	defer statement.Close()
 	rows := func() (*sql.Rows, error) { return statement.QueryContext(ctx) }
 	return database.ScanRows(rows, len(columns), func(text []byte, i int, value any) ([]byte, error) {
-		return spell(text, &columns[i], value)
+		return formatValue(text, &columns[i], value)
 	}, each)
 }
 

@@ -15,10 +15,13 @@ import (
 )
 
 func suiteOn(server *testkit.DatabaseServer) conformance.DatabaseSuite {
-	return conformance.DatabaseSuite{Unfit: []string{"uuid", "enum('b', 'a')", "set('a')", "point", "time"}, Time: "datetime(6)", CDC: true, New: func(t *testing.T) conformance.Database {
-		address, db := server.Database(t)
-		return conformance.Database{Connector: Connector(), URL: address, DB: db}
-	}}
+	return conformance.DatabaseSuite{
+		Unfit: []string{"uuid", "enum('b', 'a')", "set('a')", "point", "time"}, Time: "datetime(6)", CDC: true,
+		New: func(t *testing.T) conformance.Database {
+			address, db := server.Database(t)
+			return conformance.Database{Connector: Connector(), URL: address, DB: db}
+		},
+	}
 }
 
 func TestSuite(t *testing.T) { suiteOn(testkit.MySQL(t)).Run(t) }
@@ -80,7 +83,7 @@ var mariaDBValues = []conformance.Value{
 	{"inet4", "'192.0.2.0'", "varchar", "192.0.2.0"},
 }
 
-// MySQL stores JSON in a binary form, which the log has and a query spells.
+// MySQL stores JSON in a binary form, which the log has and a query formats.
 var mysqlValues = []conformance.Value{
 	{"json", `'{"bb":[1,2.50,1.0,null,{}],"a":"x, y: \\"<é😀>\\n\\u0001/","c":[]}'`, "varchar",
 		`{"a": "x, y: \"<é😀>\n\u0001/", "c": [], "bb": [1, 2.5, 1.0, null, {}]}`},
@@ -142,9 +145,10 @@ func (t trial) yields(statements string, ops ...string) {
 
 func TestFollowing(t *testing.T) {
 	suite := suiteOn(testkit.MySQL(t))
+	suite.RunCopies(t)
 	for name, check := range map[string]func(trial){
 		"changes": changes, "definitions": changedDefinitions, "unlogged rows": unloggedRows, "dropped": droppedTable,
-		"purged": purged, "reset": reset, "locks": locks, "fixes": fixes, "XA": xa,
+		"purged": purged, "reset": reset, "locks": locks, "fixes": fixes, "XA": xa, "cascades": cascades, "repeated keys": repeatedKeys,
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := suite.New(t)
@@ -168,10 +172,11 @@ func changes(t trial) {
 func changedDefinitions(t trial) {
 	t.yields(`INSERT INTO t VALUES (2, 0); ALTER TABLE t ADD a int unsigned; INSERT INTO t VALUES (3, 0, 4000000000);
 		ALTER TABLE t ADD b text; INSERT INTO t VALUES (4, 0, 1, 'b')`, "insert", "insert", "insert")
-	t.yields("DELETE FROM t WHERE id > 2; ALTER TABLE t ADD c date FIRST; UPDATE t SET c = '2024-01-01' WHERE id = 1", "delete", "delete", "update")
+	t.yields("DELETE FROM t WHERE id > 2; ALTER TABLE t ADD c date FIRST; UPDATE t SET c = '2024-01-01' WHERE id = 1",
+		"delete", "delete", "update")
 	t.yields("ALTER TABLE t ADD d int NOT NULL DEFAULT 7", "snapshot", "snapshot")
 	t.yields("UPDATE t SET d = 8 WHERE id = 1", "update")
-	t.yields("ALTER TABLE t DROP a; UPDATE t SET n = 5; ALTER TABLE t MODIFY n int FIRST", "truncate", "snapshot", "snapshot")
+	t.yields("ALTER TABLE t DROP a; UPDATE t SET n = 5; ALTER TABLE t MODIFY n int FIRST", "snapshot", "snapshot")
 	t.stream.Warned("altered more than once")
 	hiddenColumn := pick("ALTER TABLE t ADD UNIQUE (b)", "ALTER TABLE t ADD INDEX ((n + 1))")
 	t.yields(hiddenColumn+"; UPDATE t SET b = 'x' WHERE id = 1", "update")
@@ -179,26 +184,52 @@ func changedDefinitions(t trial) {
 }
 
 func unloggedRows(t trial) {
-	t.yields("SET binlog_format = STATEMENT; UPDATE t SET n = 1; SET binlog_format = ROW", "truncate", "snapshot")
-	t.yields("SET binlog_row_image = MINIMAL; UPDATE t SET n = 2; SET binlog_row_image = FULL", "truncate", "snapshot")
+	t.yields("SET binlog_format = STATEMENT; UPDATE t SET n = 1; SET binlog_format = ROW", "snapshot")
+	t.yields("SET binlog_row_image = MINIMAL; UPDATE t SET n = 2; SET binlog_row_image = FULL", "snapshot")
 	if !testkit.IsMariaDB() {
-		t.yields(`ALTER TABLE t ADD j json; UPDATE t SET j = JSON_OBJECT('a', 1, 'b', repeat('b', 99)); SET binlog_row_value_options = PARTIAL_JSON;
-			UPDATE t SET j = JSON_SET(j, '$.a', 2); SET binlog_row_value_options = ''`, "truncate", "snapshot")
+		t.yields(`ALTER TABLE t ADD j json; UPDATE t SET j = JSON_OBJECT('a', 1, 'b', repeat('b', 99));
+			SET binlog_row_value_options = PARTIAL_JSON;
+			UPDATE t SET j = JSON_SET(j, '$.a', 2); SET binlog_row_value_options = ''`, "snapshot")
 	}
-	t.yields("SET sql_log_bin = 0; ALTER TABLE t ADD a int FIRST; SET sql_log_bin = 1; UPDATE t SET n = 3", "truncate", "snapshot")
-	t.yields("INSERT INTO u VALUES (7, 7); RENAME TABLE t TO old, u TO t", "truncate", "snapshot")
+	t.yields("SET sql_log_bin = 0; ALTER TABLE t ADD a int FIRST; SET sql_log_bin = 1; UPDATE t SET n = 3", "snapshot")
+	t.yields("INSERT INTO u VALUES (7, 7); RENAME TABLE t TO old, u TO t", "snapshot")
+}
 
-	t.exec("CREATE TABLE child (id int PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE)")
-	child := t.Stream(t, `{"table": "child"}`, "id")
-	child.Sync()
-	child.Warned("cascades")
+func cascades(t trial) {
+	t.exec(`CREATE TABLE child (id int PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE ON UPDATE CASCADE);
+		CREATE TABLE leaf (id int PRIMARY KEY, up int, FOREIGN KEY (up) REFERENCES child (id) ON DELETE SET NULL ON UPDATE CASCADE);
+		INSERT INTO child VALUES (1); INSERT INTO leaf VALUES (7, 1)`,
+		"CREATE USER reader@'127.0.0.1' IDENTIFIED BY '"+testkit.DatabasePassword+"'; GRANT SELECT ON leaf TO reader@'127.0.0.1'")
+	leaf := t.Stream(t, `{"table": "leaf"}`, "id")
+	leaf.Sync()
+	t.exec("UPDATE t SET n = 1; INSERT INTO t VALUES (5, 0)")
+	conformance.Equal(t, leaf.Sync())
+	for _, change := range []string{"UPDATE t SET id = 2 WHERE id = 1", "DELETE FROM t"} {
+		t.exec(change)
+		conformance.Want(t, leaf.Mirrors("leaf"), schema.ChangeOp, "snapshot")
+		conformance.Equal(t, leaf.Sync())
+	}
+	leaf.Warned("may have cascaded")
+
+	t.exec("GRANT " + replicationPrivileges + " TO reader@'127.0.0.1'")
+	leaf.Reread()
+	leaf.Config.URL = strings.Replace(t.URL, "admin:", "reader:", 1)
+	leaf.Fails("cascade to", "GRANT SELECT ON", "`child`")
+}
+
+func repeatedKeys(t trial) {
+	t.exec("CREATE TABLE loose (id int, n int); INSERT INTO loose VALUES (1, 1), (2, 2), (3, 3)")
+	loose := t.Stream(t, `{"table": "loose"}`, "id")
+	loose.Sync()
+	t.exec("UPDATE loose SET id = id + 1")
+	conformance.Want(t, loose.Mirrors("loose"), schema.ChangeOp, "delete", "update", "update", "insert")
 }
 
 func droppedTable(t trial) {
 	t.exec("DROP TABLE t")
 	t.stream.Fails("t does not exist")
 	t.exec("CREATE TABLE t LIKE u")
-	t.stream.Fails("was dropped", "--reread")
+	t.stream.Fails("was dropped", "--resync")
 	t.stream.Reread()
 	t.yields("INSERT INTO t VALUES (1, 1)", "snapshot")
 }
@@ -214,7 +245,12 @@ func purged(t trial) {
 		t.Errorf("the lag of one insert is %d, %v", behind, err)
 	}
 	t.resetLog(" TO 900")
-	t.stream.Fails("purged", "--reread")
+	t.stream.Fails("purged", "--resync")
+	t.stream.Resync()
+	t.resetLog("") // its places are now lower
+	t.exec("DELETE FROM t WHERE id = 1")
+	t.stream.Resync()
+	t.yields("UPDATE t SET n = 1", "update")
 }
 
 // reset leaves a file of the same name and a greater size.
@@ -298,7 +334,7 @@ func TestFilteredLog(t *testing.T) {
 	d.Stream(t, `{"table": "t"}`, "id").Fails("binlog_do_db")
 }
 
-func TestJSONOfTheLogIsSpelledAsAQueryDoes(t *testing.T) {
+func TestJSONOfTheLogIsFormattedAsAQueryDoes(t *testing.T) {
 	const logged, queried = `{"a\\":"\u003cx,y:\"\u0026\\u003e\u0001","b":[1,{}]}`, `{"a\\": "<x,y:\"&\\u003e\u0001", "b": [1, {}]}`
 	if got := string(appendJSON(nil, []byte(logged))); got != queried {
 		t.Errorf("got %s, want %s", got, queried)

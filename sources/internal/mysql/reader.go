@@ -1,11 +1,13 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/replication"
 
@@ -24,12 +26,19 @@ type reader struct {
 	sequence database.Sequence
 	// touched is set if the open transaction has changed the table.
 	touched bool
+	// committed is when the open transaction did so.
+	committed time.Time
+	// nets is set if keys may repeat within a transaction.
+	nets bool
 }
 
 // readLog lands the changes from a position to the target or a full batch, and returns how far it got.
-func (f *follower) readLog(ctx context.Context, from cursor, to *database.Landing) (cursor, error) {
+func (f *follower) readLog(ctx context.Context, from cursor, to *database.Landing) (_ cursor, err error) {
 	r := &reader{follower: f, ctx: ctx, to: to, at: from}
 	if from.place != f.target {
+		if f.cascades, err = f.cascadesInto(ctx, f.table); err != nil {
+			return from, err
+		}
 		if err := f.walk(ctx, from.place, f.target, r.take); err != nil {
 			return from, err
 		}
@@ -62,6 +71,10 @@ func (r *reader) take(event *replication.BinlogEvent, end place) error {
 			return lost(end)
 		}
 		r.at.Begun = event.Header.Timestamp
+	case *replication.GTIDEvent: // it starts a transaction, but is written at commit
+		r.committed = cmp.Or(e.OriginalCommitTime(), time.Unix(int64(event.Header.Timestamp), 0))
+	case *replication.MariadbGTIDEvent:
+		r.committed = time.Unix(int64(event.Header.Timestamp), 0)
 	case *replication.TransactionPayloadEvent: // a compressed transaction
 		r.sequence = database.Sequence{Place: end.rank() - 1}
 		for _, inner := range e.Events {
@@ -81,7 +94,8 @@ func (r *reader) take(event *replication.BinlogEvent, end place) error {
 	}
 	switch kind := event.Header.EventType; {
 	case kind == replication.XA_PREPARE_LOG_EVENT && r.touched:
-		return fmt.Errorf("an XA transaction changed %s, and the log has its rows before they commit; use mode: snapshot or mode: cursor", r.table)
+		return fmt.Errorf("an XA transaction changed %s, and the log has its rows before they commit; "+
+			"use mode: snapshot or mode: cursor", r.table)
 	case kind == replication.INCIDENT_EVENT:
 		return unreadable("the server says that its log lacks some changes")
 	}
@@ -89,6 +103,14 @@ func (r *reader) take(event *replication.BinlogEvent, end place) error {
 }
 
 func (r *reader) commit() error {
+	if r.touched && r.nets {
+		// Just inside the transaction: a copy at its end comes after it.
+		sequence := database.Sequence{Place: r.at.rank() - 1}
+		err := r.to.Net().Commit(func(op string, row database.Row) error { return r.to.Event(op, sequence.Next(), row) })
+		if err != nil {
+			return err
+		}
+	}
 	r.touched = false
 	if r.to.Full() && r.at.Offset <= math.MaxUint32 {
 		return errEnough
@@ -107,9 +129,10 @@ func (r *reader) statement(text, current string) error {
 	case truncated:
 		// Just inside the statement: a copy at its end comes after it.
 		r.sequence = database.Sequence{Place: r.at.rank() - 1}
+		r.to.SetTime(r.committed)
 		return r.to.Truncate(r.sequence.Next(), selected(r.at.Columns))
 	case dropped:
-		return fmt.Errorf("the table %s was dropped, and another now has its name; %s", r.table, database.Reread)
+		return fmt.Errorf("the table %s was dropped, and another now has its name; %s", r.table, database.Resync)
 	case extended, altered:
 		r.at.Altered = true
 	case rewritten:
@@ -150,11 +173,14 @@ func (r *reader) layOut(width int) (err error) {
 		if r.layout, err = r.newLayout(r.ctx, r.at.Columns[:width]); err != nil {
 			return unreadable("the key's columns changed")
 		}
+		r.nets = len(r.layout.keys) > 0 && !database.IsEnforced(r.layout.selected, r.layout.keys, r.table.primary)
 	}
+	r.to.SetTime(r.committed)
 	return r.to.BeginEvents(r.layout.selected)
 }
 
 func (r *reader) rows(e *replication.RowsEvent) error {
+	r.noteCascades(e)
 	if !r.same(r.table.Name, string(e.Table.Schema), string(e.Table.Table)) {
 		return nil
 	}
@@ -185,10 +211,15 @@ func (r *reader) rows(e *replication.RowsEvent) error {
 
 func (r *reader) land(op string, values []any) error {
 	row, err := r.layout.after.Row(values)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
+	case !r.nets:
+		return r.to.Event(op, r.sequence.Next(), row)
+	case op == schema.OpInsert:
+		return r.to.Net().Change(r.layout.keys, nil, row)
 	}
-	return r.to.Event(op, r.sequence.Next(), row)
+	return r.to.Net().Change(r.layout.keys, row, nil)
 }
 
 func (r *reader) update(was, is []any) error {
@@ -199,6 +230,9 @@ func (r *reader) update(was, is []any) error {
 	after, err := r.layout.after.Row(is)
 	if err != nil {
 		return err
+	}
+	if r.nets {
+		return r.to.Net().Change(r.layout.keys, before, after)
 	}
 	if !database.KeyChanged(r.layout.keys, before, after) {
 		return r.to.Event(schema.OpUpdate, r.sequence.Next(), after)

@@ -54,9 +54,15 @@ func definitions(columns []column) []database.Definition {
 }
 
 func (s *server) describeTable(ctx context.Context, db database.Querier) (t table, err error) {
-	if t.Name, err = s.name(); err != nil {
+	name, err := s.name()
+	if err != nil {
 		return t, err
 	}
+	return s.describeNamed(ctx, db, name)
+}
+
+func (s *server) describeNamed(ctx context.Context, db database.Querier, name database.Name) (t table, err error) {
+	t.Name = name
 	// The catalog hides what a user may not read; this names it.
 	_, err = db.ExecContext(ctx, "SELECT * FROM "+t.Quoted(quote)+" LIMIT 0")
 	if err == nil {

@@ -52,8 +52,8 @@ func (c column) lakeType() string {
 	return "varchar"
 }
 
-// spell appends a value that a query gave.
-func spell(text []byte, column *database.Column, value any) ([]byte, error) {
+// formatValue appends a value that a query gave.
+func formatValue(text []byte, column *database.Column, value any) ([]byte, error) {
 	switch value := value.(type) {
 	case int64:
 		return strconv.AppendInt(text, value, 10), nil

@@ -6,7 +6,7 @@ import (
 	"ingest/sources/internal/database"
 )
 
-// The kinds of an array's items, by how JSON spells them.
+// The kinds of an array's items, by how JSON writes them.
 const (
 	textItems    = "text"
 	numberItems  = "number"
@@ -23,10 +23,10 @@ func itemsOf(lakeType string) string {
 	return textItems
 }
 
-// arrays respells the arrays of rows as JSON, reusing its memory.
+// arrays rewrites the arrays of rows as JSON, reusing its memory.
 type arrays struct{ buffer []byte }
 
-func (a *arrays) respell(columns []database.Column, row database.Row) {
+func (a *arrays) toJSON(columns []database.Column, row database.Row) {
 	a.buffer = a.buffer[:0]
 	for i := range min(len(columns), len(row)) {
 		// An array that does not start at 1 is written [0:1]={…}. It stays so, and is rescued.

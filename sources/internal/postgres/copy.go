@@ -35,7 +35,7 @@ func (c *copyRows) Write(message []byte) (int, error) {
 		}
 		c.row = append(c.row, value)
 	}
-	c.arrays.respell(c.columns, c.row)
+	c.arrays.toJSON(c.columns, c.row)
 	return len(message), c.each(c.row)
 }
 

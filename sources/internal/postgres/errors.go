@@ -18,6 +18,7 @@ const (
 	undefinedColumn   = "42703"
 	undefinedFunction = "42883"
 	slotInUse         = "55006"
+	idleTooLong       = "25P03"
 	limitExceeded     = "53400"
 )
 
@@ -30,7 +31,7 @@ func sqlState(err error) string {
 
 func (s *server) role() string { return database.Quote(s.config.User) }
 
-// explain adds the way out to a server's error, and marks those that may pass.
+// explain adds the way out to a server's error, and marks the transient ones.
 func (s *server) explain(err error) error {
 	failure, fromServer := errors.AsType[*pgconn.PgError](err)
 	if !fromServer {
@@ -49,10 +50,13 @@ func (s *server) explain(err error) error {
 			"ALTER SYSTEM SET max_replication_slots = 20; then restart the server", err))
 	case class == "08", class == "40", class == "53", class == "57" && failure.Code != "57014", failure.Code == slotInUse:
 		return fault.Transient(err) // connections, conflicts, resources, shutdown
-	case failure.Code != noPrivilege || notTable != nil || errors.Is(err, errExplained):
+	case failure.Code != noPrivilege || errors.Is(err, errExplained):
 		return err
 	case failure.Routine == "check_enable_rls":
-		return withFix(fmt.Errorf("%w: the log holds every row, so the first copy must too", err), "ALTER ROLE "+s.role()+" BYPASSRLS;")
+		return withFix(fmt.Errorf("%w: the lake would lack the rows that it hides (in the snapshot and cursor modes, "+
+			"options.row_security: true accepts that)", err), "ALTER ROLE "+s.role()+" BYPASSRLS;")
+	case notTable != nil:
+		return err
 	}
 	grant := fmt.Sprintf("GRANT SELECT ON %s TO %s;", name.Quoted(database.Quote), s.role())
 	if name.Schema != "" && strings.Contains(failure.Message, "schema") {

@@ -3,11 +3,9 @@ package postgres
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"slices"
 	"time"
-
-	"github.com/zeebo/xxh3"
 
 	"ingest/internal/fault"
 	"ingest/sources/internal/database"
@@ -20,14 +18,23 @@ type cursor struct {
 	// Born is the first position at which the log can be read through the stream's publication.
 	Born lsn `json:"born"`
 	// Entry is the OID of the table's entry in the publication, which is new if either is.
-	Entry   uint32                `json:"entry"`
-	Columns []database.Definition `json:"columns"`
+	Entry uint32 `json:"entry"`
+	// Publication is empty in the positions of earlier releases, which knew only the first.
+	Publication string `json:"publication,omitempty"`
+	definition
+	// After is the last row's key while the first copy is under way.
+	After database.Key `json:"after,omitempty"`
 }
 
 type follower struct {
 	*server
 	slot        slot
 	publication string
+	version     int
+	home        home
+	takesOver   bool
+	// kept is the snapshot of a first copy, between two batches.
+	kept *snapshot
 	// target is the position that the stream is to reach.
 	target lsn
 	// holds and needs are as in a claim, but may be newer than the server's.
@@ -43,14 +50,11 @@ const (
 )
 
 func follow(ctx context.Context, s *server, stream database.Stream) (database.Follower, error) {
-	f := &follower{
-		server: s, slot: slot{s.pool, stream.Options.Slot},
-		publication: fmt.Sprintf("ingest_%016x", xxh3.HashString(stream.Identity)),
-	}
+	f := &follower{server: s, slot: slot{s.pool, stream.Options.Slot}, home: homeAt(stream.Home)}
 	var shared string
 	var standby bool
-	err := s.db.QueryRowContext(ctx, `SELECT 'ingest_' || oid, pg_is_in_recovery() FROM pg_database
-		WHERE datname = current_database()`).Scan(&shared, &standby)
+	err := s.db.QueryRowContext(ctx, `SELECT 'ingest_' || oid, pg_is_in_recovery(), current_setting('server_version_num')::int
+		FROM pg_database WHERE datname = current_database()`).Scan(&shared, &standby, &f.version)
 	if err != nil {
 		return nil, s.explain(err)
 	}
@@ -76,44 +80,48 @@ func (f *follower) Read(ctx context.Context, stored []byte, to *database.Landing
 	if err != nil {
 		return nil, false, err
 	}
+	var reached cursor
 	if stored == nil {
-		if at, err = f.join(ctx, to); err != nil {
-			return nil, false, err
-		}
-		next, err = json.Marshal(at)
-		return next, false, err
+		_ = f.Close() // the batch that began it was thrown away
+		reached, err = f.join(ctx, to)
+		more = reached.After != nil
+	} else {
+		reached, more, err = f.advance(ctx, at, to)
 	}
-	from, err := f.resume(ctx, at)
 	if err != nil {
 		return nil, false, err
 	}
-	if f.stream.Wait > 0 {
-		if moved, err := f.await(ctx, from); !moved {
-			return nil, false, err
-		}
-	}
-	reached, more, err := f.catchUp(ctx, at, from, to)
-	if err != nil {
-		return nil, false, err
-	}
-	if to.Rows() == 0 && slices.Equal(reached.Columns, at.Columns) {
+	if stored != nil && at.After == nil && to.IsEmpty() && reached.equal(at.definition) {
 		return nil, false, f.stayIdle(ctx, at.LSN, reached.LSN)
 	}
 	next, err = json.Marshal(reached)
 	return next, more, err
 }
 
-// catchUp lands the changes up to the target, and a new copy of the table if its definition calls for one.
-func (f *follower) catchUp(ctx context.Context, at cursor, from lsn, to *database.Landing) (next cursor, more bool, err error) {
-	t, err := f.inspect(ctx)
+func (f *follower) advance(ctx context.Context, at cursor, to *database.Landing) (next cursor, more bool, err error) {
+	from, err := f.resume(ctx, at)
 	if err != nil {
 		return at, false, err
 	}
-	if entry, err := f.entry(ctx, t.table); err != nil {
+	if at.After != nil {
+		return f.continueCopy(ctx, at, to)
+	}
+	if f.stream.Wait > 0 {
+		if moved, err := f.await(ctx, from); !moved {
+			return at, false, err
+		}
+		if _, err := f.ownClaim(ctx, at); err != nil { // another lake may have taken over meanwhile
+			return at, false, err
+		}
+	}
+	return f.catchUp(ctx, at, from, to)
+}
+
+// catchUp lands the changes up to the target, and a new copy of the table if its definition calls for one.
+func (f *follower) catchUp(ctx context.Context, at cursor, from lsn, to *database.Landing) (next cursor, more bool, err error) {
+	t, err := f.inspectFollowed(ctx, at)
+	if err != nil {
 		return at, false, err
-	} else if entry != at.Entry {
-		return at, false, fmt.Errorf("changes were lost: %s is not the table that this stream has followed, "+
-			"or it or the publication %s was dropped or altered; %s", t, f.publication, database.Reread)
 	}
 	if _, flushed, err := f.logEnd(ctx); err != nil {
 		return at, false, err
@@ -128,30 +136,45 @@ func (f *follower) catchUp(ctx context.Context, at cursor, from lsn, to *databas
 	}
 	f.rest = max(f.pollEvery(), time.Since(began))
 
-	column, altered := database.Altered(at.Columns, t.columns)
-	at.Columns = withoutFilled(t.columns)
-	if altered {
-		f.stream.Warn(database.CopyingAgain(t.Name, column))
-		// The copy is ahead of the position. The changes between still follow, and sort before it.
-		f.target, at.Columns, err = f.copyAside(ctx, t.table, to)
+	why := t.unloggedChange(at.definition)
+	if why == "" {
+		at.definition = t.definition
+		return at, false, nil
 	}
-	return at, altered, err
+	f.stream.Warn(why)
+	at, err = f.copyAgain(ctx, at, t, to)
+	return at, false, err
 }
 
-// resume returns where to read the log from, and renews a claim that the lake has moved on from.
+// resume returns where to read the log from.
 func (f *follower) resume(ctx context.Context, at cursor) (lsn, error) {
 	if at.Slot != f.slot.name {
-		return 0, fmt.Errorf("this stream has read from the slot %s, and would now read from %s; %s", at.Slot, f.slot.name, database.Reread)
+		return 0, fmt.Errorf("this stream has read from the slot %s, and would now read from %s; %s", at.Slot, f.slot.name, database.Resync)
 	}
-	if f.holds == at.LSN {
+	c, err := f.ownClaim(ctx, at)
+	switch {
+	case err != nil:
+		return 0, err
+	case f.holds == at.LSN:
 		return f.needs, nil
-	}
-	claims, err := f.slot.claims(ctx)
-	if c := claims[f.publication]; c.Holds == at.LSN {
+	case c.Holds == at.LSN:
 		f.holds, f.needs = c.Holds, c.Needs
 		return c.Needs, nil
 	}
-	return at.LSN, err
+	f.holds, f.needs = c.Holds, c.Needs
+	return at.LSN, f.checkNotRewound(ctx, at)
+}
+
+// checkNotRewound finds a server that was put back to before a position. Its log will soon pass that again,
+// with other changes, so the publication goes, and the stream stays stopped.
+func (f *follower) checkNotRewound(ctx context.Context, at cursor) error {
+	end, _, err := f.logEnd(ctx)
+	if err != nil || at.LSN <= end {
+		return err
+	}
+	_, err = f.db.ExecContext(ctx, "DROP PUBLICATION IF EXISTS "+f.publication)
+	return errors.Join(fmt.Errorf("the server's log ends at %s, before this stream's %s, as after a failover or a restored backup; %s",
+		end, at.LSN, database.Resync), err)
 }
 
 // pollEvery grows with the number of streams, so that the load on the server does not.
@@ -197,7 +220,12 @@ func (f *follower) stayIdle(ctx context.Context, at, reached lsn) error {
 }
 
 func (f *follower) claim(ctx context.Context) error {
-	comment, _ := json.Marshal(claim{1, f.stream.Stream, f.slot.name, f.holds, f.needs})
+	return f.writeClaim(ctx, claim{Slot: f.slot.name, Holds: f.holds, Needs: f.needs})
+}
+
+func (f *follower) writeClaim(ctx context.Context, c claim) error {
+	c.Version, c.Stream, c.Home = 1, f.stream.Stream, &f.home
+	comment, _ := json.Marshal(c)
 	_, err := f.db.ExecContext(ctx, fmt.Sprintf("SET LOCAL synchronous_commit = local; COMMENT ON PUBLICATION %s IS %s",
 		f.publication, database.Text(string(comment))))
 	return err
@@ -209,13 +237,17 @@ func (f *follower) Ack(ctx context.Context, stored []byte) (err error) {
 	if err != nil || at.Slot != f.slot.name {
 		return err
 	}
-	claims, err := f.slot.claims(ctx)
-	c, claimed := claims[f.publication]
-	if err != nil || !claimed { // Read says what that means
+	c, err := f.ownClaim(ctx, at)
+	if _, isOthers := errors.AsType[othersError](err); isOthers || err == nil && c.Slot != f.slot.name {
+		return nil // Read says what that means
+	} else if err != nil {
 		return err
 	}
 	switch {
 	case c.Holds != at.LSN:
+		if end, _, err := f.logEnd(ctx); err != nil || end < at.LSN { // and this
+			return err
+		}
 		f.holds, f.needs = at.LSN, at.LSN
 		if err := f.claim(ctx); err != nil {
 			return err
@@ -242,6 +274,14 @@ func (f *follower) Lag(ctx context.Context, stored []byte) (int64, string, error
 
 // Drop removes the stream's publication, and the slot if no other stream claims it.
 func (f *follower) Drop(ctx context.Context) error {
+	original, err := f.choosePublication(ctx)
+	if err != nil {
+		return f.explain(err)
+	}
+	if original != nil {
+		f.stream.Warn(f.leftTo(original))
+		return nil
+	}
 	if err := f.leaveOtherSlot(ctx); err != nil {
 		return f.explain(err)
 	}
@@ -273,11 +313,9 @@ func (f *follower) leave(ctx context.Context, s slot) error {
 
 // leaveOtherSlot gives up a claim from before options.slot was changed.
 func (f *follower) leaveOtherSlot(ctx context.Context) error {
-	var comment string
-	err := f.db.QueryRowContext(ctx, `SELECT coalesce((SELECT obj_description(oid, 'pg_publication')
-		FROM pg_publication WHERE pubname = $1), '')`, f.publication).Scan(&comment)
-	var old claim
-	if isClaim := json.Unmarshal([]byte(comment), &old) == nil; !isClaim || old.Slot == f.slot.name {
+	claims, err := allClaims(ctx, f.db)
+	old, isClaimed := claims[f.publication]
+	if !isClaimed || old.Slot == f.slot.name {
 		return err
 	}
 	return f.leave(ctx, slot{f.pool, old.Slot})

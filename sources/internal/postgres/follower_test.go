@@ -68,10 +68,13 @@ func (t trial) fix(message string) {
 
 func TestFollowing(t *testing.T) {
 	suite := suiteOn(testkit.Postgres(t, "logical_decoding_work_mem=64kB"))
+	suite.RunCopies(t)
 	for name, check := range map[string]func(trial){
 		"toast": toast, "truncate": truncate, "definitions": changedDefinitions, "large transaction": largeTransaction,
 		"open transaction": openTransaction, "sharing": sharing, "idle": idle, "lost slot": lostSlot, "older lake": olderLake,
 		"replaced table": replacedTable, "partitions": partitions, "fixes": fixes, "late flush": lateFlush,
+		"unlogged partitions": unloggedPartitions, "deferred keys": deferredKeys, "row security": rowSecurity,
+		"rewound server": rewoundServer, "one snapshot": oneSnapshot, "lost identity": lostIdentity,
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := suite.New(t)
@@ -150,7 +153,9 @@ func changedDefinitions(t trial) {
 	stream.Warned("copying the table again")
 
 	t.exec("ALTER TABLE u ADD twice int GENERATED ALWAYS AS (n * 2) STORED")
-	t.follow("u").Warned("twice")
+	if t.value("SELECT current_setting('server_version_num')") < "18" {
+		t.follow("u").Warned("twice")
+	}
 }
 
 func largeTransaction(t trial) {
@@ -190,7 +195,8 @@ func sharing(t trial) {
 	first.Mirrors("t")
 	t.want("true", "SELECT confirmed_flush_lsn < $1"+ownSlots, between)
 	// A batch that is read and not committed moves nothing.
-	if err := second.With(func(source sources.Source) error { _, err := second.Lake.Read(t.Context(), source); return err }); err != nil {
+	read := func(source sources.Source) error { _, err := second.Lake.Read(t.Context(), source); return err }
+	if err := second.With(read); err != nil {
 		t.Fatal(err)
 	}
 	t.want("true", "SELECT confirmed_flush_lsn < $1"+ownSlots, between)
@@ -246,15 +252,15 @@ func idle(t trial) {
 func lostSlot(t trial) {
 	first, second := t.follow("t"), t.follow("u")
 	t.exec("SELECT pg_drop_replication_slot(slot_name)"+ownSlots, "INSERT INTO u VALUES (1)")
-	first.Fails("slot", "does not exist", "--full-refresh --reread")
-	first.Reread()
+	first.Fails("slot", "does not exist", "--resync")
+	first.Resync()
 	first.Mirrors("t")
-	second.Fails("made anew", "--reread")
+	second.Fails("made anew", "--resync")
 	// The stream that lost its changes does not hold the new slot back.
 	now := t.value("SELECT pg_current_wal_lsn()::text")
 	first.Sync()
 	t.want("true", "SELECT confirmed_flush_lsn >= $1"+ownSlots, now)
-	second.Reread()
+	second.Resync()
 	second.Mirrors("u")
 }
 
@@ -274,13 +280,13 @@ func replacedTable(t trial) {
 	stream.Config.Options = t.Config(t, `{"table": "moved"}`).Options
 	conformance.Want(t, stream.Mirrors("moved"), "id", "2")
 	t.exec("DROP TABLE moved", "CREATE TABLE moved (id int PRIMARY KEY)", "INSERT INTO moved VALUES (9)")
-	stream.Fails("is not the table", "--reread")
-	stream.Reread()
+	stream.Fails("is not the table", "--resync")
+	stream.Resync()
 	stream.Mirrors("moved")
 
 	stream.Config.Options = t.Config(t, `{"table": "moved", "slot": "own"}`).Options
 	stream.Fails("would now read from own")
-	stream.Reread()
+	stream.Resync()
 	stream.Mirrors("moved")
 	t.want("own", "SELECT string_agg(slot_name, ',')"+ownSlots)
 }

@@ -3,10 +3,8 @@ package postgres
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 
 	"ingest/sources/internal/database"
 )
@@ -14,25 +12,25 @@ import (
 // followedTable is a table whose changes the log can carry.
 type followedTable struct {
 	table
-	// columns leaves out the generated ones, which are not logged.
-	columns []database.Definition
+	definition
 	// identity names the columns that tell its rows apart, if it says.
 	identity []string
+	// logsWholeRows is set under REPLICA IDENTITY FULL, which a table that hasVirtual columns must not be given.
+	logsWholeRows, hasVirtual bool
 }
 
 // checkServer reports a missing setting or privilege, with the SQL that fixes it.
 func (f *follower) checkServer(ctx context.Context) error {
-	var version int
 	var level string
 	var mayReplicate bool
 	err := f.db.QueryRowContext(ctx, `
-		SELECT current_setting('server_version_num')::int, current_setting('wal_level'), rolsuper OR rolreplication
+		SELECT current_setting('wal_level'), rolsuper OR rolreplication
 			OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE'))
-		FROM pg_roles WHERE rolname = current_user`).Scan(&version, &level, &mayReplicate)
+		FROM pg_roles WHERE rolname = current_user`).Scan(&level, &mayReplicate)
 	if err != nil {
 		return err
 	}
-	if version < 13_0000 {
+	if f.version < 13_0000 {
 		return errors.New("mode: cdc needs PostgreSQL 13 or later; use mode: cursor or mode: snapshot")
 	}
 	if level != "logical" {
@@ -47,6 +45,9 @@ func (f *follower) checkServer(ctx context.Context) error {
 }
 
 func (f *follower) inspect(ctx context.Context) (t followedTable, err error) {
+	if err := f.publishGenerated(ctx); err != nil {
+		return t, err
+	}
 	if t.table, err = f.find(ctx); err != nil {
 		return t, err
 	}
@@ -56,7 +57,7 @@ func (f *follower) inspect(ctx context.Context) (t followedTable, err error) {
 	if err := f.checkHeirs(ctx, t.table); err != nil {
 		return t, err
 	}
-	if t.columns, err = definitions(ctx, f.db, t.oid); err != nil {
+	if t.definition, err = f.definitionOf(ctx, f.db, t.table); err != nil {
 		return t, err
 	}
 	return t, f.checkIdentity(ctx, &t)
@@ -73,68 +74,36 @@ func (f *follower) checkHeirs(ctx context.Context, t table) error {
 		return err
 	}
 	return fmt.Errorf("%s inherits from %s, whose changes leave out its rows; use mode: snapshot or mode: cursor to read them all, "+
-		"or set options.own_rows: true and give each such table a row of its own", heir.String, t)
+		"or set options.own_rows: true and give each such table a stream of its own", heir.String, t)
 }
 
-func definitions(ctx context.Context, db database.Querier, oid uint32) ([]database.Definition, error) {
-	return database.List(ctx, db, func(d *database.Definition) []any { return []any{&d.ID, &d.Name, &d.Type, &d.Filled} }, `
-		SELECT attnum, attname, format_type(atttypid, atttypmod), atthasdef OR atthasmissing OR attnotnull
-		FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum`, oid)
-}
-
-func withoutFilled(columns []database.Definition) []database.Definition {
-	columns = slices.Clone(columns)
-	for i := range columns {
-		columns[i].Filled = false
-	}
-	return columns
-}
-
-// checkIdentity makes sure that the log says which row an update or a delete is about. Without
-// that, publishing the table would also make the server refuse its updates and deletes.
-func (f *follower) checkIdentity(ctx context.Context, t *followedTable) error {
-	type part struct {
-		name, columns string
-		full          bool
-	}
-	parts, err := database.List(ctx, f.db, func(p *part) []any { return []any{&p.name, &p.full, &p.columns} }, `
-		SELECT c.oid::regclass::text, c.relreplident = 'f', coalesce((
-			SELECT json_agg(a.attname) FROM pg_index i JOIN pg_attribute a
-				ON a.attrelid = i.indrelid AND a.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1])
-			WHERE i.indrelid = c.oid AND i.indimmediate AND
-				CASE c.relreplident WHEN 'i' THEN i.indisreplident WHEN 'n' THEN false ELSE i.indisprimary END), '[]')::text
-		FROM pg_class c WHERE c.oid = $1 OR c.oid IN (SELECT relid FROM pg_partition_tree($1::oid::regclass))
-		ORDER BY c.oid <> $1`, t.oid)
+// inspectFollowed also makes sure that the table has been published ever since the stream copied it.
+func (f *follower) inspectFollowed(ctx context.Context, at cursor) (followedTable, error) {
+	t, err := f.inspect(ctx)
 	if err != nil {
-		return err
+		return t, err
 	}
-	var columns []database.Column
-	for _, d := range t.columns {
-		columns = append(columns, database.Column{Name: d.Name})
+	entry, err := f.entry(ctx, t.table)
+	if err == nil && entry != at.Entry {
+		err = fmt.Errorf("changes were lost: %s is not the table that this stream has followed, "+
+			"or it or the publication %s was dropped or altered; %s", t, f.publication, database.Resync)
 	}
-	var fix string
-	for i, p := range parts {
-		var logged []string
-		if err := json.Unmarshal([]byte(p.columns), &logged); err != nil {
-			return err
-		}
-		if i == 0 {
-			t.identity = logged
-		}
-		keys, err := database.KeyPositions(columns, f.stream.Keys, t.identity)
-		if err != nil {
-			return err
-		}
-		unlogged := func(key int) bool { return !slices.Contains(logged, columns[key].Name) }
-		if !p.full && (len(logged) == 0 || slices.ContainsFunc(keys, unlogged)) {
-			fix += "ALTER TABLE " + p.name + " REPLICA IDENTITY FULL; "
-		}
-	}
-	if fix == "" {
+	return t, err
+}
+
+// publishGenerated mends a publication from before the server or ingest was upgraded. Without the setting,
+// the server refuses to update a table whose replica identity has a generated column.
+func (f *follower) publishGenerated(ctx context.Context) error {
+	if !f.logsGenerated() {
 		return nil
 	}
-	return withFix(fmt.Errorf("the log would not say which row of %s was updated or deleted, "+
-		"because the table has no primary key or cdc_keys goes beyond it", t), fix[:len(fix)-1])
+	var lacks bool
+	err := f.db.QueryRowContext(ctx, "SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1 AND pubgencols <> 's')",
+		f.publication).Scan(&lacks)
+	if lacks {
+		_, err = f.db.ExecContext(ctx, "ALTER PUBLICATION "+f.publication+" SET (publish_generated_columns = stored)")
+	}
+	return err
 }
 
 // entry returns the OID of the table's entry in the stream's publication, or 0 unless all its changes are published.

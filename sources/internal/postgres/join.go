@@ -2,10 +2,8 @@ package postgres
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"time"
 
@@ -22,6 +20,9 @@ func (f *follower) join(ctx context.Context, to *database.Landing) (cursor, erro
 	if err := f.checkServer(ctx); err != nil {
 		return at, err
 	}
+	if _, err := f.choosePublication(ctx); err != nil {
+		return at, err
+	}
 	t, err := f.inspect(ctx)
 	if err != nil {
 		return at, err
@@ -35,21 +36,40 @@ func (f *follower) join(ctx context.Context, to *database.Landing) (cursor, erro
 	}
 	var first *export
 	err = f.slot.locked(ctx, func() (err error) {
-		if at.Entry, err = f.publish(ctx, t.table); err == nil {
-			first, err = f.takeShare(ctx)
-		}
+		first, err = f.enrol(ctx, t.table, &at)
 		return err
 	})
 	if err != nil {
 		return at, err
 	}
+	var s *snapshot
 	if first != nil {
-		at.LSN, at.Columns, err = f.copyTable(ctx, first, t.table, to)
+		s, err = f.openSnapshot(ctx, first, t)
 	} else {
-		at.LSN, at.Columns, err = f.copyAside(ctx, t.table, to)
+		s, err = f.snapshotAside(ctx, t)
 	}
-	at.Born = at.LSN
+	if err != nil {
+		return at, err
+	}
+	at.LSN, at.Born, at.definition = s.at, s.at, s.definition
+	at.After, err = f.copyFrom(ctx, s, nil, to)
 	return at, err
+}
+
+// enrol gives the stream its publication and its claim. The caller holds the slot's lock.
+func (f *follower) enrol(ctx context.Context, t table, at *cursor) (first *export, err error) {
+	original, err := f.choosePublication(ctx) // again, as a copy of the lake may be joining too
+	if err != nil {
+		return nil, err
+	}
+	if original != nil {
+		f.stream.Warn(f.leftTo(original))
+	}
+	at.Publication = f.publication
+	if at.Entry, err = f.publish(ctx, t); err != nil {
+		return nil, err
+	}
+	return f.takeShare(ctx)
 }
 
 func (f *follower) publish(ctx context.Context, t table) (entry uint32, err error) {
@@ -57,8 +77,12 @@ func (f *follower) publish(ctx context.Context, t table) (entry uint32, err erro
 	if entry != 0 || err != nil {
 		return entry, err
 	}
-	create := fmt.Sprintf("CREATE PUBLICATION %s FOR TABLE %s WITH (publish_via_partition_root = true);", f.publication, t.own())
-	_, err = f.db.ExecContext(ctx, "DROP PUBLICATION IF EXISTS "+f.publication+"; "+create)
+	settings := "publish_via_partition_root = true"
+	if f.logsGenerated() {
+		settings += ", publish_generated_columns = stored"
+	}
+	create := fmt.Sprintf("DROP PUBLICATION IF EXISTS %s; CREATE PUBLICATION %[1]s FOR TABLE %s WITH (%s);", f.publication, t.own(), settings)
+	_, err = f.db.ExecContext(ctx, create)
 	if sqlState(err) == noPrivilege {
 		return 0, withFix(fmt.Errorf("the role %s may not publish %s, which takes a superuser or its owner with CREATE on the database: %w",
 			f.role(), t, err), fmt.Sprintf("%s ALTER PUBLICATION %s OWNER TO %s;", create, f.publication, f.role()))
@@ -94,10 +118,11 @@ func (f *follower) takeShare(ctx context.Context) (first *export, err error) {
 	}
 	// A claim from before a reread stands, since the lake keeps its old position if the reread fails.
 	claims, err := f.slot.claims(ctx)
-	if old := claims[f.publication]; err == nil && old.Needs >= state.confirmed {
+	f.holds, f.needs = 0, state.confirmed
+	if old := claims[f.publication]; old.Needs >= state.confirmed {
 		f.holds, f.needs = old.Holds, old.Needs
-	} else if err == nil {
-		f.holds, f.needs = 0, state.confirmed
+	}
+	if err == nil {
 		err = f.claim(ctx)
 	}
 	if err != nil && first != nil {
@@ -138,75 +163,23 @@ func (f *follower) makeSlot(ctx context.Context, name string, temporary bool) (*
 	return e, nil
 }
 
-// copyAside copies the table through a temporary slot, which ties a view of the database to a position.
-func (f *follower) copyAside(ctx context.Context, t table, to *database.Landing) (lsn, []database.Definition, error) {
+// snapshotAside goes through a temporary slot, which ties a view of the database to a position.
+func (f *follower) snapshotAside(ctx context.Context, t followedTable) (*snapshot, error) {
 	if err := f.copying.Acquire(ctx, 1); err != nil {
-		return 0, nil, err
+		return nil, err
 	}
 	name := fmt.Sprintf("ingest_copy_%016x", rand.Uint64())
 	e, err := f.makeSlot(ctx, name, true)
 	if err != nil {
 		f.copying.Release(1)
-		return 0, nil, err
+		return nil, err
 	}
 	e.end = func(ctx context.Context) {
 		_ = pglogrepl.DropReplicationSlot(ctx, e.conn, name, pglogrepl.DropReplicationSlotOptions{}) // or the server does, soon
 		hangUp(ctx, e.conn)
 		f.copying.Release(1)
 	}
-	return f.copyTable(ctx, e, t, to)
-}
-
-// copyTable lands the table as an export sees it, and ends the export.
-func (f *follower) copyTable(ctx context.Context, e *export, t table, to *database.Landing) (lsn, []database.Definition, error) {
-	end := sync.OnceFunc(func() { e.end(ctx) })
-	defer end()
-	var logged []database.Definition
-	err := f.readOnly(ctx, func(conn *sql.Conn) (err error) {
-		_, err = conn.ExecContext(ctx, fmt.Sprintf(
-			"SET TRANSACTION SNAPSHOT %s; SET LOCAL row_security = off; LOCK TABLE %s IN ACCESS SHARE MODE",
-			database.Text(e.snapshot), t.own()))
-		end()
-		if err != nil {
-			return err
-		}
-		if err := checkNotRewritten(ctx, conn, t); err != nil {
-			return err
-		}
-		if logged, err = definitions(ctx, conn, t.oid); err != nil {
-			return err
-		}
-		relation, err := describe(ctx, conn, t.own(), t.oid)
-		if err != nil {
-			return err
-		}
-		relation.Columns = slices.DeleteFunc(relation.Columns, func(c database.Column) bool {
-			isLogged := slices.ContainsFunc(logged, func(d database.Definition) bool { return d.Name == c.Name })
-			if !isLogged {
-				f.stream.Warn(fmt.Sprintf("the column %s of %s is left out, because generated columns are not logged; compute it in columns", c.Name, t))
-			}
-			return !isLogged
-		})
-		land, err := to.CopyAt(uint64(e.at), relation.Columns)
-		if err != nil {
-			return err
-		}
-		return copyOut(ctx, conn, relation.Select(), relation.Columns, land)
-	})
-	return e.at, withoutFilled(logged), err
-}
-
-// checkNotRewritten guards against a table that was truncated or altered after the export: it would look empty.
-func checkNotRewritten(ctx context.Context, conn *sql.Conn, t table) error {
-	var rewritten bool
-	err := conn.QueryRowContext(ctx, `
-		SELECT to_regclass($2) IS DISTINCT FROM $1::oid OR EXISTS (SELECT FROM pg_class
-			WHERE (oid = $1 OR oid IN (SELECT relid FROM pg_partition_tree($1::oid::regclass)))
-				AND relfilenode <> pg_relation_filenode(oid))`, t.oid, t.quoted()).Scan(&rewritten)
-	if rewritten {
-		return fault.Transient(fmt.Errorf("%s was truncated or rewritten as its copy began; try again", t))
-	}
-	return err
+	return f.openSnapshot(ctx, e, t)
 }
 
 // warnOfWait says why a new slot takes long, unless it is stopped first.

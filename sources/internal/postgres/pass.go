@@ -59,18 +59,20 @@ func (q *queue) withdraw(r *reader) bool {
 }
 
 // companions takes the leader and those that can share its pass. No pass may start before one of
-// its publications was born, and a partition's changes would be sent as its parent's.
+// its publications was born, a partition's changes would be sent as its parent's, and the server
+// refuses two publications of one table that differ in their generated columns.
 func (q *queue) companions(leader *reader) []*reader {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
 	group, start, born := []*reader{leader}, leader.at, leader.born
 	q.waiting = slices.DeleteFunc(q.waiting, func(r *reader) bool {
-		fits := r.slot.name == leader.slot.name && !r.table.isPartition && !leader.table.isPartition &&
-			max(born, r.born) <= min(start, r.at)
-		if fits {
+		sameTable := func(other *reader) bool { return other.table.oid == r.table.oid }
+		canShare := r.slot.name == leader.slot.name && !r.table.isPartition && !leader.table.isPartition &&
+			max(born, r.born) <= min(start, r.at) && !slices.ContainsFunc(group, sameTable)
+		if canShare {
 			group, start, born = append(group, r), min(start, r.at), max(born, r.born)
 		}
-		return fits
+		return canShare
 	})
 	return group
 }
@@ -228,6 +230,7 @@ func (p *pass) take(data []byte) error {
 		p.reach(message.FinalLSN)
 		p.open = message
 	case *pglogrepl.CommitMessage:
+		p.visit((*reader).landNet)
 		p.reach(message.TransactionEndLSN)
 		p.open = nil
 	default:

@@ -31,6 +31,8 @@ type pool struct {
 	copying *semaphore.Weighted
 	// locking keeps those who wait for a slot's lock from taking the connections that its holder needs.
 	locking *semaphore.Weighted
+	// lent counts the connections that copies keep between batches. The lock of pools guards it.
+	lent int
 }
 
 const mostConnections = 8
@@ -40,7 +42,7 @@ var pools = struct {
 	open map[string]*pool
 }{open: map[string]*pool{}}
 
-// sessionSettings make COPY and the log spell every value in the same exact way, and let long reads finish.
+// sessionSettings make COPY and the log write every value in the same exact way, and let long reads finish.
 const sessionSettings = `SET client_encoding = UTF8; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = postgres;
 	SET TimeZone = UTC; SET extra_float_digits = 3; SET bytea_output = hex; SET standard_conforming_strings = on;
 	SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0`
@@ -77,6 +79,14 @@ func openPool(address *url.URL) (*pool, error) {
 	}
 	p.users.Add(1)
 	return p, nil
+}
+
+// lend counts a connection as outside the pool's limit, or no longer, so that its holder cannot starve itself of others.
+func (p *pool) lend(connections int) {
+	pools.Lock()
+	defer pools.Unlock()
+	p.lent += connections
+	p.db.SetMaxOpenConns(mostConnections + p.lent)
 }
 
 var errCheckURL = errors.New("write it like postgres://user:password@host:5432/database?sslmode=require")

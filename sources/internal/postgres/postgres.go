@@ -128,10 +128,12 @@ func (s *server) readOnly(ctx context.Context, read func(*sql.Conn) error) error
 		return err
 	}
 	defer conn.Close()
-	if _, err := conn.ExecContext(ctx, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"); err != nil {
+	defer restore(ctx, conn, "ROLLBACK")
+	// With row_security off, a policy is an error. With it on, the rows that a policy hides would pass for deleted.
+	begin := fmt.Sprint("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL row_security = ", s.stream.Options.RowSecurity)
+	if _, err := conn.ExecContext(ctx, begin); err != nil {
 		return err
 	}
-	defer restore(ctx, conn, "ROLLBACK")
 	return read(conn)
 }
 
@@ -141,7 +143,8 @@ func (s *server) Order(ctx context.Context, relation database.Relation, column d
 		return column, nil
 	}
 	var kind string
-	err := s.db.QueryRowContext(ctx, fmt.Sprintf(`SELECT CASE typtype WHEN 'e' THEN 'enum' ELSE format_type(coalesce(nullif(typbasetype, 0), oid), NULL) END
+	err := s.db.QueryRowContext(ctx, fmt.Sprintf(`
+		SELECT CASE typtype WHEN 'e' THEN 'enum' ELSE format_type(coalesce(nullif(typbasetype, 0), oid), NULL) END
 		FROM pg_type WHERE oid = pg_typeof((SELECT %s FROM %s LIMIT 0))`, column.Select, relation.From)).Scan(&kind)
 	if err == nil {
 		_, err = s.db.ExecContext(ctx, fmt.Sprintf("SELECT max(%s) FROM %s WHERE false", column.Select, relation.From))

@@ -15,21 +15,26 @@ import (
 )
 
 func suiteOn(server *testkit.DatabaseServer) conformance.DatabaseSuite {
-	return conformance.DatabaseSuite{Unfit: []string{"uuid", "boolean", "json", "jsonb", "int[]", "int4range", "point", "time"}, Time: "timestamptz", CDC: true, New: func(t *testing.T) conformance.Database {
-		address, db := server.Database(t)
-		return conformance.Database{Connector: Connector(), URL: address, DB: db}
-	}}
+	return conformance.DatabaseSuite{
+		Unfit: []string{"uuid", "boolean", "json", "jsonb", "int[]", "int4range", "point", "time"}, Time: "timestamptz", CDC: true,
+		New: func(t *testing.T) conformance.Database {
+			address, db := server.Database(t)
+			return conformance.Database{Connector: Connector(), URL: address, DB: db}
+		},
+	}
 }
 
 // The server's own settings must change no value.
-var oddSettings = []string{"timezone=Asia/Kolkata", "datestyle=SQL,DMY", "bytea_output=escape", "extra_float_digits=0", "intervalstyle=iso_8601"}
+var unusualSettings = []string{
+	"timezone=Asia/Kolkata", "datestyle=SQL,DMY", "bytea_output=escape", "extra_float_digits=0", "intervalstyle=iso_8601",
+}
 
 func TestSuite(t *testing.T) { suiteOn(testkit.Postgres(t, "timezone=UTC")).Run(t) }
 
 func TestAServerThatFreezes(t *testing.T) { conformance.Frozen(t, suiteOn(testkit.Postgres(t)).New(t)) }
 
 func TestValues(t *testing.T) {
-	suite := suiteOn(testkit.Postgres(t, oddSettings...))
+	suite := suiteOn(testkit.Postgres(t, unusualSettings...))
 	d := suite.New(t)
 	d.Exec(t, "CREATE DOMAIN price AS numeric(8,2)", "CREATE DOMAIN prices AS price[]", "CREATE TYPE mood AS ENUM ('so so')")
 	suite.CheckValues(t, d, []conformance.Value{
@@ -118,6 +123,6 @@ func TestUnreachable(t *testing.T) {
 	address, _ := url.Parse(stream.URL)
 	_, err := stream.Stream(t, `{"table": "t"}`).Try()
 	if !fault.IsTransient(err) || !strings.Contains(err.Error(), address.Host) || strings.Contains(err.Error(), testkit.DatabasePassword) {
-		t.Errorf("got %v, want a passing error that names the server", err)
+		t.Errorf("got %v, want a transient error that names the server", err)
 	}
 }

@@ -25,8 +25,10 @@ type reader struct {
 	err      error
 
 	// columns and keys are the table's at this point of the log.
-	columns  []database.Column
-	keys     []int
+	columns []database.Column
+	keys    []int
+	// nets is set if keys may repeat within a transaction.
+	nets     bool
 	sequence database.Sequence
 	arrays   arrays
 	// visible is the last transaction that queries are known to see.
@@ -44,11 +46,12 @@ func (r *reader) take(transaction *pglogrepl.BeginMessage, message pglogrepl.Mes
 	}
 	if place := uint64(transaction.FinalLSN); r.sequence.Place != place {
 		r.sequence = database.Sequence{Place: place}
+		r.to.SetTime(transaction.CommitTime)
 	}
 	switch m := message.(type) {
 	case *pglogrepl.InsertMessage:
 		if m.RelationID == r.table.oid {
-			return r.land(schema.OpInsert, values(m.Tuple), nil)
+			return r.insertOrDelete(schema.OpInsert, values(m.Tuple))
 		}
 	case *pglogrepl.UpdateMessage:
 		if m.RelationID == r.table.oid {
@@ -56,11 +59,11 @@ func (r *reader) take(transaction *pglogrepl.BeginMessage, message pglogrepl.Mes
 		}
 	case *pglogrepl.DeleteMessage:
 		if m.RelationID == r.table.oid {
-			return r.land(schema.OpDelete, values(m.OldTuple), nil)
+			return r.insertOrDelete(schema.OpDelete, values(m.OldTuple))
 		}
 	case *pglogrepl.TruncateMessage:
 		if slices.Contains(m.RelationIDs, r.table.oid) {
-			return r.to.Truncate(r.sequence.Next(), r.columns)
+			return r.truncate()
 		}
 	}
 	return nil
@@ -78,16 +81,23 @@ func (r *reader) define(relation *pglogrepl.RelationMessage) (err error) {
 			identity = append(identity, c.Name)
 		}
 	}
-	if r.columns, err = columnsOf(r.ctx, r.db, r.table.oid, fields); err != nil {
+	columns, err := columnsOf(r.ctx, r.db, r.table.oid, fields)
+	if err == nil && !slices.Equal(columns, r.columns) {
+		err = r.landNet()
+	}
+	if err != nil {
 		return err
 	}
+	r.columns = columns
 	if r.keys, err = database.KeyPositions(r.columns, r.stream.Keys, identity); err != nil {
 		return err
 	}
+	logsWholeRows := relation.ReplicaIdentity == 'f' && (r.table.kind != "p" || r.table.logsWholeRows)
+	r.nets = logsWholeRows && len(r.keys) > 0 && !database.IsEnforced(r.columns, r.keys, identity)
 	for _, key := range r.keys {
 		if relation.Columns[key].Flags&1 == 0 {
 			return fmt.Errorf("changes were lost: for a time, the replica identity of %s left out its key %s; %s",
-				r.table, r.columns[key].Name, database.Reread)
+				r.table, r.columns[key].Name, database.Resync)
 		}
 	}
 	return nil
@@ -106,11 +116,41 @@ func values(tuple *pglogrepl.TupleData) database.Row {
 	return row
 }
 
+func (r *reader) insertOrDelete(op string, row database.Row) error {
+	switch {
+	case !r.nets:
+		return r.land(op, row, nil)
+	case op == schema.OpInsert:
+		return r.to.Net().Change(r.keys, nil, row)
+	}
+	return r.to.Net().Change(r.keys, row, nil)
+}
+
+// landNet lands the net effect of the changes that were held back.
+func (r *reader) landNet() error {
+	return r.to.Net().Commit(func(op string, row database.Row) error { return r.landNow(op, row, nil) })
+}
+
+func (r *reader) truncate() error {
+	if err := r.landNet(); err != nil {
+		return err
+	}
+	return r.to.Truncate(r.sequence.Next(), r.columns)
+}
+
+// land keeps a change behind those that were held back before the table's replica identity changed.
 func (r *reader) land(op string, row database.Row, unchanged []int) error {
+	if err := r.landNet(); err != nil {
+		return err
+	}
+	return r.landNow(op, row, unchanged)
+}
+
+func (r *reader) landNow(op string, row database.Row, unchanged []int) error {
 	if err := r.to.BeginEvents(r.columns); err != nil {
 		return err
 	}
-	r.arrays.respell(r.columns, row)
+	r.arrays.toJSON(r.columns, row)
 	return r.to.Event(op, r.sequence.Next(), row, unchanged...)
 }
 
@@ -131,6 +171,9 @@ func (r *reader) update(xid uint32, m *pglogrepl.UpdateMessage) (err error) {
 		} else {
 			unchanged = append(unchanged, i)
 		}
+	}
+	if r.nets && before != nil {
+		return r.to.Net().Change(r.keys, before, after)
 	}
 	if before == nil || !database.KeyChanged(r.keys, before, after) {
 		return r.land(schema.OpUpdate, after, unchanged)
@@ -173,11 +216,19 @@ func (r *reader) lookUp(xid uint32, row database.Row, wanted []int) (missing []i
 		}
 		if !exact && !r.warned {
 			r.warned = true
-			r.stream.Warn(fmt.Sprintf("a row of %s changed its key, and the log leaves out its large value of %s; that version may show a later "+
-				"value or none. For exact history, run: ALTER TABLE %s REPLICA IDENTITY FULL;", r.table, r.columns[i].Name, r.table.quoted()))
+			r.warnOfInexact(r.columns[i].Name)
 		}
 	}
 	return missing, nil
+}
+
+func (r *reader) warnOfInexact(column string) {
+	message := fmt.Sprintf("a row of %s changed its key, and the log leaves out its large value of %s; "+
+		"that version may show a later value or none", r.table, column)
+	if !r.table.hasVirtual {
+		message += fmt.Sprintf(". For exact history, run: ALTER TABLE %s REPLICA IDENTITY FULL;", r.table.quoted())
+	}
+	r.stream.Warn(message)
 }
 
 // awaitVisible waits for a transaction whose commit is in the log to show in queries, which is when it drops its locks.

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -30,7 +31,8 @@ type claim struct {
 	// Holds is the position that the stream's lake holds.
 	Holds lsn `json:"holds"`
 	// Needs is where its next change may be: Holds, or later if the table was idle since.
-	Needs lsn `json:"needs"`
+	Needs lsn   `json:"needs"`
+	Home  *home `json:"home,omitempty"`
 }
 
 type slot struct {
@@ -75,21 +77,28 @@ func (s slot) covers(state slotState, from lsn) error {
 	default:
 		return nil
 	}
-	return fmt.Errorf("changes were lost: the replication slot %s %s; %s", s.name, problem, database.Reread)
+	return fmt.Errorf("changes were lost: the replication slot %s %s; %s", s.name, problem, database.Resync)
 }
 
-// claims returns those on this slot, by publication.
-func (s slot) claims(ctx context.Context) (map[string]claim, error) {
-	comments, err := database.List(ctx, s.db, func(c *[2]string) []any { return []any{&c[0], &c[1]} }, `
+// allClaims returns the database's, by publication.
+func allClaims(ctx context.Context, db database.Querier) (map[string]claim, error) {
+	comments, err := database.List(ctx, db, func(c *[2]string) []any { return []any{&c[0], &c[1]} }, `
 		SELECT p.pubname, d.description FROM pg_publication p
 		JOIN pg_description d ON d.objoid = p.oid AND d.classoid = 'pg_publication'::regclass`)
 	claims := map[string]claim{}
 	for _, comment := range comments {
 		var c claim
-		if json.Unmarshal([]byte(comment[1]), &c) == nil && c.Slot == s.name {
+		if json.Unmarshal([]byte(comment[1]), &c) == nil && c.Slot != "" {
 			claims[comment[0]] = c
 		}
 	}
+	return claims, err
+}
+
+// claims returns those on this slot.
+func (s slot) claims(ctx context.Context) (map[string]claim, error) {
+	claims, err := allClaims(ctx, s.db)
+	maps.DeleteFunc(claims, func(_ string, c claim) bool { return c.Slot != s.name })
 	return claims, err
 }
 

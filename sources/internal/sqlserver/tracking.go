@@ -21,6 +21,8 @@ type cursor struct {
 	Version int64                 `json:"tracked"`
 	Object  int64                 `json:"object"`
 	Copied  []database.Definition `json:"copied"`
+	// After is the last row's key while the first copy is under way.
+	After database.Key `json:"after,omitempty"`
 }
 
 // tracker follows a table through Change Tracking, which keeps the key of each changed row.
@@ -55,12 +57,12 @@ func (t *tracker) Read(ctx context.Context, stored []byte, to *database.Landing)
 		now, err = t.read(ctx, tx, at, stored == nil, to)
 		return err
 	})
-	t.idle = to.Rows() == 0
+	t.idle = to.IsEmpty() && at.After == nil
 	if err != nil || stored != nil && t.idle && now.Version == at.Version {
 		return nil, false, err
 	}
 	next, err = json.Marshal(now)
-	return next, false, err
+	return next, now.After != nil || at.After != nil, err
 }
 
 // check reports a missing setting, with the SQL that fixes it.
@@ -94,14 +96,15 @@ func (t *tracker) check(ctx context.Context) error {
 
 func (t *tracker) read(ctx context.Context, tx *sql.Tx, at cursor, first bool, to *database.Landing) (now cursor, err error) {
 	var oldest int64
+	var seen time.Time // Change Tracking keeps no time that an ordinary user may read
 	err = tx.QueryRowContext(ctx, `SELECT OBJECT_ID(@p1), CHANGE_TRACKING_MIN_VALID_VERSION(OBJECT_ID(@p1)),
-		CHANGE_TRACKING_CURRENT_VERSION()`, t.name.Quoted(quote)).Scan(&now.Object, &oldest, &now.Version)
+		CHANGE_TRACKING_CURRENT_VERSION(), SYSUTCDATETIME()`, t.name.Quoted(quote)).Scan(&now.Object, &oldest, &now.Version, &seen)
 	if err != nil {
 		return now, err
 	}
 	if !first && (at.Object != now.Object || at.Version < oldest || at.Version > now.Version) {
 		return now, fmt.Errorf("changes were lost: since version %d, %s was truncated, replaced or restored, or its changes "+
-			"have outlived CHANGE_RETENTION; %s", at.Version, t.name, database.Reread)
+			"have outlived CHANGE_RETENTION; %s", at.Version, t.name, database.Resync)
 	}
 	relation, err := t.describe(ctx, tx)
 	if err != nil {
@@ -111,21 +114,32 @@ func (t *tracker) read(ctx context.Context, tx *sql.Tx, at cursor, first bool, t
 	if err != nil {
 		return now, err
 	}
-	if !first {
-		if err := t.readChanges(ctx, tx, relation, primary, at.Version, to); err != nil {
-			return now, err
-		}
-		column, altered := database.Altered(at.Copied, now.Copied)
-		if !altered {
-			return now, nil
-		}
-		t.stream.Warn(database.CopyingAgain(t.name, column))
+	c := database.Copy{Server: t.server, Relation: relation, Place: uint64(now.Version) + 1, Time: seen, Order: primary}
+	c.CanPage = func(column database.Column) bool { return strings.Contains(column.Type, "int") }
+	c.Scan = func(query string, each func(database.Row) error) error {
+		return scan(ctx, tx, query, relation.Columns, each)
 	}
-	land, err := to.CopyAt(uint64(now.Version)+1, relation.Columns)
-	if err != nil {
+	if c.Keys, err = database.KeyPositions(relation.Columns, t.stream.Keys, primary); err != nil {
 		return now, err
 	}
-	return now, scan(ctx, tx, relation.Select(), relation.Columns, land)
+	switch {
+	case first:
+		now.After, err = to.Copy(c, nil)
+		return now, err
+	case at.After != nil: // these rows are ahead of the position; the changes between still follow, and sort before them
+		at.After, err = to.Copy(c, at.After)
+		return at, err
+	}
+	to.SetTime(seen)
+	if err := t.readChanges(ctx, tx, relation, primary, at.Version, to); err != nil {
+		return now, err
+	}
+	if column, altered := database.Altered(at.Copied, now.Copied); altered {
+		t.stream.Warn(database.CopyingAgain(t.name, column))
+		to.Restate()
+		_, err = to.Copy(c, nil)
+	}
+	return now, err
 }
 
 // define notes the table's definition in a cursor, and returns the names of its primary key.
@@ -171,7 +185,9 @@ func changesQuery(relation database.Relation, primary []string, since int64) str
 		strings.Join(list, ", "), quote(primary[0]), relation.From, since, strings.Join(joins, " AND "))
 }
 
-func (t *tracker) readChanges(ctx context.Context, tx *sql.Tx, relation database.Relation, primary []string, since int64, to *database.Landing) error {
+func (t *tracker) readChanges(
+	ctx context.Context, tx *sql.Tx, relation database.Relation, primary []string, since int64, to *database.Landing,
+) error {
 	if err := to.BeginEvents(relation.Columns); err != nil {
 		return err
 	}
