@@ -158,7 +158,7 @@ func (m masker) fields(row cells) Fields {
 	return out
 }
 
-// canonical gives equal values one spelling, and makes a default null.
+// canonical gives equal values one form, and makes a default null.
 func canonical(f *Field, v metadata.Value) metadata.Value {
 	switch {
 	case v.IsEmpty():

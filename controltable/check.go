@@ -139,17 +139,16 @@ func checkRuleNames(rules []Expectation, path string, fail failFunc) {
 
 func (c *checker) checkCDC(row *Row, v metadata.Value, fail failFunc) {
 	if len(row.CDCKeys) == 0 {
-		for _, name := range []string{
-			"sequence_by", "scd_type", "apply_as_deletes", "apply_as_truncates", "ignore_null_updates",
-			"except_columns", "track_history_columns", "track_history_except_columns", "cdc_from",
-		} {
-			if member := v.Get(name); !member.IsEmpty() && !canonical(findField(rowFields, name), member).IsEmpty() {
-				c.lacks(name, member.At, "has no effect without cdc_keys; name the key columns, or remove it")
+		for i := range rowFields {
+			f := &rowFields[i]
+			if f.NeedsKeys && !canonical(f, v.Get(f.Name)).IsEmpty() {
+				c.lacks(f.Name, v.Get(f.Name).At, "has no effect without cdc_keys; name the key columns, or remove it")
 			}
 		}
 		return
 	}
 	tracked, untracked := len(row.TrackHistoryColumns) > 0, len(row.TrackHistoryExceptColumns) > 0
+	snapshots, truncates := row.CDCFrom == "snapshots", row.ApplyAsTruncates != ""
 	for _, rule := range []struct {
 		broken         bool
 		field, message string
@@ -157,9 +156,10 @@ func (c *checker) checkCDC(row *Row, v metadata.Value, fail failFunc) {
 		{tracked && untracked, "track_history_except_columns", "contradicts track_history_columns; keep one of the two"},
 		{tracked && row.SCDType != 2, "track_history_columns", "has no effect without history; set scd_type to 2, or remove it"},
 		{untracked && row.SCDType != 2, "track_history_except_columns", "has no effect without history; set scd_type to 2, or remove it"},
-		{row.CDCFrom == "snapshots" && row.ApplyAsTruncates != "", "apply_as_truncates", "contradicts cdc_from: snapshots, where a missing key is a delete; remove one"},
-		{row.CDCFrom == "snapshots" && row.Format == "debezium", "cdc_from", "Debezium events are changes, not snapshots; remove cdc_from"},
-		{row.ApplyAsDeletes != "" && row.ApplyAsDeletes == row.ApplyAsTruncates, "apply_as_truncates", "is the same as apply_as_deletes, so every delete would empty the table; change one"},
+		{snapshots && truncates, "apply_as_truncates", "contradicts cdc_from: snapshots, where a missing key is a delete; remove one"},
+		{snapshots && row.Format == "debezium", "cdc_from", "Debezium events are changes, not snapshots; remove cdc_from"},
+		{truncates && row.ApplyAsDeletes == row.ApplyAsTruncates, "apply_as_truncates",
+			"is the same as apply_as_deletes, so every delete would empty the table; change one"},
 	} {
 		if rule.broken {
 			fail(rule.field, "%s", rule.message)

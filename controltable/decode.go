@@ -111,9 +111,9 @@ func (c *checker) setScalar(f *Field, path string, v metadata.Value, into reflec
 	}
 }
 
-var otherSpellings = map[string]string{"jsonl": "json", "ndjson": "json", "excel": "xlsx", "txt": "text", "snapshot": "snapshots"}
+var choiceAliases = map[string]string{"jsonl": "json", "ndjson": "json", "excel": "xlsx", "txt": "text", "snapshot": "snapshots"}
 
-// text checks a single value, and returns it in its usual spelling.
+// text checks a single value, and returns it in its usual form.
 func (c *checker) text(f *Field, path string, v metadata.Value) (text string, ok bool) {
 	text, before := strings.TrimSpace(v.Text), len(c.errors)
 	c.checkSecrets(f, path, v)
@@ -123,8 +123,8 @@ func (c *checker) text(f *Field, path string, v metadata.Value) (text string, ok
 		c.fail(path, v.At, "curly quotes, as a word processor types them, are not quotes; retype them as ' or \"")
 	case f.Choices != nil:
 		text = strings.ToLower(text)
-		if slices.Contains(f.Choices, otherSpellings[text]) {
-			text = otherSpellings[text]
+		if slices.Contains(f.Choices, choiceAliases[text]) {
+			text = choiceAliases[text]
 		}
 		if slices.Contains(f.Choices, text) {
 			break

@@ -95,7 +95,8 @@ streams:
       SELECT 'x #1', "a: b"
       FROM silver.a
 `)
-	w.sql(`INSERT INTO streams (name, source, columns, filter, schema, once, owner) VALUES ('s', 'in', '*, f(a, b) AS c', '! x', '{"d": "decimal(12,2)"}', 'false', 'null')`)
+	w.sql(`INSERT INTO streams (name, source, columns, filter, schema, once, owner)
+		VALUES ('s', 'in', '*, f(a, b) AS c', '! x', '{"d": "decimal(12,2)"}', 'false', 'null')`)
 	exported := w.export()
 	w.contains(exported, `null_values: ["NULL", "", "no"]`, "sql: |")
 
@@ -123,7 +124,8 @@ func TestLiteralPasswordsAreNeverShown(t *testing.T) {
 	w.equal(fmt.Sprint(len(m.Find("a").Warnings), len(m.Find("b").Warnings), len(m.Find("c").Warnings)), "3 1 0")
 	revisions, err := w.History(t.Context(), "")
 	w.must(err)
-	shown := encode([]any{w.export(), revisions, m.Find("a").Written(), m.Find("a").Warnings, m.Find("b").Problems, controltable.Compare(m.Find("a").Row, m.Find("b").Row)})
+	a, b := m.Find("a"), m.Find("b")
+	shown := encode([]any{w.export(), revisions, a.Written(), a.Warnings, b.Problems, controltable.Compare(a.Row, b.Row)})
 	w.contains(shown, "postgres://u:****@h:5432/d", "8080/x?mail=a@b")
 	if strings.Contains(shown, "hun") || strings.Contains(shown, "ter/2") {
 		t.Errorf("a password is in %s", shown)

@@ -14,7 +14,8 @@ func TestSQLAndYAMLGiveTheSameRow(t *testing.T) {
 	bySQL.write("rules.json", `[{"name":"adult","expr":"age >= 18","action":"quarantine"}]`)
 	bySQL.sql(`
 	  INSERT INTO streams (name, source, format, cdc_keys, sequence_by, columns, scd_type, once, protected, max_rejected, filter, expectations)
-	  VALUES ('users', 'landing/users', 'JSON', 'id, "Zone"', '["seq"]', 'id, round(x, 2) AS y', '2', 'true', 1, 0.25, '', readfile('rules.json'))`)
+	  VALUES ('users', 'landing/users', 'JSON', 'id, "Zone"', '["seq"]', 'id, round(x, 2) AS y',
+	  '2', 'true', 1, 0.25, '', readfile('rules.json'))`)
 	byYAML.yaml(`x-base: &base {source: landing/users, format: jsonl}
 streams:
   - <<: *base
@@ -88,7 +89,8 @@ func TestOneBadRowHidesNoOther(t *testing.T) {
 	w := newWorkspace(t)
 	script := "INSERT INTO streams (name, source, scd_type, comment, filter) VALUES ('good', 'in', 1, '“fine”', 'a = ''’''');"
 	for i, c := range cases {
-		script += fmt.Sprintf("INSERT INTO streams (name, pipeline) VALUES ('r%d', %[1]d); UPDATE streams SET %s WHERE name = 'r%[1]d';", i, c.set)
+		script += fmt.Sprintf("INSERT INTO streams (name, pipeline) VALUES ('r%d', %[1]d); UPDATE streams SET %s WHERE name = 'r%[1]d';",
+			i, c.set)
 	}
 	w.sql(script)
 	streams := w.load("").Streams
@@ -138,7 +140,8 @@ streams:
 	a, b := m.Find("a"), m.Find("b")
 	w.equal(encode([]any{a.Filter, a.CDCKeys, b.Source, b.Options, b.DedupeKeys, b.Problems, b.Warnings}),
 		`["who = 'O''Brien' AND t <> '${x}'",["a","b"],"postgres://u:${env:PW}@h/d",{"k":"${file:/run/k}"},["a","b","c"],null,null]`)
-	w.contains(m.Find("c").Problems, "metadata.yaml:10:15: stream c: filter: a secret cannot", "did you mean ${landing}", "--env flat", "refers to itself")
+	w.contains(m.Find("c").Problems, "metadata.yaml:10:15: stream c: filter: a secret cannot",
+		"did you mean ${landing}", "--env flat", "refers to itself")
 	if _, err := w.Load(t.Context(), "prd"); !errors.Is(err, controltable.ErrUnknownEnvironment) || !strings.Contains(err.Error(), `"prod"`) {
 		t.Errorf("got %v", err)
 	}

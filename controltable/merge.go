@@ -126,7 +126,8 @@ func (m *merger) refuseRepeatedRows() {
 					continue
 				}
 				if first, repeated := places[key]; repeated {
-					file.errors = append(file.errors, finding{name.Text, "name", "duplicate name: " + first + " has it too, and names ignore case; rename one", name.At, false})
+					message := "duplicate name: " + first + " has it too, and names ignore case; rename one"
+					file.errors = append(file.errors, finding{name.Text, "name", message, name.At, false})
 				} else {
 					places[key] = placeInFile(file.name, name.At)
 				}

@@ -33,7 +33,8 @@ func TestYAMLTakesOverASQLRowOnlyIfTheyAgreeOrByForce(t *testing.T) {
 	w := newWorkspace(t)
 	w.sql(`INSERT INTO streams (name, source, cdc_keys, once, expectations) VALUES
 	  ('same', 'in', 'a, b', 'true', '[{"expr": "x", "name": "r", "action": "warn"}]'), ('other', 'in', NULL, NULL, NULL)`)
-	w.contains(w.yaml("streams: [{name: same, source: in, cdc_keys: [a, b], once: yes, expectations: [{name: r, expr: x}]}, {name: other, source: in, owner: x}]"),
+	w.contains(w.yaml("streams: [{name: same, source: in, cdc_keys: [a, b], once: yes, expectations: [{name: r, expr: x}]}, "+
+		"{name: other, source: in, owner: x}]"),
 		"stream other: owner: conflict", "inserted into control.db")
 	w.equal(w.yaml("streams: []"), "disable same")
 }

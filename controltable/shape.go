@@ -33,7 +33,8 @@ func (c *checker) unknownMember(path string, member metadata.Value, known []stri
 	case member.Kind == metadata.Null && strings.Contains(member.Key, ":"):
 		c.fail(path, member.KeyAt, "unknown key %q; put a space after the colon", member.Key)
 	case member.Kind == metadata.Null && fault.Nearest(member.Key, known) == "" && member.KeyAt.Line > 0:
-		c.fail(path, member.KeyAt, "unknown key %q; inside { } a comma ends a value, so if this belongs to the value before it, put that in quotes", member.Key)
+		c.fail(path, member.KeyAt, "unknown key %q; inside { } a comma ends a value, "+
+			"so if this belongs to the value before it, put that in quotes", member.Key)
 	default:
 		c.fail(path, member.KeyAt, "%s", unknownKey(member.Key, known))
 	}

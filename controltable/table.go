@@ -242,7 +242,7 @@ func Preview(ctx context.Context, dir string, p Proposal) (*Outcome, error) {
 	outcome := &Outcome{Report: m.Report}
 	outcome.After, err = m.load(p.Env)
 	if errors.Is(err, ErrUnknownEnvironment) && !m.OK() {
-		outcome.After, err = m.load("") // a refused file may declare it, and that is the news
+		outcome.After, err = m.load("") // a refused file may declare it, and the refusal is what to report
 	}
 	if err != nil {
 		return nil, err

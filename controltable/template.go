@@ -14,13 +14,13 @@ type Template struct {
 	Name   string
 	Doc    string
 	Params []Parameter
-	// Requires names the fields that a row must set.
+	// Requires names the fields that a stream must set.
 	Requires []string
-	// Streams are rows of other templates, and Flows are steps for the engine. Each is a JSON object.
+	// Streams use other templates, and Flows are steps for the engine. Each is a JSON object.
 	Streams, Flows []json.RawMessage
 }
 
-// Parameter is something that a row gives a template under `params`.
+// Parameter is something that a stream gives a template under `params`.
 type Parameter struct {
 	Name string
 	// Type is identifier, sql, text, number, boolean, map or any.
@@ -52,12 +52,14 @@ var controlFields = []Field{
 var templateFields = []Field{
 	{Name: "doc", Type: Text, Doc: "What the template is for."},
 	{Name: "params", Type: Map, Doc: "The parameters by name: a type, or a map with `type`, `default`, `required`, `choices` and `doc`."},
-	{Name: "requires", Type: List, Doc: "The fields that a row must set."},
-	{Name: "streams", Type: Objects, Doc: "Rows of other templates.", Members: entryFields(Field{
-		Name: "inherit", Type: Boolean, Doc: "Take the row's fields that the template does not refer to. The default for a template's only entry.",
+	{Name: "requires", Type: List, Doc: "The fields that a stream must set."},
+	{Name: "streams", Type: Objects, Doc: "Streams of other templates.", Members: entryFields(Field{
+		Name: "inherit", Type: Boolean,
+		Doc: "Take the stream's fields that the template does not refer to. The default for a template's only entry.",
 	})},
 	{Name: "flows", Type: Objects, Doc: "Steps for the engine.", Members: entryFields(Field{
-		Name: "kind", Type: Text, Required: true, Choices: []string{"load", "refine", "materialize", "view", "deliver"}, Doc: "What the step does.",
+		Name: "kind", Type: Text, Required: true, Choices: []string{"load", "refine", "materialize", "view", "deliver"},
+		Doc: "What the step does.",
 	})},
 }
 
@@ -184,7 +186,8 @@ func (c *checker) parameter(path string, v metadata.Value) Parameter {
 	written := v.Get("type")
 	p.Type, p.List = parameterType(written, v.Get("default"))
 	if p.Type == "" {
-		c.fail(path, written.At, "unknown type %s%s (a default is written {default: …})", written.Describe(), fault.DidYouMean(written.Text, parameterTypeNames))
+		hint := fault.DidYouMean(written.Text, parameterTypeNames)
+		c.fail(path, written.At, "unknown type %s%s (a default is written {default: …})", written.Describe(), hint)
 	}
 	return p
 }

@@ -76,7 +76,8 @@ func (vars *variables) unknown(name string) error {
 	if near := fault.Nearest(name, slices.Sorted(maps.Keys(vars.written))); near != "" {
 		return fmt.Errorf("unknown variable ${%s}; did you mean ${%s}?", name, near)
 	}
-	return fmt.Errorf("unknown variable ${%s}; set it under `vars`, or write ${env:%[1]s} to read the environment, or $${%[1]s} for the text itself", name)
+	return fmt.Errorf("unknown variable ${%s}; set it under `vars`, or write ${env:%[1]s} to read the environment, "+
+		"or $${%[1]s} for the text itself", name)
 }
 
 // fill replaces the references in one text. A text that is just one reference becomes the variable's

@@ -125,12 +125,14 @@ func unusedMessage(t template, row metadata.Value, field string) string {
 		return "has no effect when the source is a table; set it on the row that loads that table"
 	}
 	var users []string
+	uses := func(entry json.RawMessage) bool { return strings.Contains(string(entry), "${row."+field+"}") }
 	for _, name := range slices.Sorted(maps.Keys(builtins())) {
-		if slices.ContainsFunc(builtins()[name].Flows, func(entry json.RawMessage) bool { return strings.Contains(string(entry), "${row."+field+"}") }) {
+		if slices.ContainsFunc(builtins()[name].Flows, uses) {
 			users = append(users, name)
 		}
 	}
-	return fmt.Sprintf("the template %s does not use this field; remove it, or set `template` to one that does: %s", t.Name, strings.Join(users, ", "))
+	return fmt.Sprintf("the template %s does not use this field; remove it, or set `template` to one that does: %s",
+		t.Name, strings.Join(users, ", "))
 }
 
 // entry is one of a template's streams or flows, filled in.

@@ -1,4 +1,4 @@
-// Package templates expands a control row into flows.
+// Package templates expands a stream into flows.
 package templates
 
 import (
@@ -33,20 +33,20 @@ const (
 // Flow is one step from a source to a target. Step and Target together identify it.
 type Flow struct {
 	Kind Kind
-	// Step is the name of the row that made the flow: the control row, or one that its template stamped out.
+	// Step is the name of the stream that made the flow: the control table's, or one that its template stamped out.
 	Step string
 	// Row holds the settings that apply to this step, with defaults filled in. Name, Template, Pipeline,
-	// Enabled and Schedule are those of the control row. A table in Source or Target is written layer.table.
+	// Enabled and Schedule are those of the stream. A table in Source or Target is written layer.table.
 	controltable.Row
 
 	origins origins
 }
 
-// Origin returns the control row's field that one of the flow's came from, such as gold.1.sql for sql.
+// Origin returns the stream's field that one of the flow's came from, such as gold.1.sql for sql.
 // It is "template" for what the template itself says.
 func (f Flow) Origin(field string) string { return f.origins.of(field) }
 
-// origins maps the fields of something made to the control row's. Nil is the control row itself.
+// origins maps the fields of something made to the stream's. Nil is the stream itself.
 type origins map[string]string
 
 func (o origins) of(field string) string {
@@ -101,7 +101,8 @@ func (f *Flow) completeSource(fail func(field, message string)) {
 		fail("source", "a source is needed")
 	case f.Kind == Load:
 		if isTable(f.Source) {
-			fail("source", fmt.Sprintf("%s is a table, and only outside data lands in bronze; use the template medallion, or write ./%[1]s for a path", f.Source))
+			fail("source", fmt.Sprintf("%s is a table, and only outside data lands in bronze; "+
+				"use the template medallion, or write ./%[1]s for a path", f.Source))
 		}
 	case ok:
 		f.Source = layer + "." + table
@@ -121,7 +122,8 @@ func (f *Flow) completeTarget(fail func(field, message string)) {
 	layer, table, qualified := controltable.SplitTable(f.Target)
 	if !qualified {
 		if _, _, ok := controltable.SplitTable("gold." + f.Target); !ok {
-			fail("target", fmt.Sprintf("%q is not a valid table name; use letters, digits, _ and -, perhaps after a layer, as in silver.orders", f.Target))
+			fail("target", fmt.Sprintf("%q is not a valid table name; use letters, digits, _ and -, "+
+				"perhaps after a layer, as in silver.orders", f.Target))
 			return
 		}
 		table = f.Target

@@ -131,7 +131,7 @@ func isCompound(sql string) bool {
 	return hasOperator.MatchString(" "+bare+" ") && !isFragment.MatchString(strings.TrimSpace(bare))
 }
 
-// asSQL spells a single value for the place in a query that follows before.
+// asSQL writes a single value for the place in a query that follows before.
 func asSQL(v metadata.Value, kind, before string, partOfName bool) string {
 	text := v.Text
 	switch {

@@ -16,7 +16,10 @@ import (
 const longestText = 1 << 20
 
 // reference matches ${x}, ${params.x}, ${param:x} and {{ x }}, perhaps with |url, but no secret.
-var reference = regexp.MustCompile(`\$?\$\{\s*((?:params?:)?[\pL_][\pL\d_.-]*)\s*(\|\s*url\s*)?\}|\{\{\s*\.?([\pL_][\pL\d_.-]*)\s*(\|\s*url\s*)?\}\}`)
+var reference = regexp.MustCompile(`\$?\$\{\s*((?:params?:)?` + referenceEnd + `\}|\{\{\s*\.?(` + referenceEnd + `\}\}`)
+
+// referenceEnd matches a name, closes the group that it is in, and captures |url.
+const referenceEnd = `[\pL_][\pL\d_.-]*)\s*(\|\s*url\s*)?`
 
 // scope fills in one template for one row.
 type scope struct {
@@ -78,7 +81,7 @@ func (s *scope) field(path, written string) (binding, error) {
 
 // whole returns what a text stands for, if it is just one reference.
 func (s *scope) whole(field string, v metadata.Value) (b binding, ok bool) {
-	// The built-in templates' spelling comes first, because every row pays for it.
+	// The built-in templates' form comes first, because every row pays for it.
 	name, plain := strings.CutPrefix(v.Text, "${")
 	name, ok = strings.CutSuffix(name, "}")
 	if !plain || !ok || strings.ContainsAny(name, "{}|: ") {
@@ -97,7 +100,7 @@ func (s *scope) whole(field string, v metadata.Value) (b binding, ok bool) {
 
 // items returns what for_each ranges over: one null item if there is no for_each.
 func (s *scope) items(list metadata.Value) (items []binding) {
-	s.item = (binding{})
+	s.item = binding{}
 	if list.Kind == metadata.Null {
 		return []binding{{}}
 	}

@@ -17,21 +17,21 @@ import (
 	"ingest/templates"
 )
 
-// Builder holds what checking a row takes.
+// Builder holds what checking a stream takes.
 type Builder struct {
 	Dir     string
 	Parser  *sqlparse.Parser
 	Secrets *secret.Vault
 }
 
-// Build expands and checks every row. It writes nothing. A row's mistakes stay with its flows.
+// Build expands and checks every stream. It writes nothing. A stream's mistakes stay with its flows.
 func (b Builder) Build(ctx context.Context, metadata *controltable.Metadata) *Graph {
 	g := &Graph{Metadata: metadata, Invalid: map[string][]controltable.Problem{}, tables: map[string]Table{}}
 	var flows []*Flow
 	for i := range metadata.Streams {
 		flows = append(flows, b.expand(g, &metadata.Streams[i])...)
 	}
-	// Rows that are switched on have the first claim to a name.
+	// Streams that are switched on have the first claim to a name.
 	for _, enabled := range []bool{true, false} {
 		for _, flow := range flows {
 			if flow.IsEnabled() == enabled {

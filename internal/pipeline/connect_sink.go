@@ -105,7 +105,8 @@ func draftSink(row controltable.Row, dir string, vault *secret.Vault) (*Sink, []
 		return nil, []FieldError{{"target", err}}
 	}
 	if len(row.PartitionBy) > 0 && !connector.Partitions {
-		problems = append(problems, FieldError{"partition_by", errors.New("among the sinks, only a Delta table can be partitioned; remove it, or set format: delta")})
+		err := errors.New("among the sinks, only a Delta table can be partitioned; remove it, or set format: delta")
+		problems = append(problems, FieldError{"partition_by", err})
 	}
 	sink := &Sink{Connector: connector, Delivery: Delivery{Mode: "auto"}, Config: sinks.Config{
 		Stream: row.Name, Source: row.Source, URL: url, Dir: dir, Format: row.Format, PartitionBy: row.PartitionBy, Warn: func(string) {},

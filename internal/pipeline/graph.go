@@ -13,7 +13,7 @@ type Graph struct {
 	Metadata *controltable.Metadata
 	// Nodes are in an order in which each comes after all that it reads, cycles aside.
 	Nodes []*Node
-	// Invalid holds, by row, the problems of rows that could not even be expanded.
+	// Invalid holds, by stream, the problems of streams that could not even be expanded.
 	Invalid map[string][]controltable.Problem
 
 	tables map[string]Table // by lower-case name
@@ -50,9 +50,9 @@ func (g *Graph) Flows(keep func(*Flow) bool) []*Flow {
 	return flows
 }
 
-// FlowsOf returns a row's flows.
-func (g *Graph) FlowsOf(row string) []*Flow {
-	return g.Flows(func(f *Flow) bool { return strings.EqualFold(f.Name, row) })
+// FlowsOf returns a stream's flows.
+func (g *Graph) FlowsOf(stream string) []*Flow {
+	return g.Flows(func(f *Flow) bool { return strings.EqualFold(f.Name, stream) })
 }
 
 // WithDownstream returns some flows and all that depend on them, in the graph's order.
@@ -78,7 +78,7 @@ func (g *Graph) Following(flows []*Flow, follows func(*Flow) bool) []*Flow {
 	return g.Flows(func(f *Flow) bool { return chosen[f] })
 }
 
-// Problems returns the problems of every row that is switched on.
+// Problems returns the problems of every stream that is switched on.
 func (g *Graph) Problems() []controltable.Problem {
 	problems := slices.Clone(g.Metadata.Problems)
 	for _, stream := range g.Metadata.Streams {

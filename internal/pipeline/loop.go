@@ -12,7 +12,7 @@ import (
 type loops struct {
 	Builder
 	sinks   []*Flow
-	targets []Place
+	targets []place
 	// writers holds the sinks that write into each load flow's source.
 	writers map[*Flow][]*Flow
 }
@@ -22,7 +22,7 @@ func (b Builder) refuseLoops(g *Graph) {
 	l := loops{Builder: b, writers: map[*Flow][]*Flow{}}
 	l.sinks = g.Flows(func(f *Flow) bool { return f.Kind == templates.Deliver && f.IsEnabled() && len(f.Problems) == 0 })
 	for _, sink := range l.sinks {
-		l.targets = append(l.targets, SinkPlace(sink.Definition, b.Dir, b.Secrets))
+		l.targets = append(l.targets, sinkPlace(sink.Definition, b.Dir, b.Secrets))
 	}
 	for _, sink := range l.sinks {
 		if load := l.wayBack(sink, sink, map[*Flow]bool{}); load != nil {
@@ -32,7 +32,7 @@ func (b Builder) refuseLoops(g *Graph) {
 	}
 }
 
-// writtenTarget spells a target, unless it may hold a password.
+// writtenTarget names a target, unless it may hold a password.
 func writtenTarget(sink *Flow) string {
 	if strings.ContainsAny(sink.Definition.Target, "@?") {
 		return "this target"
@@ -67,7 +67,7 @@ func (l loops) wayBack(sink, from *Flow, seen map[*Flow]bool) *Flow {
 func (l loops) writersOf(load *Flow) []*Flow {
 	writers, known := l.writers[load]
 	if !known {
-		source := SourcePlace(load.Definition, l.Dir, l.Secrets)
+		source := sourcePlace(load.Definition, l.Dir, l.Secrets)
 		for i, target := range l.targets {
 			if source.Reads(target) {
 				writers = append(writers, l.sinks[i])

@@ -57,7 +57,7 @@ func (b Builder) resolveLoad(load *Flow) {
 	}
 }
 
-// impliesSnapshots reports whether a keyed row's source is read whole. A row that orders the
+// impliesSnapshots reports whether a keyed stream's source is read whole. A stream that orders the
 // records itself, without asking for a mode, says that they are events.
 func (b Builder) impliesSnapshots(load *Flow, readers []*Flow) (bool, error) {
 	mode, err := b.textOption(load, "mode")

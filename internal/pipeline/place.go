@@ -24,8 +24,8 @@ import (
 	"ingest/internal/metadata/secret"
 )
 
-// Place is where a row's source or target is, as far as its address tells. The zero value is nowhere.
-type Place struct {
+// place is where a stream's source or target is, as far as its address tells. The zero value is nowhere.
+type place struct {
 	kind placeKind
 	// servers are this machine's disk, a bucket, a database, or a cluster's brokers.
 	servers []string
@@ -56,8 +56,8 @@ type placeOptions struct {
 	Query        string   `option:"query"`
 }
 
-// SourcePlace returns where a row reads.
-func SourcePlace(row controltable.Row, dir string, vault *secret.Vault) Place {
+// sourcePlace returns where a stream reads.
+func sourcePlace(row controltable.Row, dir string, vault *secret.Vault) place {
 	p := placeOf(row.Source, row, dir, vault)
 	if p.kind != inFolder {
 		return p
@@ -73,8 +73,8 @@ func SourcePlace(row controltable.Row, dir string, vault *secret.Vault) Place {
 	return p
 }
 
-// SinkPlace returns where a row writes.
-func SinkPlace(row controltable.Row, dir string, vault *secret.Vault) Place {
+// sinkPlace returns where a stream writes.
+func sinkPlace(row controltable.Row, dir string, vault *secret.Vault) place {
 	p := placeOf(row.Target, row, dir, vault)
 	_, table, _ := strings.Cut(row.Source, ".")
 	p.options.Table = cmp.Or(p.options.Table, table)
@@ -89,13 +89,13 @@ func SinkPlace(row controltable.Row, dir string, vault *secret.Vault) Place {
 	return p
 }
 
-// placeOf leaves what cannot be read for the row's own checks to report.
-func placeOf(address string, row controltable.Row, dir string, vault *secret.Vault) Place {
+// placeOf leaves what cannot be read for the stream's own checks to report.
+func placeOf(address string, row controltable.Row, dir string, vault *secret.Vault) place {
 	address, err := vault.Resolve(address)
 	if err != nil {
-		return Place{}
+		return place{}
 	}
-	p, values := Place{isDelta: row.Format == "delta"}, metadata.Options{}
+	p, values := place{isDelta: row.Format == "delta"}, metadata.Options{}
 	for _, spec := range metadata.OptionSpecs(&p.options) {
 		if value, err := vault.ResolveJSON(row.Options[spec.Name]); err == nil && value != nil {
 			values[spec.Name] = value
@@ -144,7 +144,7 @@ var loopbacks = strings.NewReplacer("127.0.0.1", "localhost", "[::1]", "localhos
 func sameHost(address string) string { return loopbacks.Replace(strings.ToLower(address)) }
 
 // Reads reports whether a source would read what a sink writes.
-func (p Place) Reads(sink Place) bool {
+func (p place) Reads(sink place) bool {
 	if p.kind != sink.kind || !slices.ContainsFunc(p.servers, func(server string) bool { return slices.Contains(sink.servers, server) }) {
 		return false
 	}
@@ -169,7 +169,7 @@ func (p Place) Reads(sink Place) bool {
 }
 
 // takes reports whether a source lists a file in a folder beneath its own. A folder that its glob matches is taken whole.
-func (p Place) takes(folder, file string) bool {
+func (p place) takes(folder, file string) bool {
 	name := path.Join(folder, file)
 	if slices.ContainsFunc(strings.Split(name, "/"), unpack.Skipped) {
 		return false
@@ -182,7 +182,7 @@ func (p Place) takes(folder, file string) bool {
 	return p.glob == ""
 }
 
-func (p Place) readsTopic(topic string) bool {
+func (p place) readsTopic(topic string) bool {
 	matches, _ := regexp.MatchString("^(?:"+p.options.TopicPattern+")$", topic)
 	return matches || slices.ContainsFunc(p.options.Topics, func(name string) bool {
 		matches, _ := path.Match(name, topic)
@@ -192,7 +192,7 @@ func (p Place) readsTopic(topic string) bool {
 
 var namedInQuery = regexp.MustCompile(`(?i)\b(?:from|join)\s+((?:"[^"]+"|[\pL\d_$.])+)`)
 
-func (p Place) readsTable(table string) bool {
+func (p place) readsTable(table string) bool {
 	plain := func(name string) string {
 		name = strings.ToLower(strings.ReplaceAll(name, `"`, ""))
 		return strings.TrimPrefix(strings.TrimPrefix(name, "public."), "main.")

@@ -73,7 +73,7 @@ func TestASourceReadsWhatASinkWrites(t *testing.T) {
 		if err := json.Unmarshal([]byte(`{"name": "out", "source": "silver.users", "target": `+c.sink+`}`), &sink); err != nil {
 			t.Fatal(err)
 		}
-		if got := SourcePlace(source, dir, secret.New(dir)).Reads(SinkPlace(sink, dir, secret.New(dir))); got != c.want {
+		if got := sourcePlace(source, dir, secret.New(dir)).Reads(sinkPlace(sink, dir, secret.New(dir))); got != c.want {
 			t.Errorf("the source %s reads the target %s: got %v", c.source, c.sink, got)
 		}
 	}

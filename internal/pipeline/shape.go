@@ -1,55 +1,59 @@
 package pipeline
 
 import (
+	"cmp"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/zeebo/xxh3"
 
+	"ingest/controltable"
 	"ingest/internal/lake"
 	"ingest/templates"
 )
 
+// rebuildFields are the fields whose change needs a full refresh, but for those in which the flows of one table may differ.
+var rebuildFields = slices.DeleteFunc(controltable.RowFields(), func(field controltable.Field) bool {
+	return field.Class != controltable.FullRefresh || field.Name == "template" || field.Name == "cdc_from"
+})
+
 // SharedShape returns the settings on which the rows of a table depend, whichever flow wrote them.
 // The flows of one table must agree on them, and they change only with a full refresh.
-func (f *Flow) SharedShape() map[string]string {
-	shape := map[string]string{"kind": string(f.Kind)}
-	list := func(field string, names []string, ordered bool) {
-		names = strings.Split(strings.ToLower(strings.Join(names, "\x00")), "\x00")
-		if !ordered {
-			slices.Sort(names)
+func (f *Flow) SharedShape() Shape {
+	shape := Shape{"kind": string(f.Kind)}
+	for _, field := range rebuildFields {
+		applies := f.Load != nil && field.Name == "partition_by" || f.Refine != nil && (f.Refine.Merge.IsCDC() || !field.NeedsKeys)
+		if !applies {
+			continue
 		}
-		shape[field] = strings.Join(names, ", ")
-	}
-	if f.Kind == templates.Load || f.Kind == templates.Refine {
-		list("partition_by", f.PartitionBy, true)
-	}
-	if f.Kind != templates.Refine {
-		return shape
-	}
-	list("dedupe_keys", f.Definition.DedupeKeys, false)
-	list("cdc_keys", f.Definition.CDCKeys, false)
-	if len(f.Definition.CDCKeys) > 0 {
-		list("sequence_by", f.Definition.SequenceBy, true)
-		list("track_history_columns", f.Definition.TrackHistoryColumns, false)
-		list("track_history_except_columns", f.Definition.TrackHistoryExceptColumns, false)
-		shape["scd_type"], shape["ignore_null_updates"] = strconv.Itoa(max(f.Definition.SCDType, 1)), strconv.FormatBool(f.Definition.IgnoreNullUpdates)
+		switch value := f.Definition.Get(field.Name).(type) {
+		case []string:
+			shape[field.Name] = columnList(value, field.Ordered)
+		default:
+			shape[field.Name] = fmt.Sprint(value)
+		}
 	}
 	return shape
 }
 
-// checkAgreement refuses the rows of one table that would keep it in different ways.
+func columnList(names []string, ordered bool) string {
+	if !ordered {
+		names = slices.SortedFunc(slices.Values(names), func(a, b string) int { return cmp.Compare(strings.ToLower(a), strings.ToLower(b)) })
+	}
+	return strings.ToLower(strings.Join(names, ", "))
+}
+
+// checkAgreement refuses the streams of one table that would keep it in different ways.
 func checkAgreement(node *Node) {
 	flows := slices.DeleteFunc(slices.Clone(node.Flows), func(f *Flow) bool { return !f.IsEnabled() || len(f.Stream.Problems) > 0 })
 	if len(flows) < 2 {
 		return
 	}
-	// One row may set the layout for all.
+	// One stream may set the layout for all.
 	if i := slices.IndexFunc(flows, func(f *Flow) bool { return len(f.PartitionBy) > 0 }); i >= 0 {
 		for _, flow := range node.Flows {
 			if len(flow.PartitionBy) == 0 {
@@ -70,7 +74,7 @@ func checkAgreement(node *Node) {
 }
 
 // firstDifference returns a field that two shapes both have and differ in, or "".
-func firstDifference(a, b map[string]string) (first string) {
+func firstDifference(a, b Shape) (first string) {
 	for field, value := range a {
 		if other, ok := b[field]; ok && other != value && (first == "" || field < first) {
 			first = field
@@ -79,13 +83,7 @@ func firstDifference(a, b map[string]string) (first string) {
 	return first
 }
 
-// orNone shows a shape's value in a message.
-func orNone(value string) string {
-	if value == "" {
-		return "none"
-	}
-	return value
-}
+func orNone(value string) string { return cmp.Or(value, "none") }
 
 // Digest stands for the flow's definition in its stored shape.
 func (f *Flow) Digest() string {

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"reflect"
 	"slices"
 
 	"ingest/controltable"
@@ -14,11 +15,11 @@ import (
 
 // Load reads an outside source into bronze. Its address and options hold secrets, so they are read late: see Flow.Source.
 type Load struct {
-	Format string
+	Format string `field:"format"`
 	// Hints are types by column, and Evolution what becomes of a new column.
-	Hints     map[string]string
-	Evolution string
-	Keys      []string
+	Hints     map[string]string `field:"schema"`
+	Evolution string            `field:"schema_evolution"`
+	Keys      []string          `field:"cdc_keys"`
 	// ReplacesFiles is set if a changed file's rows are swapped for its new ones.
 	ReplacesFiles bool
 	// IsChangeLog is set for a format whose records are change events, which may come out of order.
@@ -54,7 +55,7 @@ type RefineOptions struct {
 	AllowEmpty bool         `option:"allow_empty" doc:"Accept an empty snapshot, which deletes every row."`
 }
 
-// newFlow turns a step of a stream into the spec of its kind. It is where a new field is read.
+// newFlow turns a step of a stream into the spec of its kind.
 func (b Builder) newFlow(stream *controltable.Stream, step templates.Flow) *Flow {
 	f := &Flow{
 		Kind: step.Kind, Name: step.Name, Template: step.Template, Pipeline: step.Pipeline, Step: step.Step,
@@ -63,48 +64,51 @@ func (b Builder) newFlow(stream *controltable.Stream, step templates.Flow) *Flow
 		PartitionBy: step.PartitionBy, ClusterBy: step.ClusterBy, Comment: step.Comment, ColumnComments: step.ColumnComments,
 		Flow: step, builder: b, origin: step.Origin,
 	}
-	switch step.Kind {
+	switch row := &f.Definition; step.Kind {
 	case templates.Load:
-		f.Load = &Load{
-			Format: step.Format, Hints: step.Schema, Evolution: step.SchemaEvolution, Keys: step.CDCKeys,
-			IsChangeLog: decode.HasChangeEvents(step.Format),
-		}
+		f.Load = new(fill[Load](row))
+		f.Load.IsChangeLog = decode.HasChangeEvents(row.Format)
 	case templates.Refine:
-		f.Refine = &Refine{Rules: rulesOf(step.Row), Merge: mergeOf(step.Row), RefineOptions: RefineOptions{OnChange: FailOnChange}}
+		f.Refine = &Refine{Rules: rulesOf(row), Merge: mergeOf(row), RefineOptions: RefineOptions{OnChange: FailOnChange}}
 	case templates.Materialize:
-		f.Materialize = viewOf(step.Row)
+		f.Materialize = viewOf(row)
 	case templates.Deliver:
-		f.Deliver = &Deliver{Rules: rules.Spec{Filter: step.Filter, Columns: step.Columns}, Keys: step.CDCKeys}
+		f.Deliver = &Deliver{Rules: rules.Spec{Filter: row.Filter, Columns: row.Columns}, Keys: row.CDCKeys}
 	case templates.View:
 	}
 	return f
 }
 
-func rulesOf(row controltable.Row) rules.Spec {
-	spec := rules.Spec{Filter: row.Filter, Columns: row.Columns, MaxRejected: row.MaxRejected}
+func rulesOf(row *controltable.Row) rules.Spec {
+	spec := fill[rules.Spec](row)
 	for _, expectation := range row.Expectations {
 		spec.Expectations = append(spec.Expectations, rules.Expectation(expectation))
 	}
 	return spec
 }
 
-func mergeOf(row controltable.Row) cdc.Spec {
-	return cdc.Spec{
-		Keys: row.CDCKeys, DedupeKeys: row.DedupeKeys, SequenceBy: row.SequenceBy,
-		History: row.SCDType == 2, FromSnapshots: row.CDCFrom == fromSnapshots,
-		ApplyAsDeletes: row.ApplyAsDeletes, ApplyAsTruncates: row.ApplyAsTruncates,
-		IgnoreNullUpdates: row.IgnoreNullUpdates, ExceptColumns: row.ExceptColumns,
-		TrackHistoryColumns: row.TrackHistoryColumns, TrackHistoryExceptColumns: row.TrackHistoryExceptColumns,
-	}
+func mergeOf(row *controltable.Row) cdc.Spec {
+	spec := fill[cdc.Spec](row)
+	spec.History, spec.FromSnapshots = row.SCDType == 2, row.CDCFrom == fromSnapshots
+	return spec
 }
 
 const fromSnapshots = "snapshots"
 
-func viewOf(row controltable.Row) *refresh.Spec {
-	return &refresh.Spec{
-		SQL: row.SQL, Rules: rulesOf(row), Alias: lake.ParseName(row.Source).Table, Demand: row.Refresh,
-		PartitionBy: row.PartitionBy, ClusterBy: row.ClusterBy,
+func viewOf(row *controltable.Row) *refresh.Spec {
+	spec := fill[refresh.Spec](row)
+	spec.Rules, spec.Alias = rulesOf(row), lake.ParseName(row.Source).Table
+	return &spec
+}
+
+// fill returns a spec in which each member with a tag `field:"name"` has that field of a definition.
+func fill[Spec any](row *controltable.Row) (spec Spec) {
+	for member, value := range reflect.ValueOf(&spec).Elem().Fields() {
+		if name := member.Tag.Get("field"); name != "" {
+			value.Set(reflect.ValueOf(row.Get(name)))
+		}
 	}
+	return spec
 }
 
 // Rules returns what a flow of any kind does to each row.

@@ -12,8 +12,8 @@ import (
 // readsOnly reports whether a flow's result depends on one table alone.
 func readsOnly(f *Flow, source Table) bool {
 	return f.Query.Volatile() == "" && !slices.ContainsFunc(f.Inputs, func(input Table) bool {
-		if input.Node.Kind == templates.View {
-			return len(input.Node.Flows[0].Problems) > 0 || !readsOnly(input.Node.Flows[0], source)
+		if view := input.Node.View(); view != nil {
+			return len(view.Problems) > 0 || !readsOnly(view, source)
 		}
 		return input != source
 	})
@@ -76,7 +76,7 @@ func (f *Flow) becomeAggregate() {
 	const whole = "the sql has an aggregate or DISTINCT, so the table has one row for each group of all the source's rows"
 	switch {
 	case len(f.Node.Flows) > 1:
-		f.refuse("target", fmt.Sprintf("%s and cannot share %s with other rows; let them all feed one table, and aggregate that", whole, f.Node))
+		f.refuse("target", fmt.Sprintf("%s and cannot share %s with other streams; let them all feed one table, and aggregate that", whole, f.Node))
 		return
 	case f.Refine.Merge.IsCDC():
 		f.refuse("cdc_keys", whole+"; remove cdc_keys, or apply them in a table of their own and aggregate that")
@@ -87,7 +87,7 @@ func (f *Flow) becomeAggregate() {
 			"or set on_change on a streaming table of its own and aggregate that")
 	}
 	f.Kind, f.Node.Kind = templates.Materialize, templates.Materialize
-	f.Refine, f.Materialize = nil, viewOf(f.Definition)
+	f.Refine, f.Materialize = nil, viewOf(&f.Definition)
 }
 
 // AlwaysFull says why a materialized view's SQL cannot be refreshed incrementally, as far as its text tells, or is "".
@@ -112,6 +112,6 @@ func (g *Graph) checkRefresh(flow *Flow) {
 		return
 	}
 	if reason := g.AlwaysFull(flow); reason != "" {
-		flow.refuse("refresh", "refresh is incremental, but the view can only be recomputed in full: "+reason+"; change the SQL, or set refresh: auto")
+		flow.refuse("refresh", refresh.NotIncremental(reason).Error())
 	}
 }

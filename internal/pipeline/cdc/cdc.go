@@ -49,18 +49,20 @@ const (
 
 // Spec says how a table tells its rows apart, and what it keeps of each key. The zero value is a table that only grows.
 type Spec struct {
-	// Keys turn change data capture on. All that follows DedupeKeys needs them.
-	Keys, DedupeKeys []string
-	SequenceBy       []string
+	DedupeKeys []string `field:"dedupe_keys"`
+	// Keys turn change data capture on. All that follows needs them.
+	Keys                      []string `field:"cdc_keys"`
+	SequenceBy                []string `field:"sequence_by"`
+	ApplyAsDeletes            string   `field:"apply_as_deletes"`
+	ApplyAsTruncates          string   `field:"apply_as_truncates"`
+	IgnoreNullUpdates         bool     `field:"ignore_null_updates"`
+	ExceptColumns             []string `field:"except_columns"`
+	TrackHistoryColumns       []string `field:"track_history_columns"`
+	TrackHistoryExceptColumns []string `field:"track_history_except_columns"`
 	// History keeps every version of a key (SCD 2), and not just the last.
 	History bool
 	// FromSnapshots is set if each file or query result is the whole table.
 	FromSnapshots bool
-	// ApplyAsDeletes and ApplyAsTruncates are SQL conditions.
-	ApplyAsDeletes, ApplyAsTruncates               string
-	IgnoreNullUpdates                              bool
-	ExceptColumns                                  []string
-	TrackHistoryColumns, TrackHistoryExceptColumns []string
 }
 
 // IsCDC reports whether the rows are events, each of which changes its key's row.

@@ -235,7 +235,7 @@ func (r *refine) admit(ctx context.Context, b *Batch, set *rules.Set, in *rules.
 	}
 	first := nextArrival(b.Tx) + b.Report.Read
 	b.Report.Add(Report{Counts: lake.Counts{Read: bad.count, Quarantined: bad.count}})
-	if err := rules.CheckShare(b.Report.Counts, r.Rules.MaxRejected); err != nil {
+	if err := r.Rules.CheckShare(b.Report.Counts); err != nil {
 		return err
 	}
 	if verdict != nil {

@@ -64,7 +64,7 @@ func (p *plan) merged(scope *scope) sqlparse.Relation {
 	}
 	p.describeStage(st)
 	if p.err != nil {
-		if _, final := errors.AsType[obstacle](p.err); !final && p.ctx.Err() == nil {
+		if _, final := errors.AsType[needsFull](p.err); !final && p.ctx.Err() == nil {
 			p.err = nil // such as the sum within an average of timestamps
 		}
 		return nil

@@ -15,7 +15,7 @@ import (
 type Effect struct{ Added, Removed int64 }
 
 // errDiverged sends a view back to a full recompute.
-const errDiverged = obstacle("the view lacks a row that the change removes")
+const errDiverged = needsFull("the view lacks a row that the change removes")
 
 func (w *work) append(table *lake.Draft, rows sqlb.SQL, layout lake.Layout) int64 {
 	layout.Small = true
@@ -31,13 +31,13 @@ func (w *work) holding(table *lake.Table, rows sqlb.SQL, columns []string) []del
 	var filters []filter
 	for _, name := range slices.Concat(table.PartitionBy, columns) {
 		if f, _ := table.Schema.Find(name); hasBounds(f.Type) && len(filters) < mostFilters {
-			filters = append(filters, filter{column: []string{name}, values: project(rows, sqlb.Ident(name)), nulls: true})
+			filters = append(filters, filter{column: []string{name}, values: sqlb.Select(rows, sqlb.Ident(name)), nulls: true})
 		}
 	}
 	candidates, bounds := w.prune(table, filters)
-	scan := where(w.read(table, candidates, lake.Read{FileIndex: "__file"}), sqlb.And(bounds...))
+	scan := sqlb.Where(w.read(table, candidates, lake.Read{FileIndex: "__file"}), sqlb.And(bounds...))
 	var files []delta.File
-	for _, row := range w.rows(sqlb.F("SELECT DISTINCT __file FROM ($1) AS found ORDER BY __file", matching(scan, rows, columns))) {
+	for _, row := range w.rows(sqlb.F("SELECT DISTINCT __file FROM ($1) AS found ORDER BY __file", sqlb.Matching(scan, rows, columns))) {
 		files = append(files, candidates[row.Int(0)])
 	}
 	return files
@@ -57,18 +57,18 @@ type difference struct {
 func (w *work) net(change Change, columns schema.Schema) (d difference) {
 	names := columns.Names()
 	signed := func(rows sqlb.SQL, sign int) sqlb.SQL {
-		return project(asStored(rows, columns), sqlb.F("*, $1 AS __times", sqlb.Int(sign)))
+		return sqlb.Select(asStored(rows, columns), sqlb.F("*, $1 AS __times", sqlb.Int(sign)))
 	}
 	counted := w.stage(sqlb.F("SELECT $1, sum(__times) AS __times FROM ($2) AS signed GROUP BY $1 HAVING sum(signed.__times) <> 0",
 		sqlb.Idents(names...), union(signed(change.Plus, 1), signed(change.Minus, -1))))
 	totals := w.one(sqlb.F("SELECT sum(greatest(__times, 0)), sum(greatest(-__times, 0)) FROM ($1) AS net", counted), 2)
 	d.Added = totals.Int(0)
 	if d.Added > 0 {
-		d.Plus = sqlb.Repeat(where(counted, sqlb.F("__times > 0")), names, sqlb.F("__times"))
+		d.Plus = sqlb.Repeat(sqlb.Where(counted, sqlb.F("__times > 0")), names, sqlb.F("__times"))
 	}
 	d.Removed = totals.Int(1)
 	if d.Removed > 0 {
-		d.Minus = sqlb.Repeat(where(counted, sqlb.F("__times < 0")), names, sqlb.F("-__times"))
+		d.Minus = sqlb.Repeat(sqlb.Where(counted, sqlb.F("__times < 0")), names, sqlb.F("-__times"))
 	}
 	return d
 }
@@ -87,7 +87,7 @@ func (w *work) record(table *lake.Draft, d difference, want shape) {
 		}
 	}
 	as := func(rows sqlb.SQL, kind string) sqlb.SQL {
-		return project(rows, sqlb.F("*"), sqlb.As(sqlb.String(kind), delta.ChangeType))
+		return sqlb.Extend(rows, sqlb.As(sqlb.String(kind), delta.ChangeType))
 	}
 	if identity == nil || d.Plus.IsZero() {
 		// In two files, so that a reader meets a row's old form before its new one.
@@ -96,8 +96,8 @@ func (w *work) record(table *lake.Draft, d difference, want shape) {
 		return
 	}
 	write(union(
-		as(lacking(d.Minus, d.Plus, identity), delta.Delete), as(matching(d.Minus, d.Plus, identity), delta.UpdatePreimage),
-		as(matching(d.Plus, d.Minus, identity), delta.UpdatePostimage), as(lacking(d.Plus, d.Minus, identity), delta.Insert)))
+		as(sqlb.Lacking(d.Minus, d.Plus, identity), delta.Delete), as(sqlb.Matching(d.Minus, d.Plus, identity), delta.UpdatePreimage),
+		as(sqlb.Matching(d.Plus, d.Minus, identity), delta.UpdatePostimage), as(sqlb.Lacking(d.Plus, d.Minus, identity), delta.Insert)))
 }
 
 // changeRows adds and removes rows. The change has the table's columns, by position.
@@ -116,8 +116,8 @@ func changeRows(ctx context.Context, s *lake.Session, table *lake.Draft, change 
 	files := w.holding(table.Table, d.Minus, names)
 	stored := w.read(table.Table, files, lake.Read{})
 	// Only the rows that may go are compared whole and counted.
-	surplus := sqlb.F("($1) EXCEPT ALL ($2)", matching(stored, d.Minus, names), d.Minus)
-	written := w.append(table, union(lacking(stored, d.Minus, names), surplus, d.Plus), want.layout)
+	surplus := sqlb.F("($1) EXCEPT ALL ($2)", sqlb.Matching(stored, d.Minus, names), d.Minus)
+	written := w.append(table, union(sqlb.Lacking(stored, d.Minus, names), surplus, d.Plus), want.layout)
 	if w.err == nil && written != lake.RowsIn(files)+d.Added-d.Removed {
 		return Effect{}, errDiverged
 	}

@@ -139,7 +139,7 @@ func (a algebra) change(relation sqlparse.Relation) (change Change) {
 		return a.leaves[r.Name].change
 	case *sqlparse.Union:
 		// The other branch gives no rows, but has its say in the columns' names and types.
-		empty := func(branch sqlparse.Relation) sqlb.SQL { return where(a.at(branch, never), sqlb.F("FALSE")) }
+		empty := func(branch sqlparse.Relation) sqlb.SQL { return sqlb.Where(a.at(branch, never), sqlb.F("FALSE")) }
 		left := a.change(r.Left).each(func(rows sqlb.SQL) sqlb.SQL { return unionOf(r, rows, empty(r.Right)) })
 		return left.and(a.change(r.Right).each(func(rows sqlb.SQL) sqlb.SQL { return unionOf(r, empty(r.Left), rows) }))
 	case *sqlparse.Select:
@@ -208,7 +208,7 @@ func (a algebra) joinFilters(s *sqlparse.Select, k, j int, touched sqlb.SQL) (fi
 				if j == k {
 					theirs = mine
 				}
-				filters = append(filters, filter{column: theirs, values: project(touched, sqlb.Ident(mine[len(mine)-1]))})
+				filters = append(filters, filter{column: theirs, values: sqlb.Select(touched, sqlb.Ident(mine[len(mine)-1]))})
 				break
 			}
 		}
@@ -225,8 +225,8 @@ func (a algebra) supplies(source sqlparse.Source, column []string) bool {
 // within returns the name of the source's column that a reference may mean.
 func within(source sqlparse.Source, column []string) (string, bool) {
 	qualifier := strings.Join(column[:len(column)-1], ".")
-	fits := qualifier == "" || strings.EqualFold(qualifier, source.Name) || len(column) == 3 && strings.EqualFold(column[1], source.Name)
-	return column[len(column)-1], fits && !source.Renames
+	matches := qualifier == "" || strings.EqualFold(qualifier, source.Name) || len(column) == 3 && strings.EqualFold(column[1], source.Name)
+	return column[len(column)-1], matches && !source.Renames
 }
 
 // isLarge reports whether a relation reads a table that is worth pruning.

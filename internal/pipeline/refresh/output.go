@@ -43,7 +43,7 @@ func (r *run) admit(result *Result, rows sqlb.SQL) (*rules.Verdict, error) {
 	if verdict.Failure != nil {
 		return nil, verdict.Failure
 	}
-	return verdict, rules.CheckShare(verdict.Counts, r.Rules.MaxRejected)
+	return verdict, r.Rules.CheckShare(verdict.Counts)
 }
 
 // replace makes the view hold exactly these rows.

@@ -42,10 +42,10 @@ func Describe(technique string) string {
 	return strings.Join(parts, "; then ")
 }
 
-// obstacle is an error that is a reason to recompute in full.
-type obstacle string
+// needsFull is an error that is a reason to recompute in full.
+type needsFull string
 
-func (o obstacle) Error() string { return string(o) }
+func (o needsFull) Error() string { return string(o) }
 
 // A plan cuts a query at each aggregate, window and DISTINCT. Each cut is a stage, which stores
 // its result as a state table. What lies between the cuts is linear, so its change follows from
@@ -81,7 +81,7 @@ const statePrefix = "state"
 
 func (p *plan) refuse(format string, args ...any) sqlparse.Relation {
 	if p.err == nil {
-		p.err = obstacle(fmt.Sprintf(format, args...))
+		p.err = needsFull(fmt.Sprintf(format, args...))
 	}
 	return &sqlparse.Fixed{}
 }

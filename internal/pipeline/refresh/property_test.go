@@ -30,15 +30,19 @@ var techniques = []struct{ technique, sql string }{
 	{Rows, "SELECT who, n, upper(tag) AS tag FROM silver.o WHERE n > 2 OR n IS NULL"},
 	{Rows, "SELECT * EXCLUDE (id), {'n': n} AS s, [tag] AS l, ts - TIMESTAMPTZ '2026-01-01' AS age FROM live"},
 	{Rows, "SELECT who, tag FROM silver.o UNION ALL SELECT who + 0.5, name FROM silver.p UNION ALL SELECT 1, 'fixed' ORDER BY 1"},
-	{Rows, "WITH c(a) AS (SELECT n FROM gold.v0) SELECT a, item FROM c, unnest([a, 1]) AS u(item) UNION ALL BY NAME SELECT who AS item FROM silver.p"},
+	{Rows, "WITH c(a) AS (SELECT n FROM gold.v0) SELECT a, item FROM c, unnest([a, 1]) AS u(item) " +
+		"UNION ALL BY NAME SELECT who AS item FROM silver.p"},
 
 	{Aggregate, "SELECT who, count(*), count(n) AS c, sum(n), avg(n) AS mean, avg(d) AS md, sum(d) AS sd FROM silver.o GROUP BY who"},
 	{Aggregate, "SELECT tag, min(n) AS low, max(ts) AS last, sum(x) AS sx, avg(x) AS ax, bool_or(n > 5) AS b FROM silver.o GROUP BY 1"},
-	{Aggregate, "SELECT time_bucket(INTERVAL 1 DAY, ts) AS day, tag, sum(x) AS total FROM live GROUP BY ALL HAVING total > 1 AND count(*) < 9"},
-	{Aggregate, "SELECT 'all' AS label, count(*) AS c, sum(n) AS s, max(n) AS top, sum(x) AS sx FROM silver.o WHERE who = 1 AND n > 4 GROUP BY ALL"},
+	{Aggregate, "SELECT time_bucket(INTERVAL 1 DAY, ts) AS day, tag, sum(x) AS total FROM live " +
+		"GROUP BY ALL HAVING total > 1 AND count(*) < 9"},
+	{Aggregate, "SELECT 'all' AS label, count(*) AS c, sum(n) AS s, max(n) AS top, sum(x) AS sx FROM silver.o " +
+		"WHERE who = 1 AND n > 4 GROUP BY ALL"},
 	{Aggregate, "SELECT n % 3 AS r, r + 1 AS q, sum(n) // 2 AS n, max(n) AS top, top * 2 AS twice, count_if(n > 3) AS big, " +
 		"sum(n) FILTER (WHERE tag = 'a') AS a FROM silver.o WHERE r < 2 GROUP BY r ORDER BY sum(x)"},
-	{Aggregate, "SELECT upper(tag) AS tag, who || ':' || count(*) AS c, max(ts::TIMESTAMP)::VARCHAR AS t FROM silver.o GROUP BY o.who, tag HAVING who <> 2"},
+	{Aggregate, "SELECT upper(tag) AS tag, who || ':' || count(*) AS c, max(ts::TIMESTAMP)::VARCHAR AS t FROM silver.o " +
+		"GROUP BY o.who, tag HAVING who <> 2"},
 	{Aggregate, "SELECT total, count(*) AS people FROM totals WHERE total > 0 GROUP BY total"},
 	{Aggregate, "SELECT DISTINCT who, tag FROM silver.o"},
 	{Aggregate, "SELECT who FROM silver.o UNION SELECT who + 1 FROM silver.p"},
@@ -46,9 +50,11 @@ var techniques = []struct{ technique, sql string }{
 	{Aggregate, "SELECT max(c) AS most, count(*) AS groups FROM gold.v4"},
 
 	{Groups, "SELECT who, count(DISTINCT tag) AS tags, median(n) AS mid, list(n ORDER BY id) AS l FROM silver.o GROUP BY who HAVING tags > 0"},
-	{Groups, "SELECT tumble(ts, '1 day') AS day, tag, arg_max(n, id) AS last, avg(ts) AS mid FROM silver.o WHERE day IS NULL OR n > 1 GROUP BY day, tag"},
+	{Groups, "SELECT tumble(ts, '1 day') AS day, tag, arg_max(n, id) AS last, avg(ts) AS mid FROM silver.o " +
+		"WHERE day IS NULL OR n > 1 GROUP BY day, tag"},
 	{Groups, "SELECT DISTINCT ON (who) who, id FROM silver.o ORDER BY who, id DESC"},
-	{Groups, "SELECT k, count(DISTINCT m) AS c FROM (SELECT who AS k, n AS m FROM silver.o UNION ALL SELECT city AS m, who AS k FROM silver.p) GROUP BY k"},
+	{Groups, "SELECT k, count(DISTINCT m) AS c " +
+		"FROM (SELECT who AS k, n AS m FROM silver.o UNION ALL SELECT city AS m, who AS k FROM silver.p) GROUP BY k"},
 
 	{Partitions, "SELECT id, who, sum(n) OVER w AS running, lag(id) OVER (PARTITION BY tag, who ORDER BY id) AS previous " +
 		"FROM silver.o WINDOW w AS (PARTITION BY who ORDER BY id)"},
@@ -65,7 +71,8 @@ var techniques = []struct{ technique, sql string }{
 	{Join, "SELECT a.id, b.id AS other, region FROM silver.p a LEFT JOIN silver.p b ON a.city = b.who JOIN silver.c ON c.city = b.city"},
 	{Join, "SELECT a.who, b.name, c.region FROM silver.p a, silver.p b JOIN silver.c USING (city) WHERE a.who = b.who"},
 
-	{"join+aggregate", "SELECT name, count(o.id) AS c, sum(n) AS total, min(n) AS low FROM silver.p LEFT JOIN silver.o USING (who) GROUP BY name"},
+	{"join+aggregate", "SELECT name, count(o.id) AS c, sum(n) AS total, min(n) AS low " +
+		"FROM silver.p LEFT JOIN silver.o USING (who) GROUP BY name"},
 	{"join+groups", "SELECT city, count(DISTINCT n) AS c FROM silver.o LEFT JOIN silver.p ON o.who = p.who GROUP BY city"},
 	{"aggregate+join", "SELECT name, coalesce(total, 0) AS total FROM silver.p LEFT JOIN totals USING (who)"},
 	{Aggregate, "SELECT k, count(id) AS c FROM range(4) AS r(k) LEFT JOIN silver.o ON n = k GROUP BY k"},
@@ -101,7 +108,8 @@ func (g *generator) rows(table string, count int) string {
 		rows = append(rows, "("+strings.Join(row, ", ")+")")
 	}
 	columns := map[string]string{
-		"silver.o": "a::BIGINT AS id, b::BIGINT AS who, c::BIGINT AS n, d::DOUBLE AS x, e::DECIMAL(9,2) AS d, f::VARCHAR AS tag, g::TIMESTAMPTZ AS ts",
+		"silver.o": "a::BIGINT AS id, b::BIGINT AS who, c::BIGINT AS n, d::DOUBLE AS x, e::DECIMAL(9,2) AS d, " +
+			"f::VARCHAR AS tag, g::TIMESTAMPTZ AS ts",
 		"silver.p": "a::BIGINT AS id, b::BIGINT AS who, c::VARCHAR AS name, d::BIGINT AS city",
 		"silver.c": "a::BIGINT AS id, b::BIGINT AS city, c::VARCHAR AS region",
 	}[table]
@@ -120,9 +128,9 @@ func (g *generator) batch(w *world, table string) {
 		w.write(table, map[bool]string{true: "TRUE", false: condition}[g.IntN(5) == 0], "")
 	default:
 		w.edit(table, func(s *lake.Session, _ *lake.Tx, draft *lake.Draft) {
-			old := where(must(draft.Query(w.Context(), s)), sqlb.Checked(condition))
+			old := sqlb.Where(must(draft.Query(w.Context(), s)), sqlb.Checked(condition))
 			key := sqlb.Ident(draft.Schema[1].Name)
-			updated := project(old, sqlb.F("* REPLACE (($1 + 1) % 6 AS $1)", key))
+			updated := sqlb.Select(old, sqlb.F("* REPLACE (($1 + 1) % 6 AS $1)", key))
 			must(changeRows(w.Context(), s, draft, Change{union(updated, sqlb.Checked(g.rows(table, 1))), old}, shape{}))
 		})
 	}
@@ -141,7 +149,7 @@ func seeded(t *testing.T, stream uint64) (*world, *generator) {
 	return w, g
 }
 
-// Each line of the file is a technique and a query: odd spellings, aliases that hide columns, nested and NULL types.
+// Each line of the file is a technique and a query: unusual syntax, aliases that hide columns, nested and NULL types.
 func TestAwkwardSQL(t *testing.T) {
 	w, g := seeded(t, 1)
 	for round := range 2 {
@@ -188,7 +196,8 @@ func TestUntouchedFilesAreNotRead(t *testing.T) {
 	defer func(size int64) { smallTable = size }(smallTable)
 	smallTable = 0
 	day := func(n int) string {
-		return fmt.Sprintf("SELECT %d + range AS id, TIMESTAMPTZ '2026-01-01' + INTERVAL (%d + range) HOUR AS ts, range::DOUBLE AS x FROM range(3)", 100*n, 24*n)
+		return fmt.Sprintf("SELECT %d + range AS id, TIMESTAMPTZ '2026-01-01' + INTERVAL (%d + range) HOUR AS ts, "+
+			"range::DOUBLE AS x FROM range(3)", 100*n, 24*n)
 	}
 	for _, c := range []struct{ technique, sql, changed string }{
 		{Aggregate, "SELECT date_trunc('day', ts) AS day, sum(x) AS total FROM silver.t GROUP BY day", ""},

@@ -101,7 +101,7 @@ func (w *work) scan(table *lake.Table, filters []filter) sqlb.SQL {
 	if len(bounds) == 0 {
 		return rows
 	}
-	return where(rows, sqlb.And(bounds...))
+	return sqlb.Where(rows, sqlb.And(bounds...))
 }
 
 func (w *work) read(table *lake.Table, files []delta.File, read lake.Read) sqlb.SQL {

@@ -27,6 +27,11 @@ import (
 // Incremental, like Full, is what a stream's `refresh` may demand.
 const Incremental = "incremental"
 
+// NotIncremental is the error of a view that demands Incremental, and has a reason why it cannot have it.
+func NotIncremental(reason string) error {
+	return fmt.Errorf("refresh is incremental, but the view can only be recomputed in full: %s; change the SQL, or set refresh: auto", reason)
+}
+
 // Input is a table that a view reads, at the one version that this refresh sees.
 type Input struct {
 	Head *lake.Head
@@ -35,13 +40,14 @@ type Input struct {
 
 // Spec defines a materialized view.
 type Spec struct {
-	SQL   string
+	SQL   string `field:"sql"`
 	Rules rules.Spec
 	// Alias is what the rules may call the query's rows, if not the view's own name.
 	Alias string
 	// Demand is Incremental or Full. Anything else leaves the technique open.
-	Demand                 string
-	PartitionBy, ClusterBy []string
+	Demand      string   `field:"refresh"`
+	PartitionBy []string `field:"partition_by"`
+	ClusterBy   []string `field:"cluster_by"`
 }
 
 // View is a materialized view, and all that it reads.
@@ -88,8 +94,8 @@ type memory struct {
 	// Definition is a digest of the view's text, and Types of the types that its rows and state were computed from.
 	Definition string `json:"definition"`
 	Types      string `json:"types,omitempty"`
-	// Restless is set if the view may change though no input does.
-	Restless bool   `json:"restless,omitempty"`
+	// Volatile is set if the view may change though no input does.
+	Volatile bool   `json:"restless,omitempty"`
 	Last     Choice `json:"last"`
 }
 
@@ -127,7 +133,7 @@ func (v *View) Last(head *lake.Head) Choice { return v.remembered(head).Last }
 // Current reports, without an engine, that the view needs no refresh.
 func (v *View) Current(head *lake.Head) bool {
 	m, read := v.remembered(head), head.Flows[v.Key].Inputs
-	if v.Reset || m.Restless || m.Definition != v.definition() || !head.Has(lake.Target) {
+	if v.Reset || m.Volatile || m.Definition != v.definition() || !head.Has(lake.Target) {
 		return false
 	}
 	for _, input := range v.Inputs {
@@ -153,7 +159,7 @@ func (v *View) Run(ctx context.Context, session *lake.Session, head *lake.Head) 
 		if !r.mayFallBack(err) {
 			return result, err
 		}
-		choice = Choice{Full, excuse(err)}
+		choice = Choice{Full, reasonFor(err)}
 	}
 	if r.plan != nil && len(r.plan.stages) > 0 {
 		result, err := r.attempt(choice, r.rebuild)
@@ -161,7 +167,7 @@ func (v *View) Run(ctx context.Context, session *lake.Session, head *lake.Head) 
 			return result, err
 		}
 		// The state may cover rows that the query never looks at, and one of them may fail.
-		choice.Reason, r.plan = excuse(err), nil
+		choice.Reason, r.plan = reasonFor(err), nil
 	}
 	result, err := r.attempt(choice, r.recompute)
 	if _, onAValue := errors.AsType[engine.ValueError](err); onAValue {
@@ -176,7 +182,7 @@ func (v *View) Explain(ctx context.Context, session *lake.Session, head *lake.He
 	if err != nil {
 		return usual, next, err
 	}
-	usual = (Choice{Full, r.unplanned})
+	usual = Choice{Full, r.unplanned}
 	if r.plan != nil {
 		usual = Choice{Technique: r.plan.technique()}
 	}
@@ -230,7 +236,7 @@ func (r *run) loadChanges() string {
 		}
 		changes, err := input.Head.Since(r.ctx, input.Role, from, 0)
 		if err != nil {
-			return excuse(err)
+			return reasonFor(err)
 		}
 		rows := changes.Table.Rows()
 		if r.Demand != Incremental && !changes.AppendOnly() && changes.Rows() >= max(rows, largeInput) {
@@ -249,9 +255,9 @@ func (r *run) mayFallBack(err error) bool {
 	return err != nil && !final && r.ctx.Err() == nil
 }
 
-// excuse turns an error into the reason for a full recompute.
-func excuse(err error) string {
-	if o, ok := errors.AsType[obstacle](err); ok {
+// reasonFor turns an error into the reason for a full recompute.
+func reasonFor(err error) string {
+	if o, ok := errors.AsType[needsFull](err); ok {
 		return string(o)
 	}
 	if errors.Is(err, lake.ErrDiverged) {
@@ -279,7 +285,7 @@ func (r *run) attempt(choice Choice, refresh func(*Result) error) (Result, error
 		result.Tx = nil
 		return result, err
 	}
-	m := memory{Format: memoryFormat, Definition: r.definition(), Restless: r.restless, Last: choice}
+	m := memory{Format: memoryFormat, Definition: r.definition(), Volatile: r.volatile, Last: choice}
 	if r.plan != nil {
 		m.Types = r.types
 	}

@@ -80,7 +80,7 @@ func (w *world) write(name, remove, add string) {
 // correct is write with a change data feed.
 func (w *world) correct(name, remove, add string) {
 	w.edit(name, func(s *lake.Session, _ *lake.Tx, table *lake.Draft) {
-		old := where(must(table.Query(w.Context(), s)), sqlb.Checked(remove))
+		old := sqlb.Where(must(table.Query(w.Context(), s)), sqlb.Checked(remove))
 		must(changeRows(w.Context(), s, table, Change{sqlb.Checked(add), old}, shape{}))
 	})
 }
@@ -224,7 +224,8 @@ func TestReasons(t *testing.T) {
 func TestDemands(t *testing.T) {
 	w := newWorld(t)
 	w.write("silver.t", "", "SELECT 1 AS k")
-	if _, err := w.refresh(definition{Name: "v", SQL: "FROM silver.t LIMIT 1", Refresh: Incremental}); err == nil || !strings.Contains(err.Error(), "LIMIT") {
+	_, err := w.refresh(definition{Name: "v", SQL: "FROM silver.t LIMIT 1", Refresh: Incremental})
+	if err == nil || !strings.Contains(err.Error(), "LIMIT") {
 		t.Errorf("got %v", err)
 	}
 	view := definition{Name: "v", SQL: "SELECT sum(k) AS n FROM silver.t", Refresh: Full}
@@ -303,7 +304,8 @@ func TestRules(t *testing.T) {
 		{Name: "small", Expr: "n < 10", Action: "quarantine"}, {Name: "sane", Expr: "n < 100", Action: "fail"},
 	}
 	w.write("silver.t", "", values("k, n", "(1, 1), (2, -2), (3, 30)"))
-	if result := w.check(view, Full); result.Counts != (lake.Counts{Read: 3, Written: 1, Dropped: 1, Quarantined: 1}) || result.Rules[0].Failed != 1 {
+	result := w.check(view, Full)
+	if result.Counts != (lake.Counts{Read: 3, Written: 1, Dropped: 1, Quarantined: 1}) || result.Rules[0].Failed != 1 {
 		t.Errorf("got %+v", result)
 	}
 	w.write("silver.t", "", values("k, n", "(1, 20), (2, 5), (3, -25)"))

@@ -32,7 +32,7 @@ type run struct {
 	columns schema.Schema
 	untyped rules.Untyped
 
-	restless bool
+	volatile bool
 	// plan is nil if the view is always recomputed; unplanned says why.
 	plan      *plan
 	unplanned string
@@ -51,7 +51,7 @@ func (v *View) prepare(ctx context.Context, session *lake.Session, head *lake.He
 	if _, r.columns, err = r.untyped.Describe(ctx, session, func() (sqlb.SQL, error) { return r.query.Bind(r.resolver(never)) }); err != nil {
 		return nil, r.blame(err)
 	}
-	r.unplanned = r.obstacle()
+	r.unplanned = r.whyFull()
 	if r.unplanned == "" && len(r.untyped.Times) > 0 {
 		r.unplanned = "the column " + r.untyped.Times[0] + " has only ever been NULL, and so has no type yet"
 		return r, nil
@@ -61,12 +61,11 @@ func (v *View) prepare(ctx context.Context, session *lake.Session, head *lake.He
 		if err != nil && !r.mayFallBack(err) {
 			return nil, err
 		} else if err != nil {
-			r.plan, r.unplanned = nil, excuse(err)
+			r.plan, r.unplanned = nil, reasonFor(err)
 		}
 	}
 	if r.plan == nil && v.Demand == Incremental {
-		return nil, rules.Error{Field: "refresh", Err: fmt.Errorf(
-			"refresh is incremental, but the view can only be recomputed in full: %s; change the SQL, or set refresh: auto", r.unplanned)}
+		return nil, rules.Error{Field: "refresh", Err: NotIncremental(r.unplanned)}
 	}
 	return r, nil
 }
@@ -116,15 +115,15 @@ func (r *run) resolver(when moment) sqlparse.Resolver {
 	}
 }
 
-// obstacle finds what, beside the shape of the query, calls for a full recompute.
-func (r *run) obstacle() (why string) {
+// whyFull finds what, beside the shape of the query, calls for a full recompute.
+func (r *run) whyFull() (why string) {
 	for _, query := range r.queries() {
 		why = cmp.Or(why, query.Volatile())
 	}
 	if volatile := r.rules.Volatile(); volatile != "" {
 		why = cmp.Or(why, "a rule may judge a row otherwise each time: "+volatile)
 	}
-	r.restless = why != ""
+	r.volatile = why != ""
 	for _, expectation := range r.Rules.Expectations {
 		if rule, err := r.Parser.Expr(r.ctx, expectation.Expr, r.Dialect); err == nil && len(rule.Tables()) > 0 {
 			why = cmp.Or(why, "the rule "+expectation.Name+" reads a table")
@@ -147,7 +146,7 @@ func (r *run) obstacle() (why string) {
 func (r *run) makePlan() error {
 	relation, why := r.query.Shape(func(name string) *sqlparse.Query { return r.Named[name] })
 	if relation == nil {
-		return obstacle(why)
+		return needsFull(why)
 	}
 	p := &plan{algebra: algebra{&work{ctx: r.ctx, session: r.session}, map[string]*leaf{}}, identities: map[sqlparse.Relation][]int{}}
 	var types []any
@@ -205,7 +204,7 @@ func (r *run) increment(result *Result) error {
 			return p.err
 		}
 		if !state.Schema.Equal(fields(st.columns)) {
-			return obstacle("its state is missing")
+			return needsFull("its state is missing")
 		}
 		p.update(st, state, old)
 	}
@@ -221,12 +220,11 @@ func (w *work) halves(changes *lake.Changes) Change {
 	case changes.AppendOnly():
 		return Change{Plus: attempt(w, func() (sqlb.SQL, error) { return changes.Inserts(w.ctx, w.session, lake.Read{}) })}
 	case changes.Table.Schema.Has(delta.ChangeType) || changes.Table.Schema.Has(delta.CommitVersion):
-		w.err = cmp.Or(w.err, error(obstacle("an input has a column named like those of the change data feed")))
+		w.err = cmp.Or(w.err, error(needsFull("an input has a column named like those of the change data feed")))
 	}
 	all := attempt(w, func() (sqlb.SQL, error) { return changes.Query(w.ctx, w.session, lake.Read{}) })
 	half := func(kind, update string) sqlb.SQL {
-		return project(where(all, sqlb.F("$1 IN ($2, $3)", sqlb.Ident(delta.ChangeType), sqlb.String(kind), sqlb.String(update))),
-			sqlb.Idents(changes.Table.Schema.Names()...))
+		return sqlb.Select(sqlb.Where(all, sqlb.OneOf(delta.ChangeType, kind, update)), sqlb.Idents(changes.Table.Schema.Names()...))
 	}
 	return Change{half(delta.Insert, delta.UpdatePostimage), half(delta.Delete, delta.UpdatePreimage)}
 }

@@ -133,8 +133,8 @@ func (s *scope) commonPartition() (common []sqlparse.Value) {
 		for _, written := range list {
 			key := s.key(written)
 			// After grouping, a name that is both a column and an alias may mean either.
-			doubtful := s.query.Grouped && slices.ContainsFunc(written.Parts, s.isAmbiguous)
-			if !doubtful && !key.HasAggregate() && key.HasColumn() && (i == 0 || slices.ContainsFunc(common, key.Same)) {
+			inexact := s.query.Grouped && slices.ContainsFunc(written.Parts, s.isAmbiguous)
+			if !inexact && !key.HasAggregate() && key.HasColumn() && (i == 0 || slices.ContainsFunc(common, key.Same)) {
 				keys = addValue(keys, key)
 			}
 		}

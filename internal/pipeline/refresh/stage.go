@@ -26,7 +26,7 @@ func (p *plan) update(st *stage, state *lake.Draft, old *lake.Table) {
 		return
 	}
 	// Keys are compared as the state stores them.
-	keys := project(touched, sqlb.Idents(st.keyNames()...))
+	keys := sqlb.Select(touched, sqlb.Idents(st.keyNames()...))
 	if len(st.keys) == 0 {
 		keys = touched
 	} else {
@@ -34,7 +34,7 @@ func (p *plan) update(st *stage, state *lake.Draft, old *lake.Table) {
 	}
 	files := p.holding(state.Table, keys, st.keyNames())
 	stored := p.read(state.Table, files, lake.Read{})
-	result.change.Minus = matching(stored, keys, st.keyNames())
+	result.change.Minus = sqlb.Matching(stored, keys, st.keyNames())
 	var fresh sqlb.SQL
 	if st.partials != nil {
 		fresh = p.merge(st, touched, result.change.Minus)
@@ -42,7 +42,7 @@ func (p *plan) update(st *stage, state *lake.Draft, old *lake.Table) {
 		fresh = p.stage(p.recompute(st, touched))
 	}
 	result.change.Plus = asStored(fresh, state.Schema)
-	p.append(state, union(lacking(stored, keys, st.keyNames()), result.change.Plus), lake.Layout{})
+	p.append(state, union(sqlb.Lacking(stored, keys, st.keyNames()), result.change.Plus), lake.Layout{})
 	state.Remove(files...)
 }
 
@@ -67,7 +67,7 @@ func (p *plan) touched(st *stage) sqlb.SQL {
 }
 
 func flagged(rows, value sqlb.SQL) sqlb.SQL {
-	return project(rows, sqlb.F("*"), sqlb.As(value, removed))
+	return sqlb.Extend(rows, sqlb.As(value, removed))
 }
 
 // recompute runs a stage's query for some keys.
@@ -78,43 +78,43 @@ func (p *plan) recompute(st *stage, keys sqlb.SQL) sqlb.SQL {
 	}
 	var filters []filter
 	for i, key := range st.keys {
-		if f, ok := keyFilter(key, filter{values: project(keys, sqlb.Ident(names[i])), nulls: true}); ok {
+		if f, ok := keyFilter(key, filter{values: sqlb.Select(keys, sqlb.Ident(names[i])), nulls: true}); ok {
 			filters = append(filters, f)
 		}
 	}
 	// Unlike IN on the keys, the hash finds NULLs. It lets through whole groups, perhaps a few too many.
-	hashes := project(keys, sqlb.Hash(sqlb.Each(names, sqlb.Ident)...))
+	hashes := sqlb.Select(keys, sqlb.Hash(sqlb.Each(names, sqlb.Ident)...))
 	wanted := sqlb.F("$1 IN ($2)", sqlb.Hash(sqlb.Each(st.keys, sqlparse.Value.SQL)...), hashes)
 	query.Where = sqlparse.Text(sqlb.And(query.Where.SQL(), wanted))
-	return matching(rename(statement(&query, p.from(&query, now, filters)), st.names()), keys, names)
+	return sqlb.Matching(rename(statement(&query, p.from(&query, now, filters)), st.names()), keys, names)
 }
 
 // merge adds the partials of the changed rows to the stored ones. Where that cannot be exact, it
 // computes the group again: a minimum that was removed, and a float sum, which would drift.
 func (p *plan) merge(st *stage, touched, stored sqlb.SQL) sqlb.SQL {
 	native := sqlb.Each(st.columns, func(c typed) sqlb.SQL { return sqlb.As(c.read().SQL(), c.Name) })
-	all := union(touched, flagged(project(stored, native...), sqlb.F("FALSE")))
-	var columns, doubts []sqlb.SQL
+	all := union(touched, flagged(sqlb.Select(stored, native...), sqlb.F("FALSE")))
+	var columns, conditions []sqlb.SQL
 	for i, partial := range st.partials {
-		merged, doubt := partial.merge(st.columns[i])
-		columns, doubts = append(columns, sqlb.As(merged, st.columns[i].Name)), append(doubts, doubt)
+		merged, inexact := partial.merge(st.columns[i])
+		columns, conditions = append(columns, sqlb.As(merged, st.columns[i].Name)), append(conditions, inexact)
 	}
 	keys := sqlb.Idents(st.keyNames()...)
-	query := sqlb.F("SELECT $1 FROM ($2) AS parts", sqlb.List(sqlb.List(columns...), keys, sqlb.F("coalesce($1, FALSE) AS doubtful", sqlb.Or(doubts...))), all)
+	query := sqlb.Select(all, sqlb.List(columns...), keys, sqlb.F("coalesce($1, FALSE) AS inexact", sqlb.Or(conditions...)))
 	if len(st.keys) > 0 { // without GROUP BY there is a row even for no input
-		query = where(sqlb.F("$1 GROUP BY $2", query, keys), sqlb.F("$1 > 0", sqlb.Ident(st.columns[0].Name)))
+		query = sqlb.Where(sqlb.F("$1 GROUP BY $2", query, keys), sqlb.F("$1 > 0", sqlb.Ident(st.columns[0].Name)))
 	}
 	merged := p.stage(query)
-	sure := project(where(merged, sqlb.F("NOT doubtful")), sqlb.Idents(st.names()...))
-	doubtful := where(merged, sqlb.F("doubtful"))
-	if !st.shrinks || !slices.ContainsFunc(doubts, func(doubt sqlb.SQL) bool { return !doubt.IsZero() }) || p.count(doubtful) == 0 {
+	sure := sqlb.Select(sqlb.Where(merged, sqlb.F("NOT inexact")), sqlb.Idents(st.names()...))
+	inexact := sqlb.Where(merged, sqlb.F("inexact"))
+	if !st.shrinks || !slices.ContainsFunc(conditions, func(inexact sqlb.SQL) bool { return !inexact.IsZero() }) || p.count(inexact) == 0 {
 		return sure
 	}
-	return union(sure, p.stage(p.recompute(st, doubtful)))
+	return union(sure, p.stage(p.recompute(st, inexact)))
 }
 
 // merge returns the aggregate that combines parts, and the condition, if any, under which it may be wrong.
-func (pt partial) merge(c typed) (merged, doubt sqlb.SQL) {
+func (pt partial) merge(c typed) (merged, inexact sqlb.SQL) {
 	x := sqlb.Ident(c.Name)
 	kept, gone := sqlb.F("CASE WHEN NOT removed THEN $1 END", x), sqlb.F("CASE WHEN removed THEN $1 END", x)
 	switch {

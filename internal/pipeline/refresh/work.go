@@ -141,33 +141,3 @@ func union(queries ...sqlb.SQL) sqlb.SQL {
 	}
 	return sqlb.UnionAll(queries...)
 }
-
-func where(query, condition sqlb.SQL) sqlb.SQL {
-	if query.IsZero() {
-		return query
-	}
-	return sqlb.F("SELECT * FROM ($1) AS filtered WHERE $2", query, condition)
-}
-
-func project(query sqlb.SQL, columns ...sqlb.SQL) sqlb.SQL {
-	if query.IsZero() {
-		return query
-	}
-	return sqlb.F("SELECT $1 FROM ($2) AS projected", sqlb.List(columns...), query)
-}
-
-// matching keeps the rows of a query that agree in some columns with a row of another.
-func matching(query, other sqlb.SQL, columns []string) sqlb.SQL {
-	return sqlb.F("SELECT * FROM ($1) AS l SEMI JOIN ($2) AS r ON $3", query, other, agree(columns))
-}
-
-// lacking keeps the rows that matching leaves out.
-func lacking(query, other sqlb.SQL, columns []string) sqlb.SQL {
-	return sqlb.F("SELECT * FROM ($1) AS l ANTI JOIN ($2) AS r ON $3", query, other, agree(columns))
-}
-
-func agree(columns []string) sqlb.SQL {
-	return sqlb.And(sqlb.Each(columns, func(name string) sqlb.SQL {
-		return sqlb.Same(sqlb.F("l.$1", sqlb.Ident(name)), sqlb.F("r.$1", sqlb.Ident(name)))
-	})...)
-}

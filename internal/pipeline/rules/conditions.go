@@ -10,9 +10,9 @@ import (
 	"ingest/internal/engine/sqlparse"
 )
 
-// spellOut makes an expression name the columns that it means by COLUMNS(…) or by its table's name.
+// expandColumns makes an expression name the columns that it means by COLUMNS(…) or by its table's name.
 // Like *, these leave out the columns that ingest added.
-func (j *judge) spellOut(ctx context.Context, e *sqlparse.Expr, among schema.Schema) ([]*sqlparse.Expr, error) {
+func (j *judge) expandColumns(ctx context.Context, e *sqlparse.Expr, among schema.Schema) ([]*sqlparse.Expr, error) {
 	if !among.Has(j.in.Name) && !slices.ContainsFunc(j.outputs, func(o output) bool { return strings.EqualFold(o.name, j.in.Name) }) {
 		e = e.WithRow(j.in.Name, among.Data().Names())
 	}
@@ -34,13 +34,13 @@ type condition struct {
 // bindConditions gives the filter, the conditions of CDC and the rules as SQL.
 func (j *judge) bindConditions(ctx context.Context) (err error) {
 	j.conditions = map[string]condition{}
-	bind := func(e *expression, among schema.Schema, unknown doubt) {
+	bind := func(e *expression, among schema.Schema, unknown unknownIf) {
 		if e != nil && err == nil {
 			j.conditions[e.field], err = j.bindCondition(ctx, *e, among, unknown)
 		}
 	}
 	// A value that the event left out, and that could not be read back, is not held against it.
-	var inputLeftOut, outputLeftOut doubt
+	var inputLeftOut, outputLeftOut unknownIf
 	if j.mayLeaveOut() {
 		inputLeftOut = func(t sqlparse.Test) sqlb.SQL {
 			return sqlb.ContainsAnyName(sqlb.Ident(schema.ChangeUnchanged), t.Reads)
@@ -59,12 +59,12 @@ func (j *judge) bindConditions(ctx context.Context) (err error) {
 	return j.bindEventFilter(ctx)
 }
 
-// doubt gives the condition under which a test cannot be judged on a row, and counts in its favour.
-type doubt func(sqlparse.Test) sqlb.SQL
+// unknownIf gives the condition under which a test cannot be judged on a row, and counts in its favour.
+type unknownIf func(sqlparse.Test) sqlb.SQL
 
 // bindCondition takes COLUMNS(…) as WHERE does: the condition must hold for each. unknown may be nil.
-func (j *judge) bindCondition(ctx context.Context, e expression, among schema.Schema, unknown doubt) (condition, error) {
-	each, err := j.spellOut(ctx, e.Expr, among)
+func (j *judge) bindCondition(ctx context.Context, e expression, among schema.Schema, unknown unknownIf) (condition, error) {
+	each, err := j.expandColumns(ctx, e.Expr, among)
 	if err != nil {
 		return condition{}, e.blame(err)
 	}

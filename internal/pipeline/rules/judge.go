@@ -46,7 +46,7 @@ type Verdict struct {
 	Rules []Count
 	// Columns are the output of `columns`, and Meta the columns that ingest added and it did not replace.
 	Columns, Meta schema.Schema
-	// Passed selects the rows that go on: Columns, Meta, the input's Carry, and Op if the row has cdc_keys.
+	// Passed selects the rows that go on: Columns, Meta, the input's Carry, and Op if the flow has cdc_keys.
 	Passed sqlb.SQL
 	// Withheld selects, as Passed does, the rows that were dropped or quarantined.
 	Withheld sqlb.SQL
@@ -168,7 +168,8 @@ func (p *plan) count(ctx context.Context) (v *Verdict, failed int64, err error) 
 		counts, targets = append(counts, sqlb.F("count($1)", when(condition, sqlb.F("1")))), append(targets, target)
 	}
 	count(&v.Read, sqlb.SQL{})
-	for value, target := range []*int64{fateFiltered: &v.Filtered, fateFailed: &failed, fateQuarantined: &v.Quarantined, fateDropped: &v.Dropped} {
+	byFate := []*int64{fateFiltered: &v.Filtered, fateFailed: &failed, fateQuarantined: &v.Quarantined, fateDropped: &v.Dropped}
+	for value, target := range byFate {
 		count(target, fateIs(value))
 	}
 	if f, ok := p.in.Columns.Find(schema.RescuedData); ok && f.Meta {
@@ -228,7 +229,8 @@ func (p *plan) route(v *Verdict) {
 		names = sqlb.Compact(sqlb.Array(sqlb.Each(reasons, func(r reason) sqlb.SQL { return when(r.applies, sqlb.String(r.name)) })...))
 		message = messagesOf(reasons)
 	}
-	rejected = append(rejected, sqlb.As(names, schema.FailedRules), sqlb.As(message, schema.Error), sqlb.As(sqlb.Null(Explanation[2].Type), schema.Raw), carried)
+	noRaw := sqlb.As(sqlb.Null(Explanation[2].Type), schema.Raw)
+	rejected = append(rejected, sqlb.As(names, schema.FailedRules), sqlb.As(message, schema.Error), noRaw, carried)
 	v.Rejected = sqlb.F("$1 WHERE $2", p.over(p.query, rejected...), fateIs(fateQuarantined))
 }
 
@@ -239,24 +241,12 @@ func (p *plan) failure(ctx context.Context, counts []Count) (failure, err error)
 	shown := p.scope().Where(func(f schema.Field) bool {
 		return !f.Meta || slices.Contains([]string{schema.SourceFile, schema.Topic, schema.Partition, schema.Offset}, f.Name)
 	}).Names()
-	example := sqlb.JSON(sqlb.Struct(shown, sqlb.Each(shown, sqlb.Ident)))
 	row, err := engine.One(ctx, p.session, sqlb.F("$1 WHERE $2 LIMIT 1",
-		p.over(p.query, sqlb.F("substring($1, 1, $2)", example, sqlb.Int(longestExample))), p.reasons()[n].applies))
+		p.over(p.query, sqlb.F("substring($1, 1, $2)", sqlb.Object(shown...), sqlb.Int(longestExample))), p.reasons()[n].applies))
 	if err != nil {
 		return nil, err
 	}
 	r := p.set.rules[n]
 	return Error{r.field, fmt.Errorf("rule %s (%s) failed on %d of the rows, such as %s; nothing was written. "+
 		"Change the rule or its action, and run sync again", r.name, r.text, counts[n].Failed, row[0].String)}, nil
-}
-
-// CheckShare fails a batch of which more was rejected than max_rejected allows.
-func CheckShare(counts lake.Counts, limit *float64) error {
-	rejected := counts.Dropped + counts.Quarantined
-	if limit == nil || rejected == 0 || float64(rejected)/float64(counts.Read) <= *limit {
-		return nil
-	}
-	return Error{"max_rejected", fmt.Errorf("%d of %d rows (%.1f%%) would be dropped or quarantined, more than max_rejected (%g) allows; "+
-		"nothing was written. Change the rules or raise max_rejected, and run sync again",
-		rejected, counts.Read, 100*float64(rejected)/float64(counts.Read), *limit)}
 }

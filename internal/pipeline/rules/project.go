@@ -117,7 +117,7 @@ func (j *judge) expand(ctx context.Context, c column) ([]output, error) {
 
 // computed returns the outputs of an expression, which has one for each name.
 func (j *judge) computed(ctx context.Context, from expression, names ...string) ([]output, error) {
-	each, err := j.spellOut(ctx, from.Expr, j.in.Columns)
+	each, err := j.expandColumns(ctx, from.Expr, j.in.Columns)
 	if err != nil {
 		return nil, err
 	}
@@ -207,11 +207,11 @@ func (j *judge) name(ctx context.Context, outputs []output) error {
 		if schema.IsHelper(o.name) {
 			return Error{"columns", fmt.Errorf("names that start with %s are ingest's own; give the column %q another", schema.HelperPrefix, o.name)}
 		}
-		if key := strings.ToLower(o.name); !o.several && seen[key] {
+		key := strings.ToLower(o.name)
+		if !o.several && seen[key] {
 			return Error{"columns", fmt.Errorf("columns gives %q twice; to change a column in place, write * REPLACE (… AS %s)", o.name, o.name)}
-		} else {
-			seen[key] = true
 		}
+		seen[key] = true
 	}
 	if !slices.ContainsFunc(outputs, func(o output) bool { return o.input == nil }) {
 		for _, o := range outputs {
@@ -258,7 +258,8 @@ var unknownTable = regexp.MustCompile(`Referenced table "(.*?)" not found`)
 // explainColumns replaces an engine's list of candidates, which has our helper columns in it, by the user's.
 func explainColumns(err error, columns schema.Schema) error {
 	if match := unknownTable.FindStringSubmatch(err.Error()); match != nil {
-		return fmt.Errorf("a name that starts with %q is no column; write a column's name by itself, one of: %s", match[1]+".", strings.Join(columns.Data().Names(), ", "))
+		return fmt.Errorf("a name that starts with %q is no column; write a column's name by itself, one of: %s",
+			match[1]+".", strings.Join(columns.Data().Names(), ", "))
 	}
 	match := unknownColumn.FindStringSubmatch(err.Error())
 	if match == nil {

@@ -86,7 +86,8 @@ func (p *plan) errorChecks(keyed, upsert sqlb.SQL) []reason {
 		} else if inKey(t) {
 			among = keyed
 		}
-		checks[n] = reason{applies: sqlb.And(among, sqlb.Ident(trapped(n))), message: sqlb.String(t.label + ": " + t.text + " cannot be computed for this row")}
+		message := sqlb.String(t.label + ": " + t.text + " cannot be computed for this row")
+		checks[n] = reason{applies: sqlb.And(among, sqlb.Ident(trapped(n))), message: message}
 	}
 	return checks
 }

@@ -12,13 +12,13 @@ import (
 // Premature reports whether Judge may have failed only because every row is a delete or a truncate.
 // Those need not have the columns that the first upsert will bring.
 func (s *Set) Premature(ctx context.Context, session engine.Session, in Input, cause error) bool {
-	if _, inRow := errors.AsType[Error](cause); !inRow || !s.merge.IsCDC() {
+	if _, inExpression := errors.AsType[Error](cause); !inExpression || !s.merge.IsCDC() {
 		return false
 	}
 	j := &judge{set: s, session: session, in: in}
 	var removes []sqlb.SQL
 	if j.hasChangeOps() {
-		removes = append(removes, sqlb.F("$1 IN ($2, $3)", sqlb.Ident(schema.ChangeOp), sqlb.String(schema.OpDelete), sqlb.String(schema.OpTruncate)))
+		removes = append(removes, sqlb.OneOf(schema.ChangeOp, schema.OpDelete, schema.OpTruncate))
 	}
 	for _, e := range []*expression{s.deletes, s.truncates} {
 		if e == nil {
@@ -34,10 +34,7 @@ func (s *Set) Premature(ctx context.Context, session engine.Session, in Input, c
 	if len(removes) == 0 {
 		return false
 	}
-	either := removes[0]
-	for _, condition := range removes[1:] {
-		either = sqlb.F("($1) OR ($2)", either, condition)
-	}
-	counts, err := engine.One(ctx, session, j.over(in.Rows, sqlb.F("count(*) AS events, count(CASE WHEN $1 THEN 1 END) AS removals", either)))
+	removals := sqlb.F("count(CASE WHEN $1 THEN 1 END) AS removals", sqlb.Or(removes...))
+	counts, err := engine.One(ctx, session, j.over(in.Rows, sqlb.F("count(*) AS events"), removals))
 	return err == nil && counts.Int(0) > 0 && counts.Int(0) == counts.Int(1)
 }

@@ -12,6 +12,7 @@ import (
 	"ingest/internal/engine"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/engine/sqlparse"
+	"ingest/internal/lake"
 	"ingest/internal/pipeline/cdc"
 )
 
@@ -33,11 +34,22 @@ const (
 
 // Spec is what a flow does to each row, in this order. The texts are SQL.
 type Spec struct {
-	Filter       string
-	Columns      []string
+	Filter       string   `field:"filter"`
+	Columns      []string `field:"columns"`
 	Expectations []Expectation
 	// MaxRejected is the share of a batch that may be dropped or quarantined, or nil for any.
-	MaxRejected *float64
+	MaxRejected *float64 `field:"max_rejected"`
+}
+
+// CheckShare fails a batch of which more was rejected than max_rejected allows.
+func (s Spec) CheckShare(counts lake.Counts) error {
+	limit, rejected := s.MaxRejected, counts.Dropped+counts.Quarantined
+	if limit == nil || rejected == 0 || float64(rejected)/float64(counts.Read) <= *limit {
+		return nil
+	}
+	return Error{"max_rejected", fmt.Errorf("%d of %d rows (%.1f%%) would be dropped or quarantined, more than max_rejected (%g) allows; "+
+		"nothing was written. Change the rules or raise max_rejected, and run sync again",
+		rejected, counts.Read, 100*float64(rejected)/float64(counts.Read), *limit)}
 }
 
 // Expectation is a rule. Its JSON goes into the digests that views store.
@@ -89,7 +101,8 @@ func (e expression) blame(err error) error {
 // InQuery places an error in a flow's sql.
 func InQuery(text string, err error) error {
 	if _, onAValue := errors.AsType[engine.ValueError](err); onAValue {
-		err = fmt.Errorf("%w; sql cannot set a row aside: use TRY_CAST (or, on DuckDB, TRY(…)), and an expectation for the NULL that it gives", err)
+		err = fmt.Errorf("%w; sql cannot set a row aside: use TRY_CAST (or, on DuckDB, TRY(…)), "+
+			"and an expectation for the NULL that it gives", err)
 	}
 	return Error{"sql", sqlparse.Hint(text, err)}
 }
