@@ -109,7 +109,7 @@ func (s OptionSpec) set(raw json.RawMessage) error {
 		return nil
 	}
 	if err := assign(s.field, raw); err != nil {
-		if s.Secret || s.field.Kind() == reflect.Map { // headers and parameters may hold secrets
+		if s.Secret || s.Type == "a map" { // headers, parameters and bodies may hold secrets
 			return fmt.Errorf("want %s", s.Type)
 		}
 		return fmt.Errorf("want %s, got %s", s.Type, raw)
@@ -126,6 +126,8 @@ func typeName(t reflect.Type) string {
 		return "a duration such as 30s, 5m or 2d"
 	case reflect.TypeFor[Size]():
 		return "a size such as 500MB"
+	case reflect.TypeFor[Value]():
+		return "a map"
 	}
 	switch t.Kind() {
 	case reflect.Pointer:

@@ -42,6 +42,11 @@ func assign(field reflect.Value, raw json.RawMessage) error {
 			(*target)[key] = string(value)
 		}
 		return err
+	case *Value:
+		if *target, err = ParseJSON(string(raw)); target.Kind != Map {
+			return errors.New("not a map")
+		}
+		return err
 	case *bool:
 		var ok bool
 		if *target, ok = String(string(text)).Truth(); !ok {

@@ -35,7 +35,7 @@ func origin(u *url.URL) string {
 	return u.Scheme + "://" + strings.ToLower(u.Hostname()) + ":" + cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
 }
 
-// isOwn reports whether a URL has the row's origin, or is the same host's https after its plain http.
+// isOwn reports whether a URL has the stream's origin, or is the same host's https after its plain http.
 func isOwn(own, other *url.URL) bool {
 	host := strings.ToLower(own.Hostname())
 	return origin(own) == origin(other) || origin(own) == "http://"+host+":80" && origin(other) == "https://"+host+":443"

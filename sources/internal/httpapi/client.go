@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +10,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -22,15 +20,17 @@ import (
 
 const (
 	mostRedirects = 10
-	firstWait     = 250 * time.Millisecond
-	longestWait   = 30 * time.Second
+	// mostSilences ends the retries early: each has already cost options.timeout.
+	mostSilences = 2
+	firstWait    = 250 * time.Millisecond
+	longestWait  = 30 * time.Second
 )
 
-// client makes one row's requests. It follows redirects itself, to decide at each step who gets the credentials.
+// client makes one stream's requests. It follows redirects itself, to decide at each step who gets the credentials.
 type client struct {
 	config  sources.Config
 	options *options
-	// address is the row's URL with options.parameters, and without its login.
+	// address is the stream's URL with options.parameters, and without its login.
 	address *url.URL
 	credentials
 	// asLogin is set if the token server wants the client's secret as basic authentication.
@@ -41,7 +41,7 @@ type client struct {
 }
 
 func newClient(config sources.Config) (*client, error) {
-	o := config.Options.(*options)
+	o := config.Options.(*options).withGraphQLPaging()
 	address, login, err := parseAddress(strings.ReplaceAll(config.URL, placeholder, escape(placeholder)))
 	if err != nil {
 		return nil, fmt.Errorf("source: %w", err)
@@ -51,6 +51,7 @@ func newClient(config sources.Config) (*client, error) {
 	}
 	c := &client{config: config, options: o, address: address, tls: connector.TLSFiles{Prefix: "tls_", CA: o.CA, Cert: o.Cert, Key: o.Key}}
 	c.loadCredentials(login)
+	c.hideBody()
 	secure, err := c.tls.Load(config.Dir)
 	if err != nil {
 		return nil, err
@@ -67,10 +68,10 @@ func (c *client) Close() error {
 	return nil
 }
 
-// get hands a successful response to take, and tries again while that or the request fails in a way that may pass.
-func (c *client) get(ctx context.Context, from *url.URL, etag string, take func(*http.Response) error) error {
+// get hands a successful response to take, and tries again while that or the request has a transient failure.
+func (c *client) get(ctx context.Context, from *call, etag string, take func(*http.Response) error) error {
 	backoff := fault.Backoff{First: firstWait, Longest: min(longestWait, c.options.MaxWait)}
-	for failures, renewed := 0, false; ; {
+	for failures, silences, renewed := 0, 0, false; ; {
 		fresh, err := c.authorize(ctx)
 		if err == nil {
 			err = c.chase(ctx, from, etag, take)
@@ -90,13 +91,19 @@ func (c *client) get(ctx context.Context, from *url.URL, etag string, take func(
 		failures, renewed = failures+1, false
 		wait := backoff.Wait(failures)
 		if refused != nil {
-			wait = max(wait, refused.wait)
+			wait = max(wait, refused.wait.after(failures, c.options.MaxWait))
 		}
-		if failures > c.options.MaxRetries {
+		if errors.Is(err, errSilent) {
+			silences++
+		}
+		switch {
+		case failures > c.options.MaxRetries:
 			return fault.Final(fmt.Errorf("%w (after %d retries, which is options.max_retries)", err, failures-1))
-		}
-		if wait > c.options.MaxWait {
-			return fault.Final(fmt.Errorf("%w; it asks for a wait of %s, which is more than options.max_wait, so sync later", err, wait.Round(time.Second)))
+		case silences == mostSilences:
+			return fault.Final(fmt.Errorf("%w, and again on a second try; raise that if it is only slow", err))
+		case wait > c.options.MaxWait:
+			wait = wait.Round(time.Second)
+			return fault.Final(fmt.Errorf("%w; it asks for a wait of %s, which is more than options.max_wait, so sync later", err, wait))
 		}
 		if err := fault.Sleep(ctx, wait); err != nil {
 			return err
@@ -105,27 +112,33 @@ func (c *client) get(ctx context.Context, from *url.URL, etag string, take func(
 }
 
 // chase makes one try, through its redirects.
-func (c *client) chase(ctx context.Context, to *url.URL, etag string, take func(*http.Response) error) error {
+func (c *client) chase(ctx context.Context, to *call, etag string, take func(*http.Response) error) error {
 	for range mostRedirects + 1 {
-		request, err := c.request(ctx, to)
+		request, err := c.request(ctx, to.url)
+		if err == nil {
+			err = c.attach(request, to)
+		}
 		if err != nil {
 			return err
 		}
 		if etag != "" {
 			request.Header.Set("If-None-Match", etag)
 		}
+		asked := to
 		to = nil
-		err = c.send(request, func(response *http.Response) (err error) {
+		err = c.send(request, func(response *http.Response) error {
 			switch status, location := response.StatusCode, response.Header.Get("Location"); {
 			case status == http.StatusOK, status == http.StatusNonAuthoritativeInfo, status == http.StatusNoContent,
-				status == http.StatusNotModified && etag != "":
+				status == http.StatusNotModified && etag != "", status == http.StatusCreated && asked.body != nil:
 				return take(response)
 			case status/100 != 3 || location == "":
 				return c.refusal(response, c.remedy(response))
 			default:
-				if to, err = follow(request.URL, location); err != nil {
+				next, err := follow(request.URL, location)
+				if err != nil {
 					return fmt.Errorf("a redirect cannot be followed: %w", err)
 				}
+				to = asked.redirected(status, next)
 				return nil
 			}
 		})
@@ -139,18 +152,21 @@ func (c *client) chase(ctx context.Context, to *url.URL, etag string, take func(
 func (c *client) remedy(response *http.Response) string {
 	switch status, to := response.StatusCode, response.Request.URL; {
 	case (status == http.StatusUnauthorized || status == http.StatusForbidden) && !isOwn(c.address, to):
-		return fmt.Sprintf("the request was sent on to %s, and credentials go only to the row's own origin; if you trust it, make it the source", origin(to))
+		return fmt.Sprintf("the request was sent on to %s, and credentials go only to the stream's own origin; "+
+			"if you trust it, make it the source", origin(to))
 	case status == http.StatusUnauthorized:
 		return "check the credentials: options.token, username and password, headers, or token_url"
 	case status == http.StatusNotFound:
 		return "check the source's URL"
+	case status == http.StatusMethodNotAllowed && response.Request.Method == http.MethodGet:
+		return "if it wants a POST, set options.body"
 	case status == http.StatusPartialContent || status == http.StatusAccepted:
 		return "that is not the whole result, so it was not loaded"
 	}
 	return ""
 }
 
-var errSilent = errors.New("the server was silent for too long")
+var errSilent = errors.New("the server was silent")
 
 // send makes one request, and gives up whenever the server is silent for options.timeout.
 func (c *client) send(request *http.Request, take func(*http.Response) error) error {
@@ -171,7 +187,7 @@ func (c *client) send(request *http.Request, take func(*http.Response) error) er
 		err = take(response)
 	}
 	if err != nil && errors.Is(context.Cause(ctx), errSilent) {
-		return fault.Transient(fmt.Errorf("the server was silent for %s, which is options.timeout", c.options.Timeout))
+		return fault.Transient(fmt.Errorf("%w for %s, which is options.timeout", errSilent, c.options.Timeout))
 	}
 	return err
 }
@@ -205,25 +221,23 @@ func (b *body) Read(into []byte) (int, error) {
 
 // refusal is a response that has no data.
 type refusal struct {
-	status  int
-	wait    time.Duration
-	message string
+	status         int
+	wait           askedWait
+	answer, remedy string
 }
 
-func (r *refusal) Error() string { return r.message }
+func (r *refusal) Error() string { return strings.TrimSuffix(r.answer+"; "+r.remedy, "; ") }
 
 func (c *client) refusal(response *http.Response, remedy string) error {
 	const read = 64 << 10
 	status := response.StatusCode
-	r := &refusal{status: status, message: strings.TrimSpace(fmt.Sprintf("the server answered %d %s", status, http.StatusText(status)))}
+	r := &refusal{status: status, remedy: remedy}
+	r.answer = strings.TrimSpace(fmt.Sprintf("the server answered %d %s", status, http.StatusText(status)))
 	if said, _ := io.ReadAll(io.LimitReader(response.Body, read)); len(said) > 0 && !isHTML(said) {
-		r.message += ": " + c.excerpt(said)
-	}
-	if remedy != "" {
-		r.message += "; " + remedy
+		r.answer += ": " + c.excerpt(said)
 	}
 	var asked bool
-	r.wait, asked = askedWait(response.Header)
+	r.wait, asked = readWait(response.Header)
 	if status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status == http.StatusForbidden && asked ||
 		status >= 500 && status != http.StatusNotImplemented {
 		return fault.Transient(r)
@@ -239,26 +253,4 @@ func (c *client) excerpt(said []byte) string {
 		text = append(text[:longest], '…')
 	}
 	return string(text)
-}
-
-// askedWait reads Retry-After, or the time at which a spent rate limit is reset.
-func askedWait(header http.Header) (time.Duration, bool) {
-	text := header.Get("Retry-After")
-	if text == "" && header.Get("X-RateLimit-Remaining") == "0" {
-		text = header.Get("X-RateLimit-Reset")
-	}
-	now, _ := http.ParseTime(header.Get("Date"))
-	now = cmp.Or(now, time.Now())
-	if at, err := http.ParseTime(text); err == nil {
-		return at.Sub(now), true
-	}
-	const epochs = 1e9 // more seconds than these are a time, not a wait
-	seconds, err := strconv.ParseFloat(text, 64)
-	if err != nil || !(seconds >= 0) {
-		return 0, false
-	}
-	if seconds >= epochs {
-		seconds -= float64(now.Unix())
-	}
-	return time.Duration(min(seconds, epochs) * float64(time.Second)), true
 }

@@ -70,7 +70,9 @@ func TestCredentialsStayWithTheirOrigin(t *testing.T) {
 func TestOrigins(t *testing.T) {
 	own, _ := url.Parse("http://a.test/x")
 	secure, _ := url.Parse("https://a.test/x")
-	for other, want := range map[string]bool{"http://A.test:80/": true, "https://a.test/": true, "http://a.test:81/": false, "http://b.a.test/": false} {
+	for other, want := range map[string]bool{
+		"http://A.test:80/": true, "https://a.test/": true, "http://a.test:81/": false, "http://b.a.test/": false,
+	} {
 		if parsed, _ := url.Parse(other); isOwn(own, parsed) != want {
 			t.Errorf("%s: want %v", other, want)
 		}
@@ -131,7 +133,8 @@ func TestTokenAnswers(t *testing.T) {
 		fmt.Fprint(w, list(1))
 	})
 	settings := func(tokens http.HandlerFunc) string {
-		return `"client_id":"id","client_secret":"` + word + `","scope":"a","token_parameters":{"scope":"b"},"token_url":"` + serve(t, tokens) + `"`
+		return `"client_id":"id","client_secret":"` + word + `","scope":"a","token_parameters":{"scope":"b"},` +
+			`"token_url":"` + serve(t, tokens) + `"`
 	}
 	var tries atomic.Int32
 	newStream(t, api, settings(func(w http.ResponseWriter, r *http.Request) {
@@ -182,7 +185,9 @@ func TestTransientFaultsAreRetried(t *testing.T) {
 
 func TestFaultsThatLast(t *testing.T) {
 	for want, handle := range map[string]http.HandlerFunc{
-		"503 Service Unavailable: busy (after 1 retries": func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "busy", http.StatusServiceUnavailable) },
+		"503 Service Unavailable: busy (after 1 retries": func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, "busy", http.StatusServiceUnavailable)
+		},
 		"options.max_wait": func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Retry-After", time.Now().Add(time.Hour).UTC().Format(http.TimeFormat))
 			w.WriteHeader(http.StatusTooManyRequests)

@@ -23,12 +23,12 @@ import (
 	"ingest/internal/metadata/secret"
 )
 
-// credentials are all that only the row's own origin may see.
+// credentials are all that only the stream's own origin may see.
 type credentials struct {
 	headers http.Header
-	// parameters are the keys in the row's query.
+	// parameters are the keys in the stream's query.
 	parameters url.Values
-	// hidden are the spellings to keep out of messages: a server may echo what it was sent.
+	// hidden are the forms to keep out of messages: a server may echo what it was sent.
 	hidden []string
 
 	accessToken string
@@ -87,8 +87,8 @@ func (c *client) scrub(text string) string {
 	return text
 }
 
-// request makes a GET that has the credentials if it goes to the row's origin, and otherwise none,
-// even those that a link has copied from the row's query.
+// request makes a GET that has the credentials if it goes to the stream's origin, and otherwise none,
+// even those that a link has copied from the stream's query.
 func (c *client) request(ctx context.Context, to *url.URL) (*http.Request, error) {
 	own, query := isOwn(c.address, to), to.Query()
 	for name := range c.parameters {

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"math/big"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -91,18 +90,7 @@ func (s *source) newSieve(last *cursorState, marks map[string]string, out source
 	return v, nil
 }
 
-// since returns the first page's URL, which asks for the records since a cursor.
-func (s *source) since(cursor string) *url.URL {
-	cursor = cmp.Or(cursor, s.options.CursorStart)
-	first := *s.address
-	first.RawQuery = strings.ReplaceAll(first.RawQuery, escape(placeholder), escape(cursor))
-	if s.options.CursorParam == "" || cursor == "" {
-		return &first
-	}
-	return with(&first, s.options.CursorParam, cursor)
-}
-
-func (v *sieve) firstURL() *url.URL {
+func (v *sieve) firstCall() *call {
 	if v.floor == nil || v.state.Scale == byText {
 		return v.since(v.state.Under)
 	}
@@ -121,7 +109,7 @@ func (s *source) readByCursor(ctx context.Context, last *cursorState, marks map[
 	}
 	defer v.discard()
 	began := time.Now()
-	pages := s.newPager(v.firstURL(), out.Scratch)
+	pages := s.newPager(v.firstCall(), out.Scratch)
 	err = pages.walk(ctx, func(p *page) error {
 		v.counted = pages.options.counts()
 		v.pages++

@@ -32,7 +32,7 @@ func configOf(t *testing.T, url, settings string) sources.Config {
 	return sources.Config{URL: url, Options: o}
 }
 
-// stream is a row and its lake. A record is known by the token in it.
+// stream is a source and its lake. A record is known by the token in it.
 type stream struct {
 	*testing.T
 	config sources.Config

@@ -49,12 +49,12 @@ func (s *source) Advise(ctx context.Context) (advice map[string]string, notes []
 		return nil, nil, s.public(err)
 	}
 	advice = map[string]string{}
-	path := cmp.Or(s.options.RecordsPath, wrapper.GuessRecords())
+	path := cmp.Or(s.options.RecordsPath, s.options.guessRecords(wrapper))
 	if path == "" {
 		return advice, nil, nil
 	}
 	advice["records_path"] = path
-	if s.options.paging() == "" && !linked {
+	if s.options.paging() == "" && !linked && s.options.graphQL() == "" {
 		records, _ := wrapper.Records(jsontext.CleanEnvelope(path))
 		notes = advisePaging(wrapper, int64(len(records)), advice)
 	}

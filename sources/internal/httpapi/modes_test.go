@@ -198,7 +198,8 @@ func TestSnapshots(t *testing.T) {
 	pages["/x"] = `[{"v":"record-000001","meta":{"took":2}}]`
 	s.sync()
 	pages["/x"] = "[]"
-	if empty := s.sync().Handed; len(empty) != 1 || !empty[0].Replaces || empty[0].Name != first.Name || !empty[0].Modified.After(first.Modified) {
+	empty := s.sync().Handed
+	if len(empty) != 1 || !empty[0].Replaces || empty[0].Name != first.Name || !empty[0].Modified.After(first.Modified) {
 		t.Errorf("got %+v after %+v", empty, first)
 	}
 }

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -30,12 +31,13 @@ const (
 	onePage   = "none"
 )
 
-// placeholder stands for the cursor in the URL's query, or in options.parameters.
+// placeholder stands for the cursor in the URL's query, options.parameters or options.body.
 const placeholder = "{cursor}"
 
 type options struct {
 	Parameters map[string]string `option:"parameters" doc:"Parameters to add to the URL's query. They are escaped for you."`
-	Headers    map[string]string `option:"headers" doc:"Headers for the row's own origin, such as an API key."`
+	Headers    map[string]string `option:"headers" doc:"Headers for the stream's own origin, such as an API key."`
+	Body       *metadata.Value   `option:"body" doc:"What to POST as JSON, such as a search or a GraphQL query."`
 
 	Token        string            `option:"token" secret:"true" doc:"A bearer token."`
 	Username     string            `option:"username" doc:"The user for basic authentication, if the URL has none."`
@@ -49,27 +51,27 @@ type options struct {
 	Cert         string            `option:"tls_cert" doc:"A client certificate: a path or PEM text."`
 	Key          string            `option:"tls_key" secret:"true" doc:"The client certificate's key: a path or PEM text."`
 
-	RecordsPath     string   `option:"records_path" doc:"Where the records are in each page, such as data.items. With $, an object is one row whatever it holds."`
+	RecordsPath     string   `option:"records_path" doc:"Where a page has its records, such as data.items. $ is the page itself."`
 	RecordsOptional bool     `option:"records_optional" doc:"Take a page that lacks records_path for an empty one."`
 	RequiredFields  []string `option:"required_fields" doc:"Load nothing if a record lacks one of these members."`
 	DropFields      []string `option:"drop_fields" doc:"Members to take out of each record: a.b for a nested one, **.b at any depth."`
 	AllowEmpty      bool     `option:"allow_empty" doc:"Accept a response of no bytes as an empty snapshot."`
 
-	Paging    string `option:"paging" choices:"link|next_url|cursor|offset|page|none" doc:"How to get the next page. If not set, a Link header, a next URL under a usual name, or the URL's own offset or page is followed."`
+	Paging    string `option:"paging" choices:"link|next_url|cursor|offset|page|none" doc:"How to get the next page, if not as the API shows."`
 	NextPath  string `option:"next_path" doc:"Where a page has the next one's URL or cursor."`
 	NextField string `option:"next_field" doc:"With paging: cursor, the member of a page's last record that is the next page's cursor."`
-	PageParam string `option:"page_param" doc:"The parameter that takes the page's cursor, offset or number. If not set, it is named as the kind of paging."`
+	PageParam string `option:"page_param" doc:"The parameter, or path in the body, for a page's cursor, offset or number."`
 	FirstPage *int64 `option:"first_page" doc:"The first page's number (1) or offset (0)."`
 	MorePath  string `option:"more_path" doc:"Where a page says, as true or false, whether more follow."`
 	TotalPath string `option:"total_path" doc:"Where a page says how many records there are in all. Fewer load nothing."`
 
 	Mode         string `option:"mode" choices:"snapshot|cursor" doc:"Read everything, or what a member says is new."`
 	Cursor       string `option:"cursor" doc:"The member that grows when a record is added or changed."`
-	Lookback     string `option:"lookback" doc:"How far below the highest cursor a record may still appear: a duration, or a number for a numeric cursor."`
+	Lookback     string `option:"lookback" doc:"How far below the highest cursor a record may appear: a duration or a number."`
 	Moved        bool   `option:"moved" doc:"Carry on from the cursor although the source has a new address. Set it for one run."`
 	CursorParam  string `option:"cursor_param" doc:"The parameter that asks for the records since a cursor. Or write {cursor} in the query."`
 	CursorStart  string `option:"cursor_start" doc:"What to ask for while there is no cursor yet."`
-	CursorFormat string `option:"cursor_format" choices:"timestamp|date|epoch_s|epoch_ms|text" doc:"How to spell the cursor in a request, if not as the records do."`
+	CursorFormat string `option:"cursor_format" choices:"timestamp|date|epoch_s|epoch_ms|text" doc:"How a request gives the cursor."`
 
 	Timeout      time.Duration `option:"timeout" doc:"How long the server may stay silent."`
 	MaxRetries   int           `option:"max_retries" doc:"How often one request is tried again."`
@@ -80,7 +82,7 @@ type options struct {
 }
 
 func defaults() *options {
-	return &options{Timeout: 2 * time.Minute, MaxRetries: 5, MaxWait: 5 * time.Minute, MaxPages: 100_000, MaxPageBytes: 100e6, MaxBytes: 50e9}
+	return &options{Timeout: time.Minute, MaxRetries: 5, MaxWait: 5 * time.Minute, MaxPages: 100_000, MaxPageBytes: 100e6, MaxBytes: 50e9}
 }
 
 func (o *options) mode() string {
@@ -114,16 +116,17 @@ func (o *options) needsJSON() bool {
 }
 
 func (o *options) hasPlaceholder(url string) bool {
-	return strings.Contains(url+strings.Join(slices.Collect(maps.Values(o.Parameters)), " "), placeholder)
+	inBody := o.Body != nil && !bytes.Equal(o.fillBody("").JSON(), o.Body.JSON())
+	return inBody || strings.Contains(url+strings.Join(slices.Collect(maps.Values(o.Parameters)), " "), placeholder)
 }
 
-// Check finds options that contradict each other or the row.
+// Check finds options that contradict each other or the stream.
 func (o *options) Check(config sources.Config) error {
 	_, _, badURL := parseAddress(config.URL)
 	if strings.Contains(config.URL, "${") {
 		badURL = nil
 	}
-	return errors.Join(badURL, o.checkAuth(), o.checkPaging(config), o.checkCursor(config))
+	return errors.Join(badURL, o.checkAuth(), o.checkBody(config.URL), o.checkPaging(config), o.checkCursor(config))
 }
 
 func (o *options) checkAuth() error {
@@ -163,7 +166,7 @@ func (o *options) checkPaging(config sources.Config) error {
 	case o.PageParam != "" && paging != byToken && !o.counts(), o.FirstPage != nil && !o.counts():
 		return errors.New("options.page_param needs paging: cursor, offset or page, and options.first_page one of the last two")
 	case o.needsJSON() && !isJSON(config.Format):
-		return fmt.Errorf("a cursor, and paging other than by Link header, need JSON, and this row's format is %s", config.Format)
+		return fmt.Errorf("a cursor, and paging other than by Link header, need JSON, and this stream's format is %s", config.Format)
 	case o.Timeout <= 0 || o.MaxPages < 1 || o.MaxPageBytes < 1 || o.MaxBytes < 1 || o.MaxRetries < 0:
 		return errors.New("options.timeout, max_pages, max_page_bytes and max_bytes must be more than 0, and max_retries at least 0")
 	}
@@ -177,7 +180,8 @@ func (o *options) checkCursor(config sources.Config) error {
 	case mode == modeCursor && o.Cursor == "":
 		return errors.New("mode: cursor needs options.cursor, a member that grows such as id or updated_at")
 	case mode != modeCursor && (inQuery || o.Cursor+o.Lookback+o.CursorParam+o.CursorStart+o.CursorFormat != ""):
-		return errors.New("options.cursor, lookback, cursor_param, cursor_start, cursor_format and {cursor} belong to mode: cursor, and this row's mode is snapshot")
+		return errors.New("options.cursor, lookback, cursor_param, cursor_start, cursor_format and {cursor} belong to mode: cursor, " +
+			"and this stream's mode is snapshot")
 	case mode == modeCursor && config.Snapshots:
 		return errors.New("cdc_from: snapshots needs mode: snapshot; with mode: cursor it would delete the rows that did not change")
 	case strings.Contains(path, placeholder):
@@ -185,7 +189,7 @@ func (o *options) checkCursor(config sources.Config) error {
 	case inQuery && o.CursorStart == "":
 		return errors.New("{cursor} needs options.cursor_start, its value for the first run")
 	case o.CursorStart != "" && !inQuery && o.CursorParam == "":
-		return errors.New("options.cursor_start needs options.cursor_param, or {cursor} in the query")
+		return errors.New("options.cursor_start needs options.cursor_param, or {cursor} in the query or the body")
 	case o.Lookback != "" && notDuration != nil && (!plainNumber.MatchString(o.Lookback) || o.Lookback[0] == '-'):
 		return fmt.Errorf("options.lookback: %q is neither a duration such as 10m nor a number such as 1000", o.Lookback)
 	case o.Lookback != "" && o.CursorFormat == asText:

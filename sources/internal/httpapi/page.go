@@ -136,7 +136,7 @@ func (p *page) isFile() bool {
 // parse finds the records. Unless the options need them, what is too large or is not strictly
 // JSON is no page: the decoder reads it as it would a file, and quarantines what it must.
 func (s *source) parse(p *page, content []byte) (isPage bool, err error) {
-	needed, orElse := s.options.needsJSON(), ""
+	needed, orElse := s.options.needsJSON() || s.options.graphQL() != "", ""
 	if !needed && s.options.RecordsPath != "" && s.options.paging() == "" { // as a file, its next URL would go unseen
 		needed, orElse = true, "; if it is one file and has no pages, set options.paging: none"
 	}
@@ -144,7 +144,8 @@ func (s *source) parse(p *page, content []byte) (isPage bool, err error) {
 		if !needed {
 			return false, nil
 		}
-		return false, fmt.Errorf("the page is larger than %s; ask for smaller pages, or raise options.max_page_bytes%s", s.options.MaxPageBytes, orElse)
+		return false, fmt.Errorf("the page is larger than %s; ask for smaller pages, or raise options.max_page_bytes%s",
+			s.options.MaxPageBytes, orElse)
 	}
 	documents, err := split(trimJSON(content))
 	switch {
@@ -192,11 +193,14 @@ func (s *source) unwrap(p *page, document jsontext.EnvelopeValue, alone bool) er
 		p.records = append(p.records, records...)
 		if alone && document.IsObject() {
 			p.wrapper = document.Members()
-			return s.checkLone(p.wrapper, document)
+			return cmp.Or(s.checkWhole(p.wrapper), s.checkLone(p.wrapper, document))
 		}
 		return nil
 	}
 	p.wrapper = document.Members()
+	if err := s.checkWhole(p.wrapper); err != nil {
+		return err
+	}
 	records, found := p.wrapper.Records(at)
 	p.records = append(p.records, records...)
 	switch {
@@ -204,7 +208,8 @@ func (s *source) unwrap(p *page, document jsontext.EnvelopeValue, alone bool) er
 		return fmt.Errorf("the answer has an error and no records: %s", s.excerpt(document))
 	case !found && len(p.wrapper) > 0 && !s.options.RecordsOptional:
 		first, _, _ := strings.Cut(at, ".")
-		return fmt.Errorf("nothing is at options.records_path %q%s; if the API leaves an empty list out, set options.records_optional. It said: %s",
+		return fmt.Errorf("nothing is at options.records_path %q%s; if the API leaves an empty list out, "+
+			"set options.records_optional. It said: %s",
 			at, fault.DidYouMean(first, p.wrapper.Names()), s.excerpt(document))
 	}
 	return nil
@@ -220,8 +225,13 @@ func (s *source) checkLone(members jsontext.EnvelopeObject, document jsontext.En
 		return nil
 	}
 	whole, _ := new(jsontext.Parser).Parse(string(document)) // the decoder reports what is wrong with it
-	if path := jsontext.Wrapped(&whole); path != "" {
-		return fmt.Errorf("the answer's records seem to be the list %q; set options.records_path to %[1]s, or to $ if each answer is one row", path)
+	path := jsontext.Wrapped(&whole)
+	if s.options.graphQL() != "" {
+		path = s.options.guessRecords(members)
+	}
+	if path != "" {
+		return fmt.Errorf("the answer's records seem to be the list %q; set options.records_path to %[1]s, "+
+			"or to $ if each answer is one row", path)
 	}
 	return nil
 }

@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"strconv"
 
 	"github.com/zeebo/xxh3"
 
 	"ingest/internal/decode/jsontext"
 	"ingest/internal/fault"
+	"ingest/internal/metadata"
 )
 
 // mostEmptyPages in a row are taken for a server that will never end.
@@ -24,7 +24,7 @@ type pager struct {
 	*source
 	// options are the source's, or a copy with the paging that its URL implies.
 	options *options
-	first   *url.URL
+	first   *call
 	scratch func() (string, error)
 	// etag, if set, lets the server answer the first request with 304.
 	etag string
@@ -32,39 +32,46 @@ type pager struct {
 	pages, empties          int
 	records, bytes          int64
 	total                   int64
-	fullest, lastLength     int
+	fullest                 int
 	requested, contentsSeen map[uint64]bool
+	// last is the page that was read last, and lastCall what asked for it.
+	last     *page
+	lastCall *call
 	// statedTotal and lastRecords are those of the last page that had a total under a usual name.
 	statedTotal int64
 	lastRecords []jsontext.EnvelopeValue
 }
 
-func (s *source) newPager(first *url.URL, scratch func() (string, error)) *pager {
-	p := &pager{source: s, options: s.options, first: first, scratch: scratch, total: -1, requested: map[uint64]bool{}, contentsSeen: map[uint64]bool{}}
+func (s *source) newPager(first *call, scratch func() (string, error)) *pager {
+	p := &pager{
+		source: s, options: s.options, first: first, scratch: scratch, total: -1,
+		requested: map[uint64]bool{}, contentsSeen: map[uint64]bool{},
+	}
 	if s.options.counts() {
-		p.first = p.counted()
+		p.first = p.counted(0)
 	}
 	return p
 }
 
 func (p *pager) walk(ctx context.Context, take func(*page) error) error {
-	for at := p.first; at != nil; {
-		got, err := p.fetch(ctx, at)
-		if p.isPastEnd(err) {
+	for at, n := p.first, 1; at != nil; n++ {
+		p.requested[xxh3.HashString(at.String())] = true
+		got, err := p.fetchOrEnd(ctx, at)
+		if got == nil && err == nil {
 			break
 		}
 		if err == nil {
 			at, err = p.after(got, at)
 		}
 		if err != nil && p.isGuessing() {
-			err = fmt.Errorf("%w; the pages were counted by the URL's %s, since options.paging is not set (none reads one page)",
+			err = fmt.Errorf("%w; the pages were counted by the parameter %s, since options.paging is not set (none reads one page)",
 				err, p.parameter())
 		}
 		if err == nil {
 			err = take(got)
 		}
-		if err != nil && len(p.requested) > 1 {
-			return fmt.Errorf("page %d: %w", len(p.requested), err)
+		if err != nil && n > 1 {
+			return fmt.Errorf("page %d: %w", n, err)
 		} else if err != nil {
 			return err
 		}
@@ -75,8 +82,7 @@ func (p *pager) walk(ctx context.Context, take func(*page) error) error {
 	return nil
 }
 
-func (p *pager) fetch(ctx context.Context, at *url.URL) (got *page, err error) {
-	p.requested[xxh3.HashString(at.String())] = true
+func (p *pager) fetch(ctx context.Context, at *call) (got *page, err error) {
 	err = p.get(ctx, at, p.etag, func(response *http.Response) (err error) {
 		got, err = p.receive(response, int64(p.options.MaxBytes)-p.bytes, p.scratch)
 		return err
@@ -85,20 +91,16 @@ func (p *pager) fetch(ctx context.Context, at *url.URL) (got *page, err error) {
 	return got, err
 }
 
-// isPastEnd reports whether the server has refused the page after a short one.
-func (p *pager) isPastEnd(err error) bool {
-	refused, ok := errors.AsType[*refusal](err)
-	return ok && refused.status == http.StatusNotFound && p.options.counts() && p.options.MorePath == "" && p.lastLength < p.fullest
-}
-
-// after counts a page, and returns the next one's URL, or nil at the end.
-func (p *pager) after(got *page, asked *url.URL) (*url.URL, error) {
+// after counts a page, and returns the call for the next, or nil at the end.
+func (p *pager) after(got *page, asked *call) (*call, error) {
+	p.last, p.lastCall = got, asked
 	if err := cmp.Or(p.checkGuess(got), p.count(got), p.checkShift(got)); err != nil {
 		return nil, err
 	}
 	more, says := p.saysMore(got)
 	if !says && p.options.MorePath != "" && len(got.records) > 0 {
-		return nil, fmt.Errorf("options.more_path: neither true nor false is at %q%s", p.options.MorePath, fault.DidYouMean(p.options.MorePath, got.wrapper.Names()))
+		hint := fault.DidYouMean(p.options.MorePath, got.wrapper.Names())
+		return nil, fmt.Errorf("options.more_path: neither true nor false is at %q%s", p.options.MorePath, hint)
 	}
 	if says && !more {
 		return nil, nil
@@ -131,7 +133,7 @@ func (p *pager) saysMore(got *page) (more, says bool) {
 
 func (p *pager) count(got *page) error {
 	p.pages, p.bytes, p.records = p.pages+1, p.bytes+got.size, p.records+int64(len(got.records))
-	p.lastLength, p.fullest = len(got.records), max(p.fullest, len(got.records))
+	p.fullest = max(p.fullest, len(got.records))
 	p.empties++
 	if len(got.records) > 0 || got.path != "" {
 		p.empties = 0
@@ -171,17 +173,17 @@ func (p *pager) noteTotal(got *page) error {
 
 func (p *pager) parameter() string { return cmp.Or(p.options.PageParam, p.options.paging()) }
 
-// counted returns the URL of the page after those that were read. An offset goes by the
+// counted returns the call for the page after those that were read, and after so many more. An offset goes by the
 // records received, since a server may send fewer than it was asked for.
-func (p *pager) counted() *url.URL {
-	start, done := int64(0), p.records
+func (p *pager) counted(skipped int) *call {
+	start, done := int64(0), p.records+int64(skipped*p.fullest)
 	if p.options.Paging == byPage {
-		start, done = 1, int64(p.pages)
+		start, done = 1, int64(p.pages+skipped)
 	}
-	return with(p.first, p.parameter(), strconv.FormatInt(*cmp.Or(p.options.FirstPage, &start)+done, 10))
+	return p.first.with(p.parameter(), number(*cmp.Or(p.options.FirstPage, &start)+done))
 }
 
-func (p *pager) next(got *page, more bool) (*url.URL, error) {
+func (p *pager) next(got *page, more bool) (*call, error) {
 	o := p.options
 	var link string
 	switch o.paging() {
@@ -194,18 +196,19 @@ func (p *pager) next(got *page, more bool) (*url.URL, error) {
 		if !more && (len(got.records) == 0 || p.total >= 0 && p.records >= p.total) {
 			return nil, nil
 		}
-		return p.counted(), nil
+		return p.counted(0), nil
 	case byToken:
 		token, err := p.pointer(got)
-		if token == "" {
+		if token.IsEmpty() {
 			return nil, err
 		}
-		return with(p.first, p.parameter(), token), nil
+		return p.first.with(p.parameter(), token), nil
 	case byNextURL:
-		var err error
-		if link, err = p.pointer(got); err != nil {
+		pointer, err := p.pointer(got)
+		if err != nil {
 			return nil, err
 		}
+		link = pointer.Text
 	case byLink:
 		link = nextLink(got.header.Values("Link"))
 	default:
@@ -224,32 +227,31 @@ func (p *pager) next(got *page, more bool) (*url.URL, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the link to the next page cannot be followed: %w", err)
 	}
-	return next, nil
+	return &call{next, p.first.body}, nil
 }
 
-// pointer returns what a page gives as the next one's cursor or URL, or "" at the end.
-func (p *pager) pointer(got *page) (string, error) {
-	if field := p.options.NextField; field != "" {
+// pointer returns what a page gives as the next one's cursor or URL, in the type that it has there. It is empty at the end.
+func (p *pager) pointer(got *page) (none metadata.Value, err error) {
+	option, path, within := "next_path", p.options.NextPath, got.wrapper
+	if p.options.NextField != "" {
 		if len(got.records) == 0 {
-			return "", nil
+			return none, nil
 		}
-		last := got.records[len(got.records)-1].Members()
-		if token := last.At(field).Text(); token != "" {
-			return token, nil
-		}
-		return "", fmt.Errorf("options.next_field: the page's last record has no %q%s", field, fault.DidYouMean(field, last.Names()))
+		option, path, within = "next_field", p.options.NextField, got.records[len(got.records)-1].Members()
 	}
-	path := p.options.NextPath
-	switch value := got.wrapper.At(path); {
-	case value.IsList() || len(value.Members()) > 0:
-		return "", fmt.Errorf("options.next_path: %q holds more than one value: %s", path, p.excerpt(value))
-	case value == nil && p.pages == 1: // the last page may leave it out, or it may be mistyped
-		return "", p.unheeded(got, fmt.Sprintf("nothing is at options.next_path %q", path))
-	case string(value) == "false":
-		return "", nil
-	default:
-		return value.Text(), nil
+	raw := within.At(path)
+	value, _ := metadata.ParseJSON(string(raw)) // null if nothing is there
+	switch {
+	case len(value.Items) > 0 && (p.options.paging() != byToken || !p.first.inBody(p.parameter())):
+		return none, fmt.Errorf("options.%s: %q holds more than one value: %s", option, path, p.excerpt(raw))
+	case value.IsEmpty() && p.options.NextField != "":
+		return none, fmt.Errorf("options.next_field: the page's last record has no %q%s", path, fault.DidYouMean(path, within.Names()))
+	case raw == nil && p.pages == 1: // the last page may leave it out, or it may be mistyped
+		return none, p.unheeded(got, fmt.Sprintf("nothing is at options.next_path %q", path))
+	case string(raw) == "false":
+		return none, nil
 	}
+	return value, nil
 }
 
 func wholeNumber(text string) (int64, bool) {

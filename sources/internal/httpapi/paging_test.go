@@ -31,7 +31,9 @@ func TestPaging(t *testing.T) {
 			"/x?limit=2": data(`,"n":"a&b ="`, 1, 2), "/x?limit=2&after=a%26b%20%3D": data(`,"n":12345678901234567890`),
 			"/x?limit=2&after=12345678901234567890": data(`,"n":""`, 3),
 		}},
-		"a cursor that ends on itself": {inData + `"paging":"cursor","next_path":"n"`, answers{"/x": data(`,"n":"a"`, 1, 2, 3), "/x?cursor=a": data(`,"n":"a"`)}},
+		"a cursor that ends on itself": {inData + `"paging":"cursor","next_path":"n"`, answers{
+			"/x": data(`,"n":"a"`, 1, 2, 3), "/x?cursor=a": data(`,"n":"a"`),
+		}},
 		"the last record's id": {inData + `"next_field":"id","page_param":"after","more_path":"has_more"`, answers{
 			"/x": data(`,"has_more":true`, 1, 2), "/x?after=2": data(`,"has_more":false`, 3),
 		}},
@@ -60,14 +62,18 @@ func TestAReadThatIsNotWholeLoadsNothing(t *testing.T) {
 		answers  answers
 		want     string
 	}{
-		"a loop of links":       {``, answers{"/x": "</y>; rel=next\n" + list(1), "/y": "</x>; rel=next\n" + list(2)}, "page 2: the next page is one that was already read"},
-		"a loop of cursors":     {inData + `"paging":"cursor","next_path":"n"`, answers{"/x": data(`,"n":1`, 1), "/x?cursor=1": data(`,"n":1`, 2)}, "loop"},
+		"a loop of links": {``, answers{
+			"/x": "</y>; rel=next\n" + list(1), "/y": "</x>; rel=next\n" + list(2),
+		}, "page 2: the next page is one that was already read"},
+		"a loop of cursors": {inData + `"paging":"cursor","next_path":"n"`, answers{
+			"/x": data(`,"n":1`, 1), "/x?cursor=1": data(`,"n":1`, 2),
+		}, "loop"},
 		"an ignored offset":     {`"paging":"offset"`, answers{"/x?offset=0": list(1), "/x?offset=1": list(1)}, "options.page_param"},
 		"too many pages":        {`"max_pages":1`, answers{"/x": "</y>; rel=next\n" + list(1)}, "options.max_pages"},
 		"too large a page":      {`"cursor":"id","max_page_bytes":30`, answers{"/x": list(1, 2)}, "options.max_page_bytes"},
 		"too many bytes":        {`"max_bytes":40`, answers{"/x": "</y>; rel=next\n" + list(1), "/y": list(2)}, "options.max_bytes"},
 		"too large a stream":    {`"max_bytes":5000`, answers{"/x": strings.Repeat("a,b\n", 9000)}, "options.max_bytes"},
-		"a page that is gone":   {`"paging":"page"`, answers{"/x?page=1": list(1)}, "page 2: the server answered 404"},
+		"a page that is gone":   {`"paging":"page"`, answers{"/x?page=1": list(1), "/x?page=3": list(3)}, "page 2: the server answered 404"},
 		"JSON that is cut":      {`"max_retries":0`, answers{"/x": "</y>; rel=next\n" + list(1), "/y": list(2, 3)[:40]}, "cut short"},
 		"a mistyped path":       {`"records_path":"dta"`, answers{"/x": data(``, 1)}, `did you mean "data"`},
 		"a mistyped next path":  {inData + `"next_path":"nxt"`, answers{"/x": data(`,"next":"/y"`, 1)}, "options.next_path"},
@@ -80,7 +86,9 @@ func TestAReadThatIsNotWholeLoadsNothing(t *testing.T) {
 		"no bytes":              {``, answers{"/x": ""}, "options.allow_empty"},
 		"not JSON":              {`"cursor":"id"`, answers{"/x": "id\n1\n"}, "not JSON"},
 		"fewer than the total":  {inData + `"total_path":"n"`, answers{"/x": data(`,"n":2`, 1)}, "ended after 1 records"},
-		"a total that moves":    {inData + `"paging":"page","total_path":"n"`, answers{"/x?page=1": data(`,"n":3`, 1), "/x?page=2": data(`,"n":2`, 3)}, "from 3 to 2"},
+		"a total that moves": {inData + `"paging":"page","total_path":"n"`, answers{
+			"/x?page=1": data(`,"n":3`, 1), "/x?page=2": data(`,"n":2`, 3),
+		}, "from 3 to 2"},
 		"a link of other kinds": {``, answers{"/x": "<ftp://127.0.0.1/y>; rel=next\n" + list(1)}, "not an http or https URL"},
 		"a missing field":       {`"required_fields":["ID","name"]`, answers{"/x": list(1)}, `lacks "name"`},
 		"a mistyped cursor":     {`"cursor":"idd"`, answers{"/x": list(1)}, `did you mean "id"`},
@@ -122,7 +130,9 @@ func TestPagingThatNoOptionNames(t *testing.T) {
 		answers         answers
 		refusal         string
 	}{
-		"offset":              {"?limit=9&offset=0", ``, answers{"": list(1, 2), "/x?limit=9&offset=2": list(3), "/x?limit=9&offset=3": "[]"}, ""},
+		"offset": {"?limit=9&offset=0", ``, answers{
+			"": list(1, 2), "/x?limit=9&offset=2": list(3), "/x?limit=9&offset=3": "[]",
+		}, ""},
 		"offset and a cursor": {"?offset=0", `"cursor":"id"`, answers{"": list(1, 2), "/x?offset=2": list(3), "/x?offset=3": "[]"}, ""},
 		"page, to a flag":     {"?page=1", byData, answers{"": data(`,"has_more":true`, 1), "/x?page=2": data(`,"has_more":false`, 2, 3)}, ""},
 		"page, to a 404":      {"?per_page=9&page=0", ``, answers{"": list(1, 2, 3)}, ""},
@@ -148,8 +158,9 @@ func TestPagingThatNoOptionNames(t *testing.T) {
 			}
 		})
 	}
-	newStream(t, script(t, answers{"/x?page=1": list(1), "/x?page=2": `{"message":"no"}`})+"/x?page=1", ``).fails("not a list", "options.paging")
-	newStream(t, script(t, answers{"/x?page=1": list(1)})+"/x?page=1", ``).fails("404", "options.paging")
+	message := script(t, answers{"/x?page=1": list(1), "/x?page=2": `{"message":"no"}`})
+	newStream(t, message+"/x?page=1", ``).fails("not a list", "options.paging")
+	newStream(t, script(t, answers{"/x?page=1": list(1), "/x?page=3": list(3)})+"/x?page=1", ``).fails("404", "options.paging")
 	newStream(t, script(t, answers{"/x": data(``, 1, 2)})+"/x", ``).fails("options.records_path to data")
 }
 

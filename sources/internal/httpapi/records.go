@@ -83,7 +83,8 @@ func (l *landing) each(p *page, take func(*item) error) error {
 func (l *landing) checkRequired(v *record.Value) error {
 	for _, name := range l.options.RequiredFields {
 		if name != "" && member(v, name) == nil {
-			return fmt.Errorf("a record lacks %q, one of options.required_fields; ask the API for it%s", name, fault.DidYouMean(name, memberNames(v)))
+			hint := fault.DidYouMean(name, memberNames(v))
+			return fmt.Errorf("a record lacks %q, one of options.required_fields; ask the API for it%s", name, hint)
 		}
 	}
 	return nil

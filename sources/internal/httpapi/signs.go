@@ -11,17 +11,22 @@ import (
 
 	"ingest/internal/decode/jsontext"
 	"ingest/internal/fault"
+	"ingest/internal/metadata"
 )
 
 // The places where APIs usually say how to go on.
 var (
-	usualURLs = append(anywhere("next", "next_url", "nextUrl", "next_page", "nextPage", "next_page_url", "nextPageUrl", "nextLink", "next_link"),
-		"@odata.nextLink", "nextRecordsUrl", "links.next", "links.next.href", "_links.next", "_links.next.href", "paging.next.link", "next_page.uri")
+	usualURLs = slices.Concat(
+		anywhere("next", "next_url", "nextUrl", "next_page", "nextPage", "next_page_url", "nextPageUrl", "nextLink", "next_link"),
+		[]string{"@odata.nextLink", "nextRecordsUrl", "links.next", "links.next.href", "_links.next", "_links.next.href"},
+		[]string{"paging.next.link", "next_page.uri"})
 	usualTokens = slices.Concat(
-		anywhere("next_cursor", "nextCursor", "next_page_token", "nextPageToken", "next_token", "nextToken", "NextToken", "continuation_token", "continuationToken"),
+		anywhere("next_cursor", "nextCursor", "next_page_token", "nextPageToken", "next_token", "nextToken", "NextToken",
+			"continuation_token", "continuationToken"),
 		[]string{"paging.next.after"}, anywhere("next_page", "nextPage", "next_offset", "nextOffset", "next"))
-	usualFlags     = anywhere("has_more", "hasMore", "has_next", "hasNext", "has_next_page", "hasNextPage")
-	usualTotals    = append(anywhere("total", "total_count", "totalCount", "totalSize", "total_results", "totalResults", "total_items", "totalItems", "totalElements"), "@odata.count")
+	usualFlags  = anywhere("has_more", "hasMore", "has_next", "hasNext", "has_next_page", "hasNextPage")
+	usualTotals = append(anywhere("total", "total_count", "totalCount", "totalSize", "total_results", "totalResults",
+		"total_items", "totalItems", "totalElements"), "@odata.count", "hits.total.value")
 	usualPageCount = anywhere("total_pages", "totalPages", "last_page", "page_count", "pageCount")
 )
 
@@ -34,7 +39,10 @@ var (
 
 // anywhere returns the paths of some names, at the top of a page and in the members that usually describe it.
 func anywhere(names ...string) (paths []string) {
-	for _, within := range []string{"", "meta.", "pagination.", "paging.", "info.", "metadata.", "response_metadata.", "meta.pagination.", "page_info.", "pageInfo.", "data."} {
+	members := []string{
+		"", "meta.", "pagination.", "paging.", "info.", "metadata.", "response_metadata.", "meta.pagination.", "page_info.", "pageInfo.", "data.",
+	}
+	for _, within := range members {
 		for _, name := range names {
 			paths = append(paths, within+name)
 		}
@@ -43,9 +51,9 @@ func anywhere(names ...string) (paths []string) {
 }
 
 // firstOf returns the first of some paths that has a value of some kind, and that value.
-func firstOf(wrapper jsontext.EnvelopeObject, paths []string, fits func(string) bool) (path, value string) {
+func firstOf(wrapper jsontext.EnvelopeObject, paths []string, matches func(string) bool) (path, value string) {
 	for _, path := range paths {
-		if value := wrapper.At(path).Text(); fits(value) {
+		if value := wrapper.At(path).Text(); matches(value) {
 			return path, value
 		}
 	}
@@ -53,7 +61,7 @@ func firstOf(wrapper jsontext.EnvelopeObject, paths []string, fits func(string) 
 }
 
 func isLink(text string) bool {
-	return strings.HasPrefix(text, "/") || strings.HasPrefix(text, "?") || strings.HasPrefix(text, "http://") || strings.HasPrefix(text, "https://")
+	return slices.ContainsFunc([]string{"/", "?", "http://", "https://"}, func(start string) bool { return strings.HasPrefix(text, start) })
 }
 
 func isToken(text string) bool { return text != "" && text != "false" && text != "0" }
@@ -71,13 +79,28 @@ func exceeds(count int64) func(string) bool {
 
 var punctuation = strings.NewReplacer("_", "", "-", "", "$", "", "[", "", "]", "")
 
-// usualParam returns the first parameter of a URL that has one of some names.
-func usualParam(u *url.URL, names []string) (name, value string) {
-	for pair := range strings.SplitSeq(u.RawQuery, "&") {
+// usualParam returns the first parameter of a call's query or body that has one of some names.
+func usualParam(c *call, names []string) (name, value string) {
+	isUsual := func(name string) bool { return slices.Contains(names, punctuation.Replace(strings.ToLower(name))) }
+	for pair := range strings.SplitSeq(c.url.RawQuery, "&") {
 		name, value, _ = strings.Cut(pair, "=")
 		name, _ = url.QueryUnescape(name)
-		if slices.Contains(names, punctuation.Replace(strings.ToLower(name))) {
+		if isUsual(name) {
 			return name, value
+		}
+	}
+	if c.body == nil {
+		return "", ""
+	}
+	for _, within := range []string{"", "variables", "pagination", "paging"} {
+		members := c.body.Items
+		if within != "" {
+			members = c.body.Get(within).Items
+		}
+		for _, member := range members {
+			if member.IsScalar() && isUsual(member.Key) {
+				return metadata.Path(within, member.Key), member.Text
+			}
 		}
 	}
 	return "", ""
@@ -90,11 +113,14 @@ func (p *page) saysLast() bool {
 }
 
 // unlinked returns the page after one that has no next link, when no option says how to page.
-func (p *pager) unlinked(got *page, more bool) (*url.URL, error) {
+func (p *pager) unlinked(got *page, more bool) (*call, error) {
 	if p.pages == 1 && len(got.records) > 0 && !p.isLone(got) && (more || !got.saysLast()) && p.countAsAsked() {
-		return p.counted(), nil
+		return p.counted(0), nil
 	}
 	remedy := "set options.paging: to link if the server says when there is more, to none if one page is all that you want"
+	if p.options.graphQL() != "" {
+		remedy = "give the records' field after: $after, and select pageInfo { hasNextPage endCursor } beside them; or " + remedy
+	}
 	if p.isLone(got) {
 		guess := got.wrapper.GuessRecords()
 		if guess == "" { // its members are a record's own
@@ -108,7 +134,7 @@ func (p *pager) unlinked(got *page, more bool) (*url.URL, error) {
 // isLone reports whether a page is one object that becomes one row.
 func (p *pager) isLone(got *page) bool { return p.options.RecordsPath == "" && got.wrapper != nil }
 
-// countAsAsked takes up paging by offset or number, if the row's URL asks for the first page in just one of those ways.
+// countAsAsked takes up paging by offset or number, if the stream asks for the first page in just one of those ways.
 func (p *pager) countAsAsked() bool {
 	o := *p.options
 	offset, skipped := usualParam(p.first, offsetParams)
@@ -190,16 +216,19 @@ func (p *pager) doubt(got *page) string {
 			return fmt.Sprintf("%s, but the header %s is %s", read, name, total)
 		}
 	}
+	if doubt := p.connectionDoubt(got); doubt != "" {
+		return doubt
+	}
 	if p.pages > 1 || p.options.paging() != "" || got.saysLast() || len(got.records) == 0 && got.path == "" {
 		return ""
 	}
 	if name, _ := usualParam(p.first, slices.Concat(offsetParams, pageParams)); name != "" {
-		return fmt.Sprintf("only one page was read, though the URL has the parameter %s", name)
+		return fmt.Sprintf("only one page was read, though the request has the parameter %s", name)
 	}
 	if name, size := usualParam(p.first, sizeParams); name != "" && !exceeds(p.records)(size) {
-		return fmt.Sprintf("only one page was read, and it is as long as the URL's %s allows", name)
+		return fmt.Sprintf("only one page was read, and it is as long as the request's %s allows", name)
 	} else if name != "" && got.path != "" {
-		return fmt.Sprintf("only one file was read, though the URL has the parameter %s", name)
+		return fmt.Sprintf("only one file was read, though the request has the parameter %s", name)
 	}
 	return ""
 }

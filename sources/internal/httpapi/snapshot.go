@@ -20,7 +20,7 @@ type snapshotState struct {
 	Request uint32 `json:"request,omitempty"`
 }
 
-// fingerprint tells an edited row from the one that got an ETag. It is too short to give a secret away.
+// fingerprint tells an edited stream from the one that got an ETag. It is too short to give a secret away.
 func (s *source) fingerprint() uint32 {
 	o := s.options
 	return uint32(xxh3.HashString(fmt.Sprint(s.address, o.RecordsPath, o.DropFields, o.Paging, o.NextPath)))
@@ -31,9 +31,9 @@ func (s *source) fingerprint() uint32 {
 func (s *source) readSnapshot(ctx context.Context, last *snapshotState, out sources.Writer) (*snapshotState, error) {
 	last = cmp.Or(last, &snapshotState{})
 	next := &snapshotState{PollSnapshot: last.Next(s.name)}
-	to, pages := s.newLanding(out), s.newPager(s.address, out.Scratch)
+	to, pages := s.newLanding(out), s.newPager(s.since(""), out.Scratch)
 	defer to.discard()
-	if last.Request == s.fingerprint() {
+	if last.Request == s.fingerprint() && s.options.Body == nil {
 		pages.etag = last.ETag
 	}
 	var sum uint64 // a sum, because records may come in any order and on any page
@@ -54,7 +54,7 @@ func (s *source) readSnapshot(ctx context.Context, last *snapshotState, out sour
 		return nil, err
 	case pages.bytes == 0 && final.status != http.StatusNoContent && !s.options.AllowEmpty:
 		return nil, errors.New("the answer has no bytes, so the rows stay as they were; if it really is empty, set options.allow_empty")
-	case pages.pages == 1 && final.isFile() && !s.options.needsJSON():
+	case pages.pages == 1 && final.isFile() && !s.options.needsJSON() && s.options.Body == nil:
 		next.ETag, next.Request = final.header.Get("ETag"), s.fingerprint()
 	}
 	next.Digest = fmt.Sprintf("%d:%016x", to.records, sum)
