@@ -10,13 +10,13 @@ import (
 	"ingest/internal/workspace/eventlog"
 )
 
-// keepsOwnTime reports whether a row runs only on its own schedule, not whenever what it reads changes.
-func keepsOwnTime(stream *controltable.Stream) bool {
+// hasOwnSchedule reports whether a stream runs only on its own schedule, not whenever what it reads changes.
+func hasOwnSchedule(stream *controltable.Stream) bool {
 	plan, err := metadata.ParseSchedule(stream.Schedule)
 	return stream.Schedule != "" && err == nil && !plan.Continuous
 }
 
-// lastRuns returns when each row last ran to its end. One that failed, or was cut short, has no entry.
+// lastRuns returns when each stream last ran to its end. One that failed, or was cut short, has no entry.
 // Nor has one whose run is dated in the future: the clock was wrong then, or is now.
 func (w *Workspace) lastRuns(ctx context.Context, g *pipeline.Graph) (map[*controltable.Stream]time.Time, error) {
 	events, err := w.Events()
@@ -39,7 +39,7 @@ func (w *Workspace) lastRuns(ctx context.Context, g *pipeline.Graph) (map[*contr
 	return last, err
 }
 
-// nextRun returns when a row is due, or zero if it has no schedule. However many times were missed, that is once.
+// nextRun returns when a stream is due, or zero if it has no schedule. However many times were missed, that is once.
 func nextRun(stream *controltable.Stream, last time.Time) time.Time {
 	if stream.Schedule == "" {
 		return time.Time{}

@@ -14,7 +14,7 @@ import (
 	"ingest/templates"
 )
 
-// runRetry gives flows that failed for a passing cause one more chance when all the others are done.
+// runRetry gives flows that failed with a transient error one more chance when all the others are done.
 var runRetry = fault.Backoff{Tries: 2, First: time.Second, Longest: time.Second}
 
 // tableNames are what a run locks before it begins. A sink takes its own lock when its turn comes.
@@ -31,36 +31,36 @@ func (r *run) tableNames() []lake.Name {
 // execute runs every flow. It unlocks the tables once theirs have ended, so that a sink that is down holds none.
 func (r *run) execute(ctx context.Context, w *Workspace, unlock func()) {
 	r.tasks = make(map[*pipeline.Flow]*task, len(r.flows))
-	settled := map[*pipeline.Node]chan struct{}{}
+	ended := map[*pipeline.Node]chan struct{}{}
 	var sinks []*pipeline.Node
 	for _, f := range r.flows {
-		r.tasks[f] = (&task{flow: f})
+		r.tasks[f] = &task{flow: f}
 		if f.Kind != templates.Deliver {
-			settled[f.Node] = make(chan struct{})
+			ended[f.Node] = make(chan struct{})
 		} else if !slices.Contains(sinks, f.Node) {
 			sinks = append(sinks, f.Node)
 		}
 	}
-	if r.lane.isIntake() {
-		r.tasks[r.flows[0]].stepper, r.lane.source = r.lane.source, nil
+	if r.job.isContinuousLoad() {
+		r.tasks[r.flows[0]].stepper, r.job.source = r.job.source, nil
 	}
 	var sending sync.WaitGroup
 	for _, node := range sinks {
 		sending.Go(func() {
-			for _, before := range upstreamOf(node, settled) {
+			for _, before := range upstreamOf(node, ended) {
 				<-before
 			}
 			r.send(ctx, w, node)
 		})
 	}
-	r.inRounds(ctx, func(last bool) bool { return r.pass(ctx, settled, last) })
+	r.inRounds(ctx, func(last bool) bool { return r.pass(ctx, ended, last) })
 	unlock()
 	sending.Wait()
 }
 
 // inRounds repeats a round for as long as it leaves flows postponed.
 func (r *run) inRounds(ctx context.Context, round func(last bool) (again bool)) {
-	for n := 1; round(n >= runRetry.Tries || r.lane != nil); n++ { // a lane has its own backoff
+	for n := 1; round(n >= runRetry.Tries || r.job != nil); n++ { // a job has its own backoff
 		_ = fault.Sleep(ctx, runRetry.Wait(n)) // if canceled, the next round says so
 	}
 }
@@ -87,12 +87,12 @@ func upstreamOf(node *pipeline.Node, ends map[*pipeline.Node]chan struct{}) (ups
 }
 
 // pass runs every table's flow that has not ended, each node after those that it reads, and closes
-// the channel in settled of each node that is then finished. It reports whether any is not.
-func (r *run) pass(ctx context.Context, settled map[*pipeline.Node]chan struct{}, last bool) (again bool) {
+// the channel in ended of each node that is then finished. It reports whether any is not.
+func (r *run) pass(ctx context.Context, ended map[*pipeline.Node]chan struct{}, last bool) (again bool) {
 	done := map[*pipeline.Node]chan struct{}{}
 	var group sync.WaitGroup
 	for _, node := range r.env.Graph.Nodes {
-		if settled[node] == nil {
+		if ended[node] == nil {
 			continue
 		}
 		tasks := r.pending(node)
@@ -111,7 +111,7 @@ func (r *run) pass(ctx context.Context, settled map[*pipeline.Node]chan struct{}
 			defer func() { <-r.workers }()
 			r.runNode(ctx, node, tasks, last)
 			if len(r.pending(node)) == 0 {
-				close(settled[node])
+				close(ended[node])
 			}
 		})
 	}
@@ -127,7 +127,7 @@ func (r *run) send(ctx context.Context, w *Workspace, node *pipeline.Node) {
 	names := []lake.Name{node.Name}
 	busy, unlock, err := w.Lock(ctx, names, false)
 	if len(busy) > 0 && r.options.Wait {
-		if r.lane == nil {
+		if r.job == nil {
 			r.notify(Notice{Message: fmt.Sprintf("waiting for %s, which another run holds", node)})
 		}
 		busy, unlock, err = w.Lock(ctx, names, true)

@@ -1,5 +1,5 @@
-// Package generic is the engine: one loop over the control table's rows, whatever their sources and
-// templates. It decides what runs when, retries what may pass, and commits each batch.
+// Package generic is the engine: one loop over the control table's streams, whatever their sources and
+// templates. It decides what runs when, retries transient errors, and commits each batch.
 //
 //	workspace, err := generic.Open(generic.Config{Dir: "."})
 //	…
@@ -45,10 +45,10 @@ func (w *Workspace) Close() error { return w.Resources.Close() }
 
 // SyncOptions choose what a sync does. The zero value brings every stream up to date.
 type SyncOptions struct {
-	// Streams and Pipeline choose rows; what depends on them runs too.
+	// Streams and Pipeline choose streams; what depends on them runs too.
 	Streams  []string
 	Pipeline string
-	// Due keeps only the rows whose schedule has come round since their last run.
+	// Due keeps only the streams whose schedule has come round since their last run.
 	Due bool
 	// FullRefresh rebuilds their tables from bronze; with Reread, bronze too, from the source.
 	FullRefresh, Reread bool
@@ -56,7 +56,7 @@ type SyncOptions struct {
 	AllowLoss bool
 	// TakeOver lets a full refresh of the sinks in Streams replace what another lake wrote to their targets.
 	TakeOver bool
-	// AcceptDefinition runs the chosen rows as they are, though they last ran under definitions that control.db has never held.
+	// AcceptDefinition runs the chosen streams as they are, though they last ran under definitions that control.db has never held.
 	AcceptDefinition bool
 	// Wait waits for other runs, in place of reporting their streams as Busy.
 	Wait bool
@@ -99,7 +99,7 @@ type Result struct {
 	RunID  string `json:"run_id"`
 	Status string `json:"status"`
 	Flows  []Flow `json:"flows"`
-	// Refused are mistakes and conflicts in the YAML. The last good rows ran in its place.
+	// Refused are mistakes and conflicts in the YAML. The last good streams ran in its place.
 	Refused []controltable.Problem `json:"refused,omitempty"`
 }
 
@@ -120,7 +120,7 @@ type Flow struct {
 	// Technique is how the target was brought up to date, and Reason why, for a full recompute.
 	Technique string `json:"technique"`
 	Reason    string `json:"reason,omitempty"`
-	// Engine is set when the flow did not run on the engine that its row names.
+	// Engine is set when the flow did not run on the engine that its stream names.
 	Engine       string        `json:"engine,omitempty"`
 	Expectations []Expectation `json:"expectations"`
 	Error        string        `json:"error,omitempty"`

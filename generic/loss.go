@@ -14,20 +14,20 @@ import (
 )
 
 // checkLoss refuses a rebuild that would lose rows for good.
-func (w *work) checkLoss(ctx context.Context, t *task, reason string) error {
-	r, node := w.run, t.flow.Node
+func (a *attempt) checkLoss(ctx context.Context, t *task, reason string) error {
+	r, node := a.run, t.flow.Node
 	rebuilding := flow.Rebuilding{
-		Env: r.env, Flow: t.flow, Stepper: t.stepper, Asked: r.rebuilds[node], HistoryChecked: r.foresightOf(node).isSafe.Load(),
+		Env: r.env, Flow: t.flow, Stepper: t.stepper, Asked: r.rebuilds[node], HistoryChecked: r.trialOf(node).isSafe.Load(),
 	}
-	err := rebuilding.Check(ctx, w.tx)
+	err := rebuilding.Check(ctx, a.tx)
 	loss, isLoss := errors.AsType[flow.Loss](err)
 	switch {
 	case isLoss && r.consentFor(t.flow).AllowLoss:
-		if w.reports[t] == nil {
-			w.reports[t] = &flow.Report{}
+		if a.reports[t] == nil {
+			a.reports[t] = &flow.Report{}
 		}
-		w.reports[t].Warnings = append(w.reports[t].Warnings, fmt.Sprintf("%s gave up %s; until it is vacuumed, the old table is version %d",
-			node, loss.What, w.tx.Base().Tables[lake.Target].Version))
+		a.reports[t].Warnings = append(a.reports[t].Warnings, fmt.Sprintf("%s gave up %s; until it is vacuumed, the old table is version %d",
+			node, loss.What, a.tx.Base().Tables[lake.Target].Version))
 		return nil
 	case isLoss && !r.rebuilds[node]:
 		return fmt.Errorf("%s, but %w", reason, err)
@@ -35,21 +35,21 @@ func (w *work) checkLoss(ctx context.Context, t *task, reason string) error {
 	return err
 }
 
-// foresight is what a trial rebuild has shown of a table that keeps a history.
-type foresight struct {
+// trial is what a trial rebuild has shown of a table that keeps a history.
+type trial struct {
 	once   sync.Once
 	loss   error
 	isSafe atomic.Bool
 }
 
-func (r *run) foresightOf(node *pipeline.Node) *foresight {
-	found, _ := r.foresights.LoadOrStore(node, &foresight{})
-	return found.(*foresight)
+func (r *run) trialOf(node *pipeline.Node) *trial {
+	found, _ := r.trials.LoadOrStore(node, &trial{})
+	return found.(*trial)
 }
 
-// foreseeLoss refuses a full refresh of a node if a history downstream would be lost with it.
+// checkLossDownstream refuses a full refresh of a node if a history downstream would be lost with it.
 // That table's own turn would come too late: it cannot go on from a source that was rebuilt.
-func (r *run) foreseeLoss(ctx context.Context, node *pipeline.Node) error {
+func (r *run) checkLossDownstream(ctx context.Context, node *pipeline.Node) error {
 	if !r.rebuilds[node] || r.options.AllowLoss {
 		return nil
 	}
@@ -57,13 +57,13 @@ func (r *run) foreseeLoss(ctx context.Context, node *pipeline.Node) error {
 		if f.Node == node || f.Kind != templates.Refine || !r.rebuilds[f.Node] || !f.KeepsHistory() {
 			continue
 		}
-		ahead := r.foresightOf(f.Node)
-		ahead.once.Do(func() {
-			ahead.loss = r.tryRebuild(ctx, f)
-			ahead.isSafe.Store(ahead.loss == nil)
+		tried := r.trialOf(f.Node)
+		tried.once.Do(func() {
+			tried.loss = r.tryRebuild(ctx, f)
+			tried.isSafe.Store(tried.loss == nil)
 		})
 		// A trial may fail for want of a column that its source has yet to gain. Then the table is checked in its turn.
-		if loss, isLoss := errors.AsType[flow.Loss](ahead.loss); isLoss {
+		if loss, isLoss := errors.AsType[flow.Loss](tried.loss); isLoss {
 			return fmt.Errorf("%s stays as it is, since %s would be rebuilt with it and lose %s; to give that up, add --allow-loss",
 				node, f.Node, loss.What)
 		}
@@ -89,11 +89,11 @@ func (r *run) tryRebuild(ctx context.Context, f *pipeline.Flow) error {
 	for _, t := range feeds {
 		defer t.close()
 	}
-	return r.transact(ctx, f.Node, feeds, func(w *work) error {
-		defer clear(w.failed) // what it has to say, it says in its turn
-		if _, err := w.rebuild(ctx, feeds, ""); err != nil {
+	return r.transact(ctx, f.Node, feeds, func(a *attempt) error {
+		defer clear(a.failed) // what it has to say, it says in its turn
+		if _, err := a.rebuild(ctx, feeds, ""); err != nil {
 			return err
 		}
-		return rebuilding.Compare(ctx, w.tx, cause)
+		return rebuilding.Compare(ctx, a.tx, cause)
 	})
 }

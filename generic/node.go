@@ -38,11 +38,12 @@ type task struct {
 // runNode runs a node's flows, one after the other, since they share its journal.
 func (r *run) runNode(ctx context.Context, node *pipeline.Node, tasks []*task, lastRound bool) {
 	var ready []*task
-	var obstacle *task
+	var blocked *task
 	for _, t := range tasks {
-		if status, err := r.obstacle(ctx, t.flow); status != "" || node.Kind == templates.View {
+		status, err := r.blocker(ctx, t.flow)
+		if status != "" || node.Kind == templates.View {
 			r.end(t, status, err)
-			obstacle = t
+			blocked = t
 		} else {
 			ready = append(ready, t)
 		}
@@ -50,7 +51,7 @@ func (r *run) runNode(ctx context.Context, node *pipeline.Node, tasks []*task, l
 	if len(ready) == 0 {
 		return
 	}
-	settle := func(t *task, err error) {
+	finish := func(t *task, err error) {
 		if fault.IsTransient(err) && !lastRound && !t.partial {
 			r.end(t, postponed, err)
 		} else {
@@ -64,21 +65,21 @@ func (r *run) runNode(ctx context.Context, node *pipeline.Node, tasks []*task, l
 			reason = rebuild.Reason
 			break
 		}
-		settle(ready[0], err)
+		finish(ready[0], err)
 		ready = ready[1:]
 	}
 	if len(ready) == 0 {
 		return
 	}
 	var err error
-	if obstacle != nil {
-		err = fmt.Errorf("%s cannot be rebuilt without %s, which also feeds it: %w", node, obstacle.flow.Name, obstacle.err)
+	if blocked != nil {
+		err = fmt.Errorf("%s cannot be rebuilt without %s, which also feeds it: %w", node, blocked.flow.Name, blocked.err)
 	} else {
 		err = r.rebuild(ctx, node, ready, reason)
 	}
 	for _, t := range ready {
 		t.partial = t.partial && err == nil // nothing was committed
-		settle(t, errors.Join(err, t.err))
+		finish(t, errors.Join(err, t.err))
 	}
 }
 
@@ -108,8 +109,8 @@ func isWaiting(err error) bool {
 	return false
 }
 
-// obstacle returns the status of a flow that cannot start, and why.
-func (r *run) obstacle(ctx context.Context, f *pipeline.Flow) (string, error) {
+// blocker returns the status of a flow that cannot start, and why.
+func (r *run) blocker(ctx context.Context, f *pipeline.Flow) (string, error) {
 	switch {
 	case len(f.Problems) > 0:
 		return Failed, joinProblems(f.Problems)
@@ -143,9 +144,9 @@ func (r *run) obstacle(ctx context.Context, f *pipeline.Flow) (string, error) {
 func (r *run) advance(ctx context.Context, t *task) error {
 	r.begin(t)
 	var unreadable []error
-	// Continuous intake gives its table up after each batch, so that flows downstream keep pace.
-	for more := true; more; more = t.more && !r.lane.isIntake() {
-		err := r.transact(ctx, t.flow.Node, []*task{t}, func(w *work) error {
+	// A continuous load gives its table up after each batch, so that flows downstream keep pace.
+	for more := true; more; more = t.more && !r.job.isContinuousLoad() {
+		err := r.transact(ctx, t.flow.Node, []*task{t}, func(w *attempt) error {
 			batch, err := w.step(ctx, t)
 			if err != nil {
 				return err

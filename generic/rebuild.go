@@ -12,7 +12,7 @@ import (
 )
 
 // rebuild builds a node's tables again from all that feeds them, as one commit. A flow's own
-// trouble that does not stop the others is left in its task.
+// error that does not stop the others is left in its task.
 func (r *run) rebuild(ctx context.Context, node *pipeline.Node, tasks []*task, reason string) error {
 	if err := checkUnprotected(r.env.Graph, node); err != nil {
 		return fmt.Errorf("%s, but %w", reason, err)
@@ -28,23 +28,23 @@ func (r *run) rebuild(ctx context.Context, node *pipeline.Node, tasks []*task, r
 			defer t.close()
 		}
 	}
-	if err := r.foreseeLoss(ctx, node); err != nil {
+	if err := r.checkLossDownstream(ctx, node); err != nil {
 		return err
 	}
-	return r.transact(ctx, node, feeds, func(w *work) error {
-		isBuilt, err := w.rebuild(ctx, feeds, reason)
+	return r.transact(ctx, node, feeds, func(a *attempt) error {
+		isBuilt, err := a.rebuild(ctx, feeds, reason)
 		if isBuilt {
-			err = w.checkLoss(ctx, tasks[0], reason)
+			err = a.checkLoss(ctx, tasks[0], reason)
 		}
 		if !isBuilt || err != nil {
-			w.tx.Discard(ctx) // or each refused try would leave a copy of the table until it is vacuumed
+			a.tx.Discard(ctx) // or each refused try would leave a copy of the table until it is vacuumed
 			return err
 		}
-		return w.commit(ctx, lake.FullRefresh)
+		return a.commit(ctx, lake.FullRefresh)
 	})
 }
 
-// feedsOf adds to some tasks the rows that are switched off, or were not asked for: they have their share in the table too.
+// feedsOf adds to some tasks the streams that are switched off, or were not asked for: they have their share in the table too.
 func (r *run) feedsOf(ctx context.Context, node *pipeline.Node, tasks []*task) (feeds []*task, err error) {
 	head, err := r.env.Head(ctx, node)
 	if err != nil {
@@ -64,15 +64,15 @@ func (r *run) feedsOf(ctx context.Context, node *pipeline.Node, tasks []*task) (
 }
 
 // rebuild fills the transaction, and reports whether it is one to commit.
-func (w *work) rebuild(ctx context.Context, feeds []*task, reason string) (bool, error) {
-	before := w.tx.Base()
-	if err := w.tx.Reset(ctx); err != nil {
+func (a *attempt) rebuild(ctx context.Context, feeds []*task, reason string) (bool, error) {
+	before := a.tx.Base()
+	if err := a.tx.Reset(ctx); err != nil {
 		return false, err
 	}
 	waiting := false
 	for _, t := range feeds {
 		t.err, t.partial = nil, false
-		err := w.drain(ctx, t, reason)
+		err := a.drain(ctx, t, reason)
 		if isWaiting(err) && before.Flows[t.flow.ID()].Totals.Read == 0 {
 			t.err, waiting = err, true
 		} else if isWaiting(err) {
@@ -82,21 +82,21 @@ func (w *work) rebuild(ctx context.Context, feeds []*task, reason string) (bool,
 			return false, err
 		}
 	}
-	return len(w.tx.Flows) > 0 || !waiting && before.Batch > 0, nil
+	return len(a.tx.Flows) > 0 || !waiting && before.Batch > 0, nil
 }
 
 // drain adds all of a flow's batches to the transaction.
-func (w *work) drain(ctx context.Context, t *task, reason string) error {
+func (a *attempt) drain(ctx context.Context, t *task, reason string) error {
 	for more := true; more; {
-		batch, err := w.step(ctx, t)
+		batch, err := a.step(ctx, t)
 		if err != nil {
 			return err
 		}
-		w.reports[t].Technique, w.reports[t].Reason = flow.Full, reason
+		a.reports[t].Technique, a.reports[t].Reason = flow.Full, reason
 		t.err = errors.Join(append(batch.Unreadable, t.err)...)
 		more, t.partial = batch.More, t.err != nil
 		if batch.CommitNow {
-			if err := w.commit(ctx, lake.FullRefresh); err != nil {
+			if err := a.commit(ctx, lake.FullRefresh); err != nil {
 				return err
 			}
 		}

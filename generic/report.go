@@ -45,7 +45,7 @@ func (r *run) event(f *pipeline.Flow, level, kind, message string) eventlog.Even
 }
 
 func (r *run) warn(f *pipeline.Flow, message string) {
-	if r.lane != nil && r.lane.hasWarned(message) {
+	if r.job != nil && r.job.hasWarned(message) {
 		return
 	}
 	event := r.event(f, eventlog.Warning, "warning", message)
@@ -61,11 +61,11 @@ func joinProblems(problems []controltable.Problem) error {
 	return errors.Join(errs...)
 }
 
-// reportInvalid fails the chosen rows that have no flows to speak for them.
+// reportInvalid fails the chosen streams that have no flows to speak for them.
 func (r *run) reportInvalid() []Flow {
 	failed := []Flow{}
 	for _, stream := range r.streams {
-		if !isOn(stream) {
+		if !isEnabled(stream) {
 			r.warn(nil, stream.Name+" is disabled, so it does not run")
 			continue
 		}
@@ -73,7 +73,8 @@ func (r *run) reportInvalid() []Flow {
 			r.warn(nil, problem.Error())
 		}
 		if problems := r.env.Graph.Invalid[stream.Name]; len(problems) > 0 {
-			outcome := Flow{Stream: stream.Name, Status: Failed, Expectations: []Expectation{}, Error: r.env.Secrets.Scrub(joinProblems(problems).Error())}
+			message := r.env.Secrets.Scrub(joinProblems(problems).Error())
+			outcome := Flow{Stream: stream.Name, Status: Failed, Expectations: []Expectation{}, Error: message}
 			r.writer.Flow(eventlog.Flow{Stream: stream.Name, Status: Failed, Started: time.Now(), Error: outcome.Error})
 			r.observe(outcome)
 			failed = append(failed, outcome)
@@ -113,8 +114,8 @@ func (r *run) record(t *task, report flow.Report, changed bool) {
 }
 
 func (r *run) end(t *task, status string, err error) {
-	if r.lane.isIntake() && (err == nil || t.partial) {
-		r.lane.source, t.stepper = t.stepper, nil
+	if r.job.isContinuousLoad() && (err == nil || t.partial) {
+		r.job.source, t.stepper = t.stepper, nil
 	}
 	t.close()
 	if t.status == Running {

@@ -13,30 +13,30 @@ import (
 
 // selection is what a run is to do.
 type selection struct {
-	// streams are the rows that were asked for, and flows theirs and all that depend on them.
+	// streams are the streams that were asked for, and flows theirs and all that depend on them.
 	streams []*controltable.Stream
 	flows   []*pipeline.Flow
 	// rebuilds are the nodes of a full refresh.
 	rebuilds map[*pipeline.Node]bool
 }
 
-func isOn(stream *controltable.Stream) bool { return stream.Enabled == nil || *stream.Enabled }
+func isEnabled(stream *controltable.Stream) bool { return stream.Enabled == nil || *stream.Enabled }
 
-// choose selects a run's flows. If due is set, it says which of the rows that have a schedule may run.
+// choose selects a run's flows. If due is set, it says which of the streams that have a schedule may run.
 func choose(g *pipeline.Graph, options SyncOptions, due func(*controltable.Stream) bool) (selection, error) {
-	var s selection
-	var err error
-	if s.streams, err = chooseStreams(g.Metadata, options); err != nil {
-		return s, err
+	streams, err := chooseStreams(g.Metadata, options)
+	if err != nil {
+		return selection{}, err
 	}
+	s := selection{streams: streams}
 	held := func(*controltable.Stream) bool { return false }
 	if due != nil {
 		s.streams = slices.DeleteFunc(s.streams, func(stream *controltable.Stream) bool { return !due(stream) })
-		held = func(stream *controltable.Stream) bool { return keepsOwnTime(stream) && !due(stream) }
+		held = func(stream *controltable.Stream) bool { return hasOwnSchedule(stream) && !due(stream) }
 	}
 	named := map[*controltable.Stream]bool{}
 	for _, stream := range s.streams {
-		named[stream] = isOn(stream)
+		named[stream] = isEnabled(stream)
 	}
 	asked := g.Flows(func(f *pipeline.Flow) bool { return named[f.Stream] })
 	s.flows = g.Following(asked, func(f *pipeline.Flow) bool { return !held(f.Stream) })
@@ -79,7 +79,7 @@ func chooseStreams(metadata *controltable.Metadata, options SyncOptions) ([]*con
 		names, pipelines = append(names, stream.Name), append(pipelines, stream.Pipeline)
 		isNamed := slices.ContainsFunc(options.Streams, func(name string) bool { return strings.EqualFold(name, stream.Name) })
 		inPipeline := options.Pipeline == "" || strings.EqualFold(options.Pipeline, stream.Pipeline)
-		if inPipeline && (isNamed || len(options.Streams) == 0 && isOn(stream)) {
+		if inPipeline && (isNamed || len(options.Streams) == 0 && isEnabled(stream)) {
 			chosen = append(chosen, stream)
 		} else if isNamed {
 			return nil, fmt.Errorf("%w: %s is in the pipeline %s, not %s", ErrOptions, stream.Name, stream.Pipeline, options.Pipeline)
@@ -92,7 +92,8 @@ func chooseStreams(metadata *controltable.Metadata, options SyncOptions) ([]*con
 	}
 	if options.Pipeline != "" && !slices.ContainsFunc(pipelines, func(p string) bool { return strings.EqualFold(p, options.Pipeline) }) {
 		slices.Sort(pipelines)
-		return nil, fmt.Errorf("%w: there is no pipeline %q%s", ErrOptions, options.Pipeline, fault.DidYouMean(options.Pipeline, slices.Compact(pipelines)))
+		hint := fault.DidYouMean(options.Pipeline, slices.Compact(pipelines))
+		return nil, fmt.Errorf("%w: there is no pipeline %q%s", ErrOptions, options.Pipeline, hint)
 	}
 	return chosen, nil
 }
@@ -105,7 +106,8 @@ func checkUnprotected(g *pipeline.Graph, node *pipeline.Node) error {
 		case f.Protected && f.Node == node:
 			return fmt.Errorf("%s is protected, so %s is not rebuilt; to allow it, set protected to false", f.Name, node)
 		case f.Protected && f.Kind == templates.Refine:
-			return fmt.Errorf("%s is not rebuilt, because %s depends on it and %s is protected; to allow it, set protected to false", node, f.Node, f.Name)
+			return fmt.Errorf("%s is not rebuilt, because %s depends on it and %s is protected; to allow it, set protected to false",
+				node, f.Node, f.Name)
 		}
 	}
 	return nil

@@ -32,8 +32,8 @@ type Request struct {
 }
 
 const (
-	reloadPace   = time.Second
-	serviceActor = "serve"
+	reloadInterval = time.Second
+	serviceActor   = "serve"
 	// clockSlack is how far the clock may step back without a schedule being read anew.
 	clockSlack = time.Minute
 )
@@ -42,34 +42,35 @@ const (
 type service struct {
 	workspace *Workspace
 	options   ServeOptions
-	budget    *budget
+	limits    *limits
 
 	env      *flow.Env
 	metadata string // what env was built from
-	troubles []string
-	idle     []string // the rows that were said not to run
-	lanes    map[string]*lane
+	problems []string
+	idle     []string // the streams that were said not to run
+	jobs     map[string]*job
 	backoffs map[string]backoff
 	running  int
-	ended    chan ending
+	ended    chan runEnd
 }
 
-type ending struct {
-	lane    *lane
+type runEnd struct {
+	job     *job
 	run     *run
 	started time.Time
 	result  *Result
 	err     error
 }
 
-// Serve runs each row on its schedule, and continuous ones all the time, until the context ends.
+// Serve runs each stream on its schedule, and continuous ones all the time, until the context ends.
 // It picks up changes to the metadata as it goes, and backs off from a stream that fails.
 func (w *Workspace) Serve(ctx context.Context, options ServeOptions) error {
-	s := &service{workspace: w, options: options, budget: newBudget(), lanes: map[string]*lane{}, backoffs: map[string]backoff{}, ended: make(chan ending)}
+	s := &service{workspace: w, options: options, limits: newLimits(), ended: make(chan runEnd)}
+	s.jobs, s.backoffs = map[string]*job{}, map[string]backoff{}
 	if err := s.reload(ctx); err != nil {
 		return err
 	}
-	reload := time.NewTicker(reloadPace)
+	reload := time.NewTicker(reloadInterval)
 	defer reload.Stop()
 	for ctx.Err() == nil {
 		select {
@@ -77,7 +78,7 @@ func (w *Workspace) Serve(ctx context.Context, options ServeOptions) error {
 		case end := <-s.ended:
 			s.finish(end)
 		case request := <-options.Requests:
-			s.keepCurrent(ctx) // it may be for a row that was saved a moment ago
+			s.keepCurrent(ctx) // it may be for a stream that was saved a moment ago
 			s.request(request)
 		case <-reload.C:
 			s.keepCurrent(ctx)
@@ -87,16 +88,16 @@ func (w *Workspace) Serve(ctx context.Context, options ServeOptions) error {
 	for s.running > 0 {
 		s.finish(<-s.ended)
 	}
-	for _, l := range s.lanes {
-		l.closeSource()
+	for _, j := range s.jobs {
+		j.closeSource()
 	}
 	return nil
 }
 
 func (s *service) warn(stream, message string) {
 	if s.options.OnNotice != nil {
-		s.budget.observing.Lock()
-		defer s.budget.observing.Unlock()
+		s.limits.observing.Lock()
+		defer s.limits.observing.Unlock()
 		s.options.OnNotice(Notice{Warning: true, Stream: stream, Message: s.workspace.Scrub(message)})
 	}
 }
@@ -110,48 +111,45 @@ func (s *service) keepCurrent(ctx context.Context) {
 	}
 }
 
-// report tells of trouble with the metadata once, when it begins.
-func (s *service) report(ctx context.Context, troubles []string) {
-	for _, trouble := range troubles {
-		if slices.Contains(s.troubles, trouble) {
+// report tells of a problem with the metadata once, when it begins.
+func (s *service) report(ctx context.Context, problems []string) {
+	for _, problem := range problems {
+		if slices.Contains(s.problems, problem) {
 			continue
 		}
-		s.warn("", trouble)
+		s.warn("", problem)
 		if events, err := s.workspace.Events(); err == nil {
-			_ = events.Add(ctx, eventlog.Event{Level: eventlog.Error, Kind: "metadata", Message: s.workspace.Scrub(trouble)}) // it was just told
+			event := eventlog.Event{Level: eventlog.Error, Kind: "metadata", Message: s.workspace.Scrub(problem)}
+			_ = events.Add(ctx, event) // it was just told
 		}
 	}
-	s.troubles = troubles
+	s.problems = problems
 }
 
 func (s *service) reload(ctx context.Context) error {
-	w := s.workspace
-	table, err := w.Control()
+	applied, err := s.workspace.ApplyYAML(ctx, workspace.Actor())
 	if err != nil {
 		return err
 	}
-	applied, err := table.Apply(ctx, workspace.Actor(), false)
-	if err != nil {
-		return err
-	}
-	metadata, err := table.Load(ctx, w.Config().Env)
+	metadata, err := s.workspace.Metadata(ctx)
 	if err != nil {
 		return err
 	}
 	text, err := json.Marshal(metadata)
-	if err == nil && (string(text) != s.metadata || s.resolvesMore(ctx, metadata)) {
-		if err = s.rebuild(ctx, metadata); err == nil {
-			s.metadata = string(text)
-		}
-	}
 	if err != nil {
 		return err
 	}
-	var troubles []string
-	for _, problem := range slices.Concat(applied.Refusals, applied.Conflicts) {
-		troubles = append(troubles, "the last good rows keep running: "+problem.Error())
+	if string(text) != s.metadata || s.resolvesMore(ctx, metadata) {
+		if err := s.replan(ctx, metadata); err != nil {
+			return err
+		}
+		s.metadata = string(text)
 	}
-	s.report(ctx, troubles)
+	var problems []string
+	for _, problem := range slices.Concat(applied.Refusals, applied.Conflicts) {
+		problems = append(problems, "the last good rows keep running: "+problem.Error())
+	}
+	s.report(ctx, problems)
 	return nil
 }
 
@@ -166,7 +164,7 @@ func (s *service) resolvesMore(ctx context.Context, metadata *controltable.Metad
 	return err == nil && len(env.Graph.Flows(isHeld)) < held
 }
 
-func (s *service) rebuild(ctx context.Context, metadata *controltable.Metadata) error {
+func (s *service) replan(ctx context.Context, metadata *controltable.Metadata) error {
 	env, err := s.workspace.Env(ctx, metadata)
 	if err != nil {
 		return err
@@ -175,25 +173,25 @@ func (s *service) rebuild(ctx context.Context, metadata *controltable.Metadata) 
 	if err != nil {
 		return err
 	}
-	shapes := shapeLanes(env.Graph)
-	for name, l := range s.lanes {
-		if _, kept := shapes[name]; !kept {
-			l.laneShape, l.due = (laneShape{}), (time.Time{})
-			if !l.running {
-				l.closeSource()
-				delete(s.lanes, name)
+	specs := planJobs(env.Graph)
+	for name, j := range s.jobs {
+		if _, kept := specs[name]; !kept {
+			j.jobSpec, j.due = jobSpec{}, time.Time{}
+			if !j.running {
+				j.closeSource()
+				delete(s.jobs, name)
 			}
 		}
 	}
-	for name, shape := range shapes {
-		l := cmp.Or(s.lanes[name], &lane{name: name})
-		shape.definition += metadata.Settings.Lake
-		if l.definition != shape.definition && l.actor == "" {
-			l.due, l.planned = nextRun(shape.stream, last[shape.stream]), time.Now()
+	for name, spec := range specs {
+		j := cmp.Or(s.jobs[name], &job{name: name})
+		spec.definition += metadata.Settings.Lake
+		if j.definition != spec.definition && j.actor == "" {
+			j.due, j.planned = nextRun(spec.stream, last[spec.stream]), time.Now()
 		}
-		l.laneShape, s.lanes[name] = shape, l
-		if s.isBackingOff(l) { // any edit may be the cure
-			l.runAt(time.Now())
+		j.jobSpec, s.jobs[name] = spec, j
+		if s.isBackingOff(j) { // any edit may be the cure
+			j.runAt(time.Now())
 		}
 	}
 	s.env = env
@@ -202,7 +200,7 @@ func (s *service) rebuild(ctx context.Context, metadata *controltable.Metadata) 
 	return nil
 }
 
-// reportIdle tells of the rows whose source the service will never read, once, when they appear.
+// reportIdle tells of the streams whose source the service will never read, once, when they appear.
 func (s *service) reportIdle(last map[*controltable.Stream]time.Time) {
 	var idle, fresh []string
 	for _, f := range s.env.Graph.Flows((*pipeline.Flow).IsEnabled) {
@@ -223,40 +221,40 @@ func (s *service) reportIdle(last map[*controltable.Stream]time.Time) {
 }
 
 func (s *service) request(request Request) {
-	for _, l := range s.lanes {
-		asked := l.stream != nil && slices.ContainsFunc(request.Streams, func(name string) bool { return strings.EqualFold(name, l.stream.Name) })
-		if asked || l.stream != nil && len(request.Streams) == 0 {
-			l.due, l.actor = time.Now(), cmp.Or(request.Actor, serviceActor)
+	for _, j := range s.jobs {
+		isNamed := func(name string) bool { return strings.EqualFold(name, j.stream.Name) }
+		if j.stream != nil && (len(request.Streams) == 0 || slices.ContainsFunc(request.Streams, isNamed)) {
+			j.due, j.actor = time.Now(), cmp.Or(request.Actor, serviceActor)
 		}
 	}
 }
 
-// start begins the lanes that are due, and returns how long it is until the next one.
+// start begins the jobs that are due, and returns how long it is until the next one.
 func (s *service) start(ctx context.Context) time.Duration {
-	now, wait := time.Now(), reloadPace
-	for _, l := range s.lanes {
-		if l.running || l.due.IsZero() {
+	now, wait := time.Now(), reloadInterval
+	for _, j := range s.jobs {
+		if j.running || j.due.IsZero() {
 			continue
 		}
-		// The clock was set back since the lane's time was chosen.
-		if l.planned.Round(0).After(now.Round(0).Add(clockSlack)) {
-			l.planned = now
-			l.runAt(nextRun(l.stream, now))
+		// The clock was set back since the job's time was chosen.
+		if j.planned.Round(0).After(now.Round(0).Add(clockSlack)) {
+			j.planned = now
+			j.runAt(nextRun(j.stream, now))
 		}
-		if until := max(l.due.Sub(now), l.notBefore.Sub(now)); until > 0 {
+		if until := max(j.due.Sub(now), j.notBefore.Sub(now)); until > 0 {
 			wait = min(wait, until)
 			continue
 		}
-		r := s.prepare(l)
+		r := s.prepare(j)
 		if r == nil {
 			wait = 0
 			continue
 		}
-		l.running, l.due, l.actor = true, time.Time{}, ""
+		j.running, j.due, j.actor = true, time.Time{}, ""
 		s.running++
 		go func() {
 			result, err := r.perform(ctx, s.workspace)
-			s.ended <- ending{l, r, now, result, err}
+			s.ended <- runEnd{j, r, now, result, err}
 		}()
 	}
 	return wait

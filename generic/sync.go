@@ -18,8 +18,8 @@ import (
 	"ingest/templates"
 )
 
-// budget is what runs share.
-type budget struct {
+// limits is what runs share.
+type limits struct {
 	// workers bounds the flows in progress. It exceeds the cores, because flows also wait for disks and servers.
 	workers chan struct{}
 	// senders bounds the sinks apart from those, so that targets that are down hold up no table.
@@ -28,44 +28,46 @@ type budget struct {
 	observing sync.Mutex
 }
 
-func newBudget() *budget {
+func newLimits() *limits {
 	workers := max(6, 2*runtime.GOMAXPROCS(0))
-	return &budget{workers: make(chan struct{}, workers), senders: make(chan struct{}, max(32, workers))}
+	return &limits{workers: make(chan struct{}, workers), senders: make(chan struct{}, max(32, workers))}
 }
 
 // run is one sync.
 type run struct {
 	selection
-	*budget
+	*limits
 	options SyncOptions
 	env     *flow.Env
 	applied controltable.Report
-	// lane is set for a run of the service.
-	lane *lane
+	// job is set for a run of the service.
+	job *job
 
 	writer *workspace.Run
 	busy   map[lake.Name]bool
 	tasks  map[*pipeline.Flow]*task
-	// foresights holds a *foresight for each node whose history was looked at before its sources were rebuilt.
-	foresights sync.Map
+	// trials holds a *trial for each node whose history was looked at before its sources were rebuilt.
+	trials sync.Map
 }
 
 // Sync applies the YAML that changed, then brings streams up to date. A stream that fails is in the
 // result; the error is for what stops them all.
 func (w *Workspace) Sync(ctx context.Context, options SyncOptions) (*Result, error) {
 	options.Actor = cmp.Or(options.Actor, workspace.Actor())
-	r := &run{budget: newBudget(), options: options}
-	var err error
-	if r.env, r.applied, err = w.Apply(ctx, options.Actor); err != nil {
+	env, applied, err := w.Apply(ctx, options.Actor)
+	if err != nil {
 		return nil, err
 	}
-	var runs func(*controltable.Stream) bool
+	r := &run{limits: newLimits(), options: options, env: env, applied: applied}
+	var isDue func(*controltable.Stream) bool
 	if options.Due {
-		if runs, err = w.dueNow(ctx, r.env.Graph); err != nil {
+		isDue, err = w.dueNow(ctx, env.Graph)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if r.selection, err = choose(r.env.Graph, options, runs); err != nil {
+	r.selection, err = choose(env.Graph, options, isDue)
+	if err != nil {
 		// The stream may be missing because its file was refused.
 		return &Result{Status: Failed, Flows: []Flow{}, Refused: r.refused()}, err
 	}
@@ -87,8 +89,8 @@ func (r *run) perform(ctx context.Context, w *Workspace) (*Result, error) {
 	}
 	defer unlock()
 	name, quiet := command(r.options), false
-	if r.lane != nil {
-		name, quiet = "serve "+r.lane.name, r.lane.isQuiet()
+	if r.job != nil {
+		name, quiet = "serve "+r.job.name, r.job.isQuiet()
 	}
 	r.busy = busy
 	r.writer, err = w.StartRun(r.env, name, r.options.Actor, quiet)

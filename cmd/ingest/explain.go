@@ -10,6 +10,7 @@ import (
 
 	"ingest/internal/ops"
 	"ingest/internal/pipeline/refresh"
+	"ingest/internal/workspace/eventlog"
 	"ingest/templates"
 )
 
@@ -18,10 +19,11 @@ var _ = register(func(a *app) *cobra.Command {
 	command := &cobra.Command{
 		Use:     "explain NAME",
 		GroupID: groupInspect,
-		Short:   "Show what a row expands to, its SQL, and how its views are refreshed",
-		Long: `Show the flows of a row, or those that make a table, with their SQL. For a materialized view, also show
+		Short:   "Show a stream's flows, their SQL, and where their last run's time went",
+		Long: `Show the flows of a stream, or those that make a table, with their SQL. For a materialized view, also show
 the technique that follows a change, the last refresh, and the next one if no input changes before it.
-A full recompute comes with its reason. Nothing is written.`,
+A full recompute comes with its reason. Each flow's last run is divided into the time spent on its source,
+decoding, SQL, its sink and the commit. Nothing is written.`,
 		Example:           "  ingest explain orders\n  ingest explain --json gold.revenue",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeStreams,
@@ -89,10 +91,32 @@ func printExplanation(w io.Writer, stream ops.Explanation) {
 		line("last refresh", formatChoice(f.Last))
 		line("next refresh", formatChoice(f.Next))
 		if f.Waiting != "" {
-			line("next refresh", "waits for the first data in "+f.Waiting+", whose columns settle the technique")
+			line("next refresh", "waits for the first data in "+f.Waiting+", whose columns decide the technique")
 		}
+		line("last run", formatTimes(f.LastRun))
 		_ = out.Flush()
 	}
+}
+
+// formatTimes says where a run's time went, leaving out the phases that it did not have.
+func formatTimes(run *eventlog.TimedRun) string {
+	if run == nil {
+		return ""
+	}
+	text, other := fmt.Sprintf("%s, %s, %.3fs:", run.Status, ago(run.Started), run.Seconds), run.Seconds
+	for _, phase := range []struct {
+		name    string
+		seconds float64
+	}{
+		{"source", run.Times.Source}, {"decode", run.Times.Decode}, {"sql", run.Times.SQL},
+		{"sink", run.Times.Sink}, {"commit", run.Times.Commit},
+	} {
+		if phase.seconds > 0 {
+			text += fmt.Sprintf(" %s %.3fs,", phase.name, phase.seconds)
+			other -= phase.seconds
+		}
+	}
+	return text + fmt.Sprintf(" other %.3fs", max(other, 0))
 }
 
 func formatChoice(choice *refresh.Choice) string {

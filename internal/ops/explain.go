@@ -14,10 +14,11 @@ import (
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
 	"ingest/internal/pipeline/refresh"
+	"ingest/internal/workspace/eventlog"
 	"ingest/templates"
 )
 
-// Explanation is a control row, or those of its flows that make one table.
+// Explanation is a stream, or those of its flows that make one table.
 type Explanation struct {
 	Name     string          `json:"name"`
 	Template string          `json:"template"`
@@ -27,7 +28,7 @@ type Explanation struct {
 	Problems []string        `json:"problems,omitempty"`
 }
 
-// ExplainedFlow is one step of a row.
+// ExplainedFlow is one step of a stream.
 type ExplainedFlow struct {
 	Kind   templates.Kind `json:"kind"`
 	Target string         `json:"target"`
@@ -44,6 +45,8 @@ type ExplainedFlow struct {
 	Next *refresh.Choice `json:"next,omitempty"`
 	// Waiting names an input that has no data yet.
 	Waiting string `json:"waiting,omitempty"`
+	// LastRun is the last that did something or failed.
+	LastRun *eventlog.TimedRun `json:"last_run,omitempty"`
 }
 
 // Setting is a name, and its value as text.
@@ -52,11 +55,11 @@ type Setting struct {
 	Value string `json:"value"`
 }
 
-// Explain explains a row, or the flows that make a table. It writes nothing.
+// Explain explains a stream, or the flows that make a table. It writes nothing.
 func Explain(ctx context.Context, env *flow.Env, name string) ([]Explanation, error) {
 	g := env.Graph
 	flows := g.FlowsOf(name)
-	if stream, ok := invalidRow(g, name); ok && len(flows) == 0 {
+	if stream, ok := invalidStream(g, name); ok && len(flows) == 0 {
 		return []Explanation{stream}, nil
 	}
 	if len(flows) == 0 {
@@ -76,7 +79,8 @@ func Explain(ctx context.Context, env *flow.Env, name string) ([]Explanation, er
 	for _, f := range flows {
 		i := slices.IndexFunc(streams, func(s Explanation) bool { return s.Name == f.Name })
 		if i < 0 {
-			i, streams = len(streams), append(streams, Explanation{Name: f.Name, Template: f.Template, Pipeline: f.Pipeline, Enabled: f.IsEnabled()})
+			i = len(streams)
+			streams = append(streams, Explanation{Name: f.Name, Template: f.Template, Pipeline: f.Pipeline, Enabled: f.IsEnabled()})
 		}
 		streams[i].add(ctx, env, f)
 	}
@@ -88,7 +92,7 @@ type unknown string
 func (u unknown) Error() string        { return string(u) }
 func (u unknown) Is(target error) bool { return target == controltable.ErrNotFound }
 
-func invalidRow(g *pipeline.Graph, name string) (Explanation, bool) {
+func invalidStream(g *pipeline.Graph, name string) (Explanation, bool) {
 	for _, row := range g.Metadata.Streams {
 		if strings.EqualFold(row.Name, name) {
 			stream := Explanation{Name: row.Name, Template: row.Template, Pipeline: row.Pipeline, Enabled: row.Enabled == nil || *row.Enabled}
@@ -108,7 +112,8 @@ func (s *Explanation) note(problem error) {
 }
 
 func (s *Explanation) add(ctx context.Context, env *flow.Env, f *pipeline.Flow) {
-	explained := ExplainedFlow{Kind: f.Kind, Target: f.Node.String(), Engine: f.Engine, Settings: settings(f.Definition), SQL: strings.TrimSpace(f.SQL)}
+	explained := ExplainedFlow{Kind: f.Kind, Target: f.Node.String(), Engine: f.Engine, SQL: strings.TrimSpace(f.SQL)}
+	explained.Settings = settings(f.Definition)
 	switch f.Kind {
 	case templates.Load:
 		explained.Reads = []string{secret.Mask(f.Definition.Source)}
@@ -127,6 +132,13 @@ func (s *Explanation) add(ctx context.Context, env *flow.Env, f *pipeline.Flow) 
 		if err := explained.addRefresh(ctx, env, f); err != nil {
 			s.note(flow.Place(f, err))
 		}
+	}
+	var err error
+	explained.LastRun, err = eventlog.Read(env.Dir, func(log *eventlog.Log) (*eventlog.TimedRun, error) {
+		return log.LastTimedRun(ctx, f.Name, f.Node.String())
+	})
+	if err != nil {
+		s.note(err)
 	}
 	s.Flows = append(s.Flows, explained)
 }

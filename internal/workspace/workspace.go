@@ -133,21 +133,40 @@ func (r *Resources) Events() (*eventlog.Log, error) {
 	return eventlog.New(db), err
 }
 
-// Apply writes the YAML that changed to the control table, and returns what a run of its streams needs.
-func (r *Resources) Apply(ctx context.Context, actor string) (*flow.Env, controltable.Report, error) {
+// ApplyYAML writes the YAML that changed to the control table.
+func (r *Resources) ApplyYAML(ctx context.Context, actor string) (controltable.Report, error) {
 	table, err := r.Control()
 	if err != nil {
-		return nil, controltable.Report{}, err
+		return controltable.Report{}, err
 	}
-	report, err := table.Apply(ctx, actor, false)
+	return table.Apply(ctx, actor, false)
+}
+
+// Metadata returns what the control table holds.
+func (r *Resources) Metadata(ctx context.Context) (*controltable.Metadata, error) {
+	table, err := r.Control()
+	if err != nil {
+		return nil, err
+	}
+	return table.Load(ctx, r.config.Env)
+}
+
+// Current returns what a run of the control table's streams needs.
+func (r *Resources) Current(ctx context.Context) (*flow.Env, error) {
+	metadata, err := r.Metadata(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return r.Env(ctx, metadata)
+}
+
+// Apply is ApplyYAML, then Current.
+func (r *Resources) Apply(ctx context.Context, actor string) (*flow.Env, controltable.Report, error) {
+	report, err := r.ApplyYAML(ctx, actor)
 	if err != nil {
 		return nil, report, err
 	}
-	metadata, err := table.Load(ctx, r.config.Env)
-	if err != nil {
-		return nil, report, err
-	}
-	env, err := r.Env(ctx, metadata)
+	env, err := r.Current(ctx)
 	return env, report, err
 }
 

@@ -3,6 +3,8 @@ package eventlog
 import (
 	"context"
 	"database/sql"
+	"errors"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -24,6 +26,18 @@ type Filter struct {
 	Limit  int
 }
 
+// Read asks a question of a workspace's log, without creating or upgrading control.db. If there is none, the answer is zero.
+func Read[T any](dir string, ask func(*Log) (T, error)) (answer T, err error) {
+	db, err := controldb.OpenExisting(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return answer, nil
+	} else if err != nil {
+		return answer, err
+	}
+	defer db.Close()
+	return ask(New(db))
+}
+
 func parseTime(text string) time.Time {
 	t, _ := time.Parse(timeLayout, text)
 	return t
@@ -41,8 +55,10 @@ func (l *Log) Events(ctx context.Context, f Filter) ([]Event, error) {
 		return err
 	}, `SELECT id, time, ifnull(run_id, ''), ifnull(stream, ''), ifnull(target, ''), level, kind, message FROM events
 		WHERE (?1 = '' OR stream = ?1) AND (?2 = '' OR target = ?2) AND (?3 = '' OR run_id = ?3) AND (?4 = '' OR kind = ?4)
-		  AND (?5 IN ('', 'info') OR level = ?5 OR level = 'error') AND time >= ?6 AND id > ?7 AND id < ifnull(nullif(?9, 0), 9223372036854775807)
-		ORDER BY id DESC LIMIT ifnull(nullif(?8, 0), -1)`, f.Stream, f.Target, f.RunID, f.Kind, f.Level, stamp(f.Since), f.After, f.Limit, f.Before)
+		  AND (?5 IN ('', 'info') OR level = ?5 OR level = 'error')
+		  AND time >= ?6 AND id > ?7 AND id < ifnull(nullif(?9, 0), 9223372036854775807)
+		ORDER BY id DESC LIMIT ifnull(nullif(?8, 0), -1)`,
+		f.Stream, f.Target, f.RunID, f.Kind, f.Level, stamp(f.Since), f.After, f.Limit, f.Before)
 	slices.Reverse(events)
 	return events, err
 }

@@ -2,17 +2,13 @@ package health
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"ingest/internal/lake"
 	"ingest/internal/metadata"
-	"ingest/internal/metadata/controldb"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
 	"ingest/internal/workspace/eventlog"
@@ -25,7 +21,7 @@ const (
 	New      = "new"
 	Disabled = "disabled"
 	Invalid  = "invalid"
-	Stale    = "stale" // no new data for longer than the row's freshness
+	Stale    = "stale" // no new data for longer than the stream's freshness
 	Behind   = "behind"
 )
 
@@ -50,9 +46,9 @@ type Flow struct {
 // lagTimeout bounds the wait for a server that does not answer.
 const lagTimeout = 5 * time.Second
 
-// Check returns the health of every flow of the rows that keep accepts. With askServers it also measures lag.
+// Check returns the health of every flow of the streams that keep accepts. With askServers it also measures lag.
 func Check(ctx context.Context, env *flow.Env, keep func(stream string) bool, askServers bool) ([]Flow, error) {
-	statuses, err := lastStatuses(ctx, env.Dir)
+	statuses, err := eventlog.Read(env.Dir, func(log *eventlog.Log) (map[string]eventlog.Status, error) { return log.Statuses(ctx) })
 	if err != nil {
 		return nil, err
 	}
@@ -80,17 +76,6 @@ func Check(ctx context.Context, env *flow.Env, keep func(stream string) bool, as
 		}
 	}
 	return report, nil
-}
-
-func lastStatuses(ctx context.Context, dir string) (map[string]eventlog.Status, error) {
-	db, err := controldb.OpenExisting(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	defer db.Close()
-	return eventlog.New(db).Statuses(ctx)
 }
 
 func check(ctx context.Context, env *flow.Env, f *pipeline.Flow, last eventlog.Status, askServers bool) Flow {
@@ -137,9 +122,9 @@ func (h *Flow) judge(ctx context.Context, env *flow.Env, f *pipeline.Flow, head 
 	if h.Status == eventlog.OK && isBehind(ctx, env, head.Flows[f.ID()]) {
 		h.Status, h.Detail = Behind, "what it reads has changed since its last run"
 	}
-	// Freshness is judged where a row's data comes in: a view may rightly stay the same.
+	// Freshness is judged where a stream's data comes in: a view may rightly stay the same.
 	limit, err := metadata.ParseDuration(f.Definition.Freshness)
-	if err != nil || limit == 0 || f.Once || f != firstOfRow(f) {
+	if err != nil || limit == 0 || f.Once || f != firstOfStream(f) {
 		return
 	}
 	since := h.LastData
@@ -153,11 +138,11 @@ func (h *Flow) judge(ctx context.Context, env *flow.Env, f *pipeline.Flow, head 
 	}
 }
 
-func firstOfRow(f *pipeline.Flow) *pipeline.Flow {
+func firstOfStream(f *pipeline.Flow) *pipeline.Flow {
 	for _, read := range f.Reads {
 		for _, upstream := range read.Flows {
 			if upstream.Stream == f.Stream && len(upstream.Problems) == 0 {
-				return firstOfRow(upstream)
+				return firstOfStream(upstream)
 			}
 		}
 	}
@@ -166,12 +151,9 @@ func firstOfRow(f *pipeline.Flow) *pipeline.Flow {
 
 func isBehind(ctx context.Context, env *flow.Env, progress lake.Progress) bool {
 	for input, bookmark := range progress.Inputs {
-		name, role, isCompanion := strings.Cut(input, "#")
-		if !isCompanion {
-			role = string(lake.Target)
-		}
-		if table, ok := env.Graph.Find(name); ok && !progress.Done {
-			if head, err := env.Head(ctx, table.Node); err == nil && head.Changed(lake.Role(role), bookmark) {
+		name, role := lake.ParseInputKey(input)
+		if table, ok := env.Graph.Find(name.String()); ok && !progress.Done {
+			if head, err := env.Head(ctx, table.Node); err == nil && head.Changed(role, bookmark) {
 				return true
 			}
 		}
