@@ -118,7 +118,7 @@ var rowFields = bind[Row]([]Field{
 	{Name: "source", Type: Text, Secrets: true, Class: NewRows, Doc: "A folder, file, glob or URL, or a table such as `bronze.users`."},
 	{
 		Name: "format", Type: Text, Class: NewRows,
-		Choices: []string{"csv", "tsv", "json", "parquet", "avro", "xlsx", "xml", "text", "delta", "debezium"},
+		Choices: []string{"csv", "tsv", "json", "parquet", "avro", "protobuf", "xlsx", "xml", "text", "delta", "debezium"},
 		Doc:     "How the source or sink is encoded. Without it, each file's extension decides.",
 	},
 	{Name: "options", Type: Map, Secrets: true, Class: NewRows, Doc: "Settings of the source, the format or the sink."},
