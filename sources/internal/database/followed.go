@@ -43,8 +43,17 @@ func (f *followed) Read(ctx context.Context, at sources.Position, out sources.Wr
 			read = f.readForResync
 		}
 		next, more, err := read(ctx, state, to)
+		if err == nil && next == nil && state != nil && f.predatesTimes(at) {
+			next, err = state, to.BeginEvents(nil)
+		}
 		return sources.Advance{Cursor: next, More: more}, err
 	})
+}
+
+// predatesTimes reports whether bronze may lack _change_time. An empty file of events adds it, so that SQL can name it at once.
+func (f *followed) predatesTimes(at sources.Position) bool {
+	stored, err := f.unwrap(at)
+	return err == nil && stored.Version == 1
 }
 
 func (f *followed) isResyncDue(state []byte, generation uint64) bool {

@@ -21,6 +21,8 @@ type cursor struct {
 	Entry uint32 `json:"entry"`
 	// Publication is empty in the positions of earlier releases, which knew only the first.
 	Publication string `json:"publication,omitempty"`
+	// Claimed is what the claim held when the position was read. The server cannot go back from that by itself.
+	Claimed lsn `json:"claimed,omitempty"`
 	definition
 	// After is the last row's key while the first copy is under way.
 	After database.Key `json:"after,omitempty"`
@@ -99,10 +101,11 @@ func (f *follower) Read(ctx context.Context, stored []byte, to *database.Landing
 }
 
 func (f *follower) advance(ctx context.Context, at cursor, to *database.Landing) (next cursor, more bool, err error) {
-	from, err := f.resume(ctx, at)
+	from, claimed, err := f.resume(ctx, at)
 	if err != nil {
 		return at, false, err
 	}
+	at.Claimed = claimed
 	if at.After != nil {
 		return f.continueCopy(ctx, at, to)
 	}
@@ -146,35 +149,39 @@ func (f *follower) catchUp(ctx context.Context, at cursor, from lsn, to *databas
 	return at, false, err
 }
 
-// resume returns where to read the log from.
-func (f *follower) resume(ctx context.Context, at cursor) (lsn, error) {
+// resume returns where to read the log from, and what the stream's claim holds.
+func (f *follower) resume(ctx context.Context, at cursor) (from, claimed lsn, err error) {
 	if at.Slot != f.slot.name {
-		return 0, fmt.Errorf("this stream has read from the slot %s, and would now read from %s; %s", at.Slot, f.slot.name, database.Resync)
+		return 0, 0, fmt.Errorf("this stream has read from the slot %s, and would now read from %s; %s", at.Slot, f.slot.name, database.Resync)
 	}
 	c, err := f.ownClaim(ctx, at)
 	switch {
 	case err != nil:
-		return 0, err
-	case f.holds == at.LSN:
-		return f.needs, nil
-	case c.Holds == at.LSN:
+		return 0, 0, err
+	case c.Holds != at.LSN:
 		f.holds, f.needs = c.Holds, c.Needs
-		return c.Needs, nil
+		return at.LSN, c.Holds, f.refuseRewound(ctx, at, c)
+	case f.holds != at.LSN:
+		f.holds, f.needs = c.Holds, c.Needs
 	}
-	f.holds, f.needs = c.Holds, c.Needs
-	return at.LSN, f.checkNotRewound(ctx, at)
+	return f.needs, c.Holds, nil
 }
 
-// checkNotRewound finds a server that was put back to before a position. Its log will soon pass that again,
-// with other changes, so the publication goes, and the stream stays stopped.
-func (f *follower) checkNotRewound(ctx context.Context, at cursor) error {
+// isRewound reports whether the server was put back to before a position, perhaps with its slot.
+func (f *follower) isRewound(ctx context.Context, at cursor, c claim) (bool, error) {
 	end, _, err := f.logEnd(ctx)
-	if err != nil || at.LSN <= end {
+	return err == nil && (end < at.LSN || c.Slot != "" && c.Holds < at.Claimed), err
+}
+
+// refuseRewound also drops the publication: the log will soon pass the position again, and the stream must stay stopped.
+func (f *follower) refuseRewound(ctx context.Context, at cursor, c claim) error {
+	rewound, err := f.isRewound(ctx, at, c)
+	if !rewound {
 		return err
 	}
 	_, err = f.db.ExecContext(ctx, "DROP PUBLICATION IF EXISTS "+f.publication)
-	return errors.Join(fmt.Errorf("the server's log ends at %s, before this stream's %s, as after a failover or a restored backup; %s",
-		end, at.LSN, database.Resync), err)
+	return errors.Join(fmt.Errorf("the server has gone back to before this stream's position %s, "+
+		"as after a failover or a restored backup; %s", at.LSN, database.Resync), err)
 }
 
 // pollEvery grows with the number of streams, so that the load on the server does not.
@@ -245,7 +252,7 @@ func (f *follower) Ack(ctx context.Context, stored []byte) (err error) {
 	}
 	switch {
 	case c.Holds != at.LSN:
-		if end, _, err := f.logEnd(ctx); err != nil || end < at.LSN { // and this
+		if rewound, err := f.isRewound(ctx, at, c); err != nil || rewound { // Read reports it
 			return err
 		}
 		f.holds, f.needs = at.LSN, at.LSN

@@ -75,8 +75,16 @@ func rewoundServer(t trial) {
 	stream.Lake.At.Cursor = cursor
 	stream.Fails("--resync")
 	stream.Resync()
-	t.exec("UPDATE t SET n = 5")
-	stream.Mirrors("t")
+	stream.Sync()
+
+	// An older server whose log has passed the position is known by its claim.
+	backup := t.value("SELECT format('COMMENT ON PUBLICATION %I IS %L', pubname, obj_description(oid)) FROM pg_publication")
+	for range 2 {
+		t.exec("UPDATE t SET n = n + 1")
+		stream.Mirrors("t")
+	}
+	t.exec(backup)
+	stream.Fails("restored backup")
 }
 
 // oneSnapshot changes the table between the batches of a copy.
