@@ -177,5 +177,10 @@ func keyed(f *pipeline.Flow, d derivation) []made {
 	for _, bound := range []string{cdc.StartAt, cdc.EndAt} {
 		columns = append(columns, made{Output: sqlparse.Output{Name: bound, From: from}, how: "sequence_by"})
 	}
+	if i := slices.IndexFunc(columns, func(m made) bool { return strings.EqualFold(m.Name, cdc.StartTime) }); i >= 0 {
+		end := columns[i]
+		end.Name = cdc.EndTime
+		columns = append(columns, end)
+	}
 	return columns
 }
