@@ -39,7 +39,7 @@ type Client struct {
 
 // New returns a client that has not yet connected. Relative paths in options are relative to dir.
 func New(address Address, options Options, dir string) (*Client, error) {
-	mechanism, saslErr := options.mechanism(address)
+	mechanism, saslErr := options.mechanism(address, dir)
 	config, tlsErr := options.tlsConfig(dir)
 	if err := errors.Join(saslErr, tlsErr); err != nil {
 		return nil, err
@@ -98,22 +98,35 @@ func (c *Client) with(ctx context.Context, broker string, request func(*conn) er
 }
 
 func (c *Client) take(ctx context.Context, broker string) (*conn, error) {
-	c.mu.Lock()
-	if idle := c.idle[broker]; len(idle) > 0 {
-		defer c.mu.Unlock()
-		c.idle[broker] = idle[:len(idle)-1]
-		return idle[len(idle)-1], nil
+	if conn := c.takeIdle(broker); conn != nil {
+		return conn, nil
 	}
-	c.mu.Unlock()
 	return c.dial(ctx, broker)
 }
+
+func (c *Client) takeIdle(broker string) *conn {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for last := len(c.idle[broker]) - 1; last >= 0; last-- {
+		conn := c.idle[broker][last]
+		c.idle[broker] = c.idle[broker][:last]
+		if conn.retireAt.IsZero() || time.Now().Before(conn.retireAt) {
+			return conn
+		}
+		_ = conn.Close()
+	}
+	return nil
+}
+
+// ErrHungUp marks a connection that a broker closed, in a cluster that had answered before.
+var ErrHungUp = errors.New("it closed the connection")
 
 // refusal is a failure that only another setting can cure.
 type refusal struct{ error }
 
 func refuse(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
 
-// explain names the likely cause of a failed exchange, and marks whether it may pass.
+// explain names the likely cause of a failed exchange, and marks whether it is transient.
 func (c *Client) explain(err error) error {
 	if _, refused := errors.AsType[refusal](err); refused {
 		return fault.Final(err)
@@ -127,7 +140,7 @@ func (c *Client) explain(err error) error {
 	switch {
 	case !hungUp(err):
 	case c.reached.Load():
-		err = fmt.Errorf("it closed the connection: %w", err)
+		err = fmt.Errorf("%w: %w", ErrHungUp, err)
 	case c.tls == nil && c.sasl == nil:
 		err = errors.New("it closed the connection; it may want TLS (options.tls) or a SASL login (options.username and options.password)")
 	case c.tls == nil:
@@ -154,7 +167,8 @@ func Error(code int16) error {
 		return nil
 	case err == kafka.TopicAuthorizationFailed, err == kafka.GroupAuthorizationFailed, err == kafka.ClusterAuthorizationFailed:
 		return fault.Final(fmt.Errorf("%w; grant this user access in the cluster's ACLs", err))
-	case err.Temporary(), err == kafka.BrokerNotAvailable, err == kafka.ReplicaNotAvailable:
+	case err.Temporary(), err == kafka.BrokerNotAvailable, err == kafka.ReplicaNotAvailable,
+		err == kafka.FencedLeaderEpoch, err == kafka.UnknownLeaderEpoch:
 		return fault.Transient(err)
 	}
 	return fault.Final(err)

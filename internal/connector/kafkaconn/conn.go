@@ -7,13 +7,10 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"strings"
 	"time"
 
-	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/protocol/saslauthenticate"
-	"github.com/segmentio/kafka-go/protocol/saslhandshake"
+	"github.com/segmentio/kafka-go/sasl"
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -32,9 +29,20 @@ type conn struct {
 	formatter *kmsg.RequestFormatter
 	// newest holds the newest version of each request that the broker knows.
 	newest map[protocol.ApiKey]int16
+	// retireAt is shortly before the login expires, or zero if it does not.
+	retireAt time.Time
 }
 
 func (c *Client) dial(ctx context.Context, broker string) (*conn, error) {
+	// A token is fetched first, since a broker gives a new connection little time to log in.
+	var session sasl.StateMachine
+	var greeting []byte
+	if c.sasl != nil {
+		var err error
+		if session, greeting, err = c.sasl.Start(ctx); err != nil {
+			return nil, err
+		}
+	}
 	timeout := min(connectTimeout, c.options.Timeout)
 	var dialer interface {
 		DialContext(ctx context.Context, network, address string) (net.Conn, error)
@@ -54,7 +62,7 @@ func (c *Client) dial(ctx context.Context, broker string) (*conn, error) {
 		if err := conn.agreeOnVersions(); err != nil || c.sasl == nil {
 			return err
 		}
-		return c.logIn(ctx, conn)
+		return c.logIn(ctx, conn, session, greeting)
 	})
 }
 
@@ -131,38 +139,4 @@ func (c *conn) readFrame(limit uint32) ([]byte, error) {
 	response := make([]byte, size)
 	_, err := io.ReadFull(c, response)
 	return response, err
-}
-
-func (c *Client) logIn(ctx context.Context, conn *conn) error {
-	message, err := conn.RoundTrip(&saslhandshake.Request{Mechanism: c.sasl.Name()})
-	if err != nil {
-		return err
-	}
-	switch handshake := message.(*saslhandshake.Response); kafka.Error(handshake.ErrorCode) {
-	case 0:
-	case kafka.UnsupportedSASLMechanism:
-		return refuse("it does not take SASL %s; set options.sasl_mechanism to one of: %s",
-			c.sasl.Name(), strings.ToLower(strings.Join(handshake.Mechanisms, ", ")))
-	default:
-		return refuse("it takes no SASL login on this port (%w); remove options.username, or use its SASL port", Error(handshake.ErrorCode))
-	}
-	session, answer, err := c.sasl.Start(ctx)
-	for done := false; err == nil && !done; {
-		// Some brokers just hang up on a wrong password.
-		if message, err = conn.RoundTrip(&saslauthenticate.Request{AuthBytes: answer}); err != nil {
-			if c.reached.Load() || !hungUp(err) {
-				return err
-			}
-			break
-		}
-		challenge := message.(*saslauthenticate.Response)
-		if err = Error(challenge.ErrorCode); err == nil {
-			done, answer, err = session.Next(ctx, challenge.AuthBytes)
-		}
-	}
-	if err != nil {
-		return refuse("SASL %s authentication failed: wrong user name or password; "+
-			"check options.username, options.password and options.sasl_mechanism", c.sasl.Name())
-	}
-	return nil
 }

@@ -18,12 +18,16 @@ const firstCommittedFetch, newestFetch = 4, 11
 type From struct {
 	Partition
 	Offset int64
+	// LeaderEpoch makes any other leader refuse the request, unless it is NoEpoch.
+	LeaderEpoch int32
 }
 
 // Fetched is one partition's share of a response.
 type Fetched struct {
 	Partition
 	Err error
+	// End is the first offset that is not yet committed.
+	End int64
 
 	aborted []abortedTransaction
 	batches []byte
@@ -47,7 +51,7 @@ func (c *Client) Fetch(ctx context.Context, broker string, from []From, size int
 		}
 		topic := &request.Topics[len(request.Topics)-1]
 		topic.Partitions = append(topic.Partitions, kmsg.FetchRequestTopicPartition{
-			Partition: f.Index, CurrentLeaderEpoch: none, FetchOffset: f.Offset, LogStartOffset: none, PartitionMaxBytes: size,
+			Partition: f.Index, CurrentLeaderEpoch: f.LeaderEpoch, FetchOffset: f.Offset, LogStartOffset: none, PartitionMaxBytes: size,
 		})
 	}
 	var response kmsg.FetchResponse
@@ -61,7 +65,10 @@ func (c *Client) Fetch(ctx context.Context, broker string, from []From, size int
 	var fetched []Fetched
 	for _, topic := range response.Topics {
 		for _, p := range topic.Partitions {
-			fetched = append(fetched, Fetched{Partition{topic.Topic, p.Partition}, Error(p.ErrorCode), p.AbortedTransactions, p.RecordBatches})
+			fetched = append(fetched, Fetched{
+				Partition: Partition{topic.Topic, p.Partition}, Err: Error(p.ErrorCode), End: p.LastStableOffset,
+				aborted: p.AbortedTransactions, batches: p.RecordBatches,
+			})
 		}
 	}
 	if response.ThrottleMillis == 0 {

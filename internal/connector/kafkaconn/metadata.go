@@ -12,7 +12,6 @@ import (
 
 	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/protocol/describeconfigs"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"ingest/internal/fault"
@@ -27,6 +26,16 @@ type Topic struct {
 	// Leaders holds each partition's broker, or "" while it has none.
 	Leaders []string
 	Err     error
+	// epochs holds each leader's epoch, if the cluster can check them.
+	epochs map[int32]int32
+}
+
+// LeaderEpoch returns the epoch of a partition's leader, or NoEpoch.
+func (t Topic) LeaderEpoch(partition int32) int32 {
+	if epoch, known := t.epochs[partition]; known {
+		return epoch
+	}
+	return NoEpoch
 }
 
 // Leader returns the broker that serves a partition.
@@ -54,8 +63,9 @@ func (c *Client) Topics(ctx context.Context, names []string, create bool) (map[s
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
 	}
 	var response kmsg.MetadataResponse
+	var hasEpochs bool
 	err := c.anyBroker(ctx, func(conn *conn) error {
-		request.Version = min(conn.newest[protocol.Metadata], firstWithTopicIDs)
+		request.Version, hasEpochs = min(conn.newest[protocol.Metadata], firstWithTopicIDs), conn.hasEpochs()
 		return conn.exchange(request, &response, maxResponse)
 	})
 	if err != nil {
@@ -76,18 +86,22 @@ func (c *Client) Topics(ctx context.Context, names []string, create bool) (map[s
 	}
 	for _, t := range response.Topics {
 		if t.Topic != nil {
-			topics[*t.Topic] = describeTopic(t, brokers)
+			topics[*t.Topic] = describeTopic(t, brokers, hasEpochs)
 		}
 	}
 	return topics, nil
 }
 
-func describeTopic(t kmsg.MetadataResponseTopic, brokers map[int32]string) Topic {
+func describeTopic(t kmsg.MetadataResponseTopic, brokers map[int32]string, hasEpochs bool) Topic {
 	topic := Topic{Name: *t.Topic, Internal: t.IsInternal, Err: Error(t.ErrorCode), Leaders: make([]string, len(t.Partitions))}
 	if t.TopicID != [16]byte{} {
 		topic.ID = base64.RawURLEncoding.EncodeToString(t.TopicID[:]) // as Kafka's own tools print it
 	}
+	topic.epochs = map[int32]int32{}
 	for _, p := range t.Partitions {
+		if hasEpochs {
+			topic.epochs[p.Partition] = p.LeaderEpoch
+		}
 		if p.Partition >= 0 && int(p.Partition) < len(topic.Leaders) {
 			topic.Leaders[p.Partition] = brokers[p.Leader]
 		}
@@ -98,7 +112,7 @@ func describeTopic(t kmsg.MetadataResponseTopic, brokers map[int32]string) Topic
 	return topic
 }
 
-// NoSuchTopic returns the error for a missing topic, with a likely spelling if the cluster has one.
+// NoSuchTopic returns the error for a missing topic, with the nearest name that the cluster has.
 func (c *Client) NoSuchTopic(ctx context.Context, name string) error {
 	var hint string
 	if all, _ := c.Topics(ctx, nil, false); len(all) > 0 && len(all) < 10_000 {
@@ -130,22 +144,4 @@ func (c *Client) anyBroker(ctx context.Context, request func(*conn) error) error
 		}
 	}
 	return err
-}
-
-// OnlyCompacted reports whether a topic drops nothing but records that a later one replaced.
-// It is false if the cluster will not say.
-func (c *Client) OnlyCompacted(ctx context.Context, topic string) bool {
-	const setting = "cleanup.policy"
-	var response *describeconfigs.Response
-	err := c.anyBroker(ctx, func(conn *conn) error {
-		message, err := conn.RoundTrip(&describeconfigs.Request{Resources: []describeconfigs.RequestResource{
-			{ResourceType: int8(kafka.ResourceTypeTopic), ResourceName: topic, ConfigNames: []string{setting}},
-		}})
-		response, _ = message.(*describeconfigs.Response)
-		return err
-	})
-	return err == nil && len(response.Resources) == 1 &&
-		slices.ContainsFunc(response.Resources[0].ConfigEntries, func(e describeconfigs.ResponseConfigEntry) bool {
-			return e.ConfigName == setting && e.ConfigValue == "compact"
-		})
 }

@@ -46,7 +46,8 @@ func (c *Client) ListOffsets(ctx context.Context, topics map[string]Topic, time 
 			if err != nil {
 				return nil, err
 			}
-			byBroker[broker] = append(byBroker[broker], listoffsets.RequestPartition{Partition: index, CurrentLeaderEpoch: none, Timestamp: time})
+			asked := listoffsets.RequestPartition{Partition: index, CurrentLeaderEpoch: none, Timestamp: time}
+			byBroker[broker] = append(byBroker[broker], asked)
 			wanted++
 		}
 		for broker, partitions := range byBroker {

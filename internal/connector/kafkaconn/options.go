@@ -1,7 +1,6 @@
 package kafkaconn
 
 import (
-	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -12,30 +11,28 @@ import (
 	"strings"
 	"time"
 
-	"github.com/segmentio/kafka-go/sasl"
-	"github.com/segmentio/kafka-go/sasl/plain"
-	"github.com/segmentio/kafka-go/sasl/scram"
-
 	"ingest/internal/connector"
-	"ingest/internal/fault"
 )
 
 // Options say how to reach and log in to a cluster.
 type Options struct {
 	TLS           bool          `option:"tls" doc:"Connect with TLS. Any other tls_ option turns it on too."`
-	CA            string        `option:"tls_ca" doc:"The authority that signed the brokers' certificates: a path, or PEM text. The system's by default."`
+	CA            string        `option:"tls_ca" doc:"Who signed the brokers' certificates, if no public authority: a path, or PEM text."`
 	Cert          string        `option:"tls_cert" doc:"The client certificate for mTLS: a path, or PEM text."`
 	Key           string        `option:"tls_key" secret:"true" doc:"Its private key: a path, or PEM text from a secret."`
 	ServerName    string        `option:"tls_server_name" doc:"The name to expect in the brokers' certificates, if not their host's."`
 	SkipVerify    bool          `option:"tls_skip_verify" doc:"Accept any certificate. For trials only."`
-	SASLMechanism string        `option:"sasl_mechanism" doc:"plain (the default with a username), scram-sha-256 or scram-sha-512."`
+	SASLMechanism string        `option:"sasl_mechanism" doc:"plain (the default), scram-sha-256, scram-sha-512, oauthbearer or aws-msk-iam."`
 	Username      string        `option:"username" doc:"The SASL user."`
 	Password      string        `option:"password" secret:"true" doc:"The SASL password."`
+	AWSRegion     string        `option:"aws_region" doc:"The region of an MSK cluster, if its brokers' names do not tell it."`
+	AWSProfile    string        `option:"aws_profile" doc:"The AWS profile that logs in to MSK. The SDK's usual credentials by default."`
 	ClientID      string        `option:"client_id" doc:"The name that brokers see in logs and quotas."`
 	Timeout       time.Duration `option:"timeout" doc:"How long to wait for an answer, or for a broker to come back."`
+	OAuthOptions
 }
 
-// Defaults returns the options of a row that sets none.
+// Defaults returns the options of a stream that sets none.
 func Defaults() Options { return Options{ClientID: "ingest", Timeout: 30 * time.Second} }
 
 // Address is a parsed kafka://[user:password@]host:port[,host:port…]/topic[,topic…].
@@ -101,41 +98,7 @@ func (o Options) Check() error {
 	if o.Timeout <= 0 {
 		return errors.New("options.timeout must be more than 0")
 	}
-	_, err := o.mechanismName()
-	return err
-}
-
-func (o Options) mechanismName() (string, error) {
-	name := strings.ReplaceAll(strings.ToLower(o.SASLMechanism), "_", "-")
-	switch name {
-	case "", "plain", "scram-sha-256", "scram-sha-512":
-		return name, nil
-	}
-	return "", fmt.Errorf("options.sasl_mechanism: unknown value %q%s",
-		o.SASLMechanism, fault.DidYouMean(name, []string{"plain", "scram-sha-256", "scram-sha-512"}))
-}
-
-// mechanism returns nil when the row does not log in.
-func (o Options) mechanism(address Address) (sasl.Mechanism, error) {
-	name, err := o.mechanismName()
-	username, password := cmp.Or(o.Username, address.username), cmp.Or(o.Password, address.password)
-	switch {
-	case err != nil || name == "" && username == "" && password == "":
-		return nil, err
-	case username == "" || password == "":
-		return nil, errors.New("logging in to Kafka needs both options.username and options.password")
-	case name == "" || name == "plain":
-		return plain.Mechanism{Username: username, Password: password}, nil
-	}
-	algorithm := scram.SHA256
-	if name == "scram-sha-512" {
-		algorithm = scram.SHA512
-	}
-	mechanism, err := scram.Mechanism(algorithm, username, password)
-	if err != nil { // the library's message quotes the password
-		return nil, errors.New("options.username or options.password holds a character that SCRAM does not allow")
-	}
-	return mechanism, nil
+	return o.checkLogin()
 }
 
 func (o Options) tlsFiles() connector.TLSFiles {
@@ -144,7 +107,7 @@ func (o Options) tlsFiles() connector.TLSFiles {
 
 // tlsConfig returns nil for a plain connection.
 func (o Options) tlsConfig(dir string) (*tls.Config, error) {
-	if !o.TLS && !o.SkipVerify && o.CA+o.Cert+o.Key+o.ServerName == "" {
+	if !o.TLS && !o.SkipVerify && o.CA+o.Cert+o.Key+o.ServerName == "" && o.mechanismName() != saslMSK {
 		return nil, nil
 	}
 	config, err := o.tlsFiles().Load(dir)

@@ -32,13 +32,43 @@ const (
 	enoughInflated = 16 << 20
 )
 
-// Committed returns the messages from one offset until another that no aborted transaction wrote, and the
-// offset to fetch next. They point into the response.
+// Run is what a stretch of a log holds.
+type Run struct {
+	// Messages point into the response.
+	Messages []sources.Message
+	// Next is the offset to fetch next.
+	Next int64
+	// Epochs holds each change of the batches' leader epoch, with the first offset that was written under it.
+	Epochs []EpochStart
+	// Gap is the first offset whose record was removed from the log, or NoGap.
+	Gap int64
+}
+
+// NoGap stands for a run from which nothing was removed.
+const NoGap = -1
+
+// EpochStart is where the batches of a leader epoch start.
+type EpochStart struct {
+	Offset int64
+	Epoch  int32
+}
+
+// EpochBefore returns the epoch of the last batch that starts before an offset, or NoEpoch.
+func (r Run) EpochBefore(offset int64) int32 {
+	for _, start := range slices.Backward(r.Epochs) {
+		if start.Offset < offset {
+			return start.Epoch
+		}
+	}
+	return NoEpoch
+}
+
+// Committed returns the messages from one offset until another that no aborted transaction wrote.
 //
 // It reads the batches itself because kafka-go drops a batch's last offset, without which a batch that
 // compaction emptied can never be passed, and ignores the broker's timestamps.
-func (f Fetched) Committed(from, until int64) (messages []sources.Message, next int64, err error) {
-	walk := walk{partition: f.Partition, next: from, until: until, aborting: map[int64]bool{}}
+func (f Fetched) Committed(from, until int64) (run Run, err error) {
+	walk := walk{partition: f.Partition, next: from, until: until, gap: NoGap, aborting: map[int64]bool{}}
 	walk.aborted = slices.SortedFunc(slices.Values(f.aborted), func(a, b abortedTransaction) int {
 		return cmp.Compare(a.FirstOffset, b.FirstOffset)
 	})
@@ -53,17 +83,19 @@ func (f Fetched) Committed(from, until int64) (messages []sources.Message, next 
 			err = walk.batch(rest[:size])
 		}
 		if err != nil {
-			return nil, 0, fmt.Errorf("%s: the record batch at offset %d is damaged: %w", f.Partition, walk.next, err)
+			return Run{}, fmt.Errorf("%s: the record batch at offset %d is damaged: %w", f.Partition, walk.next, err)
 		}
 		rest = rest[size:]
 	}
-	return walk.messages, min(walk.next, until), nil
+	return Run{Messages: walk.messages, Next: min(walk.next, until), Epochs: walk.epochs, Gap: walk.gap}, nil
 }
 
 type walk struct {
 	partition   Partition
 	next, until int64
 	messages    []sources.Message
+	epochs      []EpochStart
+	gap         int64
 	inflated    int
 	// aborted lists the transactions that are still ahead, and aborting the producers that are inside one.
 	aborted  []abortedTransaction
@@ -88,13 +120,31 @@ func (k *walk) batch(raw []byte) error {
 		k.aborted = k.aborted[1:]
 	}
 	aborted := !attributes.Control() && attributes.Transactional() && k.aborting[batch.ProducerID]
+	if n := len(k.epochs); n == 0 || k.epochs[n-1].Epoch != batch.PartitionLeaderEpoch {
+		k.epochs = append(k.epochs, EpochStart{batch.FirstOffset, batch.PartitionLeaderEpoch})
+	}
+	k.skipTo(batch.FirstOffset)
 	if batch.NumRecords > 0 && !aborted {
 		if err := k.records(&batch, attributes); err != nil {
 			return err
 		}
 	}
+	if !aborted && !attributes.Control() {
+		k.skipTo(last + 1)
+	}
 	k.next = max(k.next, last+1)
 	return nil
+}
+
+// skipTo passes over offsets that have no record.
+func (k *walk) skipTo(offset int64) {
+	if offset <= k.next {
+		return
+	}
+	if k.gap == NoGap && k.next < k.until {
+		k.gap = k.next
+	}
+	k.next = offset
 }
 
 func (k *walk) records(batch *kmsg.RecordBatch, attributes protocol.Attributes) error {
@@ -121,6 +171,7 @@ func (k *walk) records(batch *kmsg.RecordBatch, attributes protocol.Attributes) 
 }
 
 func (k *walk) add(message sources.Message) {
+	k.skipTo(message.Offset)
 	if message.Offset >= k.next && message.Offset < k.until {
 		message.Topic, message.Partition = k.partition.Topic, k.partition.Index
 		k.messages = append(k.messages, message)

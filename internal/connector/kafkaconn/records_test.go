@@ -47,35 +47,37 @@ func TestCommitted(t *testing.T) {
 		batches     []byte
 		from, until int64
 		want        []int64
-		next        int64
+		next, gap   int64
 	}{
-		"gaps and a lost tail":  {whole, 0, 99, []int64{11, 15}, 20},
-		"starts in the batch":   {whole, 12, 99, []int64{15}, 20},
-		"starts in a lost tail": {whole, 16, 99, nil, 20},
-		"ends in the batch":     {whole, 0, 15, []int64{11}, 15},
-		"ends in a gap":         {whole, 0, 5, nil, 5},
-		"emptied batch":         {encode(0, 9, protocol.Gzip), 3, 99, nil, 10},
-		"emptied marker":        {encode(4, 4, protocol.Control|protocol.Transactional), 4, 5, nil, 5},
-		"last batch cut":        {slices.Concat(encode(0, 0, 0, 0), whole[:len(whole)-1]), 0, 99, []int64{0}, 1},
-		"old format, then new":  {slices.Concat(legacyMessage(t), whole), 0, 99, []int64{0, 11, 15}, 20},
+		"gaps and a lost tail":  {whole, 0, 99, []int64{11, 15}, 20, 0},
+		"starts in the batch":   {whole, 12, 99, []int64{15}, 20, 12},
+		"starts in a lost tail": {whole, 16, 99, nil, 20, 16},
+		"ends in the batch":     {whole, 0, 15, []int64{11}, 15, 0},
+		"ends in a gap":         {whole, 0, 5, nil, 5, 0},
+		"emptied batch":         {encode(0, 9, protocol.Gzip), 3, 99, nil, 10, 3},
+		"emptied marker":        {encode(4, 4, protocol.Control|protocol.Transactional), 4, 5, nil, 5, NoGap},
+		"gap inside":            {encode(0, 2, 0, 0, 2), 0, 99, []int64{0, 2}, 3, 1},
+		"gap after the end":     {encode(0, 2, 0, 0, 2), 0, 1, []int64{0}, 1, NoGap},
+		"last batch cut":        {slices.Concat(encode(0, 0, 0, 0), whole[:len(whole)-1]), 0, 99, []int64{0}, 1, NoGap},
+		"old format, then new":  {slices.Concat(legacyMessage(t), whole), 0, 99, []int64{0, 11, 15}, 20, 1},
 	} {
-		messages, next, err := Fetched{batches: c.batches}.Committed(c.from, c.until)
+		run, err := Fetched{batches: c.batches}.Committed(c.from, c.until)
 		var got []int64
-		for _, message := range messages {
+		for _, message := range run.Messages {
 			if string(message.Value) == "value" {
 				got = append(got, message.Offset)
 			}
 		}
-		if err != nil || next != c.next || !slices.Equal(got, c.want) {
-			t.Errorf("%s: offsets %v, next %d, %v", name, got, next, err)
+		if err != nil || run.Next != c.next || run.Gap != c.gap || !slices.Equal(got, c.want) {
+			t.Errorf("%s: offsets %v, next %d, gap %d, %v", name, got, run.Next, run.Gap, err)
 		}
 	}
 }
 
 func TestLogAppendTime(t *testing.T) {
-	messages, _, err := Fetched{batches: encode(0, 0, logAppendTime, 0)}.Committed(0, 1)
-	if err != nil || messages[0].Time.UnixMilli() != 2000 {
-		t.Errorf("got %v, %v", messages, err)
+	run, err := Fetched{batches: encode(0, 0, logAppendTime, 0)}.Committed(0, 1)
+	if err != nil || run.Messages[0].Time.UnixMilli() != 2000 {
+		t.Errorf("got %v, %v", run, err)
 	}
 }
 
@@ -84,7 +86,7 @@ func TestADamagedBatchIsAnError(t *testing.T) {
 	flipped[len(flipped)-2] ^= 1
 	short := encode(0, 1, 0, 0, 1)
 	for _, batch := range [][]byte{flipped, seal(short[:len(short)-3]), encode(0, 0, protocol.Zstd, 0), encode(0, 0, 7, 0)} {
-		if _, _, err := (Fetched{batches: batch}).Committed(0, 9); err == nil || !strings.Contains(err.Error(), "damaged") {
+		if _, err := (Fetched{batches: batch}).Committed(0, 9); err == nil || !strings.Contains(err.Error(), "damaged") {
 			t.Errorf("% x: %v", batch, err)
 		}
 	}

@@ -83,7 +83,8 @@ func (l *layout) message(row sinks.Row, index int64) (message, error) {
 	}
 	switch {
 	case row.Deleted && m.key == nil:
-		return m, fmt.Errorf("a deleted row has NULL for its key %s, and a tombstone needs a key; set options.key_format: json", l.keyColumns[0].Name)
+		return m, fmt.Errorf("a deleted row has NULL for its key %s, and a tombstone needs a key; set options.key_format: json",
+			l.keyColumns[0].Name)
 	case row.Deleted:
 		return m, nil
 	case l.value != nil:

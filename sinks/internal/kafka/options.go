@@ -11,7 +11,7 @@ import (
 
 type options struct {
 	kafkaconn.Options
-	KeyFormat   string   `option:"key_format" choices:"auto|json" doc:"auto sends one key column as its bare value and several as a JSON object; json always sends an object."`
+	KeyFormat   string   `option:"key_format" choices:"auto|json" doc:"json sends even one key column as an object, not as its bare value."`
 	Headers     []string `option:"headers" doc:"Columns to send as headers too."`
 	Value       string   `option:"value" doc:"A column to send as the whole value, in place of the row."`
 	Timestamp   string   `option:"timestamp" doc:"A timestamp column to send as the message's time. The time of sending by default."`

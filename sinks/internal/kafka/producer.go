@@ -17,8 +17,14 @@ import (
 )
 
 const (
-	// queuedBytes is held before sending. It also bounds a request.
+	// queuedBytes is held before sending.
 	queuedBytes = 4 << 20
+	// requestBytes bounds the messages of a request. With its framing it stays within what Event Hubs takes.
+	requestBytes, eventHubsBytes = 1_000_000, 1_046_528
+	// smallRequest is a size that no broker hangs up on, so an outage shrinks requests no further.
+	smallRequest = 32 << 10
+	// batchOverhead is at least what a partition and its batch take in a request, besides the messages.
+	batchOverhead = 128
 	// batchBytes is within a broker's default max.message.bytes.
 	batchBytes  = 900_000
 	allReplicas = -1
@@ -32,6 +38,16 @@ type producer struct {
 	timeout    time.Duration
 	queues     []queue
 	queued     int
+	// limit is the size of a request, less than requestBytes if a broker refused one.
+	limit int
+}
+
+// request is what one broker is sent in a round.
+type request struct {
+	partitions      []produce.RequestPartition
+	messages, bytes int
+	// tooLarge is set if the broker may have refused it for its size.
+	tooLarge bool
 }
 
 type queue struct {
@@ -44,7 +60,7 @@ type queue struct {
 
 func newProducer(client *kafkaconn.Client, topic kafkaconn.Topic, attributes protocol.Attributes, timeout time.Duration) *producer {
 	queues := slices.Repeat([]queue{{limit: batchBytes}}, len(topic.Leaders))
-	return &producer{client: client, topic: topic, attributes: attributes, timeout: timeout, queues: queues}
+	return &producer{client: client, topic: topic, attributes: attributes, timeout: timeout, queues: queues, limit: requestBytes}
 }
 
 func (p *producer) add(ctx context.Context, partition int, m message) error {
@@ -79,9 +95,9 @@ func (p *producer) flush(ctx context.Context) error {
 	return nil
 }
 
-// round sends each partition's next batch, to all brokers at once.
+// round sends the next batch of as many partitions as a request has room for, to all brokers at once.
 func (p *producer) round(ctx context.Context) error {
-	byBroker := map[string][]produce.RequestPartition{}
+	byBroker := map[string]*request{}
 	for i := range int32(len(p.queues)) {
 		if len(p.queues[i].messages) == 0 {
 			continue
@@ -90,54 +106,72 @@ func (p *producer) round(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		set := protocol.RecordSet{Attributes: p.attributes, Records: protocol.NewRecordReader(p.queues[i].nextBatch()...)}
-		byBroker[broker] = append(byBroker[broker], produce.RequestPartition{Partition: i, RecordSet: set})
+		if byBroker[broker] == nil {
+			byBroker[broker] = &request{}
+		}
+		p.fill(byBroker[broker], i)
 	}
 	var group errgroup.Group
-	for broker, partitions := range byBroker {
-		group.Go(func() error { return p.send(ctx, broker, partitions) })
+	for broker, r := range byBroker {
+		group.Go(func() error { return p.send(ctx, broker, r) })
 	}
-	return group.Wait()
+	err := group.Wait()
+	for _, r := range byBroker {
+		if r.tooLarge {
+			p.limit = min(p.limit, r.bytes/2)
+		}
+	}
+	return err
 }
 
-func (q *queue) nextBatch() []protocol.Record {
+// fill adds a partition's next batch to a request. A message that is past a limit by itself goes alone.
+func (p *producer) fill(r *request, partition int32) {
+	q, size := &p.queues[partition], batchOverhead
 	var records []protocol.Record
-	size := 0
 	for _, m := range q.messages {
-		size += m.size()
-		if size > q.limit && records != nil {
+		grown := size + m.size()
+		if grown > q.limit && records != nil || r.bytes+grown > p.limit && r.messages > 0 {
 			break
 		}
-		records = append(records, protocol.Record{Time: m.time, Key: protocol.NewBytes(m.key), Value: protocol.NewBytes(m.value), Headers: m.headers})
+		key, value := protocol.NewBytes(m.key), protocol.NewBytes(m.value)
+		records, size = append(records, protocol.Record{Time: m.time, Key: key, Value: value, Headers: m.headers}), grown
+		r.messages++
 	}
-	q.sending = len(records)
-	return records
+	if q.sending = len(records); q.sending > 0 {
+		set := protocol.RecordSet{Attributes: p.attributes, Records: protocol.NewRecordReader(records...)}
+		r.partitions, r.bytes = append(r.partitions, produce.RequestPartition{Partition: partition, RecordSet: set}), r.bytes+size
+	}
 }
 
-func (p *producer) send(ctx context.Context, broker string, partitions []produce.RequestPartition) error {
+func (p *producer) send(ctx context.Context, broker string, r *request) error {
 	response, err := kafkaconn.Do[*produce.Response](ctx, p.client, broker, &produce.Request{
 		Acks: allReplicas, Timeout: int32(min(p.timeout*2/3, time.Hour).Milliseconds()),
-		Topics: []produce.RequestTopic{{Topic: p.topic.Name, Partitions: partitions}},
+		Topics: []produce.RequestTopic{{Topic: p.topic.Name, Partitions: r.partitions}},
 	})
-	if err != nil {
+	// Kafka and Event Hubs both answer a request that is too large by closing the connection.
+	switch hungUp := errors.Is(err, kafkaconn.ErrHungUp); {
+	case hungUp && r.messages == 1 && r.bytes > smallRequest:
+		return fmt.Errorf("%w; a message of %d bytes may be more than it takes (Event Hubs takes %d): "+
+			"set options.compression, or send less of the row with columns", err, r.bytes, eventHubsBytes)
+	case err != nil:
+		r.tooLarge = hungUp && r.bytes > smallRequest
 		return err
-	}
-	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != len(partitions) {
+	case len(response.Topics) != 1 || len(response.Topics[0].Partitions) != len(r.partitions):
 		return fault.Transient(fmt.Errorf("broker %s did not answer for every partition", broker))
 	}
 	for _, answer := range response.Topics[0].Partitions {
-		if !slices.ContainsFunc(partitions, func(sent produce.RequestPartition) bool { return sent.Partition == answer.Partition }) {
+		if !slices.ContainsFunc(r.partitions, func(sent produce.RequestPartition) bool { return sent.Partition == answer.Partition }) {
 			return fault.Transient(fmt.Errorf("broker %s answered for another partition", broker))
 		}
-		if refused := p.queues[answer.Partition].settle(answer); refused != nil {
+		if refused := p.queues[answer.Partition].acknowledge(answer, r); refused != nil {
 			err = fmt.Errorf("topic %s, partition %d: %w", p.topic.Name, answer.Partition, refused)
 		}
 	}
 	return err
 }
 
-// settle drops the messages that a broker took.
-func (q *queue) settle(answer produce.ResponsePartition) error {
+// acknowledge drops the messages that a broker took.
+func (q *queue) acknowledge(answer produce.ResponsePartition, r *request) error {
 	err := kafkaconn.Error(answer.ErrorCode)
 	tooLarge := errors.Is(err, kafka.MessageSizeTooLarge) || errors.Is(err, kafka.RecordListTooLarge)
 	switch {
@@ -145,6 +179,9 @@ func (q *queue) settle(answer produce.ResponsePartition) error {
 		q.messages = slices.Delete(q.messages, 0, q.sending)
 	case tooLarge && q.sending > 1:
 		q.limit /= 2
+		return nil
+	case tooLarge && r.messages > 1: // the limit may be on the whole request
+		r.tooLarge = true
 		return nil
 	case tooLarge:
 		return fault.Final(fmt.Errorf("a message of %d bytes (key %.60q) is too large; raise the topic's max.message.bytes, "+

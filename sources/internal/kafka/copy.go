@@ -25,31 +25,43 @@ const (
 	chunksAhead          = 8
 )
 
-const (
-	fetchWait = 100 * time.Millisecond
-	// emptyAnswers is how often a broker may give nothing for offsets before the end, until the
-	// partition is left for barrenFor. Compaction can remove a partition's last records.
-	emptyAnswers = 5
-	barrenFor    = time.Minute
-)
-
-type barren struct {
+// emptyTail is the end of a partition before which compaction left no unread record, and when that was found.
+type emptyTail struct {
 	end  int64
 	when time.Time
 }
 
+// emptyTailPause is how long an open source leaves such a partition alone, unless it grows.
+const emptyTailPause = time.Minute
+
 // span is what is left to fetch of a partition.
 type span struct {
-	kafkaconn.From
-	end     int64
+	kafkaconn.Partition
+	kafkaconn.Position
+	end int64
+	// since is the cursor's time for the partition.
+	since int64
+	// wait is how long the broker may take to find records, and empties how often in a row it has found none.
+	wait    time.Duration
 	empties int
+	// isEmptyTail is set once it is clear that there are none.
+	isEmptyTail bool
 }
 
-// chunk is the messages of a partition up to an offset.
+// chunk is a run of a partition's messages, as one leader gave them.
 type chunk struct {
-	partition kafkaconn.Partition
-	messages  []sources.Message
-	next      int64
+	kafkaconn.Run
+	partition   kafkaconn.Partition
+	leaderEpoch int32
+}
+
+// positionAt returns the position of an offset in the chunk, or at its end.
+func (c chunk) positionAt(offset int64) kafkaconn.Position {
+	epoch := kafkaconn.Epoch{Number: c.EpochBefore(offset), Written: true}
+	if epoch.Number < 0 || epoch.Number > c.leaderEpoch {
+		epoch = kafkaconn.Epoch{Number: c.leaderEpoch}
+	}
+	return kafkaconn.Position{Offset: offset, Epoch: epoch}
 }
 
 func sorted(offsets kafkaconn.Offsets) []kafkaconn.Partition {
@@ -61,9 +73,10 @@ func sorted(offsets kafkaconn.Offsets) []kafkaconn.Partition {
 func (s *source) behind(c cursor) []*span {
 	var spans []*span
 	for _, p := range sorted(s.now.ends) {
-		end, tried := s.now.ends[p], s.barren[p]
-		if c.next(p) < end && (tried.end != end || time.Since(tried.when) > barrenFor) {
-			spans = append(spans, &span{From: kafkaconn.From{Partition: p, Offset: c.next(p)}, end: end})
+		end, tail := s.now.ends[p], s.emptyTails[p]
+		if c.next(p) < end && (tail.end != end || time.Since(tail.when) > emptyTailPause) {
+			since := c.Topics[p.Topic].Since[p.Index]
+			spans = append(spans, &span{Partition: p, Position: c.position(p), end: end, since: since, wait: firstFetchWait})
 		}
 	}
 	return spans
@@ -94,6 +107,9 @@ func (s *source) copy(ctx context.Context, c cursor, out sources.Writer) (more b
 	if err == nil && !more {
 		err = fetchErr
 	}
+	if errors.Is(err, errTruncated) {
+		return false, s.surveyAgain(ctx, err)
+	}
 	if err != nil && !errors.Is(err, kafka.OffsetOutOfRange) {
 		return false, err
 	}
@@ -103,23 +119,39 @@ func (s *source) copy(ctx context.Context, c cursor, out sources.Writer) (more b
 	if err != nil {
 		return true, s.outOfRange(ctx, c, err)
 	}
+	return more, s.noteEmptyTails(ctx, c, spans)
+}
+
+// noteEmptyTails leaves the cursor before such a tail, so that a broker which was only slow costs no message.
+func (s *source) noteEmptyTails(ctx context.Context, c cursor, spans []*span) error {
 	for _, span := range spans {
-		if span.empties >= emptyAnswers {
-			s.barren[span.Partition] = barren{span.end, time.Now()}
-			s.warn(fmt.Sprintf("%s: the broker has no record from offset %d to the end, as after compaction; "+
-				"the next run asks again", span.Partition, span.Offset))
+		if !span.isEmptyTail || c.next(span.Partition) != span.Offset {
+			continue
 		}
+		if err := s.checkGap(ctx, c.Topics[span.Topic], span.Partition, span.Offset); err != nil {
+			return err
+		}
+		s.emptyTails[span.Partition] = emptyTail{span.end, time.Now()}
+		s.warn(fmt.Sprintf("%s: compaction left no record from offset %d to the end; the next run asks again", span.Partition, span.Offset))
 	}
-	return more, nil
+	return nil
 }
 
 func (s *source) drain(ctx context.Context, c cursor, chunks <-chan chunk, out sources.Writer) (more bool, err error) {
 	messages, bytes := s.options.MaxMessages, int64(s.options.MaxBytes)
 	for chunk := range chunks {
-		for _, message := range chunk.messages {
+		p, read := chunk.partition, c.Topics[chunk.partition.Topic]
+		if chunk.Gap != kafkaconn.NoGap {
+			read.raiseSince(chunk, chunk.Gap)
+			if err := s.checkGap(ctx, read, p, chunk.Gap); err != nil {
+				return false, err
+			}
+		}
+		next := chunk.Next
+		for _, message := range chunk.Messages {
 			if messages <= 0 || bytes <= 0 {
-				c.move(chunk.partition, message.Offset)
-				return true, nil
+				next, more = message.Offset, true
+				break
 			}
 			if err := out.Message(ctx, message); err != nil {
 				return false, err
@@ -127,9 +159,25 @@ func (s *source) drain(ctx context.Context, c cursor, chunks <-chan chunk, out s
 			messages--
 			bytes -= int64(len(message.Key) + len(message.Value))
 		}
-		c.move(chunk.partition, chunk.next)
+		if next > c.next(p) {
+			c.move(p, chunk.positionAt(next))
+			read.raiseSince(chunk, next)
+		}
+		if more {
+			return true, nil
+		}
 	}
 	return false, nil
+}
+
+// surveyAgain gives up a batch whose log changed under it. The next try finds out whether stored rows are affected.
+func (s *source) surveyAgain(ctx context.Context, cause error) error {
+	now, err := s.takeSurvey(ctx)
+	if err != nil {
+		return err
+	}
+	s.now = now
+	return fault.Transient(cause)
 }
 
 // checkSameTopics makes sure that the messages came from the topics that the cursor is for: a fetch goes by name.

@@ -20,11 +20,11 @@ func inspect(ctx context.Context, config sources.Config) (sources.Inspector, err
 	return opened.(*source), nil
 }
 
-// Tables lists the topics that the row names or matches.
+// Tables lists the topics that the stream names or matches.
 func (s *source) Tables(ctx context.Context, _ string) ([]sources.Table, error) {
 	var topics []sources.Table
 	for _, name := range slices.Sorted(maps.Keys(s.now.topics)) {
-		topics = append(topics, sources.Table{Name: name, Compacted: s.client.OnlyCompacted(ctx, name)})
+		topics = append(topics, sources.Table{Name: name, Compacted: s.cleanup(ctx, name).OnlyCompacts()})
 	}
 	return topics, ctx.Err()
 }

@@ -18,10 +18,10 @@ type options struct {
 	kafkaconn.Options
 	Topics       []string          `option:"topics" doc:"Topics to read, besides those in the URL."`
 	TopicPattern string            `option:"topic_pattern" doc:"A regular expression that a whole topic name must match."`
-	Start        string            `option:"start" doc:"Where a new stream starts: earliest, latest, or a time such as 2026-01-31T12:00:00Z."`
-	StartOffsets map[string]string `option:"start_offsets" doc:"Where it starts in some partitions, as {0: 120} or {\"orders:0\": 120}."`
-	Group        string            `option:"group" doc:"The consumer group that is told our offsets, for lag monitors: ingest.<stream> by default, or none."`
-	OnDataLoss   string            `option:"on_data_loss" choices:"fail|continue" doc:"What to do when unread offsets are gone, or a topic was recreated."`
+	Start        string            `option:"start" doc:"Where a new stream starts: earliest, latest, or a time like 2026-01-31T12:00:00Z."`
+	StartOffsets map[string]string `option:"start_offsets" doc:"Exceptions by partition, as {0: 120} or {\"orders:0\": 120}."`
+	Group        string            `option:"group" doc:"The consumer group that is told the offsets: ingest.<stream> by default, or none."`
+	OnDataLoss   string            `option:"on_data_loss" choices:"fail|continue" doc:"What to do when Kafka has lost or replaced messages."`
 	MaxMessages  int64             `option:"max_batch_messages" doc:"The most messages in one commit."`
 	MaxBytes     metadata.Size     `option:"max_batch_bytes" doc:"The most bytes of keys and values in one commit."`
 }
@@ -49,7 +49,7 @@ func (o *options) Check(config sources.Config) error {
 	return err
 }
 
-// subscription is the topics that a row asks for.
+// subscription is the topics that a stream asks for.
 type subscription struct {
 	names []string
 	// pattern is nil if there are only names.

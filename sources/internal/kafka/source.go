@@ -2,7 +2,6 @@
 package kafka
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -32,8 +31,11 @@ type source struct {
 	matched   []string
 	matchedAt time.Time
 	now       survey
-	// barren holds the partitions whose last offsets gave no record, and when.
-	barren map[kafkaconn.Partition]barren
+	// emptyTails holds the partitions whose last offsets were compacted away.
+	emptyTails map[kafkaconn.Partition]emptyTail
+	cleanups   cleanups
+	// opened is when the first survey began.
+	opened time.Time
 	turn   int
 	acked  kafkaconn.Offsets
 	warned map[string]bool
@@ -42,7 +44,7 @@ type source struct {
 func open(ctx context.Context, config sources.Config) (sources.Source, error) {
 	s := &source{
 		config: config, options: config.Options.(*options),
-		barren: map[kafkaconn.Partition]barren{}, warned: map[string]bool{},
+		emptyTails: map[kafkaconn.Partition]emptyTail{}, warned: map[string]bool{},
 	}
 	address, err := kafkaconn.Parse(config.URL)
 	if err != nil {
@@ -58,6 +60,7 @@ func open(ctx context.Context, config sources.Config) (sources.Source, error) {
 	if s.now, err = s.takeSurvey(ctx); err != nil {
 		return nil, errors.Join(err, s.client.Close())
 	}
+	s.opened = s.now.began
 	if len(s.now.topics) == 0 {
 		s.warn("no topic matches this stream's pattern yet")
 	}
@@ -79,7 +82,7 @@ func (s *source) Read(ctx context.Context, at sources.Position, out sources.Writ
 	if err != nil {
 		return sources.Advance{}, err
 	}
-	before, _ := json.Marshal(c)
+	before, _ := parseCursor(at)
 	if err := s.findWork(ctx, c, at.Cursor == nil); err != nil {
 		return sources.Advance{}, err
 	}
@@ -87,15 +90,17 @@ func (s *source) Read(ctx context.Context, at sources.Position, out sources.Writ
 	if err != nil {
 		return sources.Advance{}, err
 	}
-	after, err := json.Marshal(c)
 	// With start: latest, even a cursor with no topics matters: those found later are read from their start.
-	if err != nil || bytes.Equal(before, after) && (at.Cursor != nil || s.start.time != kafkaconn.Latest) {
-		return sources.Advance{}, err
+	isFirst := at.Cursor == nil && s.start.time == kafkaconn.Latest
+	if c.samePositions(before) && !isFirst && !s.needsRenewal(before) {
+		return sources.Advance{}, nil
 	}
-	return sources.Advance{Cursor: after, More: more}, nil
+	s.renew(ctx, c)
+	after, err := json.Marshal(c)
+	return sources.Advance{Cursor: after, More: more}, err
 }
 
-// findWork settles what this Read is to take, waiting for it if the stream is continuous.
+// findWork decides what this Read is to take, waiting for it if the stream is continuous.
 func (s *source) findWork(ctx context.Context, c cursor, isNew bool) error {
 	if s.config.Wait == 0 {
 		return s.align(ctx, c, s.now, isNew)
@@ -129,7 +134,8 @@ func (s *source) await(ctx context.Context, c cursor, wait time.Duration) error 
 	byBroker := map[string][]kafkaconn.From{}
 	for _, p := range sorted(s.now.ends) {
 		broker := s.now.topics[p.Topic].Leaders[p.Index]
-		byBroker[broker] = append(byBroker[broker], kafkaconn.From{Partition: p, Offset: max(c.next(p), s.now.ends[p])})
+		from := kafkaconn.From{Partition: p, Offset: max(c.next(p), s.now.ends[p]), LeaderEpoch: kafkaconn.NoEpoch}
+		byBroker[broker] = append(byBroker[broker], from)
 	}
 	// The requests that lose the race run out by themselves, which keeps their connections.
 	arrived := make(chan struct{}, len(byBroker))

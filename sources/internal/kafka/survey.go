@@ -18,10 +18,12 @@ const patternInterval = 3 * time.Second
 type survey struct {
 	topics       map[string]kafkaconn.Topic
 	starts, ends kafkaconn.Offsets
+	// began is before the ends were asked for.
+	began time.Time
 }
 
 func (s *source) takeSurvey(ctx context.Context) (survey, error) {
-	var now survey
+	now := survey{began: time.Now()}
 	err := s.client.Retry(ctx, func() (err error) {
 		if now.topics, err = s.subscribedTopics(ctx); err != nil {
 			return err
@@ -73,6 +75,9 @@ func (s *source) align(ctx context.Context, c cursor, now survey, isNew bool) er
 			return err
 		}
 	}
+	if err := s.checkEpochs(ctx, c, now); err != nil {
+		return err
+	}
 	for _, name := range slices.Sorted(maps.Keys(now.topics)) {
 		topic := now.topics[name]
 		read, known := c.Topics[name]
@@ -81,12 +86,19 @@ func (s *source) align(ctx context.Context, c cursor, now survey, isNew bool) er
 			read, err = s.resume(ctx, read, topic, now)
 		} else {
 			read.Next, err = s.begin(ctx, topic, now, isNew)
+			read.Since = padded(nil, len(read.Next), now.began.UnixMilli())
 		}
 		if err != nil {
 			return err
 		}
 		if topic.ID != "" {
 			read.ID = topic.ID
+		}
+		read = read.grown(0)
+		for i := range int32(len(topic.Leaders)) {
+			if read.Epochs[i] == unknownEpoch && read.Next[i] > 0 {
+				read.Epochs[i].Number = topic.LeaderEpoch(i)
+			}
 		}
 		c.Topics[name] = read
 	}
@@ -152,29 +164,80 @@ func (s *source) resume(ctx context.Context, read topicCursor, topic kafkaconn.T
 	if sign != "" {
 		what, from := "was cut back", "from its new end"
 		if read.ID == "" || read.ID != topic.ID {
-			what, from, read.Next = "was deleted and recreated", "from its start", nil
+			what, from, read = "was deleted and recreated", "from its start", topicCursor{}
 		}
 		if err := s.lost(fmt.Sprintf("topic %s %s: %s", topic.Name, what, sign), from); err != nil {
 			return read, err
 		}
 	}
-	next := make([]int64, max(len(topic.Leaders), len(read.Next)))
-	copy(next, read.Next)
+	read = read.grown(len(topic.Leaders))
 	for i := range topic.Leaders {
-		p := kafkaconn.Partition{Topic: topic.Name, Index: int32(i)}
-		if sign != "" {
-			next[i] = min(next[i], now.ends[p])
+		p, next := kafkaconn.Partition{Topic: topic.Name, Index: int32(i)}, read.Next[i]
+		if next == 0 { // no key of the partition is stored
+			read.Since[i] = now.began.UnixMilli()
 		}
-		// Compaction moves the start on some brokers, and loses no key's last value.
-		if sign == "" && next[i] < now.starts[p] && !s.client.OnlyCompacted(ctx, topic.Name) {
-			what := fmt.Sprintf("%s: offsets %d to %d were deleted, by retention or by hand, before they were read", p, next[i], now.starts[p]-1)
-			if err := s.lost(what, "from the oldest message that is left"); err != nil {
+		if sign != "" {
+			next = min(next, now.ends[p])
+		} else if next < now.starts[p] {
+			if err := s.checkMovedStart(ctx, read, p, now.starts[p]); err != nil {
 				return read, err
 			}
 		}
-		next[i] = max(next[i], now.starts[p])
+		if next = max(next, now.starts[p]); next != read.Next[i] {
+			read.Next[i], read.Epochs[i] = next, unknownEpoch
+		}
 	}
-	return topicCursor{ID: read.ID, Next: next}, nil
+	return read, nil
+}
+
+// checkMovedStart judges a partition that now starts after its first unread offset.
+func (s *source) checkMovedStart(ctx context.Context, read topicCursor, p kafkaconn.Partition, start int64) error {
+	next := read.Next[p.Index]
+	// Compaction moves the start on some brokers, and loses no key's last value.
+	if s.cleanup(ctx, p.Topic).OnlyCompacts() {
+		return s.checkGap(ctx, read, p, next)
+	}
+	what := fmt.Sprintf("%s: offsets %d to %d were deleted, by retention or by hand, before they were read", p, next, start-1)
+	return s.lost(what, "from the oldest message that is left")
+}
+
+// checkEpochs notices a log that a new leader has truncated, even if it has since grown past the cursor.
+func (s *source) checkEpochs(ctx context.Context, c cursor, now survey) error {
+	positions := map[kafkaconn.Partition]kafkaconn.Position{}
+	for p := range now.ends {
+		if read := c.Topics[p.Topic]; int(p.Index) < len(read.Next) && !read.differs(now.topics[p.Topic]) {
+			positions[p] = c.position(p)
+		}
+	}
+	var truncated kafkaconn.Offsets
+	topics, stale := now.topics, false
+	err := s.client.Retry(ctx, func() (err error) {
+		if stale {
+			if topics, err = s.client.Topics(ctx, slices.Collect(maps.Keys(now.topics)), false); err != nil {
+				return err
+			}
+		}
+		stale = true
+		truncated, err = s.client.Truncated(ctx, topics, positions)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for _, p := range sorted(truncated) {
+		next, from := c.next(p), truncated[p]
+		what := fmt.Sprintf("%s was cut back, as after an unclean leader election or a restore: it was read up to offset %d, ", p, next)
+		if from < next {
+			what += fmt.Sprintf("but the messages from offset %d on were lost or replaced", from)
+		} else {
+			what += fmt.Sprintf("but its log no longer has the messages of leader epoch %d", positions[p].Epoch.Number)
+		}
+		if err := s.lost(what, fmt.Sprintf("from offset %d", min(from, now.ends[p]))); err != nil {
+			return err
+		}
+		c.move(p, kafkaconn.Position{Offset: from, Epoch: unknownEpoch})
+	}
+	return nil
 }
 
 // signOfRecreation says why a topic cannot be the one that was read, or returns "".
@@ -208,7 +271,7 @@ func (t topicCursor) shrunk(topic kafkaconn.Topic, ends kafkaconn.Offsets) strin
 	return ""
 }
 
-// lost stops the stream, unless the row accepts the loss.
+// lost stops the stream, unless its options accept the loss.
 func (s *source) lost(what, from string) error {
 	if s.options.OnDataLoss == "continue" {
 		s.warn(what + "; going on, because options.on_data_loss is continue")
