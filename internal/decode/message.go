@@ -75,8 +75,8 @@ func (r *messageReader) read(ctx context.Context, p *pass, kind byte, value stri
 }
 
 // unwrap returns a message as UTF-8 text, or as what the registry's schema makes of it.
-func (r *messageReader) unwrap(ctx context.Context, value string, framed bool) (body string, datum *record.Value, problem string, err error) {
-	if framed || strings.HasPrefix(value, "\x00") && r.registry != nil && avro.Framed([]byte(value)) {
+func (r *messageReader) unwrap(ctx context.Context, value string, framed bool) (_ string, _ *record.Value, problem string, err error) {
+	if framed || r.registry != nil && avro.Framed(value) {
 		decoded, err := r.registry.Decode(ctx, []byte(value))
 		switch {
 		case errors.Is(err, avro.ErrMalformed):
@@ -85,8 +85,8 @@ func (r *messageReader) unwrap(ctx context.Context, value string, framed bool) (
 			return "", &decoded.Value, "", err
 		}
 		value = string(decoded.JSON)
-	} else if strings.HasPrefix(value, "\x00") && avro.Framed([]byte(value)) && !r.format.takesAnyText && r.batch.options.Encoding == "" {
-		return "", nil, "it is not text; if it is Avro, set options.schema_registry", nil
+	} else if strings.HasPrefix(value, "\x00") && avro.Framed(value) && !r.format.takesAnyText && r.batch.options.Encoding == "" {
+		return "", nil, "it is not text; if it is Avro or Protobuf, set options.schema_registry", nil
 	}
 	if encoding := r.batch.options.Encoding; encoding != "" || !utf8.ValidString(value) {
 		if value, err = unpack.Decode(value, encoding); err != nil {

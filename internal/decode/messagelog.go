@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"ingest/internal/decode/avro"
 	"ingest/internal/decode/infer"
 	"ingest/internal/decode/jsontext"
 	"ingest/internal/decode/record"
@@ -108,14 +109,17 @@ func (b *Batch) Message(ctx context.Context, message sources.Message) (err error
 }
 
 func (l *messageLog) add(ctx context.Context, message *sources.Message) error {
-	kind, value := anyValue, message.Value
+	kind, value, idHeader := anyValue, message.Value, avro.ValueHeader
 	if value == nil {
 		// Debezium sends its tombstone after a delete event, which has said it all.
 		if len(l.batch.config.Keys) == 0 || l.input.changes {
 			l.skipped++
 			return nil
 		}
-		kind, value, l.deletes = deletedKey, message.Key, true
+		kind, value, idHeader, l.deletes = deletedKey, message.Key, avro.KeyHeader, true
+	}
+	if l.reader.registry != nil {
+		value = avro.WithFrame(value, message.Headers, idHeader)
 	}
 	c, p := l.open, l.current().first
 	start := len(c.data)

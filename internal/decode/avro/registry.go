@@ -2,7 +2,6 @@ package avro
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"sync"
@@ -12,17 +11,12 @@ import (
 )
 
 // ErrMalformed marks a message that can never be decoded. Any other error is the registry's
-// or the row's fault, and must not cost a message.
+// or the stream's fault, and must not cost a message.
 var ErrMalformed = errors.New("malformed message")
 
 type malformed struct{ error }
 
 func (malformed) Is(target error) bool { return target == ErrMalformed }
-
-const headerSize = 5
-
-// Framed reports whether data starts as the wire format does.
-func Framed(data []byte) bool { return len(data) >= headerSize && data[0] == 0 }
 
 // Datum is a decoded message.
 type Datum struct {
@@ -36,14 +30,14 @@ type Registry struct {
 	api *api
 
 	mu      sync.Mutex
-	writers map[uint32]writer
+	writers map[schemaID]writer
 	unknown int
 }
 
-// writer is what an id stands for: Avro, nothing that can be read, or else JSON.
+// writer is what an id stands for: Avro or Protobuf, nothing that can be read, or else JSON.
 type writer struct {
-	avro *Schema
-	err  error
+	decode func([]byte) (record.Value, error)
+	err    error
 	// missedAt is when the registry did not have the id. It may have it later.
 	missedAt time.Time
 }
@@ -62,32 +56,32 @@ func NewRegistry(options RegistryOptions, dir string) (*Registry, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Registry{api: api, writers: map[uint32]writer{}}, nil
+	return &Registry{api: api, writers: map[schemaID]writer{}}, nil
 }
 
 // Decode reads a message's key or value.
 func (c *Registry) Decode(ctx context.Context, data []byte) (Datum, error) {
 	if !Framed(data) {
-		return Datum{}, malformed{errors.New("it does not start with a zero byte and a schema id, as the schema registry's format does")}
+		return Datum{}, malformed{errors.New("it has no schema id at its start or in a header, as the schema registry's format has")}
 	}
-	id := binary.BigEndian.Uint32(data[1:])
+	id, payload := cutFrame(data)
 	w, err := c.writer(ctx, id)
 	switch {
 	case err != nil:
 		return Datum{}, err
 	case w.err != nil:
 		return Datum{}, w.err
-	case w.avro == nil:
-		return Datum{JSON: data[headerSize:]}, nil
+	case w.decode == nil:
+		return Datum{JSON: payload}, nil
 	}
-	value, err := w.avro.Decode(data[headerSize:])
+	value, err := w.decode(payload)
 	if err != nil {
-		return Datum{}, malformed{fmt.Errorf("schema %d: %w", id, err)}
+		return Datum{}, malformed{fmt.Errorf("schema %s: %w", id, err)}
 	}
 	return Datum{Value: value}, nil
 }
 
-func (c *Registry) writer(ctx context.Context, id uint32) (writer, error) {
+func (c *Registry) writer(ctx context.Context, id schemaID) (writer, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	w, known := c.writers[id]
@@ -107,34 +101,51 @@ func (c *Registry) writer(ctx context.Context, id uint32) (writer, error) {
 	return w, nil
 }
 
-func (c *Registry) fetch(ctx context.Context, id uint32) (writer, error) {
+func (c *Registry) fetch(ctx context.Context, id schemaID) (writer, error) {
 	stored, found, err := c.api.byID(ctx, id)
 	switch {
 	case err != nil:
 		return writer{}, err
 	case !found:
-		return writer{err: malformed{fmt.Errorf("the schema registry has no schema %d", id)}, missedAt: time.Now()}, nil
+		return writer{err: malformed{fmt.Errorf("the schema registry has no schema %s", id)}, missedAt: time.Now()}, nil
 	case stored.Type == "JSON":
 		return writer{}, nil
-	case stored.Type != "" && stored.Type != "AVRO":
+	case stored.Type != "" && stored.Type != "AVRO" && stored.Type != "PROTOBUF":
 		// One stray message must not stop the stream, and quarantine keeps the bytes.
-		return writer{err: malformed{fmt.Errorf("schema %d is %s, and ingest reads only Avro and JSON Schema", id, stored.Type)}}, nil
+		return writer{err: malformed{fmt.Errorf("schema %s is %s, and ingest reads only Avro, Protobuf and JSON Schema", id, stored.Type)}}, nil
 	}
 	references, err := c.referenced(ctx, stored, map[reference]bool{})
 	if err != nil {
-		return writer{}, fmt.Errorf("schema %d: %w", id, err)
+		return writer{}, fmt.Errorf("schema %s: %w", id, err)
 	}
-	parsed, err := Parse(stored.Text, references...)
+	decode, err := compile(ctx, stored, references)
 	if err != nil {
-		return writer{}, fmt.Errorf("schema %d of the schema registry: %w", id, err)
+		return writer{}, fmt.Errorf("schema %s of the schema registry: %w", id, err)
 	}
-	return writer{avro: parsed}, nil
+	return writer{decode: decode}, nil
+}
+
+// referencedSchema is a schema's text, under the name by which another imports it.
+type referencedSchema struct{ name, text string }
+
+func compile(ctx context.Context, stored registrySchema, references []referencedSchema) (func([]byte) (record.Value, error), error) {
+	var texts []string
+	byName := map[string]string{}
+	for _, referenced := range references {
+		texts, byName[referenced.name] = append(texts, referenced.text), referenced.text
+	}
+	if stored.Type == "PROTOBUF" {
+		compiled, err := compileProto(ctx, stored.Text, byName)
+		return compiled.Decode, err
+	}
+	parsed, err := Parse(stored.Text, texts...)
+	return parsed.Decode, err
 }
 
 const maxReferences = 1000
 
 // referenced returns the schemas that one refers to, each once, and after those that it refers to itself.
-func (c *Registry) referenced(ctx context.Context, from registrySchema, seen map[reference]bool) (texts []string, err error) {
+func (c *Registry) referenced(ctx context.Context, from registrySchema, seen map[reference]bool) (all []referencedSchema, err error) {
 	for _, ref := range from.References {
 		if seen[ref] {
 			continue
@@ -151,7 +162,7 @@ func (c *Registry) referenced(ctx context.Context, from registrySchema, seen map
 		if err != nil {
 			return nil, err
 		}
-		texts = append(append(texts, inner...), stored.Text)
+		all = append(append(all, inner...), referencedSchema{ref.Name, stored.Text})
 	}
-	return texts, nil
+	return all, nil
 }

@@ -36,6 +36,7 @@ type registrySchema struct {
 }
 
 type reference struct {
+	Name    string `json:"name"`
 	Subject string `json:"subject"`
 	Version int    `json:"version"`
 }
@@ -73,11 +74,15 @@ func newAPI(o RegistryOptions, dir string) (*api, error) {
 	return a, err
 }
 
-func (a *api) byID(ctx context.Context, id uint32) (found registrySchema, exists bool, err error) {
-	if id > math.MaxInt32 { // ids are signed, and a registry answers others with a bare 404
+func (a *api) byID(ctx context.Context, id schemaID) (found registrySchema, exists bool, err error) {
+	if id.number > math.MaxInt32 { // ids are signed, and a registry answers others with a bare 404
 		return registrySchema{}, false, nil
 	}
-	found, err = a.get(ctx, fmt.Sprintf("/schemas/ids/%d", id))
+	path := "/schemas/ids/"
+	if id.isGUID {
+		path = "/schemas/guids/"
+	}
+	found, err = a.get(ctx, path+id.String())
 	if found.ErrorCode == schemaNotFound {
 		return found, false, nil
 	}

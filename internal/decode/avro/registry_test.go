@@ -22,10 +22,10 @@ func startRegistry(t *testing.T) *fakeRegistry {
 	schemas := map[string]registrySchema{
 		"/schemas/ids/1": {
 			Text:       `{"type":"record","name":"Order","fields":[{"name":"to","type":"Address"},{"name":"zip","type":"Zip"}]}`,
-			References: []reference{{"a/address", 2}, {"zip", 1}},
+			References: []reference{{"Address", "a/address", 2}, {"Zip", "zip", 1}},
 		},
 		"/subjects/a%2Faddress/versions/2": {
-			Text: `{"type":"record","name":"Address","fields":[{"name":"zip","type":"Zip"}]}`, References: []reference{{"zip", 1}},
+			Text: `{"type":"record","name":"Address","fields":[{"name":"zip","type":"Zip"}]}`, References: []reference{{"Zip", "zip", 1}},
 		},
 		"/subjects/zip/versions/1": {Text: `{"type":"enum","name":"Zip","symbols":["A","B"]}`},
 		"/schemas/ids/2":           {Text: `{}`, Type: "JSON"},
@@ -84,7 +84,8 @@ func TestDecodesWithReferencesFetchedOnce(t *testing.T) {
 func TestOnlyTheMessagesOwnFaultsAreMalformed(t *testing.T) {
 	server := startRegistry(t)
 	c := client(t, RegistryOptions{URL: server.URL, Token: "t0ken"})
-	for _, data := range []string{"", "{}", "\x00\x00\x00\x00\x01\x02", "\x00\x00\x00\x00\x09x", "\x00\xff\xff\xff\xffx", "\x00\x00\x00\x00\x03x"} {
+	const id = "\x00\x00\x00\x00"
+	for _, data := range []string{"", "{}", id + "\x01\x02", id + "\x09x", "\x00\xff\xff\xff\xffx", id + "\x03x"} {
 		if _, err := c.Decode(t.Context(), []byte(data)); !errors.Is(err, ErrMalformed) {
 			t.Errorf("%q: %v", data, err)
 		}

@@ -11,6 +11,7 @@ import (
 
 	"ingest/controltable"
 	"ingest/internal/decode"
+	"ingest/internal/decode/avro"
 	"ingest/internal/decode/record"
 	"ingest/internal/engine"
 	"ingest/internal/engine/schema"
@@ -59,7 +60,8 @@ func (o *observer) Files(ctx context.Context, files []sources.File) ([]sources.F
 }
 
 func (o *observer) Message(ctx context.Context, message sources.Message) error {
-	o.messages = append(o.messages, sources.Message{Key: slices.Clone(message.Key), Value: slices.Clone(message.Value)})
+	value := avro.WithFrame(slices.Clone(message.Value), message.Headers, avro.ValueHeader)
+	o.messages = append(o.messages, sources.Message{Key: slices.Clone(message.Key), Value: value})
 	return o.Batch.Message(ctx, message)
 }
 

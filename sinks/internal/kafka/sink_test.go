@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"fmt"
+	"io"
 	"net"
 	"strconv"
 	"sync/atomic"
@@ -131,5 +132,46 @@ func TestKeepsOrderThroughFailures(t *testing.T) {
 	}
 	if len(next) != 10 || next["0"] != 500 {
 		t.Errorf("messages by key: %v", next)
+	}
+}
+
+// limitRequests makes a broker refuse produce requests above a size, and returns how many it has refused.
+func limitRequests(broker *testkit.Broker, size int, hangsUp bool) *atomic.Int64 {
+	refused := new(atomic.Int64)
+	broker.Fake.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		broker.Fake.KeepControl()
+		if len(new(kmsg.RequestFormatter).AppendRequest(nil, request, 0)) <= size {
+			return nil, nil, false
+		}
+		refused.Add(1)
+		if hangsUp {
+			return nil, io.EOF, true
+		}
+		answer := kmsg.ProduceResponseTopic{Topic: "t"}
+		for _, sent := range request.(*kmsg.ProduceRequest).Topics[0].Partitions {
+			tooLarge := kmsg.ProduceResponseTopicPartition{Partition: sent.Partition, ErrorCode: kerr.MessageTooLarge.Code}
+			answer.Partitions = append(answer.Partitions, tooLarge)
+		}
+		return &kmsg.ProduceResponse{Version: request.GetVersion(), Topics: []kmsg.ProduceResponseTopic{answer}}, nil, true
+	})
+	return refused
+}
+
+func TestRequestsAreNoLargerThanTheBrokerTakes(t *testing.T) {
+	for name, c := range map[string]struct {
+		size    int
+		hangsUp bool
+	}{"Event Hubs": {eventHubsBytes, true}, "less, by hanging up": {100_000, true}, "less, by an error": {100_000, false}} {
+		t.Run(name, func(t *testing.T) {
+			broker := testkit.StartFakeKafka(t, kfake.NumBrokers(1))
+			trial := conformance.NewTrial(t, fixture(t, broker, broker.Topic("t", 32)))
+			refused := limitRequests(broker, c.size, c.hangsUp)
+			trial.Deliver(trial.Changes("SELECT range AS id, repeat('x', 30000) AS v, FALSE FROM range(100)", "id"))
+			if got := len(broker.Consume("t")); got != 100 || (refused.Load() == 0) != (c.size == eventHubsBytes) {
+				t.Errorf("%d messages, %d requests refused", got, refused.Load())
+			}
+			trial.Config.Options.(*options).Timeout = 300 * time.Millisecond
+			trial.Refuses(trial.Batch("SELECT 1 AS id, repeat('x', 1100000) AS v"), "send less of the row")
+		})
 	}
 }

@@ -1,0 +1,3 @@
+package decode
+
+var _ = register(format{name: "protobuf", usesRegistry: true})
