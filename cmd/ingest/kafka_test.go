@@ -35,10 +35,11 @@ func TestKafkaTransactionsPoisonAndDrift(t *testing.T) {
 	producer.Produce(topic, 0, `{"id":1}`).Produce(topic, 1, `{"id":2}`).Commit()
 	producer.Produce(topic, 0, `{"id":666}`).Produce(topic, 1, `not even JSON`).Abort()
 	broker.Produce(topic, 1, `{"id":3,`, "\xff\xfe")
-	broker.Send(&kgo.Record{Topic: topic, Key: []byte("k"), Value: []byte(`{"id":4}`), Headers: []kgo.RecordHeader{{Key: "trace", Value: []byte("t1")}}})
+	trace := []kgo.RecordHeader{{Key: "trace", Value: []byte("t1")}}
+	broker.Send(&kgo.Record{Topic: topic, Key: []byte("k"), Value: []byte(`{"id":4}`), Headers: trace})
 	r.run(0, "sync")
-	r.want("SELECT id, _topic, _partition, _offset, _key, _timestamp IS NOT NULL, _headers::VARCHAR LIKE '%trace%t1%' FROM bronze.orders WHERE id = 4",
-		"4,"+topic+",0,4,k,true,true")
+	r.want("SELECT id, _topic, _partition, _offset, _key, _timestamp IS NOT NULL, _headers::VARCHAR LIKE '%trace%t1%' "+
+		"FROM bronze.orders WHERE id = 4", "4,"+topic+",0,4,k,true,true")
 	r.want("SELECT _failed_rules[1], _topic, _partition, _offset, _raw IS NOT NULL FROM quarantine.orders",
 		"malformed,"+topic+",1,4,true", "malformed,"+topic+",1,5,true")
 	r.want("SELECT _raw FROM quarantine.orders WHERE _offset = 4", `"{""id"":3,"`)
@@ -97,7 +98,8 @@ func TestKafkaRowUnderANewName(t *testing.T) {
 func TestKafkaWrongPassword(t *testing.T) {
 	t.Parallel()
 	broker := testkit.StartFakeKafka(t, kfake.EnableSASL(), kfake.Superuser("SCRAM-SHA-512", "ann", "right"))
-	r := newRig(t, "streams: [{name: t, source: '"+broker.URL("t")+"', options: {sasl_mechanism: scram-sha-512, username: ann, password: '${file:word}'}}]")
+	const login = "{sasl_mechanism: scram-sha-512, username: ann, password: '${file:word}'}"
+	r := newRig(t, "streams: [{name: t, source: '"+broker.URL("t")+"', options: "+login+"}]")
 	r.write("word", "s3cret")
 	if stderr := r.syncFails("wrong user name or password"); strings.Contains(stderr, "s3cret") {
 		t.Errorf("the password is in:\n%s", stderr)
@@ -221,7 +223,8 @@ func TestKcatReadsWhatTheSinkWrote(t *testing.T) {
 	broker := testkit.StartKafka(t)
 	topic := broker.Topic("users", 1)
 	metadata := `streams:
-  - {name: users, source: landing, cdc_keys: [id], apply_as_deletes: gone, except_columns: [gone], schema: {due: 'decimal(22,2)'}, filter: '%s'}
+  - {name: users, source: landing, cdc_keys: [id], apply_as_deletes: gone, except_columns: [gone],
+     schema: {due: 'decimal(22,2)'}, filter: '%s'}
   - {name: out, template: sink, source: silver.users, target: '` + broker.URL(topic) + `', options: {headers: [region], compression: lz4}}
 `
 	r := newRig(t, fmt.Sprintf(metadata, "id > 0"))
@@ -229,7 +232,8 @@ func TestKcatReadsWhatTheSinkWrote(t *testing.T) {
 	sends := func(args []string, want ...string) {
 		t.Helper()
 		r.run(0, append([]string{"sync"}, args...)...)
-		output, err := exec.Command(kcat, "-C", "-b", broker.Address, "-t", topic, "-e", "-q", "-Z", "-X", "fetch.wait.max.ms=10", "-f", `%k %s %h\n`).Output()
+		consume := []string{"-C", "-b", broker.Address, "-t", topic, "-e", "-q", "-Z", "-X", "fetch.wait.max.ms=10", "-f", `%k %s %h\n`}
+		output, err := exec.Command(kcat, consume...).Output()
 		r.must(err)
 		var got []string
 		for _, line := range strings.Split(string(output), "\n")[seen:] {
@@ -253,4 +257,65 @@ func TestKcatReadsWhatTheSinkWrote(t *testing.T) {
 	sends([]string{"--full-refresh", "users"}, "2 NULL region=jp")
 	r.write("landing/3.json", `{"id":3,"gone":true}`+"\n"+`{"id":4,"region":"eu","gone":false}`)
 	sends([]string{"--full-refresh"}, "3 NULL region=us", `4 {"id":4,"region":"eu","due":null} region=eu`)
+}
+
+func TestKafkaDroppedTombstones(t *testing.T) {
+	t.Parallel()
+	broker := testkit.StartFakeKafka(t)
+	broker.Topic("t", 1, "cleanup.policy=compact", "delete.retention.ms=0")
+	put := func(id string) {
+		broker.Send(&kgo.Record{Topic: "t", Key: []byte(id), Value: []byte(`{"id":` + id + `}`)})
+	}
+	put("1")
+	put("2")
+	r := newRig(t, "streams: [{name: t, source: '"+broker.URL("t")+"', cdc_keys: [id]}]")
+	r.run(0, "sync")
+	broker.Send(&kgo.Record{Topic: "t", Key: []byte("2")})
+	put("3")
+	broker.Fake.Compact()
+	r.syncFails("may have dropped tombstones", "ingest sync --full-refresh --reread --allow-loss t")
+	r.want("FROM silver.t", "1", "2")
+	r.run(0, "sync", "--full-refresh", "--reread", "--allow-loss", "t")
+	r.run(0, "sync")
+	r.want("FROM silver.t", "1", "3")
+}
+
+func TestKafkaProtobuf(t *testing.T) {
+	t.Parallel()
+	registry := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `{"schemaType": "PROTOBUF", "schema": %q}`,
+			`syntax = "proto3"; message Account { uint64 id = 1; map<string, int32> tags = 2; } message Key { uint64 id = 1; }`)
+	}))
+	defer registry.Close()
+	const schema, largest = "\x00\x00\x00\x00\x01", "\x08\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"
+	broker := testkit.StartFakeKafka(t, kfake.SeedTopics(1, "t"))
+	broker.Produce("t", 0, schema+"\x00\x08\x01", schema+"\x00"+largest+"\x12\x05\x0a\x01k\x10\x07", schema+"\x00\x08")
+	guid := "\x01" + strings.Repeat("g", 16)
+	broker.Send(
+		&kgo.Record{Topic: "t", Value: []byte{}, Headers: []kgo.RecordHeader{{Key: "__value_schema_id", Value: []byte(guid + "\x00")}}},
+		&kgo.Record{Topic: "t", Key: []byte("\x08\x01"), Headers: []kgo.RecordHeader{{Key: "__key_schema_id", Value: []byte(guid + "\x02\x02")}}},
+	)
+	const streams = "streams: [{name: t, source: '%s', format: protobuf, cdc_keys: [id], options: {schema_registry: '%s'}}]"
+	r := newRig(t, fmt.Sprintf(streams, broker.URL("t"), registry.URL))
+	r.run(0, "sync")
+	r.want("SELECT id, tags['k'] FROM silver.t", "0,", "18446744073709551615,7")
+	r.want("SELECT _offset FROM quarantine.t", "2")
+}
+
+func TestKafkaOAuthOptionsValidate(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, `streams:
+  - name: t
+    source: kafka://127.0.0.1:1/t
+    options:
+      oauth_token_url: https://127.0.0.1:1/oauth2/token
+      oauth_client_id: ingest
+      oauth_client_secret: ${file:word}
+      oauth_scope: https://example.com/.default
+      oauth_extensions: {logicalCluster: lkc-abc123, identityPoolId: pool-xyz}
+`)
+	r.write("word", "s3cret")
+	if stdout, stderr := r.run(0, "validate"); strings.Contains(stdout+stderr, "warning") {
+		t.Errorf("%s%s", stdout, stderr)
+	}
 }

@@ -108,7 +108,7 @@ func TestProtobufWellKnownTypes(t *testing.T) {
 		bytesField(5, varintField(1, 2026), varintField(2, 3), varintField(3, 1)) + bytesField(6, varintField(1, 9), varintField(4, 5e8)) +
 		bytesField(7, bytesField(1, "\x01\x00\x00\x00\x00\x00\x00\x00\x01"), varintField(3, 2))
 	s.send(values(firstMessage+full, firstMessage)...).want(t,
-		"at timestamp|took decimal(28,9)|n bigint|extra varchar|day date|clock varchar|price decimal(38,2)\n"+
+		"at timestamptz|took decimal(28,9)|n bigint|extra varchar|day date|clock varchar|price decimal(38,2)\n"+
 			`2026-01-01 00:00:00.000005+00|90.000000001|0|{"k":"v"}|2026-03-01|09:00:00.5|184467440737095516.17`+"\n~|~|~|~|~|~|~")
 }
 
@@ -116,7 +116,12 @@ func TestProtobufMessagesWithoutFields(t *testing.T) {
 	s := protoStream(t, `syntax = "proto3"; import "google/protobuf/empty.proto";
 		message M { oneof event { google.protobuf.Empty opened = 1; Closed closed = 2; } message Closed {} }`)
 	got := s.send(values(firstMessage+bytesField(1), firstMessage+bytesField(2))...)
-	got.want(t, "opened varchar|closed varchar\n{}|~\n~|{}")
+	got.want(t, "opened boolean|closed \"null\"\ntrue|~\n~|~|{\"closed\":{}}")
+}
+
+func TestProtobufEditions(t *testing.T) {
+	s := protoStream(t, `edition = "2023"; message M { int32 a = 1; int32 b = 2 [features.field_presence = IMPLICIT]; }`)
+	s.send(values(firstMessage)...).want(t, "a integer|b integer\n~|0")
 }
 
 func TestProtobufIndexesAndReferences(t *testing.T) {
@@ -134,7 +139,7 @@ func TestProtobufIndexesAndReferences(t *testing.T) {
 	})
 	x, y := firstSchema+"\x04\x02\x00", firstSchema+"\x04\x02\x02"
 	s.send(values(firstMessage, firstSchema+"\x02\x00"+varintField(1, 6), x+varintField(1, 7), y+bytesField(1))...).
-		want(t, "a integer|x integer|city struct(zip varchar)\n5|~|~\n6|~|~\n~|7|~\n~|~|{'zip': Z}")
+		want(t, "a integer|x integer|city struct(\"zip\" varchar)\n5|~|~\n6|~|~\n~|7|~\n~|~|{'zip': Z}")
 
 	poison := values(firstSchema, firstSchema+"\x02\x04", firstSchema+"\x7e", x, firstMessage+"\x08",
 		firstMessage+varintField(2, 1), firstMessage+bytesField(1, "text"))

@@ -59,8 +59,14 @@ func TestValuesThatAnotherLibraryWrites(t *testing.T) {
 		{`{"type":"int","logicalType":"time-millis"}`, 3723004 * time.Millisecond, "01:02:03.004::varchar"},
 		{`{"type":"long","logicalType":"timestamp-micros"}`, at, "1969-12-31T23:59:58.123456Z::timestamptz"},
 		{`{"type":"bytes","logicalType":"decimal","precision":6,"scale":4}`, big.NewRat(-128, 10000), "-0.0128::decimal(6,4)"},
-		{`{"type":"fixed","name":"d","size":9,"logicalType":"decimal","precision":20,"scale":2}`, big.NewRat(math.MaxInt64, 100), "92233720368547758.07::decimal(20,2)"},
-		{`{"type":"fixed","name":"p","size":12,"logicalType":"duration"}`, hamba.LogicalDuration{Months: 1, Days: 2, Milliseconds: 3}, "{months:1::bigint days:2::bigint milliseconds:3::bigint}"},
+		{
+			`{"type":"fixed","name":"d","size":9,"logicalType":"decimal","precision":20,"scale":2}`,
+			big.NewRat(math.MaxInt64, 100), "92233720368547758.07::decimal(20,2)",
+		},
+		{
+			`{"type":"fixed","name":"p","size":12,"logicalType":"duration"}`,
+			hamba.LogicalDuration{Months: 1, Days: 2, Milliseconds: 3}, "{months:1::bigint days:2::bigint milliseconds:3::bigint}",
+		},
 	} {
 		datum, err := hamba.Marshal(hamba.MustParse(c.schema), c.value)
 		if err != nil {
@@ -104,7 +110,8 @@ func TestDatums(t *testing.T) {
 
 func written(t testing.TB, codec ocf.CodecName, count int) string {
 	var out bytes.Buffer
-	encoder, err := ocf.NewEncoder(`{"type":"record","name":"r","fields":[{"name":"id","type":"long"}]}`, &out, ocf.WithCodec(codec), ocf.WithBlockLength(100))
+	const ids = `{"type":"record","name":"r","fields":[{"name":"id","type":"long"}]}`
+	encoder, err := ocf.NewEncoder(ids, &out, ocf.WithCodec(codec), ocf.WithBlockLength(100))
 	for i := 0; i < count && err == nil; i++ {
 		err = encoder.Encode(map[string]any{"id": int64(i)})
 	}
@@ -126,7 +133,8 @@ func TestEveryCodec(t *testing.T) {
 	w.Close()
 	bzip2Block, _ := hex.DecodeString("425a6839314159265359633ed6e2000000c100001020002000210082b177245385090633ed6e20")
 	for codec, block := range map[string]string{"xz": xzBlock.String(), "bzip2": string(bzip2Block)} {
-		if got, err := read(t, file(`"long"`, codec, 2, block)); err != nil || !slices.Equal(got, []string{"{value:-49::bigint}", "{value:5::bigint}"}) {
+		want := []string{"{value:-49::bigint}", "{value:5::bigint}"}
+		if got, err := read(t, file(`"long"`, codec, 2, block)); err != nil || !slices.Equal(got, want) {
 			t.Errorf("%s: got %q, %v", codec, got, err)
 		}
 	}
@@ -191,7 +199,8 @@ func FuzzRead(f *testing.F) {
 	f.Add(written(f, ocf.Deflate, 3))
 	f.Add(written(f, ocf.Snappy, 3))
 	f.Add(file(chain, "null", 1, long(1)+long(0)))
-	f.Add(file(`{"type":"map","values":[{"type":"bytes","logicalType":"decimal","precision":3},"double"]}`, "null", 1, long(1)+sized("k")+long(0)+sized("a")+long(0)))
+	const decimals = `{"type":"map","values":[{"type":"bytes","logicalType":"decimal","precision":3},"double"]}`
+	f.Add(file(decimals, "null", 1, long(1)+sized("k")+long(0)+sized("a")+long(0)))
 	f.Fuzz(func(t *testing.T, data string) {
 		lines, _ := read(t, data)
 		for _, line := range lines {

@@ -34,6 +34,7 @@ var knownTypes = map[protoreflect.FullName]*knownType{
 		schema.Of(schema.String),
 		"null_value enum, number_value double, string_value string, bool_value bool, struct_value message, list_value message", readJSON,
 	},
+	"google.protobuf.Empty":  {schema.Of(schema.Bool), "", readEmpty},
 	"google.type.Date":       {schema.Of(schema.Date), "year int32, month int32, day int32", readDate},
 	"google.type.TimeOfDay":  {schema.Of(schema.String), "hours int32, minutes int32, seconds int32, nanos int32", readTimeOfDay},
 	"confluent.type.Decimal": {schema.Type{}, "value bytes, precision uint32, scale int32", readDecimal},
@@ -87,6 +88,9 @@ func readJSON(message protoreflect.Message) (record.Value, error) {
 	err = json.Compact(&text, spaced) // protojson varies its spaces on purpose
 	return typed(text.String()), err
 }
+
+// readEmpty tells all that such a message does: that it is there.
+func readEmpty(protoreflect.Message) (record.Value, error) { return typed("true"), nil }
 
 // readDate gives text, which a date column rescues, for a date that has no year, month or day.
 func readDate(message protoreflect.Message) (record.Value, error) {

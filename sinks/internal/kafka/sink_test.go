@@ -73,7 +73,8 @@ func TestPartitionsAsJavaDoesAndWaitsForAllReplicas(t *testing.T) {
 
 func TestMessageLayout(t *testing.T) {
 	broker := testkit.StartKafka(t)
-	const query = `SELECT 1 AS id, 'eu' AS region, '\xFF'::BLOB AS body, NULL::INT AS none, TIMESTAMPTZ '2100-01-01' AS at, range = 1 FROM range(2)`
+	const query = `SELECT 1 AS id, 'eu' AS region, '\xFF'::BLOB AS body, NULL::INT AS none,
+		TIMESTAMPTZ '2100-01-01' AS at, range = 1 FROM range(2)`
 	for i, c := range []struct {
 		options options
 		format  string
@@ -82,7 +83,10 @@ func TestMessageLayout(t *testing.T) {
 	}{
 		{options{Value: "body", Headers: []string{"region", "none"}}, "", []string{"id"}, `"1" "\xff" [{"region" "eu"} {"none" ""}]`},
 		{options{Value: "region", Compression: "zstd"}, "text", []string{"region", "id"}, `"{\"region\":\"eu\",\"id\":1}" "eu" []`},
-		{options{KeyFormat: "json", Timestamp: "at", Compression: "snappy"}, "csv", []string{"id"}, `"{\"id\":1}" "1,eu,/w==,,2100-01-01T00:00:00Z" []`},
+		{
+			options{KeyFormat: "json", Timestamp: "at", Compression: "snappy"}, "csv", []string{"id"},
+			`"{\"id\":1}" "1,eu,/w==,,2100-01-01T00:00:00Z" []`,
+		},
 	} {
 		topic := broker.Topic("t"+strconv.Itoa(i), 1)
 		trial := conformance.NewTrial(t, fixture(t, broker, topic))
@@ -97,7 +101,8 @@ func TestMessageLayout(t *testing.T) {
 		if got := fmt.Sprintf("%q %q %q", first.Key, first.Value, first.Headers[1:]); got != c.want {
 			t.Errorf("got %s, want %s", got, c.want)
 		}
-		if tombstone.Value != nil || string(tombstone.Key) != string(first.Key) || (first.Timestamp.UTC().Year() == 2100) != (c.options.Timestamp != "") {
+		hasOwnTime := first.Timestamp.UTC().Year() == 2100
+		if tombstone.Value != nil || string(tombstone.Key) != string(first.Key) || hasOwnTime != (c.options.Timestamp != "") {
 			t.Errorf("time %s, tombstone %+v", first.Timestamp, tombstone)
 		}
 	}

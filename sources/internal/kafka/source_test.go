@@ -125,7 +125,8 @@ func TestEveryCodec(t *testing.T) {
 	var want []string
 	for i, codec := range []kgo.CompressionCodec{kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()} {
 		values := numbered(fmt.Sprint(i, strings.Repeat("-", 500)), 300)
-		if err := broker.Client(kgo.ProducerBatchCompression(codec)).ProduceSync(t.Context(), testkit.Records(topic, 0, values...)...).FirstErr(); err != nil {
+		client := broker.Client(kgo.ProducerBatchCompression(codec))
+		if err := client.ProduceSync(t.Context(), testkit.Records(topic, 0, values...)...).FirstErr(); err != nil {
 			t.Fatal(err)
 		}
 		want = append(want, values...)
