@@ -34,12 +34,17 @@ const (
 	forever = 100 * 365 * 24 * time.Hour
 )
 
+const policySetting, retentionSetting = "cleanup.policy", "delete.retention.ms"
+
+var tieredSettings = []string{"remote.storage.enable", "confluent.tier.enable", "redpanda.remote.read"}
+
 var cleanupTries = fault.Backoff{Tries: 3, First: 20 * time.Millisecond, Longest: time.Second}
 
 // Cleanup asks for a topic's settings, which takes the DescribeConfigs right.
 func (c *Client) Cleanup(ctx context.Context, topic string) Cleanup {
+	names := append([]string{policySetting, retentionSetting}, tieredSettings...)
 	request := &describeconfigs.Request{Resources: []describeconfigs.RequestResource{
-		{ResourceType: int8(kafka.ResourceTypeTopic), ResourceName: topic},
+		{ResourceType: int8(kafka.ResourceTypeTopic), ResourceName: topic, ConfigNames: names},
 	}}
 	settings := map[string]string{}
 	ask := func(conn *conn) error {
@@ -59,19 +64,19 @@ func (c *Client) Cleanup(ctx context.Context, topic string) Cleanup {
 	}
 	_ = cleanupTries.Do(ctx, func() error { return c.anyBroker(ctx, ask) }) // a failure leaves the settings unknown
 
-	policy := settings["cleanup.policy"]
+	policy := settings[policySetting]
 	cleanup := Cleanup{
 		Known: policy != "", Compacts: strings.Contains(policy, "compact"), Deletes: strings.Contains(policy, "delete"),
 		TombstoneRetention: defaultTombstoneRetention,
 	}
-	switch millis, err := strconv.ParseInt(settings["delete.retention.ms"], 10, 64); {
+	switch millis, err := strconv.ParseInt(settings[retentionSetting], 10, 64); {
 	case err != nil:
 	case millis < 0 || millis > forever.Milliseconds():
 		cleanup.TombstoneRetention = forever
 	default:
 		cleanup.TombstoneRetention = time.Duration(millis) * time.Millisecond
 	}
-	for _, name := range []string{"remote.storage.enable", "confluent.tier.enable", "redpanda.remote.read"} {
+	for _, name := range tieredSettings {
 		cleanup.Tiered = cleanup.Tiered || settings[name] == "true"
 	}
 	return cleanup

@@ -33,6 +33,8 @@ type registrySchema struct {
 	Type       string      `json:"schemaType"`
 	References []reference `json:"references"`
 	ErrorCode  int         `json:"error_code"`
+	// isAbsent is set for any 404.
+	isAbsent bool
 }
 
 type reference struct {
@@ -86,6 +88,11 @@ func (a *api) byID(ctx context.Context, id schemaID) (found registrySchema, exis
 	if found.ErrorCode == schemaNotFound {
 		return found, false, nil
 	}
+	// An older registry has no GUIDs, and garbage can look like one. That is so if it answers for a number, as no wrong URL does.
+	if id.isGUID && found.isAbsent {
+		_, _, err = a.byID(ctx, schemaID{})
+		return found, false, err
+	}
 	return found, true, err
 }
 
@@ -132,6 +139,7 @@ func (a *api) ask(ctx context.Context, address string) (found registrySchema, er
 		return found, fault.Transient(err)
 	}
 	notJSON := json.Unmarshal(body, &found)
+	found.isAbsent = response.StatusCode == http.StatusNotFound
 	switch status := response.StatusCode; {
 	case status == http.StatusOK && notJSON == nil && found.Text != "":
 		return found, nil

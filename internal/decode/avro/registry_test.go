@@ -64,6 +64,8 @@ func client(t *testing.T, options RegistryOptions) *Registry {
 
 var order = []byte{0, 0, 0, 0, 1, 2, 0}
 
+var byGUID = []byte("\x01 sixteen bytes, and more")
+
 func TestDecodesWithReferencesFetchedOnce(t *testing.T) {
 	server := startRegistry(t)
 	c := client(t, RegistryOptions{URL: server.URL + "/", Username: "ann", Password: "s3cret"})
@@ -85,7 +87,7 @@ func TestOnlyTheMessagesOwnFaultsAreMalformed(t *testing.T) {
 	server := startRegistry(t)
 	c := client(t, RegistryOptions{URL: server.URL, Token: "t0ken"})
 	const id = "\x00\x00\x00\x00"
-	for _, data := range []string{"", "{}", id + "\x01\x02", id + "\x09x", "\x00\xff\xff\xff\xffx", id + "\x03x"} {
+	for _, data := range []string{"", "{}", id + "\x01\x02", id + "\x09x", "\x00\xff\xff\xff\xffx", id + "\x03x", string(byGUID)} {
 		if _, err := c.Decode(t.Context(), []byte(data)); !errors.Is(err, ErrMalformed) {
 			t.Errorf("%q: %v", data, err)
 		}
@@ -102,6 +104,10 @@ func TestOnlyTheMessagesOwnFaultsAreMalformed(t *testing.T) {
 			fault.IsTransient(err) != (want == "connection refused") {
 			t.Errorf("want %q, got %v", want, err)
 		}
+	}
+	if _, err := client(t, RegistryOptions{URL: server.URL + "/wrong", Token: "t0ken"}).Decode(t.Context(), byGUID); err == nil ||
+		errors.Is(err, ErrMalformed) {
+		t.Errorf("a GUID at a wrong URL: %v", err)
 	}
 	if _, err := client(t, RegistryOptions{URL: gone.URL + "," + server.URL, Token: "t0ken"}).Decode(t.Context(), order); err != nil {
 		t.Errorf("with a second server: %v", err)

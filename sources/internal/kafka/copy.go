@@ -38,7 +38,9 @@ const emptyTailPause = time.Minute
 type span struct {
 	kafkaconn.Partition
 	kafkaconn.Position
-	end int64
+	// end is where the leader of endEpoch said that the log ends.
+	end      int64
+	endEpoch int32
 	// since is the cursor's time for the partition.
 	since int64
 	// wait is how long the broker may take to find records, and empties how often in a row it has found none.
@@ -75,8 +77,10 @@ func (s *source) behind(c cursor) []*span {
 	for _, p := range sorted(s.now.ends) {
 		end, tail := s.now.ends[p], s.emptyTails[p]
 		if c.next(p) < end && (tail.end != end || time.Since(tail.when) > emptyTailPause) {
-			since := c.Topics[p.Topic].Since[p.Index]
-			spans = append(spans, &span{Partition: p, Position: c.position(p), end: end, since: since, wait: firstFetchWait})
+			spans = append(spans, &span{
+				Partition: p, Position: c.position(p), end: end, endEpoch: s.now.topics[p.Topic].LeaderEpoch(p.Index),
+				since: c.Topics[p.Topic].Since[p.Index], wait: firstFetchWait,
+			})
 		}
 	}
 	return spans

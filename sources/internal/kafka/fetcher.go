@@ -137,10 +137,11 @@ func (f *fetcher) fetch(ctx context.Context) error {
 
 func (f *fetcher) take(ctx context.Context, span *span, fetched kafkaconn.Fetched) error {
 	run, err := fetched.Committed(span.Offset, span.end)
+	leaderEpoch := f.topics[span.Topic].LeaderEpoch(span.Index)
 	switch {
 	case err != nil:
 		return err
-	case run.Next == span.Offset && fetched.End == span.Offset: // the log ends before where the survey saw it end
+	case run.Next == span.Offset && fetched.End == span.Offset && leaderEpoch != span.endEpoch: // a new leader has less
 		return fmt.Errorf("%s %w", span.Partition, errTruncated)
 	case run.Next == span.Offset:
 		if span == f.spans[0] {
@@ -148,7 +149,7 @@ func (f *fetcher) take(ctx context.Context, span *span, fetched kafkaconn.Fetche
 		}
 		return nil
 	}
-	taken := chunk{run, span.Partition, f.topics[span.Topic].LeaderEpoch(span.Index)}
+	taken := chunk{run, span.Partition, leaderEpoch}
 	select {
 	case f.chunks <- taken:
 		span.Position, span.empties = taken.positionAt(run.Next), 0

@@ -104,6 +104,23 @@ func TestTruncationAfterTheSurvey(t *testing.T) {
 	s.has("a", "b")
 }
 
+func TestTruncationOfOnlyUnreadMessagesAfterTheSurvey(t *testing.T) {
+	broker := rewritable(t)
+	rewrite(t, broker, "ab")
+	s := newStream(t, broker.URL("t"), "")
+	s.gives("a", "b")
+	broker.Produce("t", 0, "c", "d")
+	source := s.open()
+	rewrite(t, broker, "ab|x")
+	if err := s.drain(source); !fault.IsTransient(err) || !strings.Contains(err.Error(), "cut back while") {
+		t.Fatalf("got %v", err)
+	}
+	if err := s.drain(source); err != nil {
+		t.Fatal(err)
+	}
+	s.has("a", "b", "x")
+}
+
 func TestTheReleasesCursorGoesOn(t *testing.T) {
 	broker := testkit.StartFakeKafka(t)
 	broker.Produce(broker.Topic("t", 2), 0, "a", "b")
