@@ -107,6 +107,8 @@ func (d *decoder) value(n *node, depth int) record.Value {
 		return record.Value{}
 	case "union":
 		return d.union(n, depth)
+	case variableDecimal:
+		return d.variableDecimal()
 	case "record":
 		fields := make([]record.Field, len(n.members))
 		for i, member := range n.members {

@@ -58,6 +58,8 @@ func (n *node) formatWhole(value int64) string {
 	const day, clock = 24 * 60 * 60, "15:04:05.999999999"
 	var at time.Time
 	switch {
+	case n.formatCount != nil:
+		return n.formatCount(value)
 	case n.logical == "":
 		return strconv.FormatInt(value, 10)
 	case n.logical == "date":

@@ -28,6 +28,8 @@ type node struct {
 	scale   int      // decimal
 	names   []string // a record's fields, or an enum's symbols
 	members []*node  // a record's fields, a union's branches, or the one type in an array or map
+	// formatCount writes an int or a long of one of Kafka Connect's types.
+	formatCount func(int64) string
 
 	// declared is Null where only values can tell: in a union of unlike types, and in a recursive one.
 	declared schema.Type
@@ -116,6 +118,9 @@ func (p parser) parseObject(object map[string]any, namespace string) (*node, err
 		n.declared = schema.Of(primitive)
 	}
 	n.applyLogicalType(object)
+	if n.logical == "" {
+		n.applyConnectType(object)
+	}
 	return n, nil
 }
 
@@ -155,7 +160,11 @@ func (p parser) parseRecord(n *node, object map[string]any, namespace string) (*
 		}
 		n.names, types[i] = append(n.names, name), field["type"]
 	}
-	return p.compose(n, types, namespace)
+	if _, err := p.compose(n, types, namespace); err != nil {
+		return nil, err
+	}
+	n.applyConnectRecord(object)
+	return n, nil
 }
 
 // compose parses a type's members, and declares the type from theirs.
