@@ -13,19 +13,20 @@ import (
 
 var (
 	dateType   = schema.Of(schema.Date)
+	wholeType  = schema.Of(schema.Int64)
+	floatType  = schema.Of(schema.Float64)
 	primitives = map[string]*schema.Type{
-		"int8": new(schema.Of(schema.Int64)), "int16": new(schema.Of(schema.Int64)), "int32": new(schema.Of(schema.Int64)), "int64": new(schema.Of(schema.Int64)),
-		"float": new(schema.Of(schema.Float64)), "double": new(schema.Of(schema.Float64)),
-		"float32": new(schema.Of(schema.Float64)), "float64": new(schema.Of(schema.Float64)),
+		"int8": &wholeType, "int16": &wholeType, "int32": &wholeType, "int64": &wholeType,
+		"float": &floatType, "double": &floatType, "float32": &floatType, "float64": &floatType,
 		"boolean": new(schema.Of(schema.Bool)), "string": &textType, "bytes": new(schema.Of(schema.Binary)),
 	}
 )
 
 // counted is a logical type whose values count units since midnight or the epoch.
 type counted struct {
-	t     *schema.Type
-	unit  time.Duration
-	spell func(count int64, unit time.Duration) string
+	t      *schema.Type
+	unit   time.Duration
+	format func(count int64, unit time.Duration) string
 }
 
 var logicalTypes = map[string]counted{
@@ -41,6 +42,23 @@ var logicalTypes = map[string]counted{
 	"io.debezium.time.NanoTime":               {&textType, time.Nanosecond, timeOfDay},
 }
 
+// Counted returns the type of a logical one of Connect's whose values count days or parts of a second, and how to write those.
+func Counted(name string) (t schema.Type, format func(count int64) string, ok bool) {
+	by, ok := logicalTypes[name]
+	if !ok {
+		return t, nil, false
+	}
+	return *by.t, func(count int64) string { return by.format(count, by.unit) }, true
+}
+
+// textTypes are the logical types whose values come as text.
+var textTypes = map[string]*schema.Type{
+	"io.debezium.time.ZonedTimestamp": &timeType, "io.debezium.time.IsoTimestamp": &timeType,
+}
+
+// TypeOfText returns the type of a logical one of Connect's whose values are text, or nil.
+func TypeOfText(name string) *schema.Type { return textTypes[name] }
+
 // fieldSchema returns the schema of a struct's member, which is most likely at a position, or Null.
 func fieldSchema(declared record.Value, name string, likely int) record.Value {
 	fields := member(declared, "fields").Items
@@ -53,13 +71,13 @@ func fieldSchema(declared record.Value, name string, likely int) record.Value {
 }
 
 // convert decodes a value by its Connect schema. One that is not what the schema says
-// keeps its spelling under the declared type, so that the decoder rescues it.
+// keeps its text under the declared type, so that the decoder rescues it.
 func convert(value, declared record.Value) record.Value {
 	kind, logical := member(declared, "type").Text, member(declared, "name").Text
 	t := primitives[kind]
 	if by, ok := logicalTypes[logical]; ok {
 		if count, err := strconv.ParseInt(value.Text, 10, 64); err == nil && value.Kind == record.Number {
-			value.Text = by.spell(count, by.unit)
+			value.Text = by.format(count, by.unit)
 		}
 		return declare(value, by.t)
 	}
@@ -68,8 +86,8 @@ func convert(value, declared record.Value) record.Value {
 		return declaredDecimal(value, member(declared, "parameters"))
 	case logical == "io.debezium.data.VariableScaleDecimal":
 		return variableDecimal(value)
-	case logical == "io.debezium.time.ZonedTimestamp" || logical == "io.debezium.time.IsoTimestamp":
-		t = &timeType
+	case textTypes[logical] != nil:
+		t = textTypes[logical]
 	case kind == "struct":
 		fields := make([]record.Field, len(value.Fields))
 		for i, f := range value.Fields {
@@ -103,27 +121,24 @@ func declare(value record.Value, t *schema.Type) record.Value {
 }
 
 // convertBare decodes a value that came with no schema, as far as it or the user's hint says what it is.
-func (s *Sink) convertBare(f record.Field) record.Value {
+func (s *Sink) convertBare(f record.Field) (_ record.Value, problem string) {
 	value := f.Value
 	if len(value.Fields) == 2 && member(value, "scale").Kind == record.Number && member(value, "value").Kind == record.String {
-		return variableDecimal(value)
+		return variableDecimal(value), ""
 	}
 	if len(s.options.Hints) == 0 {
-		return value
+		return value, ""
 	}
-	switch hint := s.options.Hints[record.FoldName(record.CleanName(f.Name))]; {
+	name := record.FoldName(record.CleanName(f.Name))
+	switch hint := s.options.Hints[name]; {
 	case hint.Kind == schema.Date && value.Kind == record.Number:
 		if days, err := strconv.ParseInt(value.Text, 10, 64); err == nil {
-			return typed(date(days, 0), &dateType)
+			return typed(date(days, 0), &dateType), ""
 		}
 	case hint.Kind == schema.Decimal && value.Kind == record.String:
-		if _, err := strconv.ParseFloat(value.Text, 64); err != nil {
-			if text, ok := decimal(value.Text, hint.Scale); ok {
-				return typed(text, &hint)
-			}
-		}
+		return s.bareDecimal(strings.Clone(name), value, hint)
 	}
-	return value
+	return value, ""
 }
 
 func declaredDecimal(value, parameters record.Value) record.Value {
@@ -153,7 +168,7 @@ func variableDecimal(value record.Value) record.Value {
 	return value
 }
 
-// decimal spells an unscaled value that is given as base64 of its two's complement.
+// decimal formats an unscaled value that is given as base64 of its two's complement.
 func decimal(encoded string, scale int) (string, bool) {
 	const mostDigits = 1000
 	bytes, err := base64.StdEncoding.DecodeString(encoded)
@@ -176,7 +191,7 @@ func date(days int64, _ time.Duration) string {
 	return time.Unix(days*secondsPerDay, 0).UTC().Format(time.DateOnly)
 }
 
-// timestamp spells no offset: the source's column had no zone.
+// timestamp writes no offset: the source's column had no zone.
 func timestamp(count int64, unit time.Duration) string {
 	perSecond := int64(time.Second / unit)
 	if seconds := count / perSecond; seconds >= firstSecond && seconds < pastLastSecond {
@@ -185,7 +200,7 @@ func timestamp(count int64, unit time.Duration) string {
 	return strconv.FormatInt(count, 10)
 }
 
-// instant spells milliseconds since the epoch, or nothing if the text is not that.
+// instant formats milliseconds since the epoch, or nothing if the text is not that.
 func instant(milliseconds string) string {
 	count, err := strconv.ParseInt(milliseconds, 10, 64)
 	if err != nil || count < 0 || count/1000 >= pastLastSecond {
@@ -194,7 +209,7 @@ func instant(milliseconds string) string {
 	return timestamp(count, time.Millisecond) + "Z"
 }
 
-// timeOfDay spells a time as text, since Delta has no such type. MySQL's may be negative, or above 24 hours.
+// timeOfDay writes a time as text, since Delta has no such type. MySQL's may be negative, or above 24 hours.
 func timeOfDay(count int64, unit time.Duration) string {
 	sign, size, perSecond := "", uint64(count), uint64(time.Second/unit)
 	if count < 0 {

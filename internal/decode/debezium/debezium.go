@@ -2,6 +2,7 @@
 package debezium
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,12 +14,15 @@ import (
 
 // Options say how to read events.
 type Options struct {
-	// Keys are the row's cdc_keys. An update that changes them also deletes the old key.
+	// Keys are the stream's cdc_keys. An update that changes them also deletes the old key.
 	Keys []string
 	// Unavailable is the connector's unavailable.value.placeholder, if not the default.
 	Unavailable string
 	// Hints are the types that the user gave columns, by folded name. They decode events that have no schema.
 	Hints map[string]schema.Type
+	// DecimalHandling is the connector's decimal.handling.mode, if the user gave it.
+	DecimalHandling string
+	History         History
 }
 
 // Sink is a record.Sink that takes envelopes, and passes on their rows.
@@ -27,6 +31,7 @@ type Sink struct {
 	options     Options
 	placeholder placeholder
 	fields      []record.Field
+	seen        observations
 
 	// Skipped counts tombstones, heartbeats and other records that change no row.
 	Skipped int64
@@ -34,7 +39,8 @@ type Sink struct {
 
 // NewSink wraps a sink.
 func NewSink(next record.Sink, options Options) *Sink {
-	return &Sink{next: next, options: options, placeholder: newPlaceholder(options.Unavailable)}
+	seen := observations{spans: map[spanKey]*span{}, decimals: map[string]encodings{}, ambiguous: map[string]bool{}}
+	return &Sink{next: next, options: options, placeholder: newPlaceholder(options.Unavailable), seen: seen}
 }
 
 var (
@@ -68,17 +74,29 @@ func (s *Sink) Record(value record.Value) error {
 		return nil
 	}
 	e, problem := parse(envelope, declared)
+	if p, ok := placeOf(e); ok && problem == "" {
+		s.seen.addPlace(p)
+		e.position = s.options.History.adjust(p, e.position)
+	}
+	var oldKey []record.Field
+	if problem == "" && e.op == schema.OpUpdate && s.changesKey(e) {
+		removal := e
+		removal.op = schema.OpDelete
+		problem = s.flatten(removal)
+		oldKey = slices.Clone(s.fields)
+	}
+	if problem == "" {
+		problem = s.flatten(e)
+	}
 	if problem != "" {
 		return s.next.Malformed(string(jsontext.AppendValue(nil, &value)), problem)
 	}
-	if e.op == schema.OpUpdate && s.changesKey(e) {
-		removal := e
-		removal.op = schema.OpDelete
-		if err := s.emit(removal); err != nil {
+	if oldKey != nil {
+		if err := s.next.Record(record.Value{Kind: record.Object, Fields: oldKey}); err != nil {
 			return err
 		}
 	}
-	return s.emit(e)
+	return s.next.Record(record.Value{Kind: record.Object, Fields: s.fields})
 }
 
 // changesNoRow recognizes tombstones, logical messages, transaction markers, schema changes and heartbeats.
@@ -103,7 +121,8 @@ type event struct {
 
 func parse(envelope, declared record.Value) (e event, problem string) {
 	op := member(envelope, "op")
-	e = event{op: operations[op.Text], before: member(envelope, "before"), after: member(envelope, "after"), source: member(envelope, "source")}
+	e = event{op: operations[op.Text], source: member(envelope, "source")}
+	e.before, e.after = member(envelope, "before"), member(envelope, "after")
 	switch {
 	case op.Kind == record.Null:
 		return e, "not a Debezium event: it has no op; if the connector flattens its events, read them with format: json"
@@ -137,7 +156,8 @@ func (s *Sink) changesKey(e event) (changed bool) {
 	return changed
 }
 
-func (s *Sink) emit(e event) error {
+// flatten puts an event's record in s.fields.
+func (s *Sink) flatten(e event) (problem string) {
 	row, other := e.after, e.before
 	switch e.op {
 	case schema.OpDelete:
@@ -166,11 +186,13 @@ func (s *Sink) emit(e event) error {
 		if declared := fieldSchema(e.columns, f.Name, i); declared.Kind == record.Object {
 			f.Value = convert(f.Value, declared)
 		} else {
-			f.Value = s.convertBare(f)
+			var ambiguity string
+			f.Value, ambiguity = s.convertBare(f)
+			problem = cmp.Or(problem, ambiguity)
 		}
 		s.fields = append(s.fields, f)
 	}
-	return s.next.Record(record.Value{Kind: record.Object, Fields: s.fields})
+	return problem
 }
 
 func tableName(source record.Value) string {

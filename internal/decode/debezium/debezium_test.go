@@ -37,21 +37,25 @@ func read(t testing.TB, options Options, lines ...string) string {
 func TestEnvelopes(t *testing.T) {
 	const toast = `"__debezium_unavailable_value"`
 	for event, want := range map[string]string{
-		`{"op":"r","after":{"id":1},"source":{"lsn":7,"schema":"s","table":"t","ts_ms":1500}}`: `{op:snapshot table:s.t time:1970-01-01T00:00:01.5Z sequence:7 id:1}`,
-		`{"schema":null,"payload":{"op":"c","after":{"id":1}}}`:                                `{op:insert id:1}`,
-		`{"op":"d","before":{"id":1,"v":null},"after":null,"source":{"lsn":"1/A"}}`:            `{op:delete sequence:4294967306 id:1 v:null}`,
-		`{"op":"t","source":{"lsn":9}}`:                                                        `{op:truncate sequence:9}`,
-		`{"op":"u","before":{"id":1},"after":{"id":2}}`:                                        "{op:delete id:1}\n{op:update id:2}",
-		`{"op":"u","after":{"id":1},"source":{"lsn":null,"ts_ms":null}}`:                       `{op:update sequence:null id:1}`,
-		`{"op":"r","after":{"id":1},"source":{"lsn":null,"sequence":"[\"4\",\"6\"]"}}`:         `{op:snapshot sequence:6 id:1}`,
+		`{"op":"r","after":{"id":1},"source":{"lsn":7,"schema":"s","table":"t"}}`:      `{op:snapshot table:s.t sequence:7 id:1}`,
+		`{"op":"r","after":{},"source":{"lsn":7,"ts_ms":1500}}`:                        `{op:snapshot time:1970-01-01T00:00:01.5Z sequence:7}`,
+		`{"schema":null,"payload":{"op":"c","after":{"id":1}}}`:                        `{op:insert id:1}`,
+		`{"op":"d","before":{"id":1,"v":null},"after":null,"source":{"lsn":"1/A"}}`:    `{op:delete sequence:4294967306 id:1 v:null}`,
+		`{"op":"t","source":{"lsn":9}}`:                                                `{op:truncate sequence:9}`,
+		`{"op":"u","before":{"id":1},"after":{"id":2}}`:                                "{op:delete id:1}\n{op:update id:2}",
+		`{"op":"u","after":{"id":1},"source":{"lsn":null,"ts_ms":null}}`:               `{op:update sequence:null id:1}`,
+		`{"op":"r","after":{"id":1},"source":{"lsn":null,"sequence":"[\"4\",\"6\"]"}}`: `{op:snapshot sequence:6 id:1}`,
 
-		`{"op":"u","after":{"id":1,"big text":` + toast + `}}`:                              `{op:update unchanged:[big text] id:1 big text:null}`,
-		`{"op":"u","after":{"id":1,"v":"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="}}`:        `{op:update unchanged:[v] id:1 v:null}`,
-		`{"op":"u","after":{"id":1,"v":[` + toast + `]}}`:                                   `{op:update unchanged:[v] id:1 v:null}`,
-		`{"op":"u","after":{"id":1,"v":["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]}}`:          `{op:update unchanged:[v] id:1 v:null}`,
-		`{"op":"u","before":{"id":1,"v":"old"},"after":{"id":1,"v":` + toast + `}}`:         `{op:update id:1 v:"old"}`,
-		`{"op":"c","after":{"n":{"scale":3,"value":"/w=="},"born":-1,"price":"MDk="}}`:      `{op:insert n:-0.001 born:1969-12-31::date price:123.45::decimal(9,2)}`,
-		`{"op":"c","after":{"born":"2020-01-01","price":"1234","other":{"scale":1,"x":2}}}`: `{op:insert born:"2020-01-01" price:"1234" other:{scale:1 x:2}}`,
+		`{"op":"u","after":{"id":1,"big text":` + toast + `}}`:                       `{op:update unchanged:[big text] id:1 big text:null}`,
+		`{"op":"u","after":{"id":1,"v":"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="}}`: `{op:update unchanged:[v] id:1 v:null}`,
+		`{"op":"u","after":{"id":1,"v":[` + toast + `]}}`:                            `{op:update unchanged:[v] id:1 v:null}`,
+		`{"op":"u","after":{"id":1,"v":["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]}}`:   `{op:update unchanged:[v] id:1 v:null}`,
+		`{"op":"u","before":{"id":1,"v":"old"},"after":{"id":1,"v":` + toast + `}}`:  `{op:update id:1 v:"old"}`,
+
+		`{"op":"c","after":{"n":{"scale":3,"value":"/w=="}}}`:    `{op:insert n:-0.001}`,
+		`{"op":"c","after":{"born":-1,"price":"MDk="}}`:          `{op:insert born:1969-12-31::date price:123.45::decimal(9,2)}`,
+		`{"op":"c","after":{"born":"2020-01-01","price":"1.5"}}`: `{op:insert born:"2020-01-01" price:"1.5"}`,
+		`{"op":"c","after":{"other":{"scale":1,"x":2}}}`:         `{op:insert other:{scale:1 x:2}}`,
 
 		`{"schema":null,"payload":null}`: ``,
 		`null`:                           ``,
@@ -59,7 +63,8 @@ func TestEnvelopes(t *testing.T) {
 		`{"op":"m","message":{}}`:        ``,
 		`{"status":"BEGIN","id":"1","data_collections":null}`: ``,
 	} {
-		options := Options{Keys: []string{"ID"}, Hints: map[string]schema.Type{"born": schema.Of(schema.Date), "price": schema.DecimalOf(9, 2)}}
+		hints := map[string]schema.Type{"born": schema.Of(schema.Date), "price": schema.DecimalOf(9, 2)}
+		options := Options{Keys: []string{"ID"}, Hints: hints}
 		if got := read(t, options, event); got != want {
 			t.Errorf("%s\n got %s\nwant %s", event, got, want)
 		}
@@ -104,7 +109,8 @@ func TestConnectEncodings(t *testing.T) {
 		{`"type":"array","items":{"type":"int32","name":"io.debezium.time.Date"}`, `[1]`, "[1970-01-02::date]"},
 		{`"type":"struct","fields":[{"field":"x","type":"double"}]`, `{"x":1}`, "{x:1::double}"},
 	} {
-		event := fmt.Sprintf(`{"schema":{"fields":[{"field":"before"},{"field":"after","fields":[{"field":"v",%s}]}]},"payload":{"op":"c","after":{"v":%s}}}`, c[0], c[1])
+		declared := fmt.Sprintf(`{"fields":[{"field":"before"},{"field":"after","fields":[{"field":"v",%s}]}]}`, c[0])
+		event := fmt.Sprintf(`{"schema":%s,"payload":{"op":"c","after":{"v":%s}}}`, declared, c[1])
 		if got, want := read(t, Options{}, event), "{op:insert v:"+c[2]+"}"; got != want {
 			t.Errorf("%s as {%s}:\n got %s\nwant %s", c[1], c[0], got, want)
 		}

@@ -15,10 +15,10 @@ import (
 // Stored events hold these numbers, so the encodings can never change.
 func position(e event) (number string, known bool, problem string) {
 	var ok bool
-	switch source := e.source; {
-	case has(source, "lsn"):
+	switch source, from := e.source, connectorOf(e.source); {
+	case from == fromPostgres:
 		number, ok = postgres(source)
-	case has(source, "file") && has(source, "pos"):
+	case from == fromMySQL:
 		number, ok = mysql(source, e.op == schema.OpSnapshot)
 	case has(source, "commit_lsn") && member(source, "connector").Text != "db2":
 		number, ok = sqlServer(source)
@@ -41,6 +41,16 @@ func position(e event) (number string, known bool, problem string) {
 	return "0", true, ""
 }
 
+func connectorOf(source record.Value) connector {
+	switch {
+	case has(source, "lsn"):
+		return fromPostgres
+	case has(source, "file") && has(source, "pos"):
+		return fromMySQL
+	}
+	return 0
+}
+
 // digits pads a whole number with zeros to a width.
 func digits(text string, width int) (string, bool) {
 	if text == "" || len(text) > width || strings.Trim(text, "0123456789") != "" {
@@ -59,7 +69,7 @@ func postgres(source record.Value) (string, bool) {
 		}
 		lsn = parts[len(parts)-1]
 	}
-	if high, low, spelled := strings.Cut(lsn, "/"); spelled {
+	if high, low, isHex := strings.Cut(lsn, "/"); isHex {
 		h, errHigh := strconv.ParseUint(high, 16, 32)
 		l, errLow := strconv.ParseUint(low, 16, 32)
 		return strconv.FormatUint(h<<32|l, 10), errHigh == nil && errLow == nil
@@ -78,7 +88,7 @@ func mysql(source record.Value, isSnapshot bool) (string, bool) {
 		row, _ = strconv.ParseUint(member(source, "row").Text, 10, 64)
 		row++
 	}
-	number, okFile := digits(file[len(strings.TrimRight(file, "0123456789")):], 12)
+	number, okFile := digits(file[len(strings.TrimRight(file, "0123456789")):], fileDigits)
 	offset, okOffset := digits(member(source, "pos").Text, 15)
 	index, okRow := digits(strconv.FormatUint(row, 10), 9)
 	return number + offset + index, okFile && okOffset && okRow
