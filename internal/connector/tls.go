@@ -76,7 +76,8 @@ func (f TLSFiles) Explain(err error) error {
 	}
 	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
 		if f.Cert == "" {
-			return fmt.Errorf("the server refused the TLS handshake (%w); if it wants a client certificate, set options.%scert and options.%[2]skey", err, f.Prefix)
+			return fmt.Errorf("the server refused the TLS handshake (%w); "+
+				"if it wants a client certificate, set options.%scert and options.%[2]skey", err, f.Prefix)
 		}
 		return fmt.Errorf("the server refused the client certificate (%w); check options.%scert and who signed it", err, f.Prefix)
 	}

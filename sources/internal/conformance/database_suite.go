@@ -16,8 +16,8 @@ type DatabaseSuite struct {
 	New func(t *testing.T) Database
 	// Time is the SQL type of a timestamp.
 	Time string
-	// Unfit are SQL types that cannot be a cursor.
-	Unfit []string
+	// Unordered are SQL types that cannot be a cursor.
+	Unordered []string
 	// CDC is set if the database has that mode. Track then readies a table for it, where that is needed.
 	CDC   bool
 	Track string
@@ -43,7 +43,7 @@ func (s DatabaseSuite) Run(t *testing.T) {
 	t.Run("snapshot", s.snapshot)
 	t.Run("cursor ties", s.ties)
 	t.Run("cursor lookback", s.lookback)
-	t.Run("cursor of an unfit type", s.unfit)
+	t.Run("cursor of an unordered type", s.unordered)
 	t.Run("cursor takes random commits once", s.randomCommits)
 	t.Run("cursor after columns change", s.alteredColumns)
 	t.Run("cursor of ids that start again", s.restartedIDs)
@@ -157,11 +157,11 @@ func (s DatabaseSuite) lookback(t *testing.T) {
 	Equal(t, stream.Sync())
 }
 
-func (s DatabaseSuite) unfit(t *testing.T) {
+func (s DatabaseSuite) unordered(t *testing.T) {
 	d := s.New(t)
 	d.Exec(t, "CREATE TABLE t (id varchar(36))", "INSERT INTO t VALUES ('9b2f6c1e-55d0-4a7b-8c3d-0e1f2a3b4c5d')")
 	d.Stream(t, `{"table": "t", "cursor": "id"}`).Fails("id holds random UUID values", "updated_at")
-	for i, kind := range s.Unfit {
+	for i, kind := range s.Unordered {
 		d.Exec(t, fmt.Sprintf("CREATE TABLE t%d (c %s)", i, kind))
 		d.Stream(t, fmt.Sprintf(`{"table": "t%d", "cursor": "c"}`, i)).Fails("options.cursor: c holds", "updated_at")
 	}
@@ -221,8 +221,11 @@ func (s DatabaseSuite) inspect(t *testing.T) {
 	}
 	defer inspector.Close()
 	tables, err := inspector.(sources.Lister).Tables(t.Context(), "")
-	if err != nil || len(tables) != 2 || tables[0].Name != "notes" || tables[0].Keys != nil || !slices.Equal(tables[1].Keys, []string{"b", "a"}) {
+	if err != nil || len(tables) != 2 {
 		t.Fatalf("got %+v, %v", tables, err)
+	}
+	if tables[0].Name != "notes" || tables[0].Keys != nil || !slices.Equal(tables[1].Keys, []string{"b", "a"}) {
+		t.Fatalf("got %+v", tables)
 	}
 	sampler, err := d.Connector.Inspect(t.Context(), d.Config(t, fmt.Sprintf(`{"table": %q}`, tables[0].Option)))
 	if err != nil {

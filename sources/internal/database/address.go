@@ -12,7 +12,7 @@ import (
 	"ingest/internal/fault"
 )
 
-// Address parses the row's URL, and gives it options.password.
+// Address parses the stream's URL, and gives it options.password.
 func (s Stream) Address() (*url.URL, error) {
 	address, err := connector.ParseDatabaseURL(s.URL, s.Options.Password)
 	if err != nil {
@@ -21,7 +21,7 @@ func (s Stream) Address() (*url.URL, error) {
 	return address, nil
 }
 
-// public makes an error fit to leave the connector: it holds no password, and a lost
+// public makes an error safe to leave the connector: it holds no password, and a lost
 // connection is worth another try.
 func (s Stream) public(err error) error {
 	if err == nil {

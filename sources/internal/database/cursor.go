@@ -56,7 +56,7 @@ const (
 // Orderer is a Server whose columns may not sort as their types in the lake say.
 type Orderer interface {
 	// Order returns what to compare in place of a column, or a Column with no Type if the table is empty.
-	// It may refuse the column with Unfit.
+	// It may refuse the column with UnorderedCursor.
 	Order(ctx context.Context, relation Relation, column Column) (Column, error)
 }
 

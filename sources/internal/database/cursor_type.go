@@ -12,18 +12,18 @@ import (
 // unorderedKinds are the servers' names for types whose values have no order, or one unlike that of their arrival.
 var unorderedKinds = []string{
 	"uuid", "guid", "uniqueidentifier", "bool", "boolean", "json", "jsonb", "xml", "enum", "set", "sql_variant", "hierarchyid",
-	"ntext", "image", "vector", "time", "time without time zone", "time with time zone", "geometry", "geography", "point", "linestring", "polygon",
-	"multipoint", "multilinestring", "multipolygon", "geometrycollection", "geomcollection",
+	"ntext", "image", "vector", "time", "time without time zone", "time with time zone", "geometry", "geography",
+	"point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon", "geometrycollection", "geomcollection",
 }
 
-// IsUnfit reports whether a type, by a server's name for it, is of no use as a cursor.
-func IsUnfit(kind string) bool { return slices.Contains(unorderedKinds, kind) }
+// IsUnordered reports whether a type, by a server's name for it, is of no use as a cursor.
+func IsUnordered(kind string) bool { return slices.Contains(unorderedKinds, kind) }
 
 // randomUUID is version 4, which a column of text may hold as well.
 var randomUUID = regexp.MustCompile(`(?i)^[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$`)
 
-// Unfit refuses a cursor that holds some kind of value.
-func Unfit(cursor Column, kind string) error {
+// UnorderedCursor refuses a cursor that holds some kind of value.
+func UnorderedCursor(cursor Column, kind string) error {
 	return fmt.Errorf("options.cursor: %s holds %s values, which do not grow as rows arrive, so rows would be missed; "+
 		"name a column such as a serial id or updated_at, or leave out options.cursor and read whole snapshots or the database's changes. "+
 		"If they do grow, cast the column to text or a number in options.query", cursor.Name, kind)
@@ -33,9 +33,9 @@ func Unfit(cursor Column, kind string) error {
 func checkCursorType(cursor Column) error {
 	switch {
 	case cursor.Type == "boolean" || strings.HasSuffix(cursor.Type, "[]"):
-		return Unfit(cursor, cursor.Type)
-	case IsUnfit(cursor.Native):
-		return Unfit(cursor, cursor.Native)
+		return UnorderedCursor(cursor, cursor.Type)
+	case IsUnordered(cursor.Native):
+		return UnorderedCursor(cursor, cursor.Native)
 	}
 	return nil
 }
@@ -54,7 +54,7 @@ func (r *cursorRead) checkTextOrder(ctx context.Context, highest string) error {
 	case r.cursor.Type != "varchar":
 		return nil
 	case randomUUID.MatchString(highest):
-		return Unfit(r.cursor, "random UUID")
+		return UnorderedCursor(r.cursor, "random UUID")
 	case unsortedDate.MatchString(highest):
 		return r.textOutOfOrder(fmt.Sprintf("dates such as %q do not sort by time", highest), "a time")
 	}

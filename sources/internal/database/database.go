@@ -14,13 +14,13 @@ type Column struct {
 	Name string
 	// Type is the SQL type that the lake gives it, or Measured.
 	Type string
-	// Native is the server's name for the type, where the spelling of a value depends on it.
+	// Native is the server's name for the type, where the text of a value depends on it.
 	Native string
 	// Select is the SQL that reads it.
 	Select string
 }
 
-// Row holds values spelled as sources.File asks. A nil one is NULL. It is valid until the next row.
+// Row holds values formatted as sources.File asks. A nil one is NULL. It is valid until the next row.
 type Row = [][]byte
 
 // Relation is a table or a query.
@@ -48,7 +48,7 @@ func Names(columns []Column) []string {
 	return names
 }
 
-// Server is a connection to one database, for the table or query that the row's options name.
+// Server is a connection to one database, for the table or query that the stream's options name.
 type Server interface {
 	// Describe returns that table or query as it is now.
 	Describe(ctx context.Context) (Relation, error)
@@ -89,7 +89,7 @@ type Traits struct {
 	HasLog, HasSlots, IsFile bool
 }
 
-// Stream is a row's configuration, with its options typed.
+// Stream is a stream's configuration, with its options typed.
 type Stream struct {
 	sources.Config
 	Options *Options

@@ -33,7 +33,7 @@ func SplitName(text string) (Name, error) {
 	return Name{}, fmt.Errorf(`options.table: %q is not table or schema.table; put a name that has a dot in "double quotes"`, text)
 }
 
-// Quoted spells the name with a server's way of quoting.
+// Quoted formats the name with a server's way of quoting.
 func (n Name) Quoted(quote func(string) string) string {
 	if n.Schema == "" {
 		return quote(n.Table)
@@ -41,7 +41,7 @@ func (n Name) Quoted(quote func(string) string) string {
 	return quote(n.Schema) + "." + quote(n.Table)
 }
 
-// String spells the name so that SplitName reads it back.
+// String formats the name so that SplitName reads it back.
 func (n Name) String() string {
 	return n.Quoted(func(part string) string {
 		if strings.ContainsAny(part, ".\"`[") {
@@ -72,8 +72,8 @@ func NoTable(name Name, others []sources.Table) error {
 
 var separators = regexp.MustCompile(`[ ,;{}()=\t\n]+`)
 
-// Find returns the position of the column that a row's setting names, as the
-// database spells it or as the lake does.
+// Find returns the position of the column that a stream's setting names, as the
+// database writes it or as the lake does.
 func Find(columns []Column, setting, name string) (int, error) {
 	names := Names(columns)
 	if i := slices.Index(names, name); i >= 0 {
@@ -88,7 +88,7 @@ func Find(columns []Column, setting, name string) (int, error) {
 }
 
 // KeyPositions returns where the columns that identify a row are: cdc_keys if they are all
-// columns of the source, else (the row renames or computes them) the table's own key.
+// columns of the source, else (the stream renames or computes them) the table's own key.
 func KeyPositions(columns []Column, keys, primary []string) ([]int, error) {
 	found, err := findAll(columns, keys)
 	if (len(keys) == 0 || err != nil) && len(primary) > 0 {

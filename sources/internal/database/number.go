@@ -7,7 +7,7 @@ import (
 	"ingest/internal/engine/schema"
 )
 
-// Measured is the type of an exact number that may not fit DECIMAL(38). It becomes the
+// Measured is the type of an exact number that may be too long for DECIMAL(38). It becomes the
 // decimal that holds every value of the first batch, or text if none does.
 const Measured = "measured"
 
@@ -23,8 +23,8 @@ func Decimal(precision, scale int) string {
 type digits struct {
 	Whole    int `json:"whole"`
 	Fraction int `json:"fraction"`
-	// settled is set once the lake has the column. A decimal then stays one, and what it cannot hold is rescued.
-	settled bool
+	// stored is set once the lake has the column. A decimal then stays one, and what it cannot hold is rescued.
+	stored bool
 }
 
 func (d *digits) measure(value []byte) {
@@ -32,15 +32,15 @@ func (d *digits) measure(value []byte) {
 	if len(whole) > 0 && (whole[0] < '0' || whole[0] > '9') {
 		return // NaN or an infinity, which is rescued
 	}
-	if wider := (digits{max(d.Whole, len(whole)), max(d.Fraction, len(fraction)), d.settled}); wider.fits() || !d.settled {
+	if wider := (digits{max(d.Whole, len(whole)), max(d.Fraction, len(fraction)), d.stored}); wider.isDecimal() || !d.stored {
 		*d = wider
 	}
 }
 
-func (d digits) fits() bool { return d.Whole+d.Fraction <= schema.MaxPrecision }
+func (d digits) isDecimal() bool { return d.Whole+d.Fraction <= schema.MaxPrecision }
 
 func (d digits) sqlType() string {
-	if !d.fits() {
+	if !d.isDecimal() {
 		return "varchar"
 	}
 	return Decimal(schema.MaxPrecision, d.Fraction)

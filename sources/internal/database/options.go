@@ -78,7 +78,7 @@ var (
 	slotName    = regexp.MustCompile(`^[a-z0-9_]{0,63}$`)
 )
 
-// Check finds options that contradict each other or the row.
+// Check finds options that contradict each other or the stream.
 func (o *Options) Check(config sources.Config) error {
 	switch mode := o.mode(config); {
 	case (o.Table == "") == (o.Query == ""):
@@ -86,7 +86,7 @@ func (o *Options) Check(config sources.Config) error {
 	case mode == modeCursor && o.Cursor == "":
 		return errors.New("mode: cursor needs options.cursor, a column that grows such as id or updated_at")
 	case mode != modeCursor && o.Cursor+o.Lookback != "":
-		return fmt.Errorf("options.cursor and options.lookback belong to mode: cursor, and this row's mode is %s", mode)
+		return fmt.Errorf("options.cursor and options.lookback belong to mode: cursor, and this stream's mode is %s", mode)
 	case mode == modeCDC && o.Query != "":
 		return errors.New("mode: cdc follows a table, not a query; use options.table, with filter and columns")
 	case mode != modeSnapshot && config.Snapshots:

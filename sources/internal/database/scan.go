@@ -7,17 +7,17 @@ import (
 	"strconv"
 )
 
-// Formatter appends the spelling of a value, not NULL, that a driver gave for the column at a position.
+// Formatter appends the text of a value, not NULL, that a driver gave for the column at a position.
 type Formatter func(text []byte, column int, value any) ([]byte, error)
 
-// RowFormatter spells rows of a driver's values, reusing its memory.
+// RowFormatter formats rows of a driver's values, reusing its memory.
 type RowFormatter struct {
-	Spell   Formatter
+	Format  Formatter
 	buffers [][]byte
 	row     Row
 }
 
-// Row spells one row.
+// Row formats one row.
 func (s *RowFormatter) Row(values []any) (row Row, err error) {
 	for len(s.buffers) < len(values) {
 		s.buffers = append(s.buffers, []byte{}) // not nil, which would make empty text NULL
@@ -28,7 +28,7 @@ func (s *RowFormatter) Row(values []any) (row Row, err error) {
 			s.row = append(s.row, nil)
 			continue
 		}
-		if s.buffers[i], err = s.Spell(s.buffers[i][:0], i, value); err != nil {
+		if s.buffers[i], err = s.Format(s.buffers[i][:0], i, value); err != nil {
 			return nil, err
 		}
 		s.row = append(s.row, s.buffers[i])
@@ -44,8 +44,8 @@ func (c cell) Scan(value any) error {
 	return nil
 }
 
-// ScanRows runs a query whose result has width columns, and spells each row.
-func ScanRows(query func() (*sql.Rows, error), width int, spell Formatter, each func(Row) error) error {
+// ScanRows runs a query whose result has width columns, and formats each row.
+func ScanRows(query func() (*sql.Rows, error), width int, format Formatter, each func(Row) error) error {
 	rows, err := query()
 	if err != nil {
 		return err
@@ -55,12 +55,12 @@ func ScanRows(query func() (*sql.Rows, error), width int, spell Formatter, each 
 	for i := range cells {
 		cells[i] = cell{&values[i]}
 	}
-	speller := RowFormatter{Spell: spell}
+	formatter := RowFormatter{Format: format}
 	for rows.Next() {
 		if err := rows.Scan(cells...); err != nil {
 			return err
 		}
-		row, err := speller.Row(values)
+		row, err := formatter.Row(values)
 		if err != nil {
 			return err
 		}
@@ -71,10 +71,10 @@ func ScanRows(query func() (*sql.Rows, error), width int, spell Formatter, each 
 	return rows.Err()
 }
 
-// AppendBytes spells binary data.
+// AppendBytes formats binary data.
 func AppendBytes(text, value []byte) []byte { return hex.AppendEncode(append(text, `\x`...), value) }
 
-// AppendFloat spells a float with the fewest digits that read back as it.
+// AppendFloat formats a float with the fewest digits that read back as it.
 func AppendFloat(text []byte, value float64, bits int) []byte {
 	switch {
 	case math.IsInf(value, 1):

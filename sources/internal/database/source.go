@@ -80,7 +80,7 @@ func (s *source) batch(ctx context.Context, at sources.Position, out sources.Wri
 	defer landing.Discard()
 	landing.generation = stored.Generation
 	for name, measured := range stored.Digits {
-		measured.settled, landing.measured[name] = true, measured
+		measured.stored, landing.measured[name] = true, measured
 	}
 	var advance sources.Advance
 	err = watch(ctx, s.server, func(ctx context.Context) (err error) {

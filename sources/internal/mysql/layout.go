@@ -29,7 +29,7 @@ type layout struct {
 
 func (f *follower) newLayout(ctx context.Context, columns []column) (l *layout, err error) {
 	l = &layout{columns: columns, selected: selected(columns), labels: make([]*labels, len(columns))}
-	l.before.Spell, l.after.Spell = l.format, l.format
+	l.before.Format, l.after.Format = l.format, l.format
 	l.convert = func(charset string, text []byte) (converted []byte, err error) {
 		query := fmt.Sprintf("SELECT CONVERT(CONVERT(X'%x' USING %s) USING utf8mb4)", text, quote(charset))
 		err = f.db.QueryRowContext(ctx, query).Scan(&converted)

@@ -15,8 +15,12 @@ import (
 )
 
 func suiteOn(server *testkit.DatabaseServer) conformance.DatabaseSuite {
+	unordered := []string{"enum('b', 'a')", "set('a')", "point", "time"}
+	if testkit.IsMariaDB() {
+		unordered = append(unordered, "uuid")
+	}
 	return conformance.DatabaseSuite{
-		Unfit: []string{"uuid", "enum('b', 'a')", "set('a')", "point", "time"}, Time: "datetime(6)", CDC: true,
+		Unordered: unordered, Time: "datetime(6)", CDC: true,
 		New: func(t *testing.T) conformance.Database {
 			address, db := server.Database(t)
 			return conformance.Database{Connector: Connector(), URL: address, DB: db}

@@ -149,8 +149,8 @@ func (s *server) Order(ctx context.Context, relation database.Relation, column d
 	if err == nil {
 		_, err = s.db.ExecContext(ctx, fmt.Sprintf("SELECT max(%s) FROM %s WHERE false", column.Select, relation.From))
 	}
-	if sqlState(err) == undefinedFunction && kind != "" || err == nil && database.IsUnfit(kind) {
-		return column, database.Unfit(column, kind)
+	if sqlState(err) == undefinedFunction && kind != "" || err == nil && database.IsUnordered(kind) {
+		return column, database.UnorderedCursor(column, kind)
 	}
 	return column, s.explain(err)
 }

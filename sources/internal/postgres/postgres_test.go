@@ -16,7 +16,7 @@ import (
 
 func suiteOn(server *testkit.DatabaseServer) conformance.DatabaseSuite {
 	return conformance.DatabaseSuite{
-		Unfit: []string{"uuid", "boolean", "json", "jsonb", "int[]", "int4range", "point", "time"}, Time: "timestamptz", CDC: true,
+		Unordered: []string{"uuid", "boolean", "json", "jsonb", "int[]", "int4range", "point", "time"}, Time: "timestamptz", CDC: true,
 		New: func(t *testing.T) conformance.Database {
 			address, db := server.Database(t)
 			return conformance.Database{Connector: Connector(), URL: address, DB: db}

@@ -12,7 +12,9 @@ import (
 
 type row = conformance.Row
 
-var suite = conformance.DatabaseSuite{Unfit: []string{"uuid", "boolean", "json"}, Time: "DATETIME", New: func(t *testing.T) conformance.Database {
+var suite = conformance.DatabaseSuite{Unordered: []string{"uuid", "boolean", "json"}, Time: "DATETIME", New: newDatabase}
+
+func newDatabase(t *testing.T) conformance.Database {
 	dir := t.TempDir()
 	db, err := sql.Open("sqlite3", filepath.Join(dir, "app #1%.db?_sync=0"))
 	if err != nil {
@@ -20,7 +22,7 @@ var suite = conformance.DatabaseSuite{Unfit: []string{"uuid", "boolean", "json"}
 	}
 	t.Cleanup(func() { db.Close() })
 	return conformance.Database{Connector: Connector(), URL: "sqlite://" + filepath.Join(dir, "app #1%.db"), DB: db}
-}}
+}
 
 func TestSuite(t *testing.T) { suite.Run(t) }
 

@@ -154,14 +154,14 @@ func (s *server) within(ctx context.Context, options sql.TxOptions, read func(*s
 func scan(ctx context.Context, db database.Querier, query string, columns []database.Column, each func(database.Row) error) error {
 	rows := func() (*sql.Rows, error) { return db.QueryContext(ctx, query) }
 	return database.ScanRows(rows, len(columns), func(text []byte, i int, value any) ([]byte, error) {
-		return spell(text, &columns[i], value)
+		return format(text, &columns[i], value)
 	}, each)
 }
 
 // Order refuses the old type text, which the server cannot compare.
 func (s *server) Order(_ context.Context, _ database.Relation, column database.Column) (database.Column, error) {
 	if column.Native == "text" {
-		return column, database.Unfit(column, "text (not varchar)")
+		return column, database.UnorderedCursor(column, "text (not varchar)")
 	}
 	return column, nil
 }

@@ -30,7 +30,7 @@ func suite(t *testing.T) conformance.DatabaseSuite {
 		t.Cleanup(func() { db.Close() })
 		return conformance.Database{Connector: Connector(), URL: address.String(), DB: db}
 	}
-	return conformance.DatabaseSuite{Unfit: []string{"uniqueidentifier", "bit", "xml", "text", "time"},
+	return conformance.DatabaseSuite{Unordered: []string{"uniqueidentifier", "bit", "xml", "text", "time"},
 		Time: "datetime2", CDC: true, Unbounded: true, Track: "ALTER TABLE %s ENABLE CHANGE_TRACKING",
 		New: func(t *testing.T) conformance.Database {
 			master, name := open(t, "master"), fmt.Sprintf("ingest_test_%x", rand.Uint64())
@@ -63,7 +63,7 @@ func TestValues(t *testing.T) {
 	})
 }
 
-func TestSpellingOfTheDriversValues(t *testing.T) {
+func TestFormatOfTheDriversValues(t *testing.T) {
 	instant := time.Date(2024, 2, 3, 4, 5, 6, 123456700, time.FixedZone("", 7200))
 	for _, c := range []struct {
 		kind  string
@@ -79,8 +79,8 @@ func TestSpellingOfTheDriversValues(t *testing.T) {
 		{"uniqueidentifier", []byte("\xff\x19\x96\x6f\x86\x8b\x11\xd0\xb4\x2d\x00\xc0\x4f\xc9\x64\xff"), "6f9619ff-8b86-d011-b42d-00c04fc964ff"},
 	} {
 		column := field{kind: c.kind}.column()
-		if got, err := spell(nil, &column, c.value); err != nil || string(got) != c.want {
-			t.Errorf("%s is spelled %s (%v), want %s", c.kind, got, err, c.want)
+		if got, err := format(nil, &column, c.value); err != nil || string(got) != c.want {
+			t.Errorf("%s is formatted %s (%v), want %s", c.kind, got, err, c.want)
 		}
 	}
 }

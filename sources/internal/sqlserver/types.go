@@ -45,7 +45,7 @@ func (f field) column() database.Column {
 	return column
 }
 
-func spell(text []byte, column *database.Column, value any) ([]byte, error) {
+func format(text []byte, column *database.Column, value any) ([]byte, error) {
 	switch value := value.(type) {
 	case bool:
 		return strconv.AppendBool(text, value), nil
