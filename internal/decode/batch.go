@@ -16,7 +16,7 @@ import (
 
 // Batch takes one batch's files or messages. It is a sources.Writer.
 //
-// Each input is read at most twice. The first pass profiles it. Finish settles the schema from all
+// Each input is read at most twice. The first pass profiles it. Finish merges the schema from all
 // the profiles, and only inputs that an engine could misread get a second pass, which rewrites them.
 type Batch struct {
 	config  Config
@@ -64,7 +64,7 @@ func New(config Config) (*Batch, error) {
 	if b.config.Warn == nil {
 		b.config.Warn = func(string) {}
 	}
-	rules, err := b.options.rules()
+	locale, err := b.options.locale()
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +79,7 @@ func New(config Config) (*Batch, error) {
 	}
 	maps.Copy(columnFor, b.options.ColumnFor)
 	context := &infer.Context{
-		Rules: rules, Reserved: ownAndChangeNames, Spellings: memory.Spellings, ColumnFor: columnFor,
+		Locale: locale, Reserved: ownAndChangeNames, Spellings: memory.Spellings, ColumnFor: columnFor,
 		Marks: memory.Marks, Keys: config.KeyColumns, Sequences: config.SequenceColumns,
 		Stored: config.Schema.Where(func(f schema.Field) bool { return !f.Meta || changeNames[f.Name] }),
 	}

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	orderJSON = `{"order_id":%d,"customer_id":%d,"sku":"SKU-%d","channel":"%s","quantity":%d,"amount":%v,"event_ts":"%s","note":"%016x%016x"}` + "\n"
+	orderJSON = `{"order_id":%d,"customer_id":%d,"sku":"SKU-%d","channel":"%s","quantity":%d,"amount":%v,` +
+		`"event_ts":"%s","note":"%016x%016x"}` + "\n"
 	orderCSV  = "%d,%d,SKU-%d,%s,%d,%v,%s,%016x%016x\n"
 	orderHead = "order_id,customer_id,sku,channel,quantity,amount,event_ts,note\n"
 )
@@ -23,8 +24,9 @@ func orders(format string, rows int) string {
 	random, start := rand.New(rand.NewPCG(1, 1)), time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	var out strings.Builder
 	for i := range rows {
+		at := start.Add(time.Duration(i) * time.Second).Format(time.RFC3339)
 		fmt.Fprintf(&out, format, i, random.IntN(200_000), random.IntN(5000), []string{"web", "ios", "android", "store"}[random.IntN(4)],
-			random.IntN(5)+1, float64(random.IntN(50_000))/100, start.Add(time.Duration(i)*time.Second).Format(time.RFC3339), random.Uint64(), random.Uint64())
+			random.IntN(5)+1, float64(random.IntN(50_000))/100, at, random.Uint64(), random.Uint64())
 	}
 	return out.String()
 }
@@ -63,13 +65,14 @@ func benchmarkBatch(b *testing.B, bytes int, rows int64, fill func(*Batch) error
 func BenchmarkFiles(b *testing.B) {
 	const rows = 100_000
 	s, lines, cells := newStream(b, ""), orders(orderJSON, rows), orders(orderCSV, rows)
+	columns := strings.Fields("a bigint b int c text d text e int f decimal(12,2) g timestamp h text")
 	for _, c := range []struct {
 		file sources.File
 		rows int64
 	}{
 		{s.file("clean.json", lines), rows},
 		{s.file("clean.csv", orderHead+cells), rows},
-		{declare(s.file("declared.csv", cells), "csv", "a", "bigint", "b", "int", "c", "text", "d", "text", "e", "int", "f", "decimal(12,2)", "g", "timestamp", "h", "text"), rows},
+		{declare(s.file("declared.csv", cells), "csv", columns...), rows},
 		{s.file("array.json", "["+strings.ReplaceAll(lines, "\n", ",\n")+"]"), rows},
 		{s.file("rewritten.json", lines+"broken\n"), rows},
 		{s.file("rewritten.csv", "Title\n\n"+orderHead+cells), rows},

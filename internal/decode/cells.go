@@ -43,7 +43,8 @@ func (c *cellRows) observe(cells []record.Value) error {
 			c.nodes[i].Observe(cell)
 		}
 	}
-	if after := c.nodes[last].Seen; after != before && seemsCut(cells[last].Text, before, after) && (c.Known == nil || !c.Known(c.Keys[last])) {
+	after := c.nodes[last].Seen
+	if after != before && seemsCut(cells[last].Text, before, after) && (c.Known == nil || !c.Known(c.Keys[last])) {
 		c.cutLike = c.pass.rows
 	}
 	return nil
@@ -76,7 +77,7 @@ func (c *cellRows) end() error {
 }
 
 func (b *Batch) layout() csvtext.Settings {
-	layout := b.options.layout(b.terms.Rules)
+	layout := b.options.layout(b.terms.Locale)
 	if len(b.terms.Stored) > 0 {
 		layout.Known = b.isKnown
 	}

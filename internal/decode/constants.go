@@ -37,7 +37,7 @@ func (in *input) addConstants() error {
 	return in.tree.Record(&record.Value{Kind: record.Object, Fields: in.constants})
 }
 
-// unpadded lets month=01 follow month=12 into a column of whole numbers. _source_file keeps the spelling.
+// unpadded lets month=01 follow month=12 into a column of whole numbers. _source_file keeps the zero.
 func (in *input) unpadded(key, value string) string {
 	name := in.columnName(key)
 	f, _ := in.context.Stored.Find(name)
@@ -61,9 +61,9 @@ func (in *input) isConstant(node *infer.Node) bool {
 	return slices.ContainsFunc(in.constants, func(f record.Field) bool { return in.tree.Root.Member(in.columnName(f.Name)) == node })
 }
 
-// cleanConstants returns a part's constants, or nil if one of them must be respelled or rescued.
+// cleanConstants returns a part's constants, or nil if one of them must be reformatted or rescued.
 func (in *input) cleanConstants(t *table) map[string]string {
-	constants, proof := in.origin(), infer.Proof{Rules: in.context.Rules}
+	constants, proof := in.origin(), infer.Proof{Locale: in.context.Locale}
 	for _, constant := range in.constants {
 		node := in.tree.Root.Member(in.columnName(constant.Name))
 		f, inTable := t.find(in.columnName(constant.Name))

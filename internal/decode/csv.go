@@ -62,7 +62,7 @@ func (b *Batch) scanCSV(ctx context.Context, in *input) error {
 			if err == nil && rows.cutLike > 0 && rows.cutLike == p.rows && in.lacksLastBreak() {
 				return record.ErrUnended
 			}
-			p.odd = rows.Odd || reader.Odd || !isPlain(dialect)
+			p.needsRewrite = rows.NeedsRewrite || reader.NeedsRewrite || !isPlain(dialect)
 			if p.encoder == nil {
 				in.inPlace = in.csvInPlace(engine.Part{Delimiter: in.delimiter, Header: rows.HasHeader, CRLF: reader.CRLF}, rows.nodes)
 			}
@@ -106,7 +106,7 @@ func (b *Batch) sniff(in *input) (csvtext.Dialect, csvtext.Settings) {
 func (in *input) csvInPlace(part engine.Part, nodes []*infer.Node) func(*table) (engine.Part, bool) {
 	part.Format, part.LongestLine = engine.CSV, record.LongestCleanLine
 	return func(t *table) (engine.Part, bool) {
-		proof := infer.Proof{Rules: in.context.Rules}
+		proof := infer.Proof{Locale: in.context.Locale}
 		part.Columns = make([]engine.PartColumn, len(nodes))
 		for i, node := range nodes {
 			part.Columns[i] = engine.PartColumn{InFile: "column_" + strconv.Itoa(i+1), Type: text}

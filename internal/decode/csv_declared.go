@@ -22,7 +22,7 @@ func (b *Batch) scanDeclaredCSV(ctx context.Context, in *input) error {
 			rows, reader := newDeclaredRows(p, columns), csvtext.NewReader(w, csvtext.Standard)
 			err := reader.Read(rows.add)
 			// Engines skip blank lines, which in a file of one column are rows.
-			p.odd = reader.Odd || len(columns) < 2
+			p.needsRewrite = reader.NeedsRewrite || len(columns) < 2
 			if p.encoder == nil {
 				in.inPlace = in.csvInPlace(engine.Part{Delimiter: ',', CRLF: reader.CRLF}, rows.toRead())
 			}

@@ -17,7 +17,7 @@ const (
 
 // Config describes one batch of one stream.
 type Config struct {
-	// Format is the row's format. If empty, files go by their extension and messages are JSON.
+	// Format is the stream's format. If empty, files go by their extension and messages are JSON.
 	Format  string
 	Options *Options
 	// Hints give columns a SQL type. A dotted name reaches into a struct.
@@ -27,7 +27,7 @@ type Config struct {
 	Schema schema.Schema
 	// Memory is Result.Memory of the last batch that was committed.
 	Memory json.RawMessage
-	// Keys are the row's cdc_keys, which turn tombstones into deletes.
+	// Keys are the stream's cdc_keys, which turn tombstones into deletes.
 	Keys []string
 	// KeyColumns and SequenceColumns are the paths by which any table downstream tells rows apart, and orders them.
 	KeyColumns, SequenceColumns []string

@@ -19,14 +19,17 @@ func TestDrift(t *testing.T) {
 		"new digits need a decimal":    {Evolve, `{"v":0.25}`, `{"v":9007199254740993}`, "v decimal(38,2)\n9007199254740993.00"},
 		"no type holds both":           {Evolve, `{"v":1e300}`, `{"v":9007199254740993}`, "v double\n" + `~|{"v":9007199254740993}`},
 		"items widen":                  {Evolve, `{"v":[1]}`, `{"v":[1.5,"x"]}`, "v double[]\n" + `[1.5, NULL]|{"v[1]":"x"}`},
-		"first value types":            {Evolve, `{"v":null,"l":[],"o":{}}`, `{"v":1,"l":[true],"o":{"a":1}}`, `v bigint|l boolean[]|o struct("a" bigint)` + "\n1|[true]|{'a': 1}"},
-		"dates gain a time":            {Evolve, `{"v":"2026-01-01"}`, `{"v":"2026-01-01T10:00:00Z"}`, "v timestamptz\n2026-01-01 10:00:00+00"},
-		"misfits": {Evolve, `{"n":1,"b":true,"d":"2026-01-01","o":{"a":1},"l":[1]}`, `{"n":"1","b":1,"d":"soon","o":[1],"l":{"a":1.0}}`,
+		"first value types": {
+			Evolve, `{"v":null,"l":[],"o":{}}`, `{"v":1,"l":[true],"o":{"a":1}}`,
+			`v bigint|l boolean[]|o struct("a" bigint)` + "\n1|[true]|{'a': 1}",
+		},
+		"dates gain a time": {Evolve, `{"v":"2026-01-01"}`, `{"v":"2026-01-01T10:00:00Z"}`, "v timestamptz\n2026-01-01 10:00:00+00"},
+		"mismatches": {Evolve, `{"n":1,"b":true,"d":"2026-01-01","o":{"a":1},"l":[1]}`, `{"n":"1","b":1,"d":"soon","o":[1],"l":{"a":1.0}}`,
 			`n bigint|b boolean|d date|o struct("a" bigint)|l bigint[]` + "\n" + `~|~|~|~|~|{"n":"1","b":1,"d":"soon","o":[1],"l":{"a":1.0}}`},
 		"text takes all": {Evolve, `{"v":"a"}`, `{"v":1.10}`, "v varchar\n1.10"},
 		"rescue": {Rescue, `{"a":1,"o":{"x":1},"n":null}`, `{"a":1.5,"o":{"x":2,"y":3},"n":4,"new":[1],"none":null}`,
 			`a bigint|o struct("x" bigint)|n bigint` + "\n" + `~|{'x': 2}|4|{"a":1.5,"o.y":3,"new":[1]}`},
-		"fail rescues a misfit": {Fail, `{"a":1,"b":2}`, `{"a":true}`, "a bigint|b bigint\n" + `~|~|{"a":true}`},
+		"fail rescues a mismatch": {Fail, `{"a":1,"b":2}`, `{"a":true}`, "a bigint|b bigint\n" + `~|~|{"a":true}`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newStream(t, "")
@@ -38,7 +41,8 @@ func TestDrift(t *testing.T) {
 }
 
 func TestFailNamesTheFileAndTheColumn(t *testing.T) {
-	for content, cause := range map[string]string{`{"o":{"y":1}}`: "3.json has the new column o.y", `{"a":0.5}`: "3.json would widen column a"} {
+	causes := map[string]string{`{"o":{"y":1}}`: "3.json has the new column o.y", `{"a":0.5}`: "3.json would widen column a"}
+	for content, cause := range causes {
 		s := newStream(t, "")
 		s.config.Evolution = Fail
 		s.load(s.file("1.json", `{"a":1,"o":{"x":1}}`))
@@ -113,11 +117,15 @@ func TestConstants(t *testing.T) {
 		s.rewrite = rewrite
 		under := func(name, content, day string) sources.File {
 			f := s.file(name, content)
-			f.Constants = []sources.Constant{{Name: "Region", Value: new("eu")}, {Name: "day", Value: &day}, {Name: "hour", Value: new("07")}, {Name: "none"}}
+			f.Constants = []sources.Constant{
+				{Name: "Region", Value: new("eu")}, {Name: "day", Value: &day}, {Name: "hour", Value: new("07")}, {Name: "none"},
+			}
 			return f
 		}
-		got := s.load(under("1.json", `{"region":"us"}`, "2026-01-01"), under("2.json", `{"id":1}`, "2026-01-02"), under("3.json", `{"id":2}`, "2026-01-03"))
-		got.want(t, `region varchar|day date|hour varchar|none "null"|id bigint`+"\nus|2026-01-01|07|~|~\neu|2026-01-02|07|~|1\neu|2026-01-03|07|~|2")
+		got := s.load(under("1.json", `{"region":"us"}`, "2026-01-01"), under("2.json", `{"id":1}`, "2026-01-02"),
+			under("3.json", `{"id":2}`, "2026-01-03"))
+		got.want(t,
+			`region varchar|day date|hour varchar|none "null"|id bigint`+"\nus|2026-01-01|07|~|~\neu|2026-01-02|07|~|1\neu|2026-01-03|07|~|2")
 		if files := strings.Join(got.column("_source_file"), " "); files != "1.json 2.json 3.json" || !rewrite && got.inPlace != 3 {
 			t.Errorf("files %s, %d in place", files, got.inPlace)
 		}
@@ -174,7 +182,7 @@ func TestAMisfitCountsWhereverItIs(t *testing.T) {
 			want, _ := digestOf(t.Context(), f.Path)
 			if row := got.rows[at]; got.Rows != rows || got.Rescued != 1 || len(got.malformed) != 1 || len(got.Schema) != 5 ||
 				row[0].String != fmt.Sprint(at) || row[1].Valid || row[2].String != "é" || got.results[0].Digest != want {
-				t.Errorf("%s, misfit in row %d: %d rows, %d rescued, row %v, malformed %q", f.Name, at, got.Rows, got.Rescued, row, got.malformed)
+				t.Errorf("%s, mismatch in row %d: %d rows, %d rescued, row %v, malformed %q", f.Name, at, got.Rows, got.Rescued, row, got.malformed)
 			}
 		}
 	}
@@ -194,7 +202,8 @@ func TestLongRecords(t *testing.T) {
 			t.Errorf("%s: the value changed", f.Name)
 		}
 	}
-	if err := s.load(s.file("b.json", `{"v":"`+strings.Repeat(long, 4)+`"}`)).results[0].Err; err == nil || !strings.Contains(err.Error(), "64 MiB") {
+	err := s.load(s.file("b.json", `{"v":"`+strings.Repeat(long, 4)+`"}`)).results[0].Err
+	if err == nil || !strings.Contains(err.Error(), "64 MiB") {
 		t.Errorf("past the limit: %v", err)
 	}
 	deep := `{"d":` + strings.Repeat("[", 100) + strings.Repeat("]", 100) + "}"

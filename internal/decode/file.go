@@ -65,11 +65,11 @@ type piece struct {
 	output
 }
 
-func (in *input) count() (rows, malformed int64, odd bool) {
+func (in *input) count() (rows, malformed int64, needsRewrite bool) {
 	for _, piece := range in.pieces {
-		rows, malformed, odd = rows+piece.first.rows, malformed+piece.first.malformed, odd || piece.first.odd
+		rows, malformed, needsRewrite = rows+piece.first.rows, malformed+piece.first.malformed, needsRewrite || piece.first.needsRewrite
 	}
-	return rows, malformed, odd
+	return rows, malformed, needsRewrite
 }
 
 // Files implements sources.Writer.

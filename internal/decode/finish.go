@@ -15,7 +15,7 @@ import (
 	"ingest/internal/fault"
 )
 
-// Finish settles the schema and returns the parts.
+// Finish merges the schema and returns the parts.
 func (b *Batch) Finish(ctx context.Context) (Result, error) {
 	inputs := b.inputs()
 	if err := b.align(ctx, inputs); err != nil {
@@ -24,7 +24,7 @@ func (b *Batch) Finish(ctx context.Context) (Result, error) {
 	if err := b.bindNames(ctx, inputs); err != nil {
 		return Result{}, err
 	}
-	outcome, err := b.settle(inputs)
+	outcome, err := b.mergeSchema(inputs)
 	if err != nil {
 		return Result{}, err
 	}
@@ -52,7 +52,7 @@ func (b *Batch) Finish(ctx context.Context) (Result, error) {
 		}
 	}
 	for _, name := range outcome.AsText {
-		b.config.Warn(fmt.Sprintf("the key %s is text, as it is spelled, since another type could make one key of two, such as 1.1 and 1.10; "+
+		b.config.Warn(fmt.Sprintf("the key %s is text, as it is written, since another type could make one key of two, such as 1.1 and 1.10; "+
 			"`schema` can give it another type", name))
 	}
 	return result, nil
@@ -67,7 +67,7 @@ func (b *Batch) align(ctx context.Context, inputs []*input) (err error) {
 	return err
 }
 
-// bindNames settles each name's column. Only a batch that brings new twins is profiled again.
+// bindNames gives each name its column. Only a batch that brings new twins is profiled again.
 func (b *Batch) bindNames(ctx context.Context, inputs []*input) error {
 	for len(inputs) > 0 {
 		all := infer.NewTree(inputs[0].context)
@@ -99,7 +99,7 @@ func (b *Batch) inputs() (inputs []*input) {
 	return inputs
 }
 
-func (b *Batch) settle(inputs []*input) (infer.Outcome, error) {
+func (b *Batch) mergeSchema(inputs []*input) (infer.Outcome, error) {
 	for _, in := range inputs {
 		b.terms.Marks.Learn(in.tree, in.delimiter)
 	}
@@ -110,13 +110,13 @@ func (b *Batch) settle(inputs []*input) (infer.Outcome, error) {
 		}
 		all.Merge(in.tree)
 	}
-	outcome, err := infer.Settle(b.terms, all)
+	outcome, err := infer.MergeSchema(b.terms, all)
 	if err != nil || len(outcome.Refused) == 0 || b.config.Evolution != Fail {
 		return outcome, err
 	}
 	culprit, changes := inputs[0].label, outcome.Refused
 	for _, in := range inputs {
-		if alone, _ := infer.Settle(b.terms, in.tree); len(alone.Refused) > 0 {
+		if alone, _ := infer.MergeSchema(b.terms, in.tree); len(alone.Refused) > 0 {
 			culprit, changes = in.label, alone.Refused
 			break
 		}
@@ -127,11 +127,11 @@ func (b *Batch) settle(inputs []*input) (infer.Outcome, error) {
 
 // plan makes an input's parts if an engine can read it where it is, and otherwise returns the jobs that rewrite it.
 func (b *Batch) plan(in *input, t *table) (jobs []func(context.Context) error) {
-	rows, malformed, odd := in.count()
+	rows, malformed, needsRewrite := in.count()
 	if rows+malformed == 0 {
 		return nil
 	}
-	if in.inPlace != nil && !odd && malformed == 0 && !b.alwaysRewrite {
+	if in.inPlace != nil && !needsRewrite && malformed == 0 && !b.alwaysRewrite {
 		part, clean := in.inPlace(t)
 		part.Constants = in.cleanConstants(t)
 		if clean && part.Constants != nil {

@@ -110,7 +110,7 @@ func (b *Batch) findGap(f *file, source *os.File) (gap, error) {
 	return found, nil
 }
 
-// planEarlier returns the jobs that spell the old readings of grown files as the new ones are spelled.
+// planEarlier returns the jobs that write the old readings of grown files as the new ones are written.
 func (b *Batch) planEarlier(t *table) (jobs []func(context.Context) error) {
 	for _, f := range b.files {
 		for _, in := range f.earlier {

@@ -109,7 +109,7 @@ func (s *stream) batch(fill func(*Batch) error) *loaded {
 		}
 	}
 	out.rows = s.read(session, out.Parts, out.Schema, out.Rows)
-	out.table = spellTable(out.Schema, out.rows)
+	out.table = formatTable(out.Schema, out.rows)
 	for _, row := range s.read(session, out.Malformed, out.MalformedSchema, out.MalformedRows) {
 		out.malformed = append(out.malformed, row[len(row)-1].String)
 	}
@@ -132,8 +132,8 @@ func (s *stream) read(session *duck.Session, parts []engine.Part, columns schema
 	return rows
 }
 
-// spellTable shows the data columns, the change columns, and _rescued_data where a row has any.
-func spellTable(columns schema.Schema, rows []engine.Row) string {
+// formatTable shows the data columns, the change columns, and _rescued_data where a row has any.
+func formatTable(columns schema.Schema, rows []engine.Row) string {
 	shown := func(f schema.Field) bool { return !f.Meta || changeNames[f.Name] }
 	var names []string
 	for _, f := range columns.Where(shown) {

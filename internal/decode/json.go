@@ -59,7 +59,7 @@ func (b *Batch) scanJSON(ctx context.Context, in *input) error {
 	in.read = func(ctx context.Context, piece *piece, p *pass) error {
 		lines := b.jsonLines(in, p, unit, columns)
 		err := in.withWindow(ctx, piece, lines.Read)
-		p.rows, p.lines, p.odd = p.rows+lines.Skipped, lines.Line, p.odd || lines.Odd
+		p.rows, p.lines, p.needsRewrite = p.rows+lines.Skipped, lines.Line, p.needsRewrite || lines.NeedsRewrite
 		if errors.Is(err, record.ErrTooLarge) {
 			return jsontext.ErrLongRecord
 		}
@@ -85,9 +85,9 @@ func (b *Batch) jsonLines(in *input, p *pass, unit string, columns schema.Schema
 	}
 	switch {
 	case in.format.hasChangeEvents:
-		lines.Record, p.odd = b.sink(in.format, p), true
+		lines.Record, p.needsRewrite = b.sink(in.format, p), true
 	case in.file.Columns != nil:
-		lines.Record, p.odd = declaredRecords(p, columns), true
+		lines.Record, p.needsRewrite = declaredRecords(p, columns), true
 	case p.encoder == nil:
 		lines.Skip = p.tree.SkipLines
 	}
@@ -158,7 +158,7 @@ func nextLine(file *os.File, from, size int64) (int64, error) {
 
 // jsonInPlace names all the table's columns, so that files which lack different ones can still be read as one.
 func (in *input) jsonInPlace(t *table) (engine.Part, bool) {
-	proof := infer.Proof{Rules: in.context.Rules, JSON: true}
+	proof := infer.Proof{Locale: in.context.Locale, JSON: true}
 	part := engine.Part{Format: engine.JSONLines, LongestLine: record.LongestCleanLine}
 	for _, member := range in.tree.Root.Members {
 		_, inTable := t.find(member.Name)

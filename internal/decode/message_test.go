@@ -62,14 +62,16 @@ func TestMessageFormats(t *testing.T) {
 	s = newStream(t, "")
 	s.config.Format = "debezium"
 	got := s.send(append(values(`{"op":"c","after":{"id":1},"source":{"lsn":7}}`), sources.Message{Key: []byte("1")})...)
-	if op, _ := got.Schema.Find("_change_op"); got.Skipped != 1 || !op.Meta || got.column("_change_op")[0] != "insert" || got.column("id")[0] != "1" {
+	op, _ := got.Schema.Find("_change_op")
+	if got.Skipped != 1 || !op.Meta || got.column("_change_op")[0] != "insert" || got.column("id")[0] != "1" {
 		t.Errorf("skipped %d, table\n%s", got.Skipped, got.table)
 	}
 }
 
 func TestTombstones(t *testing.T) {
 	s := newStream(t, "")
-	messages := append(values(`{"id":1,"v":"a"}`), sources.Message{Key: []byte("1")}, sources.Message{Key: []byte(`{"id":2}`)}, sources.Message{})
+	messages := append(values(`{"id":1,"v":"a"}`), sources.Message{Key: []byte("1")}, sources.Message{Key: []byte(`{"id":2}`)},
+		sources.Message{})
 	if got := s.send(messages...); got.Rows != 1 || got.Skipped != 3 {
 		t.Errorf("with no keys: %d rows, %d skipped", got.Rows, got.Skipped)
 	}

@@ -51,7 +51,8 @@ func (b *Batch) scanParquet(ctx context.Context, in *input) error {
 		file.Keep(listed.Has)
 	}
 	in.has = func(key string) bool {
-		return slices.ContainsFunc(file.Columns, func(c *parquet.Column) bool { return strings.EqualFold(in.columnName(c.Key), in.columnName(key)) })
+		name := in.columnName(key)
+		return slices.ContainsFunc(file.Columns, func(c *parquet.Column) bool { return strings.EqualFold(in.columnName(c.Key), name) })
 	}
 	in.read = func(ctx context.Context, _ *piece, p *pass) error {
 		if p.encoder != nil {
@@ -83,10 +84,10 @@ func profileParquet(tree *infer.Tree, file *parquet.File) []*infer.Node {
 
 func (in *input) parquetInPlace(file *parquet.File, nodes []*infer.Node) func(*table) (engine.Part, bool) {
 	return func(t *table) (engine.Part, bool) {
-		part, proof := engine.Part{Format: engine.Parquet, Physical: file.Physical, Groups: file.Groups}, infer.Proof{Rules: in.context.Rules}
+		part, proof := engine.Part{Format: engine.Parquet, Physical: file.Physical, Groups: file.Groups}, infer.Proof{Locale: in.context.Locale}
 		for i, c := range file.Columns {
 			f, inTable := t.find(nodes[i].Name)
-			if !inTable || c.Finer || c.Zoneless && proof.Rules.Zone != time.UTC || !proof.Converts(nodes[i], c.Type, f.Type) {
+			if !inTable || c.Finer || c.Zoneless && proof.Locale.Zone != time.UTC || !proof.Converts(nodes[i], c.Type, f.Type) {
 				return part, false
 			}
 			part.Columns = append(part.Columns, engine.PartColumn{InFile: c.InEngine, Name: f.Name, Type: c.Type})

@@ -1,6 +1,7 @@
 package decode
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 
@@ -22,9 +23,9 @@ type pass struct {
 	rows, malformed, lines int64
 	// firstReason says what is wrong with the first malformed record.
 	firstReason string
-	// odd is set if an engine could not read the records where they are.
-	odd      bool
-	findings infer.Findings
+	// needsRewrite is set if an engine could not read the records where they are.
+	needsRewrite bool
+	findings     infer.Findings
 
 	// changes is the input, if it has change events.
 	changes *input
@@ -113,13 +114,8 @@ type output struct {
 	rescued        infer.Tally
 }
 
-func (p *pass) finish() (out output, err error) {
-	out.rescued = p.encoder.Rescued
-	out.parts, err = p.out.finish()
+func (p *pass) finish() (output, error) {
+	parts, partsErr := p.out.finish()
 	rejects, rejectsErr := p.rejects.finish()
-	out.rejects = rejects
-	if err == nil {
-		err = rejectsErr
-	}
-	return out, err
+	return output{parts, rejects, p.encoder.Rescued}, cmp.Or(partsErr, rejectsErr)
 }

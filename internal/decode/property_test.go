@@ -26,7 +26,7 @@ import (
 	"ingest/sources"
 )
 
-// sample is a value as a file spells it. Bare ones have no quotes in JSON; an empty one is NULL.
+// sample is a value as a file writes it. Bare ones have no quotes in JSON; an empty one is NULL.
 type sample struct {
 	text string
 	bare bool
@@ -51,7 +51,8 @@ var samplers = []func(r *rand.Rand) sample{
 	func(r *rand.Rand) sample { return sample{strconv.Itoa(r.IntN(400) - 200), true} },
 	func(r *rand.Rand) sample { return sample{pick(r, "", "-") + digits(r, pick(r, 16, 19, 20, 41)), true} },
 	func(r *rand.Rand) sample {
-		return sample{pick(r, "9223372036854775807", "-9223372036854775808", "9223372036854775808", "9007199254740993", "0", "1.0", "1e2", "0.10"), true}
+		return sample{pick(r, "9223372036854775807", "-9223372036854775808", "9223372036854775808", "9007199254740993", "0", "1.0", "1e2",
+			"0.10"), true}
 	},
 	func(r *rand.Rand) sample {
 		return sample{pick(r, "0", "-0", digits(r, 6)) + "." + pick(r, "", "00") + digits(r, pick(r, 2, 5, 25)), true}
@@ -65,7 +66,8 @@ var samplers = []func(r *rand.Rand) sample{
 		return sample{text: someTime(r).Format(pick(r, time.RFC3339Nano, "2006-01-02 15:04:05.000000Z07:00", time.DateTime))}
 	},
 	func(r *rand.Rand) sample {
-		return sample{text: pick(r, "007", "NO", "0x1F", "a,b", `say "hi"`, "two\nlines", "é漢😀", `back\slash`, "#x", "a;b|c", "'", "1-2", "{}", "tab\there", "in  side")}
+		return sample{text: pick(r, "007", "NO", "0x1F", "a,b", `say "hi"`, "two\nlines", "é漢😀", `back\slash`, "#x", "a;b|c", "'", "1-2", "{}",
+			"tab\there", "in  side")}
 	},
 }
 
@@ -118,7 +120,7 @@ func textRows(rows [][]sample) [][]string {
 	return out
 }
 
-// writersOf spell a table in each format, with code that is not the decoder's.
+// writersOf write a table in each format, with code that is not the decoder's.
 var writersOf = map[string]func(s *stream, r *rand.Rand, rows [][]sample) sources.File{
 	"lines": func(s *stream, _ *rand.Rand, rows [][]sample) sources.File {
 		return s.file("a.json", strings.Join(jsonObjects(rows), "\n"))
@@ -291,7 +293,8 @@ func checkWidening(t *testing.T, earlier *loaded, now schema.Schema) {
 			if f.Type.Equal(old.Type) || !row[i].Valid {
 				continue
 			}
-			got, err := session.Rows(t.Context(), sqlb.F("SELECT $1 AS v", sqlb.Convert(sqlb.Cast(sqlb.String(row[i].String), old.Type), old.Type, f.Type)))
+			stored := sqlb.Cast(sqlb.String(row[i].String), old.Type)
+			got, err := session.Rows(t.Context(), sqlb.F("SELECT $1 AS v", sqlb.Convert(stored, old.Type, f.Type)))
 			if err != nil || !sameValue(sample{row[i].String, old.Type.IsNumber()}, got[0][0].String, f.Type, false) {
 				t.Fatalf("%s as %s became %v as %s: %v", row[i].String, old.Type, got, f.Type, err)
 			}

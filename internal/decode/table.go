@@ -9,7 +9,7 @@ import (
 	"ingest/internal/engine/schema"
 )
 
-// table is a batch's settled schema, in the forms that its parts need.
+// table is a batch's new schema, in the forms that its parts need.
 type table struct {
 	// columns are those that records fill: the data's, and those of change events.
 	columns schema.Schema

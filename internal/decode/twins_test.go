@@ -107,7 +107,8 @@ func TestTwinsInOtherFormats(t *testing.T) {
 
 	s = newStream(t, `{"row_tag":"r"}`)
 	s.load(s.file("1.xml", "<a><r><t>1</t><T>2</T></r></a>"))
-	s.load(s.file("2.xml", "<a><r><T>4</T><t>3</t></r></a>"), s.file("3.xml", "<a><r><T>6</T></r></a>")).want(t, "t bigint|T_2 bigint\n3|4\n~|6")
+	s.load(s.file("2.xml", "<a><r><T>4</T><t>3</t></r></a>"), s.file("3.xml", "<a><r><T>6</T></r></a>")).
+		want(t, "t bigint|T_2 bigint\n3|4\n~|6")
 	s.load(s.parquet("b.parquet", "SELECT 8 AS T")).want(t, "t bigint|T_2 bigint\n~|8")
 }
 

@@ -55,9 +55,11 @@ func TestParquetDrift(t *testing.T) {
 	if got.inPlace != 1 {
 		t.Error("widening left the fast path")
 	}
-	s.load(s.parquet("3.parquet", `SELECT 'x' c, {'x': true, 'p q': 1} o, TIMESTAMP '2026-01-01 09:00' AS at, TIMESTAMP_NS '2026-01-01 09:00:00.000000001' ns`)).
+	s.load(s.parquet("3.parquet", `SELECT 'x' c, {'x': true, 'p q': 1} o, TIMESTAMP '2026-01-01 09:00' AS at, `+
+		`TIMESTAMP_NS '2026-01-01 09:00:00.000000001' ns`)).
 		want(t, `a bigint|b double|c integer|o struct("x" integer, "y" varchar, "p_q" integer)|at timestamptz|ns timestamptz`+
-			"\n~|~|~|{'x': NULL, 'y': NULL, 'p_q': 1}|2026-01-01 00:00:00+00|2026-01-01 00:00:00+00|"+`{"c":"x","o.x":true,"ns":"2026-01-01 09:00:00.000000001"}`)
+			"\n~|~|~|{'x': NULL, 'y': NULL, 'p_q': 1}|2026-01-01 00:00:00+00|2026-01-01 00:00:00+00|"+
+			`{"c":"x","o.x":true,"ns":"2026-01-01 09:00:00.000000001"}`)
 }
 
 func TestNestedWholeNumbersOfParquetWiden(t *testing.T) {
@@ -89,7 +91,8 @@ func TestGeoParquetShapesAreBytes(t *testing.T) {
 import json, pyarrow as pa, pyarrow.parquet as pq
 geo = {"version": "1.0.0", "primary_column": "at", "columns": {"at": {"encoding": "WKB", "geometry_types": []}}}
 pq.write_table(pa.table({"at": [bytes([1, 7, 0, 0, 0, 0, 0, 0, 0])]}).replace_schema_metadata({"geo": json.dumps(geo)}), "a.parquet")`)
-	s.load(sources.File{Path: filepath.Join(s.dir, "a.parquet"), Name: "a.parquet"}).want(t, "at blob\n"+`\x01\x07\x00\x00\x00\x00\x00\x00\x00`)
+	s.load(sources.File{Path: filepath.Join(s.dir, "a.parquet"), Name: "a.parquet"}).want(t,
+		"at blob\n"+`\x01\x07\x00\x00\x00\x00\x00\x00\x00`)
 }
 
 func TestParquetPagesMustMatchTheirChecksums(t *testing.T) {
@@ -162,7 +165,7 @@ func TestSlicesOfParquetHaveEachRowOnceInOrder(t *testing.T) {
 	whole := got.Parts[0]
 	whole.Groups, whole.Bytes = []int64{2, 1, 1, 2, 1}, 7*engine.SliceBytes
 	slices := whole.Slices(2)
-	if table := spellTable(got.Schema, s.read(session, slices, got.Schema, 7)); len(slices) != 3 || table != "n bigint\n0\n1\n2\n3\n4\n5\n6" {
+	if table := formatTable(got.Schema, s.read(session, slices, got.Schema, 7)); len(slices) != 3 || table != "n bigint\n0\n1\n2\n3\n4\n5\n6" {
 		t.Errorf("%d slices give\n%s", len(slices), table)
 	}
 }
@@ -229,13 +232,18 @@ func declare(f sources.File, format string, namesAndTypes ...string) sources.Fil
 }
 
 func TestDeclaredColumns(t *testing.T) {
-	columns := []string{"a b", "int", "z", "varchar", "ok", "boolean", "d", "decimal(5,2)", "f", "double", "at", "timestamp", "raw", "blob", "_change_unchanged", "varchar[]"}
+	columns := []string{
+		"a b", "int", "z", "varchar", "ok", "boolean", "d", "decimal(5,2)", "f", "double", "at", "timestamp", "raw", "blob",
+		"_change_unchanged", "varchar[]",
+	}
 	const names = "a_b integer|z varchar|ok boolean|d decimal(5,2)|f double|at timestamptz|raw blob|_change_unchanged varchar[]\n"
 	for _, rewrite := range []bool{false, true} {
 		s := newStream(t, `{"null_values":["007"]}`)
 		s.rewrite = rewrite
-		got := s.load(declare(s.file("1", "2147483647,007,t,1.50,1e+20,2026-01-02 03:04:05.5+00,\\x00ff,\n,,,,,,,\n1,\"\",f,-1,-Infinity,2026-01-02 03:04:05,\\x,\n"), "csv", columns...))
-		got.want(t, names+`2147483647|007|true|1.50|1e+20|2026-01-02 03:04:05.5+00|\x00\xFF|~`+"\n~|~|~|~|~|~|~|~\n1||false|-1.00|-inf|2026-01-02 03:04:05+00||~")
+		got := s.load(declare(s.file("1", "2147483647,007,t,1.50,1e+20,2026-01-02 03:04:05.5+00,\\x00ff,\n"+
+			",,,,,,,\n1,\"\",f,-1,-Infinity,2026-01-02 03:04:05,\\x,\n"), "csv", columns...))
+		got.want(t, names+`2147483647|007|true|1.50|1e+20|2026-01-02 03:04:05.5+00|\x00\xFF|~`+
+			"\n~|~|~|~|~|~|~|~\n1||false|-1.00|-inf|2026-01-02 03:04:05+00||~")
 		if !rewrite && got.inPlace != 1 || !got.Schema[len(got.Schema)-1].Meta {
 			t.Errorf("%d in place, schema %v", got.inPlace, got.Schema)
 		}
@@ -273,7 +281,9 @@ func TestArchives(t *testing.T) {
 
 func TestWorksheetSharesTheHeaderLogic(t *testing.T) {
 	book := excelize.NewFile()
-	for cell, row := range map[string][]any{"B2": {"Sales report"}, "B4": {"id", "zip", "price"}, "B5": {1, "007", 1.5}, "B7": {2, "x", "n/a", "note"}} {
+	for cell, row := range map[string][]any{
+		"B2": {"Sales report"}, "B4": {"id", "zip", "price"}, "B5": {1, "007", 1.5}, "B7": {2, "x", "n/a", "note"},
+	} {
 		if err := book.SetSheetRow("Sheet1", cell, &row); err != nil {
 			t.Fatal(err)
 		}

@@ -42,16 +42,16 @@ func (s *Settings) kindAt(row *Row, column int) kind {
 		return boolean
 	case record.SkipDigits(cell, 0) == len(cell) || record.IsNumber(cell):
 		return number
-	case s.Rules.IsNullWord(cell) || record.IsNaN(cell):
+	case s.Locale.IsNullWord(cell) || record.IsNaN(cell):
 		return empty
 	case !strings.ContainsAny(cell, "0123456789"):
 		return label
 	}
-	if _, isDate := s.Rules.Date(cell); isDate {
+	if _, isDate := s.Locale.Date(cell); isDate {
 		return date
 	}
 	for _, mark := range []byte{'.', ','} {
-		if _, isNumber := s.Rules.Number(cell, mark); isNumber {
+		if _, isNumber := s.Locale.Number(cell, mark); isNumber {
 			return number
 		}
 	}
@@ -136,8 +136,8 @@ func (s *Settings) detect(rows []Row) (found layout) {
 	if !s.StartsAtTop && below > 0 && (len(rows[below].Cells) > 1 || len(rows[0].Cells) > 1 || strings.Contains(rows[0].Raw, " ")) {
 		found.start = below
 	}
-	isSettled := s.StartsAtTop || s.countKnown(&rows[found.start]) >= max(2, rows[found.start].filled())
-	for i := found.start + 1; i < len(rows) && !isSettled; i++ {
+	isFixed := s.StartsAtTop || s.countKnown(&rows[found.start]) >= max(2, rows[found.start].filled())
+	for i := found.start + 1; i < len(rows) && !isFixed; i++ {
 		if isHeader, mayBe := s.judge(rows[found.start:i], rows[i:]); isHeader {
 			found = layout{start: i}
 		} else if mayBe && found.rival == 0 {
@@ -202,7 +202,8 @@ func (s *Settings) judgeLabels(above, table []Row, parted, wider bool) (surely, 
 	outgrown := wider && most(table, func(row Row) bool { _, _, end := row.span(); return end > topEnd })
 	setApart := len(above) == 1 && len(table) > 1 && (!couldHead || parted && next.follows(here))
 	headsAlone := columns > 1 || cells > 1 && (parted || len(above) == 1)
-	return false, outgrown || parted && !couldHead || known > s.countKnown(top)+1 || (setApart || headsAlone) && (!dataAbove || s.isLabels(next))
+	standsOut := (setApart || headsAlone) && (!dataAbove || s.isLabels(next))
+	return false, outgrown || standsOut || parted && !couldHead || known > s.countKnown(top)+1
 }
 
 func most(rows []Row, holds func(Row) bool) bool {

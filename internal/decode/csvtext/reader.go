@@ -31,8 +31,8 @@ var Standard = Dialect{Delimiter: ",", Quote: '"'}
 // Reader reads rows. A cell is Null if it is empty and has no quotes, and a Cell otherwise.
 type Reader struct {
 	Dialect
-	// Odd is set if an engine might split the file in another way.
-	Odd bool
+	// NeedsRewrite is set if an engine might split the file in another way.
+	NeedsRewrite bool
 	// CRLF is set if the first line ends so.
 	CRLF bool
 
@@ -120,12 +120,12 @@ func (r *Reader) finish(end int, take func(*Row) error) error {
 		r.lineEnd, r.CRLF = lineEnd, lineEnd == "\r\n"
 	}
 	if len(lineEnd) != len(r.lineEnd) && !row.Unended || lineEnd == "\r" || end > record.LongestCleanLine {
-		r.Odd = true
+		r.NeedsRewrite = true
 	}
 	row.Number = r.line + 1
 	r.line += 1 + row.ExtraLines
 	if r.Comment != "" && strings.HasPrefix(row.Raw, r.Comment) {
-		r.Odd = true
+		r.NeedsRewrite = true
 		return nil
 	}
 	if (!r.valid || row.Unended) && !utf8.ValidString(row.Raw) {
@@ -240,10 +240,10 @@ func (r *Reader) plainEnd(text string, i int) int {
 		case c == delimiter && len(r.Delimiter) == 1, c == '\n', c == '\r', c == delimiter && r.endsCell(text, i):
 			return i
 		case c == '"' && r.Quote == '"':
-			r.Odd = true
+			r.NeedsRewrite = true
 			r.strays++
 		case c == 0:
-			r.Odd = true
+			r.NeedsRewrite = true
 		}
 	}
 	return i
@@ -258,14 +258,14 @@ func (r *Reader) quoted(text string, start int, cell *record.Value) (end int, st
 	inner := text[start+1 : closing]
 	breaks := lineBreaks(inner)
 	for end = closing + 1; end < len(text) && (text[end] == ' ' || text[end] == '\t') && !r.endsCell(text, end); end++ {
-		r.Odd = true
+		r.NeedsRewrite = true
 	}
 	cell.Kind, cell.Text = record.Cell, inner
 	switch {
 	case end < len(text) && !r.endsCell(text, end) && end+len(r.Delimiter) > len(text) && !r.window.EOF:
 		return len(text), atEnd // perhaps half a delimiter
 	case end < len(text) && !r.endsCell(text, end):
-		r.Odd = true
+		r.NeedsRewrite = true
 		r.strays++
 		if breaks > 0 {
 			return end, unclosed
@@ -280,7 +280,7 @@ func (r *Reader) quoted(text string, start int, cell *record.Value) (end int, st
 		cell.Text = r.unescape(inner)
 	}
 	if breaks > 0 || strings.IndexByte(inner, 0) >= 0 {
-		r.row.ExtraLines, r.Odd = r.row.ExtraLines+breaks, true
+		r.row.ExtraLines, r.NeedsRewrite = r.row.ExtraLines+breaks, true
 	}
 	return end, complete
 }

@@ -20,12 +20,14 @@ func readAll(w *record.Window, d Dialect) (rows []Row, err error) {
 
 // FuzzReader checks that rows do not depend on where the window ends, and that sound CSV is read as encoding/csv reads it.
 func FuzzReader(f *testing.F) {
-	for _, seed := range []string{"a,b\r\n\"x\"\"\ny\",\r\n", "sep=;\na; \"b\\\"\"\n1; 2", "a,\"b\n1,\"2\" x\r3", "T\n\n#,b\n,kg\n1,2\n3,4\n"} {
+	for _, seed := range []string{
+		"a,b\r\n\"x\"\"\ny\",\r\n", "sep=;\na; \"b\\\"\"\n1; 2", "a,\"b\n1,\"2\" x\r3", "T\n\n#,b\n,kg\n1,2\n3,4\n",
+	} {
 		f.Add(seed, uint8(1))
 	}
-	rules, _ := record.NewSpelling(record.SpellingSettings{})
+	locale, _ := record.NewLocale(record.LocaleSettings{})
 	f.Fuzz(func(t *testing.T, text string, size uint8) {
-		sniffed, _ := Sniffer{Stated: Dialect{Quote: '"'}, Usual: ",", Layout: Settings{Rules: rules}}.Sniff(text, true)
+		sniffed, _ := Sniffer{Stated: Dialect{Quote: '"'}, Usual: ",", Layout: Settings{Locale: locale}}.Sniff(text, true)
 		for _, d := range []Dialect{Standard, sniffed, {Delimiter: "::", Quote: '"', Comment: "--"}} {
 			whole, wholeErr := readAll(record.WindowOf(text), d)
 			pieces, err := readAll(record.OpenWindow(t.Context(), strings.NewReader(text), int64(size)), d)

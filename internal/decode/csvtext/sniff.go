@@ -2,6 +2,7 @@ package csvtext
 
 import (
 	"errors"
+	"slices"
 	"strings"
 
 	"ingest/internal/decode/record"
@@ -82,7 +83,7 @@ func (s Sniffer) sample(head string, d Dialect) (rows []Row, r *Reader) {
 		} else if !row.IsBlank() {
 			rows = append(rows, row.Clone())
 		}
-		if len(rows) == SampleRows {
+		if len(rows) == sampleRows {
 			return errEnough
 		}
 		return nil
@@ -155,15 +156,11 @@ func rate(rows []Row, strays int) int {
 
 // hasDecimalCommas reports whether every comma in a file of one column is within a number.
 func (s Sniffer) hasDecimalCommas(rows []Row) bool {
-	for _, row := range rows {
-		if _, ok := s.Layout.Rules.Number(strings.TrimSpace(row.Raw), ','); len(row.Cells) > 1 && !ok {
-			return false
-		}
-	}
+	split := slices.DeleteFunc(slices.Clone(rows), func(row Row) bool { return len(row.Cells) == 1 })
+	hasOther := slices.ContainsFunc(split, func(row Row) bool {
+		_, isNumber := s.Layout.Locale.Number(strings.TrimSpace(row.Raw), ',')
+		return !isNumber
+	})
 	// One such row among plain ones is more likely a row with an extra value.
-	split := 0
-	for _, row := range rows {
-		split += min(len(row.Cells)-1, 1)
-	}
-	return split*2 >= len(rows)-1
+	return !hasOther && 2*len(split) >= len(rows)-1
 }

@@ -8,7 +8,7 @@ import (
 	"ingest/internal/engine/schema"
 )
 
-// cellFacts is the evidence on how a column of cells spells numbers and dates. What 1.234 or
+// cellFacts is the evidence on how a column of cells writes numbers and dates. What 1.234 or
 // 03/04/2026 means is known only once the whole file has been seen.
 type cellFacts struct {
 	// finite is set by a number that is not doubtful, a date or an infinity.
@@ -80,31 +80,31 @@ func (n *Node) coversMark(number string) bool {
 }
 
 func (n *Node) newCell(text string) {
-	rules := n.tree.context.Rules
+	locale := n.tree.context.Locale
 	var m record.Moment
 	if n.tree.plain && m.ISO(text) {
 		n.Seen |= kindOf(&m) | Untyped
 		return
 	}
-	if rules.IsNull(text) {
+	if locale.IsNull(text) {
 		n.Seen |= Altered
 		return
 	}
 	cell := strings.TrimSpace(text)
 	if len(cell) != len(text) {
-		n.Seen |= Respelled
+		n.Seen |= Reformatted
 	}
 	switch _, isBool := record.ParseBool(cell); {
 	case isBool:
 		n.Seen, n.Forms = n.Seen|Bool|Untyped, n.formsWith(cell)
-	case rules.IsNullWord(cell):
+	case locale.IsNullWord(cell):
 		n.Seen |= NullWord
 	case record.IsNaN(cell):
 		n.Seen |= NaN
 	default:
 		n.Seen |= Untyped
 		if !n.numberCell(cell) && !n.dateCell(cell) {
-			if n.want.Kind == schema.Null && n.Seen&Text == 0 && rules.IsAmount(cell) {
+			if n.want.Kind == schema.Null && n.Seen&Text == 0 && locale.IsAmount(cell) {
 				keep(&n.cells.amount, cell)
 			}
 			n.sawText()
@@ -113,9 +113,9 @@ func (n *Node) newCell(text string) {
 }
 
 func (n *Node) numberCell(cell string) bool {
-	rules, facts := n.tree.context.Rules, &n.cells
+	locale, facts := n.tree.context.Locale, &n.cells
 	if !strings.ContainsAny(cell, ".,") {
-		number, ok := rules.Number(cell, '.')
+		number, ok := locale.Number(cell, '.')
 		if ok {
 			seen, digits := n.measureCell(cell, number)
 			n.Seen |= seen
@@ -124,8 +124,8 @@ func (n *Node) numberCell(cell string) bool {
 		return ok
 	}
 	read := func(mark byte, r *reading) bool {
-		number, ok := rules.Number(cell, mark)
-		ok = ok && (rules.Mark == 0 || rules.Mark == mark)
+		number, ok := locale.Number(cell, mark)
+		ok = ok && (locale.Mark == 0 || locale.Mark == mark)
 		if ok {
 			seen, digits := n.measureCell(cell, number)
 			r.merge(reading{digits: digits, seen: seen})
@@ -147,11 +147,11 @@ func (n *Node) numberCell(cell string) bool {
 	return true
 }
 
-func (n *Node) measureCell(cell string, number record.SpelledNumber) (Seen, record.Digits) {
+func (n *Node) measureCell(cell string, number record.ParsedNumber) (Seen, record.Digits) {
 	seen, digits := n.measure(number.Text)
 	n.Forms = n.formsWith(cell)
 	if number.Text != cell || digits.NonFinite {
-		seen |= Respelled
+		seen |= Reformatted
 	}
 	if seen&Exponent != 0 && digits.Scale == 0 && digits.Whole <= record.DoubleDigits {
 		digits.Fraction = false // a spreadsheet's way to write a whole number
@@ -159,7 +159,7 @@ func (n *Node) measureCell(cell string, number record.SpelledNumber) (Seen, reco
 	if number.Thousands != "" && number.Thousands != "." && number.Thousands != "," {
 		n.cells.thousands = number.Thousands
 	}
-	if _, isDate := n.tree.context.Rules.Stated(cell); isDate {
+	if _, isDate := n.tree.context.Locale.Stated(cell); isDate {
 		keep(&n.cells.numberOrDate, cell)
 	} else if number.Doubtful {
 		keep(&n.cells.doubtful, cell)
@@ -170,7 +170,7 @@ func (n *Node) measureCell(cell string, number record.SpelledNumber) (Seen, reco
 }
 
 func (n *Node) dateCell(cell string) bool {
-	date, ok := n.tree.context.Rules.Date(cell)
+	date, ok := n.tree.context.Locale.Date(cell)
 	switch {
 	case !ok:
 		return false

@@ -12,8 +12,8 @@ import (
 	"ingest/sources"
 )
 
-// misfit is the type of a value that is not spelled as declared. It types no column, and is rescued.
-var misfit = schema.Of(schema.Null)
+// mismatch is the type of a value that is not written as declared. It types no column, and is rescued.
+var mismatch = schema.Of(schema.Null)
 
 // DeclaredColumns parses the types that a source declares.
 func DeclaredColumns(columns []sources.Column) (schema.Schema, error) {
@@ -34,7 +34,7 @@ func IsBytes(text string) bool {
 	return ok && len(digits)%2 == 0 && strings.Trim(digits, "0123456789abcdefABCDEF") == ""
 }
 
-// FromHex reads bytes spelled as \x and hex digits.
+// FromHex reads bytes written as \x and hex digits.
 func FromHex(text string) (string, bool) {
 	digits, ok := strings.CutPrefix(text, `\x`)
 	bytes, err := hex.DecodeString(digits)
@@ -61,7 +61,7 @@ func FromEscapes(text string) (string, bool) {
 
 // Typer types values in place.
 type Typer struct {
-	// Bytes reads the source's spelling of bytes.
+	// Bytes reads bytes as the source writes them.
 	Bytes func(text string) (string, bool)
 	// InOrder is set if an object has its struct's members in order, whatever it calls them.
 	InOrder bool
@@ -87,7 +87,7 @@ func (y Typer) Apply(v *record.Value, t *schema.Type) {
 		text := string(jsontext.AppendValue(nil, v))
 		*v = (record.Value{Kind: record.Typed, Text: text, Type: t})
 		if t.Kind != schema.String {
-			v.Type = &misfit
+			v.Type = &mismatch
 		}
 	default:
 		y.scalar(v, t)
@@ -129,10 +129,10 @@ func (y Typer) scalar(v *record.Value, t *schema.Type) {
 		if bytes, ok := y.Bytes(v.Text); ok {
 			v.Text = bytes
 		} else {
-			v.Type = &misfit
+			v.Type = &mismatch
 		}
 	case schema.Struct, schema.List, schema.Map:
-		v.Type = &misfit
+		v.Type = &mismatch
 	}
 	if word, ok := words[v.Text]; ok {
 		v.Text = word

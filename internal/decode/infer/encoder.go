@@ -34,7 +34,7 @@ func (t *Tally) count(path string, values int64) {
 type Encoder struct {
 	Rescued Tally
 
-	rules   *record.Spelling
+	locale  *record.Locale
 	root    *column
 	rescued []byte
 	scratch []byte
@@ -59,7 +59,7 @@ type column struct {
 // NewEncoder returns an encoder for the records that made a resolved profile.
 func NewEncoder(context *Context, tree *Tree, columns schema.Schema) *Encoder {
 	root := &column{t: schema.StructOf(columns...), node: tree.Root, context: context, names: context.Members("")}
-	return &Encoder{rules: context.Rules, root: root}
+	return &Encoder{locale: context.Locale, root: root}
 }
 
 // AppendRecord ends a line that dst has begun, with an opening brace and perhaps some members.
@@ -134,7 +134,7 @@ func (e *Encoder) appendMembers(dst []byte, c *column, fields []record.Field) []
 }
 
 func (e *Encoder) isNull(v *record.Value) bool {
-	return v.Kind == record.Null || (v.Kind == record.Cell || v.Kind == record.String) && e.rules.IsNull(v.Text)
+	return v.Kind == record.Null || (v.Kind == record.Cell || v.Kind == record.String) && e.locale.IsNull(v.Text)
 }
 
 func (e *Encoder) appendValue(dst []byte, c *column, v *record.Value) []byte {

@@ -9,7 +9,7 @@ import (
 )
 
 // keepApart returns a guessed type, or text for a key in which that type could merge two spellings.
-func (s *settler) keepApart(path string, stored, guessed schema.Type, n *Node, frozen bool) schema.Type {
+func (s *schemaMerger) keepApart(path string, stored, guessed schema.Type, n *Node, frozen bool) schema.Type {
 	folded := record.FoldName(path)
 	if !n.IsKey && !n.IsSequence {
 		delete(s.Memory.Forms, folded)
@@ -27,7 +27,7 @@ func (s *settler) keepApart(path string, stored, guessed schema.Type, n *Node, f
 	forms := before | n.Forms
 	s.Memory.Forms[folded] = forms
 	merges := n.IsKey && (forms.MayMerge() || n.Seen&Finer != 0)
-	// Stored numbers can become text only if they print as they were spelled. And 7.0 after 7 may well be the same key.
+	// Stored numbers can become text only if they print as they were written. And 7.0 after 7 may well be the same key.
 	printsAlike := before == record.WholeForm && !hasFractions(stored) && n.Digits.Scale > 0 ||
 		stored.Kind == schema.Float64 && before.IsShortFraction() && s.storedDigits(path, stored).Whole <= 7
 	switch {
@@ -45,7 +45,7 @@ func (s *settler) keepApart(path string, stored, guessed schema.Type, n *Node, f
 	return guessed
 }
 
-// MergeError is that of a key whose stored values have lost their spelling.
+// MergeError is that of a key whose stored values no longer show how they were written.
 func MergeError(path string, stored schema.Type) error {
 	return fmt.Errorf("the key %[1]s was read as %[2]s, in which two spellings can be one key, as 1.1 and 1.10 are; if that is right, set "+
 		"`schema: {%[1]s: %[2]q}`; if not, set `schema: {%[1]s: varchar}` and run `ingest sync --full-refresh --reread`", path, stored.String())

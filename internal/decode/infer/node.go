@@ -32,12 +32,12 @@ const (
 	Bare     // a JSON number or boolean
 	Quoted   // a JSON string
 	Exponent
-	Respelled  // an engine would not read it as the same typed value
-	Beyond     // a number that no type holds
-	Altered    // an engine would not read it right as any type, as with a stated spelling of NULL
-	Aliased    // the name has a second spelling, or is not its column's
-	Finer      // a timestamp with digits past the microsecond
-	Unmeasured // text that a column of numbers may take, though Digits has not counted it
+	Reformatted // an engine would not read it as the same typed value
+	Beyond      // a number that no type holds
+	Altered     // an engine would not read it right as any type, as with a stated word for NULL
+	Aliased     // the name has a second spelling, or is not its column's
+	Finer       // a timestamp with digits past the microsecond
+	Unmeasured  // text that a column of numbers may take, though Digits has not counted it
 
 	Temporal = Date | Midnight | Local | Instant
 	Kinds    = Map<<1 - 1
@@ -45,13 +45,13 @@ const (
 
 // Context is what is known before a batch is read.
 type Context struct {
-	Rules *record.Spelling
+	Locale *record.Locale
 	// Stored has the table's columns, and Hints its type hints by HintKey.
 	Stored schema.Schema
 	Hints  map[string]schema.Type
 	// Reserved has the folded names that no data column may take.
 	Reserved map[string]bool
-	// Spellings has the columns of the names that have arrived, and ColumnFor those that the row states.
+	// Spellings has the columns of the names that have arrived, and ColumnFor those that the stream states.
 	Spellings Spellings
 	ColumnFor map[string]string
 	Marks     Marks
@@ -88,7 +88,7 @@ type Tree struct {
 // Node is the profile of a column, a member of a struct, or the items of a list.
 type Node struct {
 	Seen Seen
-	// anyText is set once it no longer matters what a text spells.
+	// anyText is set once it no longer matters what a text says.
 	anyText bool
 	// Whole numbers of fewer digits than this add nothing to the profile.
 	wholeLimit int
@@ -104,7 +104,7 @@ type Node struct {
 	Declared *schema.Type
 	Members  []*Node
 	Item     *Node
-	// Mark and Order say how cells spell numbers and dates, once the tree is resolved. Zero is "in doubt".
+	// Mark and Order say how cells write numbers and dates, once the tree is resolved. Zero is "in doubt".
 	Mark  byte
 	Order record.DateOrder
 	// Hinted is set if a hint fixes the type, so that JSON strings are read as cells are.
@@ -125,8 +125,8 @@ type Node struct {
 
 // NewTree returns an empty profile.
 func NewTree(context *Context) *Tree {
-	rules := context.Rules
-	t := &Tree{context: context, plain: !rules.HasNullValues() && !rules.HasFormats()}
+	locale := context.Locale
+	t := &Tree{context: context, plain: !locale.HasNullValues() && !locale.HasFormats()}
 	t.Root = t.newNode("", 0, false)
 	t.Root.want, t.Root.Seen = schema.StructOf(context.Stored...), Object
 	return t
@@ -205,7 +205,8 @@ func (n *Node) addMember(name, key string) {
 		}
 	}
 	isMember := func(path string) bool { return !member.Hinted && strings.EqualFold(path, member.Path) }
-	member.IsKey, member.IsSequence = slices.ContainsFunc(n.tree.context.Keys, isMember), slices.ContainsFunc(n.tree.context.Sequences, isMember)
+	member.IsKey = slices.ContainsFunc(n.tree.context.Keys, isMember)
+	member.IsSequence = slices.ContainsFunc(n.tree.context.Sequences, isMember)
 	member.expect(field.Type)
 	n.Members = append(n.Members, member)
 	n.tree.columns++
@@ -223,13 +224,13 @@ func (n *Node) item() *Node {
 
 func (n *Node) expect(t schema.Type) {
 	n.want = t
-	n.anyText = t.Kind == schema.String && !n.tree.context.Rules.HasNullValues()
+	n.anyText = t.Kind == schema.String && !n.tree.context.Locale.HasNullValues()
 }
 
 // sawText notes text. It makes a new column text, whatever else follows.
 func (n *Node) sawText() {
 	n.Seen |= Text
-	if n.want.Kind == schema.Null && !n.tree.context.Rules.HasNullValues() {
+	if n.want.Kind == schema.Null && !n.tree.context.Locale.HasNullValues() {
 		n.anyText = true
 	}
 }

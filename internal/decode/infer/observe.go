@@ -127,19 +127,19 @@ func (n *Node) classify(text string) Seen {
 	if n.anyText {
 		return Text
 	}
-	rules := n.tree.context.Rules
-	if rules.IsNull(text) {
+	locale := n.tree.context.Locale
+	if locale.IsNull(text) {
 		return Altered
 	}
-	if m, ok := rules.Stated(text); ok || m.ISO(text) {
+	if m, ok := locale.Stated(text); ok || m.ISO(text) {
 		return kindOf(&m)
 	}
 	return Text
 }
 
 func kindOf(m *record.Moment) (seen Seen) {
-	if m.Odd {
-		seen = Respelled
+	if m.Nonstandard {
+		seen = Reformatted
 	}
 	if m.Finer {
 		seen |= Finer
@@ -201,7 +201,7 @@ func (n *Node) addDigits(digits record.Digits) {
 	}
 }
 
-// Typed adds a value that should be spelled as its declared type. One that is not changes no type.
+// Typed adds a value that should be written as its declared type. One that is not changes no type.
 func (n *Node) Typed(text string, t *schema.Type) {
 	var m record.Moment
 	switch kind := t.Kind; {
@@ -215,9 +215,12 @@ func (n *Node) Typed(text string, t *schema.Type) {
 		if n.Seen&Number != 0 && n.coveredNumber(text, 0, &n.Digits) == len(text) {
 			return
 		}
-		n.numberOrMisfit(text)
-		if kind != schema.Decimal && n.Digits.Fraction {
-			n.Seen |= Respelled
+		isNumber := record.IsNumber(text)
+		if isNumber {
+			n.number(text)
+		}
+		if !isNumber || kind != schema.Decimal && n.Digits.Fraction {
+			n.Seen |= Reformatted
 		}
 	case kind == schema.Bool && (text == "t" || text == "f" || text == "true" || text == "false"):
 		n.Seen |= Bool
@@ -226,15 +229,7 @@ func (n *Node) Typed(text string, t *schema.Type) {
 	case (kind == schema.Date || kind == schema.Timestamp) && m.ISO(text):
 		n.Seen |= kindOf(&m)
 	default:
-		n.Seen |= Respelled
-	}
-}
-
-func (n *Node) numberOrMisfit(text string) {
-	if record.IsNumber(text) {
-		n.number(text)
-	} else {
-		n.Seen |= Respelled
+		n.Seen |= Reformatted
 	}
 }
 
@@ -246,16 +241,17 @@ func (n *Node) float(text string, t *schema.Type) {
 	}
 	const surelyInRange = 38
 	isNumber := record.IsNumber(text)
-	if isNumber && len(text) < surelyInRange && strings.IndexByte(text, 'e') < 0 && strings.IndexByte(text, 'E') < 0 || record.IsNonFinite(text) {
+	hasExponent := strings.IndexByte(text, 'e') >= 0 || strings.IndexByte(text, 'E') >= 0
+	if isNumber && len(text) < surelyInRange && !hasExponent || record.IsNonFinite(text) {
 		return
 	}
-	if _, err := strconv.ParseFloat(text, FloatBits(*t)); err != nil || !isNumber {
-		n.Seen |= Respelled
+	if _, err := strconv.ParseFloat(text, floatBits(*t)); err != nil || !isNumber {
+		n.Seen |= Reformatted
 	}
 }
 
-// FloatBits returns the width of a float type.
-func FloatBits(t schema.Type) int {
+// floatBits returns the width of a float type.
+func floatBits(t schema.Type) int {
 	if t.Kind == schema.Float32 {
 		return 32
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // Marks has the decimal marks that a stream's files have shown, under the file's delimiter and the folded path.
-// They never settle a doubt, since the next file may have another writer, but a comma raises one.
+// They never end a doubt, since the next file may have another writer, but a comma raises one.
 type Marks map[string]string
 
 func markKey(delimiter byte, n *Node) string {
@@ -57,17 +57,17 @@ func (f *Findings) Warn(format string, args ...any) {
 // resolver holds the evidence of a whole file.
 type resolver struct {
 	*Findings
-	rules        *record.Spelling
+	locale       *record.Locale
 	delimiter    byte
 	point, comma bool
 	orders       record.DateOrder
 	err          error
 }
 
-// Resolve settles how one file spells numbers and dates, once all of it has been seen. A column goes by its own
+// Resolve decides how one file writes numbers and dates, once all of it has been seen. A column goes by its own
 // values, and then by the file's other columns. It fails if a typed column has values with two meanings.
 func (t *Tree) Resolve(delimiter byte, findings *Findings) error {
-	r := resolver{Findings: findings, rules: t.context.Rules, delimiter: delimiter}
+	r := resolver{Findings: findings, locale: t.context.Locale, delimiter: delimiter}
 	var typed []*Node
 	t.Root.Walk(func(n *Node) {
 		if n.cells.amount != "" {
@@ -106,24 +106,25 @@ func (t *Tree) Check(delimiter byte) error {
 // doubt leaves a new column as text. A typed one rescues what is in doubt, unless a value has two meanings there.
 func (r *resolver) doubt(n *Node, twoMeanings bool, format string, args ...any) {
 	n.Seen |= Text
+	cause := fmt.Sprintf(format, args...)
 	switch {
 	case n.want.Kind == schema.Null:
-		r.Warn("column %s stays text: %s; then `ingest sync --full-refresh --reread` reads the stored rows again", n.Path, fmt.Sprintf(format, args...))
+		r.Warn("column %s stays text: %s; then `ingest sync --full-refresh --reread` reads the stored rows again", n.Path, cause)
 	case twoMeanings:
-		r.err = fmt.Errorf("column %s: %s", n.Path, fmt.Sprintf(format, args...))
+		r.err = fmt.Errorf("column %s: %s", n.Path, cause)
 	}
 }
 
 func (r *resolver) numbers(n *Node) {
 	facts := &n.cells
-	n.Mark = cmp.Or(r.rules.Mark, '.')
+	n.Mark = cmp.Or(r.locale.Mark, '.')
 	if facts.point.seen|facts.comma.seen != 0 {
-		if r.rules.Mark == 0 {
+		if r.locale.Mark == 0 {
 			n.Mark = r.mark(n)
 		}
 		chosen := map[byte]reading{'.': facts.point, ',': facts.comma}[n.Mark]
 		n.Seen, n.Digits = n.Seen|chosen.seen, n.Digits.With(chosen.digits)
-		if r.rules.Mark == 0 && chosen.seen&Respelled != 0 {
+		if r.locale.Mark == 0 && chosen.seen&Reformatted != 0 {
 			r.Guess("decimal", string(n.Mark))
 		}
 	}
@@ -132,7 +133,7 @@ func (r *resolver) numbers(n *Node) {
 	}
 	switch isNew := n.want.Kind == schema.Null; {
 	case facts.numberOrDate != "" && !facts.finite && !n.want.IsNumber():
-		n.Seen = n.Seen&^Number | Respelled | r.statedKind(facts.numberOrDate)
+		n.Seen = n.Seen&^Number | Reformatted | r.statedKind(facts.numberOrDate)
 	case !isNew || n.Digits.Fraction:
 	case facts.doubtful != "" && facts.thousands == " " && r.comma:
 	case facts.doubtful != "" && facts.thousands == " ":
@@ -143,7 +144,7 @@ func (r *resolver) numbers(n *Node) {
 }
 
 func (r *resolver) statedKind(cell string) Seen {
-	if m, _ := r.rules.Stated(cell); m.HasClock {
+	if m, _ := r.locale.Stated(cell); m.HasClock {
 		return Local
 	}
 	return Date
@@ -183,14 +184,15 @@ var orderNames = map[record.DateOrder]string{record.DayFirst: "day first", recor
 
 func (r *resolver) dates(n *Node) {
 	facts := &n.cells
-	n.Order = cmp.Or(r.rules.Order, facts.orders, r.orders)
+	n.Order = cmp.Or(r.locale.Order, facts.orders, r.orders)
 	ambiguous := facts.eitherOrder != "" && (n.want.Kind == schema.Date || n.want.Kind == schema.Timestamp)
 	switch order := orderNames[n.Order]; {
 	case order == "" && facts.eitherOrder != "":
-		r.doubt(n, ambiguous, "day and month could be swapped in %q; set options.date_format, such as %%d/%%m/%%Y or %%m/%%d/%%Y", facts.eitherOrder)
+		r.doubt(n, ambiguous, "day and month could be swapped in %q; set options.date_format, such as %%d/%%m/%%Y or %%m/%%d/%%Y",
+			facts.eitherOrder)
 	case facts.shortYear != "":
 		r.doubt(n, false, "the date %q has a year of two digits; set options.date_format", facts.shortYear)
-	case r.rules.Order != 0:
+	case r.locale.Order != 0:
 		if facts.orders&^n.Order != 0 {
 			r.doubt(n, false, "some of its dates are not %s, as options.date_format says", order)
 		}

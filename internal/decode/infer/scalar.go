@@ -58,10 +58,10 @@ func (e *Encoder) appendText(dst []byte, v *record.Value) ([]byte, bool) {
 
 func (e *Encoder) momentOf(v *record.Value) (m record.Moment, ok bool) {
 	if v.Kind == record.Number || v.Kind == record.Typed && v.Type.IsNumber() {
-		return e.rules.Epoch(v.Text)
+		return e.locale.Epoch(v.Text)
 	}
 	if v.Kind == record.String {
-		m, ok = e.rules.Stated(v.Text)
+		m, ok = e.locale.Stated(v.Text)
 	}
 	ok = ok || m.ISO(v.Text)
 	return m, ok
@@ -80,22 +80,22 @@ func (e *Encoder) appendCell(dst []byte, c *column, v *record.Value) ([]byte, bo
 			return strconv.AppendBool(dst, value), true
 		}
 	case c.t.IsNumber():
-		if number, ok := e.rules.Number(cell, mark); ok {
+		if number, ok := e.locale.Number(cell, mark); ok {
 			return appendNumber(dst, c, number.Text)
 		}
 		if record.IsNaN(cell) && (kind == schema.Float64 || kind == schema.Float32) {
 			return appendNumber(dst, c, "NaN")
 		}
 	case kind == schema.Date || kind == schema.Timestamp:
-		if date, ok := e.rules.Date(cell); ok {
+		if date, ok := e.locale.Date(cell); ok {
 			if m, ok := date.In(order); ok {
 				return e.appendMoment(dst, c, v, &m)
 			}
-		} else if m, ok := e.rules.Epoch(cell); ok {
+		} else if m, ok := e.locale.Epoch(cell); ok {
 			return e.appendMoment(dst, c, v, &m)
 		}
 	}
-	return append(dst, "null"...), e.rules.IsNullWord(cell) || record.IsNaN(cell)
+	return append(dst, "null"...), e.locale.IsNullWord(cell) || record.IsNaN(cell)
 }
 
 func appendTypedNumber(dst []byte, c *column, v *record.Value) ([]byte, bool) {
@@ -105,7 +105,7 @@ func appendTypedNumber(dst []byte, c *column, v *record.Value) ([]byte, bool) {
 	}
 	isFloat := c.t.Kind == schema.Float64 || c.t.Kind == schema.Float32
 	if isFloat && v.Kind == record.Typed && (v.Type.Kind == c.t.Kind || v.Type.Kind == schema.Float32) {
-		_, err := strconv.ParseFloat(v.Text, FloatBits(c.t))
+		_, err := strconv.ParseFloat(v.Text, floatBits(c.t))
 		return appendFloat(dst, v.Text), err == nil
 	}
 	return appendNumber(dst, c, v.Text)
@@ -119,7 +119,7 @@ func appendNumber(dst []byte, c *column, number string) ([]byte, bool) {
 			return append(dst, number...), true
 		}
 	}
-	fits := record.Measure(number).FitIn(c.t)
+	fits := record.Measure(number).StorableIn(c.t)
 	switch {
 	case c.t.Kind == schema.Float32:
 		return appendFloat(dst, number), record.IsFloat(number, 32)
@@ -145,7 +145,7 @@ func (e *Encoder) appendMoment(dst []byte, c *column, v *record.Value, m *record
 	if c.t.Kind == schema.Date {
 		return append(m.AppendDate(append(dst, '"')), '"'), m.IsDay()
 	}
-	instant, isOne := m.Instant(e.rules.Zone)
+	instant, isOne := m.Instant(e.locale.Zone)
 	if c.t.Kind != schema.Timestamp || !isOne {
 		return dst, false
 	}

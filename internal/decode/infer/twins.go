@@ -24,12 +24,12 @@ func (c *Context) Members(path string) record.NameSet {
 	}}
 }
 
-// Column returns a spelling's column, and whether that is settled.
-func (c *Context) Column(path, spelling string) (name string, settled bool) {
-	if name, settled = c.stated(spelling); settled {
+// Column returns a spelling's column, and whether it is bound to it.
+func (c *Context) Column(path, spelling string) (name string, bound bool) {
+	if name, bound = c.stated(spelling); bound {
 		return c.usualName(path, name), true
 	}
-	if name, settled = c.Spellings[record.FoldName(path)][spelling]; settled {
+	if name, bound = c.Spellings[record.FoldName(path)][spelling]; bound {
 		return name, true
 	}
 	return c.usualName(path, spelling), false
@@ -56,7 +56,7 @@ func (c *Context) usualName(path, spelling string) string {
 	}
 }
 
-// Bind settles the column of each new spelling at and below a node. If one moves, the records must be profiled again.
+// Bind chooses the column of each new spelling at and below a node. If one moves, the records must be profiled again.
 // A frozen table takes no new columns, so their names are not kept.
 func (n *Node) Bind(frozen bool) (moved bool, err error) {
 	if len(n.Members) > 0 {
@@ -90,7 +90,7 @@ func (n *Node) inDoubt(cause string) error {
 		"and run `ingest sync --full-refresh --reread` if stored rows have values in the wrong one", names, n.Path)
 }
 
-// binder settles the members of one struct.
+// binder binds the members of one struct.
 type binder struct {
 	*Node
 	known map[string]string
@@ -127,8 +127,8 @@ func (b *binder) give(spelling, name string) {
 func (b *binder) bindAll(frozen bool) (moved bool, err error) {
 	for _, member := range b.Members {
 		for _, spelling := range member.spellings {
-			_, settled := b.known[spelling]
-			if settled || frozen && !member.clashed && !b.want.Fields.Has(member.Name) {
+			_, bound := b.known[spelling]
+			if bound || frozen && !member.clashed && !b.want.Fields.Has(member.Name) {
 				continue
 			}
 			name, err := b.choose(member, spelling)

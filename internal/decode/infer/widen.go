@@ -13,26 +13,26 @@ func isFloat(t schema.Type) bool { return t.Kind == schema.Float32 || t.Kind == 
 func widenNumber(stored schema.Type, old record.Digits, n *Node) schema.Type {
 	if declared := declaredOnly(n); declared != nil && declared.IsNumber() {
 		wider, _ := schema.Widen(stored, *declared)
-		if wider.Equal(stored) && (stored.Equal(*declared) || n.Digits.FitIn(stored)) {
+		if wider.Equal(stored) && (stored.Equal(*declared) || n.Digits.StorableIn(stored)) {
 			return stored
 		}
-		if keeps(stored, old, wider) && (n.Digits.FitIn(wider) || isFloat(*declared)) {
+		if keeps(stored, old, wider) && (n.Digits.StorableIn(wider) || isFloat(*declared)) {
 			return wider
 		}
 		// Exact numbers stay exact, and one that outgrows its own declared type is rescued.
-		if stored.Kind == schema.Decimal && declared.Kind == schema.Decimal && !n.Digits.FitIn(*declared) {
+		if stored.Kind == schema.Decimal && declared.Kind == schema.Decimal && !n.Digits.StorableIn(*declared) {
 			if keeps(stored, old, wider) {
 				return wider
 			}
 			return stored
 		}
 	}
-	if n.Seen&Number == 0 || n.Digits.FitIn(stored) {
+	if n.Seen&Number == 0 || n.Digits.StorableIn(stored) {
 		return stored
 	}
 	all := old.With(n.Digits)
 	all.Fraction = all.Fraction || isFloat(stored)
-	if exact := schema.DecimalOf(schema.MaxPrecision, max(all.Scale, stored.Scale)); stored.Kind == schema.Decimal && all.FitIn(exact) {
+	if exact := schema.DecimalOf(schema.MaxPrecision, max(all.Scale, stored.Scale)); stored.Kind == schema.Decimal && all.StorableIn(exact) {
 		return exact
 	}
 	if wider, ok := all.Type(); ok && keeps(stored, old, wider) {
@@ -50,11 +50,11 @@ func keeps(from schema.Type, digits record.Digits, to schema.Type) bool {
 	if isFloat(from) && to.Kind == schema.Float64 {
 		return true
 	}
-	return digits.FitIn(to) && (from.Kind != schema.Float32 || to.Kind == schema.Float32)
+	return digits.StorableIn(to) && (from.Kind != schema.Float32 || to.Kind == schema.Float32)
 }
 
 // survives reports whether every stored value can be converted to a hinted type.
-func (s *settler) survives(path string, stored, hint schema.Type) bool {
+func (s *schemaMerger) survives(path string, stored, hint schema.Type) bool {
 	switch {
 	case stored.Kind == schema.Null || stored.Equal(hint):
 		return true
@@ -63,7 +63,7 @@ func (s *settler) survives(path string, stored, hint schema.Type) bool {
 	case hint.Kind == schema.String:
 		return !stored.IsNested() && stored.Kind != schema.Binary
 	case stored.Kind == schema.Date:
-		return hint.Kind == schema.Timestamp && s.Rules.Zone == time.UTC
+		return hint.Kind == schema.Timestamp && s.Locale.Zone == time.UTC
 	case stored.Kind != hint.Kind:
 		return false
 	case stored.Kind == schema.Struct:

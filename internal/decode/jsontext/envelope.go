@@ -43,7 +43,7 @@ func (v EnvelopeValue) Members() (members EnvelopeObject) {
 	return members
 }
 
-// Text returns a string's content, or the spelling of a number or a boolean. For anything else it is "".
+// Text returns a string's content, or a number or a boolean as written. For anything else it is "".
 func (v EnvelopeValue) Text() (text string) {
 	switch {
 	case v.starts('"'):
@@ -105,13 +105,15 @@ func (v EnvelopeValue) Records(path string) (records []EnvelopeValue, found bool
 	return v.Members().Records(path)
 }
 
-// Records is Value.Records for a path that is not empty.
+// Records is EnvelopeValue.Records for a path that is not empty.
 func (o EnvelopeObject) Records(path string) (records []EnvelopeValue, found bool) {
 	member, rest := o.step(path)
 	return member.Records(rest)
 }
 
-var usualNames = []string{"data", "items", "results", "records", "value", "values", "rows", "entries", "elements", "features", "hits", "result"}
+var usualNames = []string{
+	"data", "items", "results", "records", "value", "values", "rows", "entries", "elements", "features", "hits", "result",
+}
 
 // GuessRecords returns the path of the list that a document seems to wrap, or "" if it looks like a record itself.
 func (o EnvelopeObject) GuessRecords() string {

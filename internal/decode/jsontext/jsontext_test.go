@@ -33,7 +33,7 @@ func FuzzParser(f *testing.F) {
 		var p Parser
 		value, err := p.Parse(text)
 		switch valid := json.Valid([]byte(text)); {
-		case !utf8.ValidString(text) || p.Odd:
+		case !utf8.ValidString(text) || p.Nonstandard:
 		case err != nil && valid && !strings.Contains(err.Reason, "escape") && !strings.Contains(err.Reason, "limit"), err == nil && !valid:
 			t.Fatalf("%q: valid is %t, but the error is %v", text, valid, err)
 		case err == nil && !reflect.DeepEqual(decoded(AppendValue(nil, &value)), decoded([]byte(text))):

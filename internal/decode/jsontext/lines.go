@@ -21,8 +21,8 @@ type Lines struct {
 
 	// Line counts the lines read, and Skipped those that Skip took.
 	Line, Skipped int64
-	// Odd is set if an engine might read the lines in another way.
-	Odd bool
+	// NeedsRewrite is set if an engine might read the lines in another way.
+	NeedsRewrite bool
 	// Wrapped is where the first record has the list that it is only the envelope of, if it is.
 	Wrapped string
 
@@ -90,7 +90,8 @@ func (l *Lines) line(line string, valid bool) error {
 	} else if reason != "" {
 		return l.Malformed(line, l.Line, reason)
 	}
-	l.Odd = l.Odd || l.parser.Odd || len(l.records) > 1 || len(line) > record.LongestCleanLine || strings.Contains(line, "\r")
+	isUnusual := len(l.records) > 1 || len(line) > record.LongestCleanLine || strings.Contains(line, "\r")
+	l.NeedsRewrite = l.NeedsRewrite || l.parser.Nonstandard || isUnusual
 	for i := range l.records {
 		if !l.begun {
 			l.begun, l.Wrapped = true, strings.Clone(Wrapped(&l.records[i]))
@@ -107,7 +108,7 @@ func (l *Lines) parse(line string) (problem string) {
 	if line != "" && line[0] != '{' {
 		// Files joined end to end, or RFC 7464's record separator.
 		trimmed := strings.TrimLeft(line, "\ufeff\x1e")
-		line, l.Odd = trimmed, l.Odd || trimmed != line
+		line, l.NeedsRewrite = trimmed, l.NeedsRewrite || trimmed != line
 	}
 	for l.parser.Reset(line); !l.parser.Done(); {
 		l.records = append(l.records, record.Value{})
@@ -118,7 +119,7 @@ func (l *Lines) parse(line string) (problem string) {
 		if value.Kind != record.Object {
 			return NotAnObject
 		}
-		l.Odd = l.parser.take(',') || l.Odd
+		l.NeedsRewrite = l.parser.take(',') || l.NeedsRewrite
 	}
 	return ""
 }

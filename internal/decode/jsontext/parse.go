@@ -24,8 +24,8 @@ func (e *SyntaxError) Error() string { return fmt.Sprintf("%s at byte %d", e.Rea
 
 // Parser turns text into values, which last until its next Reset and while the text does.
 type Parser struct {
-	// Odd is set once the parser has taken something that is not strictly JSON: NaN, or a raw tab in a string.
-	Odd bool
+	// Nonstandard is set once the parser has taken something that is not strictly JSON: NaN, or a raw tab in a string.
+	Nonstandard bool
 
 	text string
 	at   int
@@ -125,7 +125,7 @@ func (p *Parser) value(v *record.Value, depth int) (err *SyntaxError) {
 		if strings.HasPrefix(p.text[p.at:], words[i].Text) {
 			*v = words[i]
 			p.at += len(v.Text)
-			p.Odd = p.Odd || v.Kind == record.Number
+			p.Nonstandard = p.Nonstandard || v.Kind == record.Number
 			return nil
 		}
 	}
@@ -214,7 +214,7 @@ func (p *Parser) string() (string, *SyntaxError) {
 		case '\n':
 			return "", p.expected("a closing quote")
 		default:
-			p.unescaped, p.at, p.Odd = append(p.unescaped, c), p.at+1, true
+			p.unescaped, p.at, p.Nonstandard = append(p.unescaped, c), p.at+1, true
 		}
 	}
 }

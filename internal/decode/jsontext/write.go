@@ -49,7 +49,7 @@ func escapeBytes(bytes string) string {
 	return string(out)
 }
 
-// AppendValue writes a value as JSON, with numbers as they were spelled.
+// AppendValue writes a value as JSON, with numbers as they were written.
 func AppendValue(dst []byte, v *record.Value) []byte {
 	switch {
 	case v.Kind == record.Null:

@@ -70,7 +70,8 @@ func anyFiner(value sqlb.SQL, t, raw schema.Type, depth int) sqlb.SQL {
 	case t.Kind == schema.List:
 		return inAny(value, *t.Elem, *raw.Elem)
 	case t.Kind == schema.Map:
-		return sqlb.F("($1 OR $2)", inAny(sqlb.F("map_keys($1)", value), *t.Key, *raw.Key), inAny(sqlb.F("map_values($1)", value), *t.Elem, *raw.Elem))
+		keys, values := sqlb.F("map_keys($1)", value), sqlb.F("map_values($1)", value)
+		return sqlb.F("($1 OR $2)", inAny(keys, *t.Key, *raw.Key), inAny(values, *t.Elem, *raw.Elem))
 	case t.Kind == schema.Struct:
 		for i, member := range t.Fields {
 			if !member.Type.Equal(raw.Fields[i].Type) {

@@ -114,7 +114,8 @@ func unreadable(ctx context.Context, err error, path string) error {
 
 // readElements walks the file's own schema, for what DuckDB's types do not show.
 func (f *File) readElements(ctx context.Context, session engine.Session, path string) (hasNanos bool, err error) {
-	elements, err := session.Rows(ctx, sqlb.F(`SELECT name, num_children, type, "precision", logical_type FROM parquet_schema($1)`, sqlb.LiteralPath(path)))
+	query := sqlb.F(`SELECT name, num_children, type, "precision", logical_type FROM parquet_schema($1)`, sqlb.LiteralPath(path))
+	elements, err := session.Rows(ctx, query)
 	if err != nil || len(elements) == 0 {
 		return false, err
 	}
@@ -141,7 +142,8 @@ func (f *File) readElements(ctx context.Context, session engine.Session, path st
 }
 
 func (f *File) readGroups(ctx context.Context, session engine.Session, path string) error {
-	groups, err := session.Rows(ctx, sqlb.F("SELECT max(row_group_num_rows) FROM parquet_metadata($1) GROUP BY row_group_id ORDER BY row_group_id", sqlb.LiteralPath(path)))
+	const query = "SELECT max(row_group_num_rows) FROM parquet_metadata($1) GROUP BY row_group_id ORDER BY row_group_id"
+	groups, err := session.Rows(ctx, sqlb.F(query, sqlb.LiteralPath(path)))
 	for _, group := range groups {
 		f.Groups = append(f.Groups, group.Int(0))
 	}

@@ -40,9 +40,9 @@ func (d Date) In(order DateOrder) (Moment, bool) {
 	return d.Moment, true
 }
 
-// Date reads a trimmed cell by the stated formats, as ISO 8601, or in the usual spellings.
-func (r *Spelling) Date(cell string) (d Date, ok bool) {
-	if d.Moment, ok = r.Stated(cell); ok || d.ISO(cell) {
+// Date reads a trimmed cell by the stated formats, as ISO 8601, or in the usual ways.
+func (l *Locale) Date(cell string) (d Date, ok bool) {
+	if d.Moment, ok = l.Stated(cell); ok || d.ISO(cell) {
 		return d, true
 	}
 	const shortest, longest = len("1/2/26"), 64
@@ -56,7 +56,7 @@ func (r *Spelling) Date(cell string) (d Date, ok bool) {
 	if d, ok = arrange(parts); !ok {
 		return Date{}, false
 	}
-	d.Odd = true
+	d.Nonstandard = true
 	if rest == "" {
 		return d, true
 	}

@@ -58,8 +58,8 @@ func DigitsOf(t schema.Type) Digits {
 	}
 }
 
-// FitIn reports whether a number type holds every number unchanged.
-func (d Digits) FitIn(t schema.Type) bool {
+// StorableIn reports whether a number type holds every number unchanged.
+func (d Digits) StorableIn(t schema.Type) bool {
 	switch t.Kind {
 	case schema.Float64:
 		return !d.Inexact
@@ -77,20 +77,20 @@ func (d Digits) FitIn(t schema.Type) bool {
 func (d Digits) Type() (schema.Type, bool) {
 	t := schema.DecimalOf(schema.MaxPrecision, d.Scale)
 	switch fraction := d.Fraction || d.NonFinite; {
-	case !fraction && d.FitIn(schema.Of(schema.Int64)):
+	case !fraction && d.StorableIn(schema.Of(schema.Int64)):
 		t = schema.Of(schema.Int64)
-	case !d.Inexact && (fraction || !d.FitIn(t)):
+	case !d.Inexact && (fraction || !d.StorableIn(t)):
 		t = schema.Of(schema.Float64)
 	}
-	return t, d.FitIn(t)
+	return t, d.StorableIn(t)
 }
 
-// IsNonFinite reports whether a number is NaN or an infinity, as JSON writers spell them.
+// IsNonFinite reports whether a number is NaN or an infinity, as JSON writers write them.
 func IsNonFinite(number string) bool {
 	return number == "NaN" || number == "Infinity" || number == "-Infinity"
 }
 
-// Measure bounds one number, spelled as in JSON.
+// Measure bounds one number, written as in JSON.
 func Measure(number string) Digits {
 	if IsNonFinite(number) {
 		return Digits{NonFinite: true}
@@ -192,7 +192,7 @@ func IsFloat(number string, bits int) bool {
 	return len(digits) <= doubleMaxDigits && survives(number, bits, len(digits)-1)
 }
 
-// AppendPlain spells a finite number with no exponent and no padding zeros.
+// AppendPlain writes a finite number with no exponent and no padding zeros.
 func AppendPlain(dst []byte, number string) []byte {
 	var buffer [48]byte
 	digits, point := significant(buffer[:0], number)

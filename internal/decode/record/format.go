@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// format is a stated spelling of dates, as layouts of package time.
+// format is a stated way to write dates, as layouts of package time.
 type format struct {
 	layouts             []string
 	hasClock, hasOffset bool
@@ -36,7 +36,7 @@ var (
 	}
 )
 
-// parseFormat reads a pattern in strftime's spelling or in Java's.
+// parseFormat reads a pattern in strftime's notation or in Java's.
 func parseFormat(pattern string) (format, error) {
 	pieces, err := translate(pattern)
 	if err != nil {
@@ -101,8 +101,8 @@ func join(pieces []string) (layout string) {
 }
 
 // Stated reads a text by date_format or timestamp_format.
-func (r *Spelling) Stated(text string) (Moment, bool) {
-	for _, f := range r.formats {
+func (l *Locale) Stated(text string) (Moment, bool) {
+	for _, f := range l.formats {
 		for _, layout := range f.layouts {
 			if t, err := time.ParseInLocation(layout, text, time.UTC); err == nil && t.Year() > 0 {
 				return momentOf(t, f.hasClock, f.hasOffset), true
@@ -115,15 +115,15 @@ func (r *Spelling) Stated(text string) (Moment, bool) {
 var epochNanos = map[string]int64{"epoch_s": 1e9, "epoch_ms": 1e6, "epoch_us": 1e3, "epoch_ns": 1}
 
 // Epoch reads a number as time since 1970, if timestamp_format gives its unit.
-func (r *Spelling) Epoch(number string) (Moment, bool) {
-	if r.epochUnit == 0 || !IsNumber(number) {
+func (l *Locale) Epoch(number string) (Moment, bool) {
+	if l.epochUnit == 0 || !IsNumber(number) {
 		return Moment{}, false
 	}
 	if d := Measure(number); d.Whole > 21 || d.Scale > 9 {
 		return Moment{}, false
 	}
 	nanos, _ := new(big.Rat).SetString(string(AppendPlain(nil, number)))
-	nanos.Mul(nanos, big.NewRat(r.epochUnit, 1))
+	nanos.Mul(nanos, big.NewRat(l.epochUnit, 1))
 	seconds, rest := new(big.Int).DivMod(nanos.Num(), big.NewInt(1e9), new(big.Int))
 	if !nanos.IsInt() || seconds.BitLen() > 40 {
 		return Moment{}, false

@@ -56,7 +56,7 @@ func FormOf(value string) (form Forms) {
 // MayMisorder reports whether the forms are those of 1.9 and 1.10, which sort otherwise as versions than as numbers.
 func (f Forms) MayMisorder() bool { return f&padded != 0 && bits.OnesCount64(uint64(f&scales)) > 1 }
 
-// MayMerge reports whether one value can be spelled in two of the forms.
+// MayMerge reports whether one value can be written in two of the forms.
 func (f Forms) MayMerge() bool {
 	return f&AnyForm != 0 || f.MayMisorder() || f&pointZero != 0 && f&WholeForm != 0 ||
 		bits.OnesCount64(uint64(f&(lowerWord|upperWord|otherWord))) > 1

@@ -15,8 +15,8 @@ type Moment struct {
 	HasClock, HasOffset bool
 	// Finer is set if the text has digits other than 0 past the microsecond.
 	Finer bool
-	// Odd is set unless every engine reads the text as it stands.
-	Odd bool
+	// Nonstandard is set unless every engine reads the text as it stands.
+	Nonstandard bool
 }
 
 // two reads two digits, and is negative for anything else.
@@ -39,8 +39,8 @@ func (m *Moment) ISO(text string) bool {
 	if len(text) == 10 {
 		return true
 	}
-	m.Odd = text[10] == 't'
-	return (text[10] == 'T' || text[10] == ' ' || m.Odd) && m.clock(text[11:])
+	m.Nonstandard = text[10] == 't'
+	return (text[10] == 'T' || text[10] == ' ' || m.Nonstandard) && m.clock(text[11:])
 }
 
 var monthDays = [...]int{0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31}
@@ -60,14 +60,14 @@ func (m *Moment) clock(text string) bool {
 	case len(text) >= 5 && text[2] == ':':
 		m.Hour, m.Minute, text = two(text[0], text[1]), two(text[3], text[4]), text[5:]
 	case len(text) >= 4 && text[1] == ':':
-		m.Hour, m.Minute, text, m.Odd = two('0', text[0]), two(text[2], text[3]), text[4:], true
+		m.Hour, m.Minute, text, m.Nonstandard = two('0', text[0]), two(text[2], text[3]), text[4:], true
 	default:
 		return false
 	}
 	if len(text) >= 3 && text[0] == ':' {
 		m.Second, text = two(text[1], text[2]), m.fraction(text[3:])
 	} else {
-		m.Odd = true
+		m.Nonstandard = true
 	}
 	if uint(m.Hour) > 23 || uint(m.Minute) > 59 || uint(m.Second) > 59 {
 		return false
@@ -91,7 +91,7 @@ func (m *Moment) fraction(text string) (rest string) {
 		}
 	}
 	m.Finer = end > 7 && strings.Trim(text[7:end], "0") != ""
-	m.Odd = m.Odd || m.Finer || text[0] == ',' || end > 10
+	m.Nonstandard = m.Nonstandard || m.Finer || text[0] == ',' || end > 10
 	return text[end:]
 }
 
@@ -105,9 +105,9 @@ func (m *Moment) offset(text string) bool {
 	case len(text) == 6 && text[3] == ':':
 		minutes = two(text[4], text[5])
 	case len(text) == 5:
-		minutes, m.Odd = two(text[3], text[4]), true
+		minutes, m.Nonstandard = two(text[3], text[4]), true
 	case len(text) == 9 && text[3] == ':' && text[6] == ':':
-		minutes, seconds, m.Odd = two(text[4], text[5]), two(text[7], text[8]), true
+		minutes, seconds, m.Nonstandard = two(text[4], text[5]), two(text[7], text[8]), true
 	default:
 		return false
 	}
@@ -115,13 +115,13 @@ func (m *Moment) offset(text string) bool {
 	if text[0] == '-' {
 		m.Offset = -m.Offset
 	}
-	m.HasOffset, m.Odd = true, m.Odd || hours > 14
+	m.HasOffset, m.Nonstandard = true, m.Nonstandard || hours > 14
 	return uint(hours) <= 23 && uint(minutes) <= 59 && uint(seconds) <= 59
 }
 
 // suffix reads AM or PM, UTC, and an offset after a space. Names such as CST mean several zones, and are refused.
 func (m *Moment) suffix(text string) bool {
-	m.Odd = true
+	m.Nonstandard = true
 	text = strings.ToUpper(strings.TrimSpace(text))
 	if strings.HasPrefix(text, "AM") || strings.HasPrefix(text, "PM") {
 		if m.Hour < 1 || m.Hour > 12 {
@@ -147,7 +147,7 @@ func (m *Moment) IsDay() bool {
 	return !m.HasOffset && !m.Finer && m.Hour|m.Minute|m.Second|m.Micros == 0
 }
 
-// AppendDate spells the date in ISO 8601.
+// AppendDate writes the date in ISO 8601.
 func (m *Moment) AppendDate(dst []byte) []byte {
 	return time.Date(m.Year, time.Month(m.Month), m.Day, 0, 0, 0, 0, time.UTC).AppendFormat(dst, time.DateOnly)
 }
@@ -179,6 +179,6 @@ func momentOf(t time.Time, hasClock, hasOffset bool) Moment {
 	return Moment{
 		Year: t.Year(), Month: int(t.Month()), Day: t.Day(), Hour: t.Hour(), Minute: t.Minute(), Second: t.Second(),
 		Micros: t.Nanosecond() / 1000, Finer: t.Nanosecond()%1000 != 0,
-		Offset: offset, HasClock: hasClock, HasOffset: hasOffset, Odd: true,
+		Offset: offset, HasClock: hasClock, HasOffset: hasOffset, Nonstandard: true,
 	}
 }

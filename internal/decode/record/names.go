@@ -151,5 +151,5 @@ func (s *NameSet) Slot(name string) int {
 	return slot
 }
 
-// Name returns a slot's name, as first spelled.
+// Name returns a slot's name, as first written.
 func (s *NameSet) Name(slot int) string { return s.names[slot] }

@@ -50,9 +50,9 @@ func exponentEnd(text string, i int) int {
 // IsNumber reports whether all of a text is a JSON number.
 func IsNumber(text string) bool { return text != "" && NumberEnd(text, 0) == len(text) }
 
-// SpelledNumber is a cell read as a number.
-type SpelledNumber struct {
-	// Text is the number as JSON spells it.
+// ParsedNumber is a cell read as a number.
+type ParsedNumber struct {
+	// Text is the number as JSON writes it.
 	Text string
 	// Doubtful is set for a spelling that codes and phone numbers share: +49301234, 123 456 789, 12E3, (12).
 	Doubtful bool
@@ -63,53 +63,53 @@ type SpelledNumber struct {
 var groupMarks = []string{",", ".", " ", "\u00a0", "\u202f", "\u2009", "'", "\u2019"}
 
 // Number reads a trimmed cell whose decimal mark is given. Zeros in front make it text.
-func (r *Spelling) Number(cell string, mark byte) (SpelledNumber, bool) {
+func (l *Locale) Number(cell string, mark byte) (ParsedNumber, bool) {
 	if IsNumber(cell) && !strings.Contains(cell, ".") {
 		exponent := strings.ContainsAny(cell, "eE")
-		return SpelledNumber{Text: cell, Doubtful: exponent && !strings.ContainsAny(cell[1:], "+-")}, true
+		return ParsedNumber{Text: cell, Doubtful: exponent && !strings.ContainsAny(cell[1:], "+-")}, true
 	}
 	if mark == '.' && IsNumber(cell) {
-		return SpelledNumber{Text: cell}, true
+		return ParsedNumber{Text: cell}, true
 	}
-	body, negative, oddSign := cutSign(cell)
+	body, negative, rareSign := cutSign(cell)
 	if strings.EqualFold(body, "inf") || strings.EqualFold(body, "infinity") {
-		return SpelledNumber{Text: map[bool]string{false: "Infinity", true: "-Infinity"}[negative]}, true
+		return ParsedNumber{Text: map[bool]string{false: "Infinity", true: "-Infinity"}[negative]}, true
 	}
 	var buffer [48]byte
 	out := buffer[:0]
 	if negative {
 		out = append(out, '-')
 	}
-	out, rest, group, ok := r.appendWhole(out, body, mark)
+	out, rest, group, ok := l.appendWhole(out, body, mark)
 	if !ok {
-		return SpelledNumber{}, false
+		return ParsedNumber{}, false
 	}
-	doubtful := oddSign || group == " " && r.groups == nil
+	doubtful := rareSign || group == " " && l.groups == nil
 	if len(rest) > 1 && rest[0] == mark && IsDigit(rest[1]) {
 		end := SkipDigits(rest, 1)
 		out = append(append(out, '.'), rest[1:end]...)
 		rest, doubtful = rest[end:], false
 	}
 	if exponentEnd(rest, 0) != len(rest) {
-		return SpelledNumber{}, false
+		return ParsedNumber{}, false
 	}
-	return SpelledNumber{Text: string(append(out, rest...)), Doubtful: doubtful, Thousands: group}, true
+	return ParsedNumber{Text: string(append(out, rest...)), Doubtful: doubtful, Thousands: group}, true
 }
 
 // IsAmount reports whether a cell is a number but for a currency or percent sign at one end.
-func (r *Spelling) IsAmount(cell string) bool {
+func (l *Locale) IsAmount(cell string) bool {
 	isSign := func(c rune) bool { return c == '%' || unicode.Is(unicode.Sc, c) }
 	signed, _, _ := cutSign(cell)
 	body := strings.TrimSpace(strings.TrimFunc(signed, isSign))
 	if body == signed {
 		return false
 	}
-	_, byPoint := r.Number(body, '.')
-	_, byComma := r.Number(body, ',')
+	_, byPoint := l.Number(body, '.')
+	_, byComma := l.Number(body, ',')
 	return byPoint || byComma
 }
 
-func cutSign(cell string) (body string, negative, odd bool) {
+func cutSign(cell string) (body string, negative, rare bool) {
 	switch {
 	case len(cell) < 2:
 		return cell, false, false
@@ -127,7 +127,7 @@ func cutSign(cell string) (body string, negative, odd bool) {
 }
 
 // appendWhole copies the digits before the decimal mark, without what groups them.
-func (r *Spelling) appendWhole(out []byte, body string, mark byte) (_ []byte, rest, group string, ok bool) {
+func (l *Locale) appendWhole(out []byte, body string, mark byte) (_ []byte, rest, group string, ok bool) {
 	first := SkipDigits(body, 0)
 	if first == 0 {
 		return append(out, '0'), body, "", len(body) > 1 && body[0] == mark && IsDigit(body[1])
@@ -136,7 +136,7 @@ func (r *Spelling) appendWhole(out []byte, body string, mark byte) (_ []byte, re
 	if body[0] == '0' {
 		return out, rest, "", first == 1
 	}
-	group = r.groupAt(rest, mark)
+	group = l.groupAt(rest, mark)
 	if group == "" {
 		return out, rest, "", true
 	}
@@ -153,10 +153,10 @@ func (r *Spelling) appendWhole(out []byte, body string, mark byte) (_ []byte, re
 	return out, rest, group, first <= 3 && size == 3 && !isAddress(body)
 }
 
-func (r *Spelling) groupAt(text string, mark byte) string {
+func (l *Locale) groupAt(text string, mark byte) string {
 	marks := groupMarks
-	if r.groups != nil {
-		marks = r.groups
+	if l.groups != nil {
+		marks = l.groups
 	}
 	for _, group := range marks {
 		if group[0] != mark && strings.HasPrefix(text, group) {

@@ -43,7 +43,7 @@ const (
 // Value is one value of a record.
 type Value struct {
 	Kind Kind
-	// Text spells a scalar. A Typed one is spelled: numbers as plain decimals (or NaN, Infinity,
+	// Text is a scalar as text. A Typed one has numbers as plain decimals (or NaN, Infinity,
 	// -Infinity), Bool as true or false, Date as 2006-01-02, Timestamp as RFC 3339 (with no
 	// offset if the format has no zone), Binary as the bytes themselves.
 	Text string

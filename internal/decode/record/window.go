@@ -104,5 +104,5 @@ const (
 // BytesBelow sets the top bit of the first byte of word that is less than limit. Later bytes' bits mean nothing.
 func BytesBelow(word uint64, limit byte) uint64 { return (word - Ones*uint64(limit)) &^ word & Highs }
 
-// BytesEqual is Below for the first byte that equals c.
+// BytesEqual is BytesBelow for the first byte that equals c.
 func BytesEqual(word uint64, c byte) uint64 { return BytesBelow(word^Ones*uint64(c), 1) }

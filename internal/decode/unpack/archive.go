@@ -68,7 +68,8 @@ func (u *unpacker) landZipEntry(entry *zip.File, name string) (string, error) {
 	}
 	content, err := entry.Open()
 	if errors.Is(err, zip.ErrAlgorithm) {
-		return "", refusal{fmt.Errorf("%s in the zip file is packed by method %d, which cannot be opened; pack it with deflate", name, entry.Method)}
+		return "", refusal{fmt.Errorf("%s in the zip file is packed by method %d, which cannot be opened; pack it with deflate",
+			name, entry.Method)}
 	}
 	if err != nil {
 		return "", err

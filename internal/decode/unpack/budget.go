@@ -8,10 +8,10 @@ import (
 	"ingest/internal/metadata"
 )
 
-// A file may expand to MaxRatio times its size, and always to FreeBytes.
+// A file may expand to maxRatio times its size, and always to freeBytes.
 const (
-	MaxRatio  = 500
-	FreeBytes = 256 << 20
+	maxRatio  = 500
+	freeBytes = 256 << 20
 )
 
 // Budget is how far one file may expand, over all its layers, members or blocks.
@@ -22,7 +22,7 @@ type Budget struct {
 // NewBudget returns the budget of a file of some size. maxBytes, unless zero, replaces the usual limit.
 func NewBudget(packedSize, maxBytes int64) *Budget {
 	if maxBytes == 0 {
-		maxBytes = max(FreeBytes, packedSize*MaxRatio)
+		maxBytes = max(freeBytes, packedSize*maxRatio)
 	}
 	return &Budget{limit: maxBytes}
 }

@@ -102,7 +102,8 @@ func (e Encoding) Confirm(file io.ReaderAt, size int64) error {
 	if isUTF8 := err == nil && check.beyondASCII; !isUTF8 {
 		return nil
 	}
-	return fmt.Errorf("it is UTF-8, which reading it as %s would garble; set options.encoding to utf-8, or save it with a byte order mark", e.name)
+	return fmt.Errorf("it is UTF-8, which reading it as %s would garble; set options.encoding to utf-8, or save it with a byte order mark",
+		e.name)
 }
 
 // Decode returns a small text, such as a message, as UTF-8.
@@ -115,8 +116,8 @@ func Decode(data, name string) (string, error) {
 	return text, err
 }
 
-// ErrCut is the error of a text that ends within a character.
-var ErrCut = errors.New("ends in the middle of a character, so the file is truncated or still being written, or needs options.encoding")
+// errCut is the error of a text that ends within a character.
+var errCut = errors.New("ends in the middle of a character, so the file is truncated or still being written, or needs options.encoding")
 
 const replacement = "\ufffd"
 
@@ -124,7 +125,7 @@ const replacement = "\ufffd"
 type strictDecoder struct {
 	transform.Transformer
 	name string
-	// genuine is U+FFFD as the encoding spells it, if it can.
+	// genuine is U+FFFD as the encoding writes it, if it can.
 	genuine     []byte
 	lines       int
 	beyondASCII bool
@@ -150,7 +151,7 @@ func (d *strictDecoder) Transform(dst, src []byte, atEOF bool) (written, read in
 	case d.name == plain.name && utf8.FullRune(src[read:]):
 		err = d.unreadable(d.lines + 1)
 	default:
-		err = fmt.Errorf("line %d %w", d.lines+1, ErrCut)
+		err = fmt.Errorf("line %d %w", d.lines+1, errCut)
 	}
 	return written, read, err
 }

@@ -75,7 +75,8 @@ func FuzzDecode(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, data string) {
-		if text, err := Decode(data, ""); err == nil && (!utf8.ValidString(text) || !strings.HasSuffix(data, text) && data[0] < 0xfe && data[0] > 0) {
+		text, err := Decode(data, "")
+		if err == nil && (!utf8.ValidString(text) || !strings.HasSuffix(data, text) && data[0] < 0xfe && data[0] > 0) {
 			t.Fatalf("%q gave %q", data, text)
 		}
 	})

@@ -13,8 +13,8 @@ import (
 
 // Limits on one packed file.
 const (
-	MaxLayers  = 4       // archives within archives
-	MaxMembers = 100_000 // files within it
+	maxLayers  = 4       // archives within archives
+	maxMembers = 100_000 // files within it
 )
 
 // Member is a file that is not packed.
@@ -31,7 +31,7 @@ type Member struct {
 type Options struct {
 	// Scratch returns the folder for unpacked files. It is called only if there are any.
 	Scratch func() (string, error)
-	// MaxBytes, the row's options.max_unpacked, replaces the limit on expansion unless it is zero.
+	// MaxBytes, the stream's options.max_unpacked, replaces the limit on expansion unless it is zero.
 	MaxBytes int64
 }
 
@@ -77,8 +77,8 @@ func (u *unpacker) open(packed Member, layer int) ([]Member, error) {
 		return []Member{packed}, nil
 	case kind.open == nil:
 		return nil, fmt.Errorf("%s files cannot be opened; unpack it first, or use gzip, zstd, bzip2 or zip", kind.name)
-	case layer == MaxLayers:
-		return nil, fmt.Errorf("it is packed more than %d layers deep; unpack it first", MaxLayers)
+	case layer == maxLayers:
+		return nil, fmt.Errorf("it is packed more than %d layers deep; unpack it first", maxLayers)
 	}
 	inner, err := kind.open(u, file, packed)
 	if errors.Is(err, errDocument) {
@@ -120,8 +120,8 @@ func (u *unpacker) explain(kind string, err error) error {
 
 // land copies unpacked bytes into a scratch file, whose name owes nothing to the archive.
 func (u *unpacker) land(content io.Reader) (string, error) {
-	if len(u.made) == MaxMembers {
-		return "", refusal{fmt.Errorf("it holds more than %d files; split it", MaxMembers)}
+	if len(u.made) == maxMembers {
+		return "", refusal{fmt.Errorf("it holds more than %d files; split it", maxMembers)}
 	}
 	dir, err := u.scratch()
 	if err != nil {

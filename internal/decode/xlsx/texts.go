@@ -90,7 +90,7 @@ func (t *texts) close() {
 
 var escapes = regexp.MustCompile(`(_x[0-9A-Fa-f]{4}_)+`)
 
-// unescape undoes the _x000D_ by which a workbook spells what XML cannot.
+// unescape undoes the _x000D_ by which a workbook writes what XML cannot.
 func unescape(text string) string {
 	if !strings.Contains(text, "_x") {
 		return text

@@ -35,16 +35,16 @@ func (f format) numberValue(stored string, date1904 bool) record.Value {
 			return value
 		}
 	}
-	digits := spell(stored, number)
+	digits := shortestDigits(stored, number)
 	if f.mask != "" && strings.Trim(digits, "0123456789") == "" {
 		return record.Value{Kind: record.String, Text: fill(f.mask, digits)}
 	}
 	return record.Value{Kind: record.Number, Text: digits}
 }
 
-// spell gives the shortest digits of a number. Where the 15 digits that Excel shows are round, the
+// shortestDigits formats a number. Where the 15 digits that Excel shows are round, the
 // further ones are the noise of binary arithmetic, so 0.30000000000000004 is 0.3.
-func spell(stored string, number float64) string {
+func shortestDigits(stored string, number float64) string {
 	if whole := strings.TrimPrefix(stored, "-"); whole[0] != '0' && strings.Trim(whole, "0123456789") == "" {
 		return stored
 	}

@@ -15,7 +15,7 @@ import (
 	"ingest/internal/fault"
 )
 
-// Options are the row's.
+// Options are the stream's.
 type Options struct {
 	// Sheet is a name, or a number from 1. If it is empty, the one visible sheet with data is read.
 	Sheet       string
@@ -86,8 +86,8 @@ func (b *workbook) choose(wanted string) (*sheet, Found, error) {
 	}
 	found := Found{Sheet: filled[0].name}
 	if len(filled) > 1 {
-		found.Warnings = []string{fmt.Sprintf("only the sheet %q was read, though there is data in %q too; set options.sheet to confirm or change that",
-			found.Sheet, names(filled[1:]))}
+		found.Warnings = []string{fmt.Sprintf("only the sheet %q was read, though there is data in %q too; "+
+			"set options.sheet to confirm or change that", found.Sheet, names(filled[1:]))}
 	}
 	return filled[0], found, nil
 }

@@ -33,7 +33,8 @@ func saved(t testing.TB, book *excelize.File) []byte {
 func read(t testing.TB, data []byte, sheet string) (string, Found, error) {
 	var rows []string
 	options := Options{Sheet: sheet, MaxUnpacked: 1 << 22, Scratch: func() (string, error) { return t.TempDir(), nil }}
-	found, err := Read(t.Context(), bytes.NewReader(data), int64(len(data)), options, func(number int, cells []record.Value, problem string) error {
+	file := bytes.NewReader(data)
+	found, err := Read(t.Context(), file, file.Size(), options, func(number int, cells []record.Value, problem string) error {
 		rows = append(rows, fmt.Sprint(number, testkit.FormatValue(record.Value{Kind: record.Array, Items: cells}), problem))
 		return nil
 	})
@@ -107,8 +108,14 @@ func TestStoredCells(t *testing.T) {
 	textsInMemory = 3
 	texts := `<si><r><t>a</t></r><r><t>b_x000D__x005F_x0041_</t></r><rPh><t>no</t></rPh></si><si><t/></si><si><t>z</t></si>`
 	for _, c := range []struct{ cells, want, warning string }{
-		{cells: `<c><v>1.1000000000000001</v></c><c><v>0.30000000000000004</v></c><c><v>3.141592653589793</v></c>`, want: "1.1 0.3 3.141592653589793"},
-		{cells: `<c><v>12345678901234567890</v></c><c><v>1.2E+16</v></c><c><v>5.0000000000000001E-4</v></c><c><v>2.0</v></c>`, want: "12345678901234567890 12000000000000000 0.0005 2"},
+		{
+			cells: `<c><v>1.1000000000000001</v></c><c><v>0.30000000000000004</v></c><c><v>3.141592653589793</v></c>`,
+			want:  "1.1 0.3 3.141592653589793",
+		},
+		{
+			cells: `<c><v>12345678901234567890</v></c><c><v>1.2E+16</v></c><c><v>5.0000000000000001E-4</v></c><c><v>2.0</v></c>`,
+			want:  "12345678901234567890 12000000000000000 0.0005 2",
+		},
 		{cells: `<c t="s"><v>0</v></c><c t="s"><v>1</v></c><c r="D1" t="s"><v>2</v></c><c s="1"/>`, want: "<ab\r_x0041_> null null <z>"},
 		{cells: `<c t="inlineStr"><is><t>i</t></is></c><c t="d"><v>2026-01-02T00:00:00</v></c>`, want: "<i> 2026-01-02::date"},
 		{cells: `<c t="str"><f>""</f><v></v></c><c><f>1+1</f><v>2</v></c>`, want: "null 2"},
@@ -165,12 +172,13 @@ func TestChoiceOfSheet(t *testing.T) {
 func TestRefusals(t *testing.T) {
 	whole := handmade(`<row><c><v>1</v></c></row>`, "")
 	for want, data := range map[string][]byte{
-		"truncated":            whole[:len(whole)-10],
-		"old .xls":             []byte(compoundMagic + "rest"),
-		"cell B1":              handmade(`<row><c/><c t="s"><v>0</v></c></row>`, ""),
-		"no cell's name":       handmade(`<row><c r="ZZZZZZ1"><v>0</v></c></row>`, ""),
-		"tags do not match":    handmade(`<row><c>`, ""),
-		"unpacks to more":      handmade(strings.Repeat(`<row><c t="s"><v>0</v></c></row>`, 50), "<si><t>"+strings.Repeat("x", 1<<17)+"</t></si>"),
+		"truncated":         whole[:len(whole)-10],
+		"old .xls":          []byte(compoundMagic + "rest"),
+		"cell B1":           handmade(`<row><c/><c t="s"><v>0</v></c></row>`, ""),
+		"no cell's name":    handmade(`<row><c r="ZZZZZZ1"><v>0</v></c></row>`, ""),
+		"tags do not match": handmade(`<row><c>`, ""),
+		"unpacks to more": handmade(strings.Repeat(`<row><c t="s"><v>0</v></c></row>`, 50),
+			"<si><t>"+strings.Repeat("x", 1<<17)+"</t></si>"),
 		"options.max_unpacked": handmade(strings.Repeat("<row/>", 1<<20), ""),
 	} {
 		if _, _, err := read(t, data, ""); err == nil || !strings.Contains(err.Error(), want) {

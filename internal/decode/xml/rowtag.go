@@ -127,7 +127,8 @@ func detectRows(document *shape) []*shape {
 	var best *shape
 	all := document.descendants()
 	for _, s := range all {
-		isItem := s.repeated || namesItems(s.parent.key.Local, s.key.Local) || strings.EqualFold(s.key.Local, "row") || strings.EqualFold(s.key.Local, "record")
+		name := strings.ToLower(s.key.Local)
+		isItem := s.repeated || namesItems(s.parent.key.Local, name) || name == "row" || name == "record"
 		if s.structured() && isItem && (best == nil || s.depth == best.depth && s.count > best.count) {
 			best = s
 		}

@@ -134,7 +134,7 @@ func survey(in tokens) (*shape, error) {
 		line, _ := in.InputPos()
 		switch {
 		case document.hasText:
-			return nil, fmt.Errorf("it is not XML: there is text outside any element by line %d; repair it, or set the row's format", line)
+			return nil, fmt.Errorf("it is not XML: there is text outside any element by line %d; repair it, or set the stream's format", line)
 		case at.depth > record.MaxDepth:
 			return nil, fmt.Errorf("line %d is nested deeper than the limit of %d levels", line, record.MaxDepth)
 		case shapes > 10*record.MaxColumns:

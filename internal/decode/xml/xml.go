@@ -17,12 +17,12 @@ import (
 	"ingest/internal/decode/unpack"
 )
 
-// Options are the row's.
+// Options are the stream's.
 type Options struct {
 	// RowTag is an element's name, or the end of its path such as orders/order. It is detected if empty.
 	RowTag   string
 	Encoding string
-	// Usual is the row tag of the stream's earlier files. It settles the choice in a file that has it.
+	// Usual is the row tag of the stream's earlier files. It decides the choice in a file that has it.
 	Usual string
 	// MaxUnpacked, unless zero, replaces the usual limit on what entities expand to.
 	MaxUnpacked int64
@@ -68,8 +68,8 @@ func (d *Document) Warnings() (warnings []string) {
 	case len(left) > 0 && len(d.rows) == 0:
 		warnings = append(warnings, fmt.Sprintf("it has no element <%s>, so no rows", d.RowTag))
 	case len(left) > 0 && d.guessed:
-		warnings = append(warnings, fmt.Sprintf("each <%s> was taken as a row, which leaves out %s; set options.row_tag to confirm or change that",
-			d.RowTag, strings.Join(left[:min(len(left), 5)], ", ")))
+		warnings = append(warnings, fmt.Sprintf("each <%s> was taken as a row, which leaves out %s; "+
+			"set options.row_tag to confirm or change that", d.RowTag, strings.Join(left[:min(len(left), 5)], ", ")))
 	}
 	return warnings
 }
@@ -160,7 +160,8 @@ func explain(err error) error {
 	case strings.HasPrefix(syntax.Msg, "unexpected EOF"):
 		return fmt.Errorf("the XML is truncated at line %d", syntax.Line)
 	case strings.Contains(syntax.Msg, "entity"):
-		return fmt.Errorf("line %d is not well-formed XML: %.80s; write & as &amp; (external and nested entities are not expanded)", syntax.Line, syntax.Msg)
+		return fmt.Errorf("line %d is not well-formed XML: %.80s; write & as &amp; (external and nested entities are not expanded)",
+			syntax.Line, syntax.Msg)
 	}
 	return fmt.Errorf("line %d is not well-formed XML: %.200s", syntax.Line, syntax.Msg)
 }

@@ -11,7 +11,7 @@ import (
 	"ingest/internal/testkit"
 )
 
-func spell(t testing.TB, d *Document, text string) string {
+func format(t testing.TB, d *Document, text string) string {
 	var lines testkit.RecordLines
 	if err := d.Read(t.Context(), strings.NewReader(text), int64(len(text)), &lines); err != nil {
 		t.Fatalf("a document that passed its survey cannot be read: %v", err)
@@ -24,7 +24,7 @@ func read(t testing.TB, text string, options Options) (rows, warnings string, er
 	if err != nil {
 		return "", "", err
 	}
-	return spell(t, d, text), strings.Join(d.Warnings(), ""), nil
+	return format(t, d, text), strings.Join(d.Warnings(), ""), nil
 }
 
 func TestAlignment(t *testing.T) {
@@ -47,7 +47,7 @@ func TestAlignment(t *testing.T) {
 		`{l:[{n:<1>} {n:<2>} {n:<4>}] p:{value:<1>} t:[<a> <b>]}`,
 		`{l:[{n:<3>}] p:{c:<EUR> value:<2>} t:<c>} {t:[<d> <e>] u:[<f>]}`,
 	} {
-		if got := spell(t, documents[i], texts[i]); got != want || documents[i].Warnings() != nil {
+		if got := format(t, documents[i], texts[i]); got != want || documents[i].Warnings() != nil {
 			t.Errorf("got %s, %q; want %s", got, documents[i].Warnings(), want)
 		}
 	}

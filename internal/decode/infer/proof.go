@@ -10,12 +10,12 @@ import (
 
 // Proof tells from a profile whether an engine, told the type, reads a column just as the Encoder would.
 type Proof struct {
-	Rules *record.Spelling
+	Locale *record.Locale
 	// JSON is set for JSON lines. Otherwise values are text, as in CSV.
 	JSON bool
 }
 
-// Clean reports whether every value of a column fits the type and is spelled plainly.
+// Clean reports whether every value of a column fits the type and is written plainly.
 func (p Proof) Clean(n *Node, t schema.Type) bool {
 	if n == nil {
 		return true
@@ -37,7 +37,7 @@ func (p Proof) Clean(n *Node, t schema.Type) bool {
 		return only(Number|Bare|Exponent) && p.cleanNumbers(n, t)
 	case t.Kind == schema.Date:
 		return only(Date | Quoted)
-	case t.Kind == schema.Timestamp && p.Rules.Zone == time.UTC:
+	case t.Kind == schema.Timestamp && p.Locale.Zone == time.UTC:
 		return only(Temporal | Quoted)
 	case t.Kind == schema.Timestamp:
 		return only(Instant | Quoted)
@@ -66,7 +66,7 @@ func (p Proof) cleanNumbers(n *Node, t schema.Type) bool {
 	switch {
 	case t.Kind == schema.Float32:
 		return !p.JSON && n.Declared != nil && n.Declared.Kind == schema.Float32
-	case !d.FitIn(t):
+	case !d.StorableIn(t):
 		return false
 	case t.Kind == schema.Float64:
 		return true
@@ -87,9 +87,9 @@ func (p Proof) Converts(n *Node, from, to schema.Type) bool {
 	case n == nil:
 		return false
 	case from.IsNumber() && to.IsNumber():
-		return from.Equal(to) || n.Digits.FitIn(to)
+		return from.Equal(to) || n.Digits.StorableIn(to)
 	case from.Kind == schema.Date && to.Kind == schema.Timestamp:
-		return p.Rules.Zone == time.UTC
+		return p.Locale.Zone == time.UTC
 	case from.Kind != to.Kind:
 		return false
 	case from.Kind == schema.Struct:

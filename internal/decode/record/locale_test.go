@@ -10,13 +10,13 @@ import (
 )
 
 func TestSettingsAreChecked(t *testing.T) {
-	for cause, settings := range map[string]SpellingSettings{
+	for cause, settings := range map[string]LocaleSettings{
 		"options.timezone":         {Timezone: "Local"},
 		"options.thousands":        {Decimal: ",", Thousands: ","},
 		"options.date_format":      {DateFormat: "%d/%m"},
 		"options.timestamp_format": {TimestampFormat: "yyyy-MM-dd Q"},
 	} {
-		if _, err := NewSpelling(settings); err == nil || !strings.Contains(err.Error(), cause) {
+		if _, err := NewLocale(settings); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%+v gave %v", settings, err)
 		}
 	}
@@ -32,8 +32,8 @@ func TestStatedFormats(t *testing.T) {
 		"yyyy-MM-dd'T'HH:mm:ss.SSSXXX": "2026-04-03T15:05:06.000+0200",
 		"dd.MM.yyyy HH:mm:ss":          "03.04.2026 13:05:06",
 	} {
-		rules, err := NewSpelling(SpellingSettings{TimestampFormat: pattern})
-		if m, ok := rules.Stated(text); err != nil || !ok || inUTC(m).Format(time.RFC3339) != want {
+		locale, err := NewLocale(LocaleSettings{TimestampFormat: pattern})
+		if m, ok := locale.Stated(text); err != nil || !ok || inUTC(m).Format(time.RFC3339) != want {
 			t.Errorf("%s read %s as %+v: %v", pattern, text, m, err)
 		}
 	}
@@ -44,9 +44,9 @@ func FuzzNumber(f *testing.F) {
 	for _, seed := range []string{"0", "-1,234.50", "(1.5e-3)", "9223372036854775808", "1'000", "0.10000000000000001", "\u22121e2"} {
 		f.Add(seed)
 	}
-	rules, _ := NewSpelling(SpellingSettings{})
+	locale, _ := NewLocale(LocaleSettings{})
 	f.Fuzz(func(t *testing.T, cell string) {
-		number, ok := rules.Number(cell, '.')
+		number, ok := locale.Number(cell, '.')
 		if !ok || IsNonFinite(number.Text) {
 			return
 		}
@@ -59,7 +59,7 @@ func FuzzNumber(f *testing.F) {
 		}
 		want, _ := new(big.Rat).SetString(number.Text)
 		got, _ := new(big.Rat).SetString(string(AppendPlain(nil, number.Text)))
-		if isInt64 := want.IsInt() && want.Num().IsInt64(); got.Cmp(want) != 0 || digits.FitIn(schema.Of(schema.Int64)) != isInt64 {
+		if isInt64 := want.IsInt() && want.Num().IsInt64(); got.Cmp(want) != 0 || digits.StorableIn(schema.Of(schema.Int64)) != isInt64 {
 			t.Fatalf("%q: %v, %+v", cell, got, digits)
 		}
 	})
@@ -70,9 +70,9 @@ func FuzzDate(f *testing.F) {
 	for _, seed := range []string{"2024-02-29T23:59:59.5+05:30", "3/4/2026 1:05 PM", "Thu, 01 Jan 2026 10:00:00 GMT", "April 4th, 2026"} {
 		f.Add(seed)
 	}
-	rules, _ := NewSpelling(SpellingSettings{})
+	locale, _ := NewLocale(LocaleSettings{})
 	f.Fuzz(func(t *testing.T, cell string) {
-		date, ok := rules.Date(cell)
+		date, ok := locale.Date(cell)
 		if !ok {
 			return
 		}

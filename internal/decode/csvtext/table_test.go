@@ -14,8 +14,8 @@ import (
 
 // read returns the header and the rows of data in some lines, and how many lines were malformed.
 func read(lines []string) (table []string, malformed int, err error) {
-	rules, _ := record.NewSpelling(record.SpellingSettings{})
-	t := Table{Settings: Settings{Rules: rules}, Findings: &infer.Findings{}}
+	locale, _ := record.NewLocale(record.LocaleSettings{})
+	t := Table{Settings: Settings{Locale: locale}, Findings: &infer.Findings{}}
 	t.Malformed = func(string, int64, string) error { malformed++; return nil }
 	t.Data = func(cells []record.Value) error { table = append(table, rawText(&Row{Cells: cells})); return nil }
 	for i, line := range lines {

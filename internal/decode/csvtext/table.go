@@ -11,8 +11,8 @@ import (
 	"ingest/internal/decode/record"
 )
 
-// SampleRows is how many rows with a value are seen before the header is chosen.
-const SampleRows = 40
+// sampleRows is how many rows with a value are seen before the header is chosen.
+const sampleRows = 40
 
 const fence = "```" // around text copied from Markdown
 
@@ -57,7 +57,7 @@ func (r *Row) IsBlank() bool {
 
 // Settings are the options about a table's layout.
 type Settings struct {
-	Rules *record.Spelling
+	Locale *record.Locale
 	// Header says whether a row names the columns. If nil, that is detected.
 	Header *bool
 	// Skip is how many lines come before the table. With StartsAtTop, no more are looked for.
@@ -94,8 +94,8 @@ type Table struct {
 	Unnamed []bool
 	// HasHeader is set if a row named the columns.
 	HasHeader bool
-	// Odd is set unless the file is a header in its first line, or none, and then only full rows.
-	Odd bool
+	// NeedsRewrite is set unless the file is a header in its first line, or none, and then only full rows.
+	NeedsRewrite bool
 
 	sample     []Row
 	started    bool
@@ -121,7 +121,7 @@ type Table struct {
 func (t *Table) Add(row *Row) error {
 	switch {
 	case row.Number <= t.Skip, row.IsBlank() && !t.isEmptyText(row):
-		t.Odd = true
+		t.NeedsRewrite = true
 		return nil
 	case t.started:
 		return t.data(row)
@@ -129,8 +129,8 @@ func (t *Table) Add(row *Row) error {
 	for i := range row.Cells {
 		t.sampled += len(row.Cells[i].Text)
 	}
-	t.sample = append(slices.Grow(t.sample, SampleRows-len(t.sample)), row.Clone())
-	if len(t.sample) < SampleRows && t.sampled < record.MaxBytes/4 {
+	t.sample = append(slices.Grow(t.sample, sampleRows-len(t.sample)), row.Clone())
+	if len(t.sample) < sampleRows && t.sampled < record.MaxBytes/4 {
 		return nil
 	}
 	return t.start()
@@ -149,7 +149,8 @@ func (t *Table) End() error {
 		}
 	}
 	if t.short > 0 {
-		t.Findings.Warn("%d short row(s), the first on line %d, had fewer values than the header and were padded with NULL", t.short, t.firstShort)
+		t.Findings.Warn("%d short row(s), the first on line %d, had fewer values than the header and were padded with NULL",
+			t.short, t.firstShort)
 	}
 	for i := range t.footer {
 		if err := t.rejectFooter(&t.footer[i]); err != nil {
@@ -201,7 +202,7 @@ func rivalHeaders(line, rival int64) error {
 func (t *Table) accept(rows []Row, found layout) error {
 	first := &rows[found.start]
 	t.HasHeader, t.fenced, t.firstLine = found.hasHeader, strings.HasPrefix(rows[0].Raw, fence), first.Number
-	t.Odd = t.Odd || first.Number > 1
+	t.NeedsRewrite = t.NeedsRewrite || first.Number > 1
 	if found.start > 0 {
 		t.Findings.Guess("skip_rows", strconv.FormatInt(first.Number-1, 10))
 	}
@@ -231,7 +232,7 @@ func (t *Table) name(first *Row, isHeader bool) error {
 		for _, name := range t.Names {
 			t.addColumn(name)
 		}
-		t.Odd = t.Odd || len(first.Cells) != len(t.Names)
+		t.NeedsRewrite = t.NeedsRewrite || len(first.Cells) != len(t.Names)
 	case isHeader:
 		for i := range first.Cells {
 			t.addColumn(first.Cells[i].Text)
@@ -261,7 +262,7 @@ func (t *Table) addColumn(name string) {
 
 func (t *Table) data(row *Row) error {
 	if row.Problem != "" || len(row.Cells) != len(t.Keys) || t.fenced {
-		t.Odd = true
+		t.NeedsRewrite = true
 		if done, err := t.irregular(row); done || err != nil {
 			return err
 		}
@@ -269,7 +270,7 @@ func (t *Table) data(row *Row) error {
 	switch {
 	case len(row.Cells) > 1 && row.Cells[0].Kind == record.Cell && t.repeatsHeader(row.Cells[:min(len(row.Cells), len(t.Keys))]):
 		return t.reject(row, "it repeats the header")
-	case t.isFooter(row) && len(t.footer) < SampleRows:
+	case t.isFooter(row) && len(t.footer) < sampleRows:
 		t.footer = append(t.footer, row.Clone())
 		return nil
 	}
@@ -288,7 +289,7 @@ func (t *Table) data(row *Row) error {
 }
 
 func (t *Table) reject(row *Row, reason string) error {
-	t.Odd = true
+	t.NeedsRewrite = true
 	return t.Malformed(rawText(row), row.Number, reason)
 }
 
@@ -308,7 +309,7 @@ func (t *Table) emit(row *Row) error {
 	t.wordsFirst = t.wordsFirst || cells[0].Text != "" && !record.IsDigit(cells[0].Text[0])
 	for i := 0; t.anyUnnamed && t.HasHeader && i < len(cells); i++ {
 		if t.Unnamed[i] && cells[i].Kind != record.Null && isEmpty(&cells[i]) {
-			cells[i].Kind, t.Odd = record.Null, true
+			cells[i].Kind, t.NeedsRewrite = record.Null, true
 		}
 	}
 	return t.Data(cells)
@@ -389,7 +390,7 @@ func rawText(row *Row) string {
 var totalWords = []string{"total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "gesamtsumme", "totaal", "totale"}
 
 func isTotal(text string) bool {
-	// This is asked of every row, so the first letter settles most.
+	// This is asked of every row, and the first letter rules most out.
 	if text == "" || text[0]|0x20 != 't' && text[0]|0x20 != 's' && text[0]|0x20 != 'g' {
 		return false
 	}

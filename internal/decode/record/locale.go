@@ -12,16 +12,16 @@ import (
 	"ingest/internal/metadata"
 )
 
-// SpellingSettings are the options that say how values are spelled. Empty ones are detected.
-type SpellingSettings struct {
+// LocaleSettings are the options that say how values are written. Empty ones are detected.
+type LocaleSettings struct {
 	Decimal, Thousands          string
 	DateFormat, TimestampFormat string
 	Timezone                    string
 	NullValues                  []string
 }
 
-// Spelling are checked Settings.
-type Spelling struct {
+// Locale says how a stream writes numbers, dates and NULL.
+type Locale struct {
 	// Mark is the decimal mark, or 0 if it is to be detected.
 	Mark byte
 	// Order is that of the stated formats, or 0 if it is to be detected.
@@ -34,92 +34,92 @@ type Spelling struct {
 	nullValues []string
 }
 
-// NewSpelling checks settings. Each problem is an option.Error.
-func NewSpelling(s SpellingSettings) (*Spelling, error) {
-	r := &Spelling{nullValues: s.NullValues}
+// NewLocale checks settings. Each problem is a metadata.OptionError.
+func NewLocale(s LocaleSettings) (*Locale, error) {
+	l := &Locale{nullValues: s.NullValues}
 	var problems []error
 	check := func(name string, err error) {
 		if err != nil {
 			problems = append(problems, metadata.OptionError{Name: name, Message: err.Error()})
 		}
 	}
-	check("thousands", r.setMarks(s.Decimal, s.Thousands))
-	check("date_format", r.addFormat(s.DateFormat))
-	r.epochUnit = epochNanos[s.TimestampFormat]
-	if r.epochUnit == 0 {
-		check("timestamp_format", r.addFormat(s.TimestampFormat))
+	check("thousands", l.setMarks(s.Decimal, s.Thousands))
+	check("date_format", l.addFormat(s.DateFormat))
+	l.epochUnit = epochNanos[s.TimestampFormat]
+	if l.epochUnit == 0 {
+		check("timestamp_format", l.addFormat(s.TimestampFormat))
 	}
-	check("timezone", r.setZone(s.Timezone))
-	return r, errors.Join(problems...)
+	check("timezone", l.setZone(s.Timezone))
+	return l, errors.Join(problems...)
 }
 
-func (r *Spelling) setMarks(decimal, thousands string) error {
+func (l *Locale) setMarks(decimal, thousands string) error {
 	if decimal != "" {
-		r.Mark = decimal[0]
+		l.Mark = decimal[0]
 	}
 	switch {
 	case thousands == "":
 	case thousands == decimal:
 		return errors.New("it cannot be the same as options.decimal")
 	case thousands == "none":
-		r.groups = []string{}
+		l.groups = []string{}
 	case thousands == " " || thousands == "space":
-		r.groups = []string{" ", "\u00a0", "\u202f", "\u2009"}
+		l.groups = []string{" ", "\u00a0", "\u202f", "\u2009"}
 	case utf8.RuneCountInString(thousands) != 1 || IsDigit(thousands[0]):
 		return fmt.Errorf("want one character, space or none, got %q", thousands)
 	default:
-		r.groups = []string{thousands}
+		l.groups = []string{thousands}
 		if decimal == "" {
-			r.Mark = map[string]byte{",": '.', ".": ','}[thousands]
+			l.Mark = map[string]byte{",": '.', ".": ','}[thousands]
 		}
 	}
 	return nil
 }
 
-func (r *Spelling) addFormat(pattern string) error {
+func (l *Locale) addFormat(pattern string) error {
 	if pattern == "" {
 		return nil
 	}
 	f, err := parseFormat(pattern)
-	r.formats = append(r.formats, f)
-	if r.Order == 0 {
-		r.Order = f.order
+	l.formats = append(l.formats, f)
+	if l.Order == 0 {
+		l.Order = f.order
 	}
 	return err
 }
 
-func (r *Spelling) setZone(name string) (err error) {
+func (l *Locale) setZone(name string) (err error) {
 	var m Moment
-	r.Zone = time.UTC
+	l.Zone = time.UTC
 	if name == "" || name == "UTC" {
 		return nil
 	}
 	if m.offset(name) {
-		r.Zone = time.FixedZone(name, m.Offset)
+		l.Zone = time.FixedZone(name, m.Offset)
 		return nil
 	}
-	if r.Zone, err = time.LoadLocation(name); err != nil || name == "Local" {
+	if l.Zone, err = time.LoadLocation(name); err != nil || name == "Local" {
 		return fmt.Errorf("unknown time zone %q; use a name such as Europe/Berlin, or an offset such as +01:00", name)
 	}
 	return nil
 }
 
 // HasFormats reports whether a format for dates is stated.
-func (r *Spelling) HasFormats() bool { return len(r.formats) > 0 }
+func (l *Locale) HasFormats() bool { return len(l.formats) > 0 }
 
-// HasNullValues reports whether the spellings of NULL are stated.
-func (r *Spelling) HasNullValues() bool { return len(r.nullValues) > 0 }
+// HasNullValues reports whether the words for NULL are stated.
+func (l *Locale) HasNullValues() bool { return len(l.nullValues) > 0 }
 
 // IsNull reports whether a text is stated to mean NULL, in a column of any type.
-func (r *Spelling) IsNull(text string) bool {
-	return len(r.nullValues) > 0 && slices.Contains(r.nullValues, strings.TrimSpace(text))
+func (l *Locale) IsNull(text string) bool {
+	return len(l.nullValues) > 0 && slices.Contains(l.nullValues, strings.TrimSpace(text))
 }
 
 var nullWords = []string{"null", "na", "n/a", "#n/a", "n.a.", "<na>", `\n`, "none", "nil", "nat", "(null)", "-", "--", "\u2013", "\u2014"}
 
 // IsNullWord reports whether a trimmed cell means NULL in a column that is not text.
-func (r *Spelling) IsNullWord(cell string) bool {
-	return cell == "" || r.nullValues == nil && len(cell) <= 6 &&
+func (l *Locale) IsNullWord(cell string) bool {
+	return cell == "" || l.nullValues == nil && len(cell) <= 6 &&
 		slices.ContainsFunc(nullWords, func(word string) bool { return strings.EqualFold(word, cell) })
 }
 

@@ -217,7 +217,7 @@ func (n *Node) coveredItems(text string, i int) int {
 	}
 }
 
-// digitsEnd is spell.SkipDigits, a word at a time: a number's length is hard to predict.
+// digitsEnd is record.SkipDigits, a word at a time: a number's length is hard to predict.
 func digitsEnd(text string, i int) int {
 	for ; i+8 <= len(text); i += 8 {
 		word := record.Word(text, i) ^ '0'*record.Ones

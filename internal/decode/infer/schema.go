@@ -24,7 +24,7 @@ type Memory struct {
 	// Digits bound the stored numbers, which tells what type they would survive in.
 	Digits map[string]record.Digits `json:"digits,omitempty"`
 	Marks  Marks                    `json:"decimal_marks,omitempty"`
-	// Forms has those of the keys and sequences whose type was guessed. Other guessed fractions have spell.AnyForm.
+	// Forms has those of the keys and sequences whose type was guessed. Other guessed fractions have record.AnyForm.
 	Forms     map[string]record.Forms `json:"forms,omitempty"`
 	Spellings Spellings               `json:"spellings,omitempty"`
 	// RowTag is the element that was a row in the last XML file.
@@ -46,7 +46,7 @@ func ReadMemory(stored json.RawMessage) (Memory, error) {
 	return m, nil
 }
 
-// Terms are what a schema is settled from, besides the profile.
+// Terms are what a schema is merged from, besides the profile.
 type Terms struct {
 	*Context
 	// HintNames has each hint's name as it was typed, by its key.
@@ -58,7 +58,7 @@ type Terms struct {
 	Always map[string]bool
 }
 
-// Outcome is a settled schema.
+// Outcome is a merged schema.
 type Outcome struct {
 	Schema schema.Schema
 	Memory Memory
@@ -70,7 +70,7 @@ type Outcome struct {
 	AsText []string
 }
 
-type settler struct {
+type schemaMerger struct {
 	Terms
 	Outcome
 	columns int
@@ -78,9 +78,9 @@ type settler struct {
 	err     error
 }
 
-// Settle returns the columns of a table that is to take the profiled records.
-func Settle(terms Terms, tree *Tree) (Outcome, error) {
-	s := settler{Terms: terms, used: map[string]bool{}}
+// MergeSchema returns the columns of a table that is to take the profiled records.
+func MergeSchema(terms Terms, tree *Tree) (Outcome, error) {
+	s := schemaMerger{Terms: terms, used: map[string]bool{}}
 	s.Memory = terms.Before
 	s.Memory.Digits, s.Memory.Forms = maps.Clone(terms.Before.Digits), maps.Clone(terms.Before.Forms)
 	s.Schema = s.members("", terms.Stored, tree.Root, terms.Frozen)
@@ -98,7 +98,7 @@ func Settle(terms Terms, tree *Tree) (Outcome, error) {
 	return s.Outcome, s.err
 }
 
-func (s *settler) members(path string, stored schema.Schema, n *Node, frozen bool) schema.Schema {
+func (s *schemaMerger) members(path string, stored schema.Schema, n *Node, frozen bool) schema.Schema {
 	fields := slices.Clone(stored)
 	known := make(map[string]bool, len(fields))
 	for i, f := range fields {
@@ -119,7 +119,7 @@ func (s *settler) members(path string, stored schema.Schema, n *Node, frozen boo
 	return fields
 }
 
-func (s *settler) member(path string, stored schema.Type, n *Node, frozen bool) schema.Type {
+func (s *schemaMerger) member(path string, stored schema.Type, n *Node, frozen bool) schema.Type {
 	if len(s.Hints) == 0 {
 		return s.evolve(path, stored, n, frozen)
 	}
@@ -141,7 +141,7 @@ func (s *settler) member(path string, stored schema.Type, n *Node, frozen bool) 
 }
 
 // forget drops the bounds at and below a path: a hinted column's are those of its type.
-func (s *settler) forget(path string) {
+func (s *schemaMerger) forget(path string) {
 	path = record.FoldName(path)
 	delete(s.Memory.Forms, path)
 	maps.DeleteFunc(s.Memory.Digits, func(below string, _ record.Digits) bool {
@@ -150,7 +150,7 @@ func (s *settler) forget(path string) {
 	})
 }
 
-func (s *settler) evolve(path string, stored schema.Type, n *Node, frozen bool) schema.Type {
+func (s *schemaMerger) evolve(path string, stored schema.Type, n *Node, frozen bool) schema.Type {
 	if n == nil {
 		n = &Node{} // hints below still apply
 	}
@@ -169,7 +169,7 @@ func (s *settler) evolve(path string, stored schema.Type, n *Node, frozen bool) 
 		return *n.Declared // writers such as pandas give a column with no values a type of numbers
 	case stored.IsNumber():
 		t = widenNumber(stored, s.storedDigits(path, stored), n)
-	case stored.Kind == schema.Date && n.Seen&(Local|Instant) != 0 && s.Rules.Zone == time.UTC:
+	case stored.Kind == schema.Date && n.Seen&(Local|Instant) != 0 && s.Locale.Zone == time.UTC:
 		t = schema.Of(schema.Timestamp) // stored dates become midnight in UTC
 	}
 	if frozen && stored.Kind != schema.Null && !t.Equal(stored) {
@@ -187,7 +187,7 @@ func (s *settler) evolve(path string, stored schema.Type, n *Node, frozen bool) 
 	return t
 }
 
-func (s *settler) storedDigits(path string, stored schema.Type) record.Digits {
+func (s *schemaMerger) storedDigits(path string, stored schema.Type) record.Digits {
 	if !stored.IsNumber() {
 		return record.Digits{}
 	}
@@ -198,7 +198,7 @@ func (s *settler) storedDigits(path string, stored schema.Type) record.Digits {
 }
 
 // infer types a column that has had no value before.
-func (s *settler) infer(path string, n *Node) schema.Type {
+func (s *schemaMerger) infer(path string, n *Node) schema.Type {
 	kinds := n.Seen & Kinds
 	declared := declaredOnly(n)
 	switch {
