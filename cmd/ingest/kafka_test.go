@@ -295,7 +295,7 @@ func TestKafkaProtobuf(t *testing.T) {
 		&kgo.Record{Topic: "t", Value: []byte{}, Headers: []kgo.RecordHeader{{Key: "__value_schema_id", Value: []byte(guid + "\x00")}}},
 		&kgo.Record{Topic: "t", Key: []byte("\x08\x01"), Headers: []kgo.RecordHeader{{Key: "__key_schema_id", Value: []byte(guid + "\x02\x02")}}},
 	)
-	const streams = "streams: [{name: t, source: '%s', format: avro, cdc_keys: [id], options: {schema_registry: '%s'}}]"
+	const streams = "streams: [{name: t, source: '%s', format: protobuf, cdc_keys: [id], options: {schema_registry: '%s'}}]"
 	r := newRig(t, fmt.Sprintf(streams, broker.URL("t"), registry.URL))
 	r.run(0, "sync")
 	r.want("SELECT id, tags['k'] FROM silver.t", "0,", "18446744073709551615,7")

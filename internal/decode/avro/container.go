@@ -27,7 +27,7 @@ const (
 var errTruncated = errors.New("the Avro file is truncated")
 
 // Read hands the records of a container file to sink. A datum that is not a record becomes the
-// column "value". maxUnpacked is the row's options.max_unpacked.
+// column "value". maxUnpacked is the stream's options.max_unpacked.
 func Read(ctx context.Context, file io.Reader, size, maxUnpacked int64, sink record.Sink) error {
 	c := container{in: bufio.NewReader(file), size: size, budget: unpack.NewBudget(size, maxUnpacked), sink: sink}
 	defer c.codec.close()
@@ -94,7 +94,7 @@ func (c *container) bytes(size int64) []byte {
 
 func (c *container) readHeader() (err error) {
 	if magic := c.bytes(int64(len(Magic))); c.err == nil && string(magic) != Magic {
-		return errors.New("it is not an Avro container file; set the row's format")
+		return errors.New("it is not an Avro container file; set the stream's format")
 	}
 	var schemaText string
 	for count := c.long(); count != 0; count = c.long() {
