@@ -70,12 +70,15 @@ func (a *attempt) step(ctx context.Context, t *task) (batch *flow.Batch, err err
 	return batch, nil
 }
 
-// consentFor returns what the user allowed a rebuild to do. That holds only for the tables and sinks that were asked for.
+// consentFor returns what the user allowed a flow to do. That holds only for the sources, tables and sinks that were asked for.
 func (r *run) consentFor(f *pipeline.Flow) flow.Consent {
-	if !r.rebuilds[f.Node] {
-		return flow.Consent{}
+	switch {
+	case r.rebuilds[f.Node]:
+		return flow.Consent{AllowLoss: r.options.AllowLoss, TakeOver: r.options.TakeOver}
+	case f.Load != nil && slices.Contains(r.streams, f.Stream):
+		return flow.Consent{TakeOver: r.options.TakeOver, Resync: r.options.Resync}
 	}
-	return flow.Consent{AllowLoss: r.options.AllowLoss, TakeOver: r.options.TakeOver}
+	return flow.Consent{}
 }
 
 // commit makes the steps so far durable, and only then tells their sources and the user.

@@ -55,7 +55,10 @@ type SyncOptions struct {
 	// AllowLoss lets a full refresh give up rows or history that cannot be had again. Without it, that is refused.
 	AllowLoss bool
 	// TakeOver lets a full refresh of the sinks in Streams replace what another lake wrote to their targets.
+	// It also lets the database sources in Streams go on after their lake has moved.
 	TakeOver bool
+	// Resync has the database sources in Streams copy their tables again, and applies the difference as changes.
+	Resync bool
 	// AcceptDefinition runs the chosen streams as they are, though they last ran under definitions that control.db has never held.
 	AcceptDefinition bool
 	// Wait waits for other runs, in place of reporting their streams as Busy.

@@ -39,6 +39,9 @@ func choose(g *pipeline.Graph, options SyncOptions, due func(*controltable.Strea
 		named[stream] = isEnabled(stream)
 	}
 	asked := g.Flows(func(f *pipeline.Flow) bool { return named[f.Stream] })
+	if options.Resync && !slices.ContainsFunc(asked, func(f *pipeline.Flow) bool { return f.Load != nil }) {
+		return s, fmt.Errorf("%w: --resync goes with the names of enabled streams that read a database", ErrOptions)
+	}
 	s.flows = g.Following(asked, func(f *pipeline.Flow) bool { return !held(f.Stream) })
 	s.flows = slices.DeleteFunc(s.flows, func(f *pipeline.Flow) bool { return !f.IsEnabled() })
 	s.rebuilds = map[*pipeline.Node]bool{}
@@ -62,8 +65,10 @@ func checkFlags(options SyncOptions) error {
 		return fmt.Errorf("%w: --reread goes with --full-refresh", ErrOptions)
 	case options.AllowLoss && !options.FullRefresh:
 		return fmt.Errorf("%w: --allow-loss goes with --full-refresh", ErrOptions)
-	case options.TakeOver && (!options.FullRefresh || len(options.Streams) == 0):
-		return fmt.Errorf("%w: --take-over goes with --full-refresh and the names of the sinks", ErrOptions)
+	case options.TakeOver && len(options.Streams) == 0:
+		return fmt.Errorf("%w: --take-over goes with the names of the streams, and for sinks with --full-refresh", ErrOptions)
+	case options.Resync && (options.FullRefresh || len(options.Streams) == 0):
+		return fmt.Errorf("%w: --resync goes with the names of the streams, and without --full-refresh", ErrOptions)
 	}
 	return nil
 }

@@ -127,7 +127,7 @@ func command(options SyncOptions) string {
 		name  string
 		isSet bool
 	}{
-		{"--full-refresh", options.FullRefresh}, {"--due", options.Due}, {"--reread", options.Reread},
+		{"--full-refresh", options.FullRefresh}, {"--due", options.Due}, {"--reread", options.Reread}, {"--resync", options.Resync},
 		{"--allow-loss", options.AllowLoss}, {"--take-over", options.TakeOver}, {"--accept-definition", options.AcceptDefinition},
 	} {
 		if flag.isSet {

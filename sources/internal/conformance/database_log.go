@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"bytes"
 	"fmt"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 // RunCopies checks the copies that the cdc mode takes of a table.
 func (s DatabaseSuite) RunCopies(t *testing.T) {
 	t.Run("resync", s.resync)
+	t.Run("an earlier release's table gains times", s.gainsTimes)
 	if !s.Unbounded {
 		t.Run("a first copy resumes", s.interruptedCopy)
 	}
@@ -63,5 +65,18 @@ func (s DatabaseSuite) resync(t *testing.T) {
 		if row[schema.ChangeOp] != schema.OpTruncate && (err != nil || at.Before(began) || at.After(time.Now().Add(time.Minute))) {
 			t.Errorf("%v has no time of its change: %v", row, err)
 		}
+	}
+}
+
+func (s DatabaseSuite) gainsTimes(t *testing.T) {
+	d := s.New(t)
+	s.create(t, d, "t", "id int PRIMARY KEY")
+	stream := d.Stream(t, `{"table": "t", "mode": "cdc"}`, "id")
+	stream.Sync()
+	clear(stream.Types)
+	stream.Lake.At.Cursor = bytes.Replace(stream.Lake.At.Cursor, []byte(`{"version":2`), []byte(`{"version":1`), 1)
+	Equal(t, stream.Sync())
+	if stream.Types[schema.ChangeTime] != "timestamptz" {
+		t.Errorf("an idle sync declared %v", stream.Types)
 	}
 }

@@ -43,8 +43,11 @@ func (f *followed) Read(ctx context.Context, at sources.Position, out sources.Wr
 			read = f.readForResync
 		}
 		next, more, err := read(ctx, state, to)
-		if err == nil && next == nil && state != nil && f.predatesTimes(at) {
-			next, err = state, to.BeginEvents(nil)
+		if err == nil && to.IsEmpty() && f.predatesTimes(at) {
+			err = to.BeginEvents(nil)
+			if next == nil {
+				next = state
+			}
 		}
 		return sources.Advance{Cursor: next, More: more}, err
 	})

@@ -170,7 +170,7 @@ func (f *follower) resume(ctx context.Context, at cursor) (from, claimed lsn, er
 // isRewound reports whether the server was put back to before a position, perhaps with its slot.
 func (f *follower) isRewound(ctx context.Context, at cursor, c claim) (bool, error) {
 	end, _, err := f.logEnd(ctx)
-	return err == nil && (end < at.LSN || c.Slot != "" && c.Holds < at.Claimed), err
+	return err == nil && (end < at.LSN || c.Holds != 0 && c.Holds < at.Claimed), err
 }
 
 // refuseRewound also drops the publication: the log will soon pass the position again, and the stream must stay stopped.
