@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"ingest/internal/decode/debezium"
 	"ingest/internal/decode/infer"
 	"ingest/internal/decode/record"
 	"ingest/internal/engine"
@@ -24,6 +25,8 @@ type Batch struct {
 	terms   infer.Terms
 	// changeContext is for change events, in which the _change_ names are not reserved.
 	changeContext *infer.Context
+	// history is nil until the stream has had Debezium's events.
+	history *debezium.History
 
 	files    []*file
 	messages *messageLog
@@ -70,6 +73,9 @@ func New(config Config) (*Batch, error) {
 	}
 	memory, err := infer.ReadMemory(config.Memory)
 	if err != nil {
+		return nil, err
+	}
+	if b.history, err = readHistory(config.Memory); err != nil {
 		return nil, err
 	}
 	// Whether a _change_ name is reserved differs from input to input, so its column is never taken from memory.

@@ -1,6 +1,7 @@
 package decode
 
 import (
+	"context"
 	"encoding/json"
 
 	"ingest/internal/engine"
@@ -27,6 +28,8 @@ type Config struct {
 	Schema schema.Schema
 	// Memory is Result.Memory of the last batch that was committed.
 	Memory json.RawMessage
+	// StoredEvents is called only for Debezium's events, if Memory says nothing of earlier ones. It or its result may be nil.
+	StoredEvents func(context.Context) (*StoredEvents, error)
 	// Keys are the stream's cdc_keys, which turn tombstones into deletes.
 	Keys []string
 	// KeyColumns and SequenceColumns are the paths by which any table downstream tells rows apart, and orders them.

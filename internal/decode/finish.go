@@ -21,6 +21,9 @@ func (b *Batch) Finish(ctx context.Context) (Result, error) {
 	if err := b.align(ctx, inputs); err != nil {
 		return Result{}, err
 	}
+	if err := b.learnFromEvents(ctx, inputs); err != nil {
+		return Result{}, err
+	}
 	if err := b.bindNames(ctx, inputs); err != nil {
 		return Result{}, err
 	}
@@ -42,7 +45,7 @@ func (b *Batch) Finish(ctx context.Context) (Result, error) {
 		}
 	}
 	result := Result{Schema: t.schema, MalformedSchema: t.malformed}
-	if result.Memory, err = json.Marshal(outcome.Memory); err != nil {
+	if result.Memory, err = json.Marshal(memory{outcome.Memory, b.history}); err != nil {
 		return Result{}, err
 	}
 	b.collect(&result)
@@ -78,15 +81,19 @@ func (b *Batch) bindNames(ctx context.Context, inputs []*input) error {
 		if !moved || err != nil {
 			return err
 		}
-		again := slices.Clone(inputs)
-		for _, f := range b.files {
-			again = append(again, f.earlier...)
-		}
-		if err := inParallel(ctx, len(again), func(ctx context.Context, i int) error { return again[i].profileAgain(ctx) }); err != nil {
+		if err := b.profileAgain(ctx, inputs); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (b *Batch) profileAgain(ctx context.Context, inputs []*input) error {
+	again := slices.Clone(inputs)
+	for _, f := range b.files {
+		again = append(again, f.earlier...)
+	}
+	return inParallel(ctx, len(again), func(ctx context.Context, i int) error { return again[i].profileAgain(ctx) })
 }
 
 func (b *Batch) inputs() (inputs []*input) {

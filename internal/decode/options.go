@@ -42,6 +42,8 @@ type Options struct {
 	RowTag      string `option:"row_tag" doc:"The XML element that is one row. Detected if not set."`
 	Unavailable string `option:"unavailable_value" doc:"Debezium's unavailable.value.placeholder, if it is not the default."`
 
+	DecimalHandling string `option:"decimal_handling" choices:"precise|string" doc:"Debezium's decimal.handling.mode."`
+
 	MaxUnpacked metadata.Size `option:"max_unpacked" doc:"How large one compressed file may become, in place of the usual limit."`
 	avro.RegistryOptions
 

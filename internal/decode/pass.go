@@ -58,14 +58,6 @@ func (p *pass) record(v *record.Value) error {
 	return p.out.add(p.encoder.AppendRecord(append(p.out.begin(), p.envelope...), fields))
 }
 
-// changeEvents returns what takes Debezium's envelopes, and hands their rows to the pass.
-func (b *Batch) changeEvents(p *pass) *debezium.Sink {
-	if p.events == nil {
-		p.events = debezium.NewSink(p, debezium.Options{Keys: b.config.Keys, Hints: b.terms.Hints, Unavailable: b.options.Unavailable})
-	}
-	return p.events
-}
-
 // sink returns what takes the records of a format.
 func (b *Batch) sink(f *format, p *pass) func(*record.Value) error {
 	if !f.hasChangeEvents {
