@@ -36,7 +36,10 @@ streams:
 func landAwkward(t *testing.T, dir string, batch int) {
 	var lines strings.Builder
 	for id := 2 * batch; id < 2*batch+2; id++ {
-		region := []string{`"a b/c=d%"`, `"Zürich+1:2` + strings.Repeat(" é", 100) + `"`, "null"}[id%3]
+		region := []string{`"a b/c=d%"`, `"Zürich+1:2"`, "null"}[id%3]
+		if id%10 == 1 && id > 20 { // delta-rs reads such a partition, but cannot name a folder to rewrite it
+			region = `"Zürich` + strings.Repeat(" é", 100) + `"`
+		}
 		price, later := fmt.Sprint(id), "null"
 		if batch >= 20 {
 			price, later = price+".25", fmt.Sprintf(`{"x":%d}`, id)
