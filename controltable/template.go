@@ -137,7 +137,7 @@ func (c *checker) template(v metadata.Value) Template {
 	}
 	t.Streams, t.Flows = c.entries(path, v.Get("streams")), c.entries(path, v.Get("flows"))
 	if len(t.Streams)+len(t.Flows) == 0 {
-		c.fail(path, v.KeyAt, "the template makes nothing; list rows under `streams`, or steps under `flows`")
+		c.fail(path, v.KeyAt, "the template makes nothing; list streams under `streams`, or steps under `flows`")
 	}
 	return t
 }
@@ -147,7 +147,7 @@ func (c *checker) entries(path string, list metadata.Value) (entries []json.RawM
 		at := path + "." + list.Key + "." + list.Step(i)
 		for _, name := range []string{"pipeline", "schedule", "enabled"} {
 			if member := entry.Get(name); !member.IsEmpty() && member.Text != "${row."+name+"}" {
-				c.fail(at, member.KeyAt, "all that a row makes runs together, so set %s on the row that uses the template", name)
+				c.fail(at, member.KeyAt, "all that a stream makes runs together, so set %s on the stream that uses the template", name)
 			}
 		}
 		if kind := entry.Get("kind"); list.Key == "flows" {

@@ -143,7 +143,7 @@ func (f *yamlFile) section(v metadata.Value) {
 func (f *yamlFile) unknownSection(v metadata.Value) {
 	message := unknownKey(v.Key, append(fieldNames(settingFields), sections...))
 	if findField(rowFields, v.Key) != nil && v.Key != "template" {
-		message = fmt.Sprintf("%q belongs in a row; indent it under `streams:`", v.Key)
+		message = fmt.Sprintf("%q belongs in a stream; indent it under `streams:`", v.Key)
 	} else if !strings.HasSuffix(message, "?") {
 		message += "; a key that only holds anchors starts with x-"
 	}

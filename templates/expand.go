@@ -13,18 +13,18 @@ import (
 	"ingest/internal/metadata"
 )
 
-// mostEntries bounds what one row may expand to.
+// mostEntries bounds what one stream may expand to.
 const mostEntries = 10_000
 
 var (
-	// ownFields belong to the control row, whatever its template.
+	// ownFields belong to the stream, whatever its template.
 	ownFields = []string{"name", "template", "params", "pipeline", "enabled", "schedule"}
-	// commonFields pass to everything that a row makes, unless an entry sets them.
+	// commonFields pass to everything that a stream makes, unless an entry sets them.
 	commonFields = []string{"engine", "protected", "owner", "comment", "column_comments", "tags", "freshness"}
 )
 
-// Expand returns a row's flows, each after those of the row that it reads. If there are problems,
-// there are no flows. A problem's Field is a path within the row, and it has no Place.
+// Expand returns a stream's flows, each after those of the stream that it reads. If there are problems,
+// there are no flows. A problem's Field is a path within the stream, and it has no Place.
 func Expand(row controltable.Row, user map[string]controltable.Template) ([]Flow, []controltable.Problem) {
 	row.Template = cmp.Or(row.Template, "medallion")
 	e := expansion{root: row, user: user}
@@ -81,7 +81,7 @@ func (e *expansion) find(name string, stack []string) (template, error) {
 	return template{}, fmt.Errorf("unknown template %q%s", name, fault.DidYouMean(name, slices.Sorted(maps.Keys(All(e.user)))))
 }
 
-// expand adds the flows of a row. The stack holds the templates that led to it.
+// expand adds the flows of a stream. The stack holds the templates that led to it.
 func (e *expansion) expand(row metadata.Value, from origins, stack []string) {
 	parent, before := e.root.Template, len(e.problems)
 	if len(stack) > 0 {
@@ -122,7 +122,7 @@ func (e *expansion) expand(row metadata.Value, from origins, stack []string) {
 
 func unusedMessage(t template, row metadata.Value, field string) string {
 	if t.Name == "medallion" && field != "sql" && field != "refresh" && isTable(row.Get("source").Text) {
-		return "has no effect when the source is a table; set it on the row that loads that table"
+		return "has no effect when the source is a table; set it on the stream that loads that table"
 	}
 	var users []string
 	uses := func(entry json.RawMessage) bool { return strings.Contains(string(entry), "${row."+field+"}") }
@@ -146,7 +146,7 @@ func (e *expansion) stamp(s *scope, definitions []metadata.Value) (made []entry)
 		for _, item := range s.items(definition.Get("for_each")) {
 			e.entries++
 			if e.entries > mostEntries {
-				e.fail("template", fmt.Sprintf("the row expands to more than %d streams and flows; split it", mostEntries))
+				e.fail("template", fmt.Sprintf("the stream expands to more than %d streams and flows; split it", mostEntries))
 				return nil
 			}
 			s.item = item
@@ -184,7 +184,7 @@ func (e *expansion) addFlow(templateName string, made entry) {
 	e.flows = append(e.flows, f)
 }
 
-// passOn gives the row's fields that the template did not refer to, to the streams that inherit them.
+// passOn gives the stream's fields that the template did not refer to, to the streams that inherit them.
 // It returns those that nothing takes.
 func (s *scope) passOn(streams []entry) (unused []string) {
 	for _, member := range s.row.Items {
@@ -214,7 +214,7 @@ func isDefault(member metadata.Value) bool {
 	return member.Text != "" && member.Text == controltable.FieldAt(member.Key).Default
 }
 
-// overlay lays a row's field over a template's. Maps are merged by key, rules and views by name,
+// overlay lays a stream's field over a template's. Maps are merged by key, rules and views by name,
 // and both filters hold; anything else is replaced.
 func overlay(under, over metadata.Value) metadata.Value {
 	switch field := controltable.FieldAt(over.Key); {
@@ -227,7 +227,7 @@ func overlay(under, over metadata.Value) metadata.Value {
 		}
 		return under
 	case field.Type == controltable.Objects:
-		// The row's come first, so that their numbers are the same in messages.
+		// The stream's come first, so that their numbers are the same in messages.
 		for _, item := range under.Items {
 			if !slices.ContainsFunc(over.Items, func(own metadata.Value) bool { return own.Get("name").Text == item.Get("name").Text }) {
 				over.Items = append(slices.Clip(over.Items), item)

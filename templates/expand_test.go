@@ -177,7 +177,7 @@ templates:
 		{`template: typed, params: {col: a, cond: "x) --"}`, "closes its quotes"},
 		{`template: a`, "cycle: a -> b -> a"},
 		{`template: typo`,
-			`in the template typo: source: ${regoin} is not a parameter, a variable or a field of the row; did you mean "region"?`},
+			`in the template typo: source: ${regoin} is not a parameter, a variable or a field of the stream; did you mean "region"?`},
 		{`template: texty, params: {cond: a > 1}`, "`type: sql`"},
 		{`template: two`, "two steps named u write bronze.u"},
 		{`template: named, params: {part: /../x}`, "not a valid name"},
@@ -196,7 +196,7 @@ func TestMistakesInADefinitionRefuseTheFile(t *testing.T) {
 		`{params: {a: idntifier}, streams: [{sql: x}]}`: `did you mean "identifier"`,
 		`{params: {a: {defalt: 1}}, flows: []}`:         `did you mean "default"`,
 		`{flows: [{kind: lod}]}`:                        `did you mean "load"`,
-		`{streams: [{schedule: "${cron}"}]}`:            "on the row that uses the template",
+		`{streams: [{schedule: "${cron}"}]}`:            "on the stream that uses the template",
 		`{doc: x}`:                                      "makes nothing",
 	} {
 		_, problems := expand(t, "templates: {t: "+definition+"}")

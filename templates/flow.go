@@ -133,7 +133,7 @@ func (f *Flow) completeTarget(fail func(field, message string)) {
 		fail("target", "a view is not stored, so it has no layer; use the template materialized_view for a table")
 	case f.Kind == View:
 	case qualified && !slices.Contains(allowed, layer):
-		fail("target", fmt.Sprintf("this row cannot write to %s; choose %s", layer, strings.Join(allowed, " or ")))
+		fail("target", fmt.Sprintf("this stream cannot write to %s; choose %s", layer, strings.Join(allowed, " or ")))
 	default:
 		f.Target = cmp.Or(layer, allowed[0]) + "." + table
 	}

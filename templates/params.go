@@ -14,9 +14,9 @@ import (
 // binding is what a reference stands for.
 type binding struct {
 	metadata.Value
-	// kind is a parameter's type, which decides how the value goes into SQL. It is "" for a row's field.
+	// kind is a parameter's type, which decides how the value goes into SQL. It is "" for a stream's field.
 	kind string
-	// origin is the path in the row that the value came from.
+	// origin is the path in the stream that the value came from.
 	origin string
 }
 

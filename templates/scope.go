@@ -21,14 +21,14 @@ var reference = regexp.MustCompile(`\$?\$\{\s*((?:params?:)?` + referenceEnd + `
 // referenceEnd matches a name, closes the group that it is in, and captures |url.
 const referenceEnd = `[\pL_][\pL\d_.-]*)\s*(\|\s*url\s*)?`
 
-// scope fills in one template for one row.
+// scope fills in one template for one stream.
 type scope struct {
 	template template
 	row      metadata.Value
 	from     origins
 	params   map[string]binding
 	item     binding
-	// used holds the row's fields that the template referred to.
+	// used holds the stream's fields that the template referred to.
 	used map[string]bool
 	fail func(field, message string)
 }
@@ -73,7 +73,7 @@ func (s *scope) field(path, written string) (binding, error) {
 		return binding{Value: s.row.Get("name"), origin: "name"}, nil
 	case controltable.FieldAt(name).Name == "":
 		known := append(slices.Sorted(maps.Keys(s.params)), "name")
-		return binding{}, fmt.Errorf("${%s} is not a parameter, a variable or a field of the row%s", written, fault.DidYouMean(written, known))
+		return binding{}, fmt.Errorf("${%s} is not a parameter, a variable or a field of the stream%s", written, fault.DidYouMean(written, known))
 	}
 	s.used[name] = true
 	return binding{Value: s.row.Get(name), origin: name}.member(rest), nil
@@ -81,7 +81,7 @@ func (s *scope) field(path, written string) (binding, error) {
 
 // whole returns what a text stands for, if it is just one reference.
 func (s *scope) whole(field string, v metadata.Value) (b binding, ok bool) {
-	// The built-in templates' form comes first, because every row pays for it.
+	// The built-in templates' form comes first, because every stream pays for it.
 	name, plain := strings.CutPrefix(v.Text, "${")
 	name, ok = strings.CutSuffix(name, "}")
 	if !plain || !ok || strings.ContainsAny(name, "{}|: ") {
@@ -253,7 +253,7 @@ func write(out *strings.Builder, b binding, isSQL, forURL, partOfName bool) erro
 	var text strings.Builder
 	for i, item := range items {
 		if !item.IsScalar() {
-			return fmt.Errorf("%s is needed as part of a text, and the row gives %s", b.origin, item.Describe())
+			return fmt.Errorf("%s is needed as part of a text, and the stream gives %s", b.origin, item.Describe())
 		}
 		if i > 0 {
 			text.WriteString(", ")

@@ -192,7 +192,7 @@ func (g *Graph) read(flow *Flow, field, name string) Table {
 				hint = fmt.Sprintf("; did you mean %q?", other.String())
 			}
 		}
-		flow.refuse(field, fmt.Sprintf("%s reads %s, which no valid row makes%s", flow.Node, name, hint))
+		flow.refuse(field, fmt.Sprintf("%s reads %s, which no valid stream makes%s", flow.Node, name, hint))
 		return Table{}
 	}
 	if !slices.Contains(flow.Inputs, table) {

@@ -60,6 +60,6 @@ func (f *Flow) checkRecalled(ctx context.Context, head *lake.Head, stamp lake.St
 		edits = fmt.Sprintf(", with %s set outside the YAML", strings.Join(stamp.Edited, ", "))
 	}
 	return fmt.Errorf("%s was last written under a definition of %s that this control.db has never held%s: control.db is new, "+
-		"or an older copy. Restore it or make those edits again; to go on with the row as it is now, run: ingest sync --accept-definition %s",
+		"or an older copy. Restore it or make those edits again; to go on with the stream as it is now, run: ingest sync --accept-definition %s",
 		f.Node, stamp.Row, edits, f.Name)
 }

@@ -76,7 +76,8 @@ func (f *Flow) becomeAggregate() {
 	const whole = "the sql has an aggregate or DISTINCT, so the table has one row for each group of all the source's rows"
 	switch {
 	case len(f.Node.Flows) > 1:
-		f.refuse("target", fmt.Sprintf("%s and cannot share %s with other streams; let them all feed one table, and aggregate that", whole, f.Node))
+		f.refuse("target", fmt.Sprintf("%s and cannot share %s with other streams; let them all feed one table, and aggregate that",
+			whole, f.Node))
 		return
 	case f.Refine.Merge.IsCDC():
 		f.refuse("cdc_keys", whole+"; remove cdc_keys, or apply them in a table of their own and aggregate that")

@@ -25,7 +25,7 @@ type Order struct {
 type Doubt struct {
 	// Before, unless it is zero, is the first Arrival that is not among them.
 	Before sqlb.SQL
-	// Cause says why, and what settles it.
+	// Cause says why, and what to do about it.
 	Cause string
 }
 
@@ -33,21 +33,17 @@ func (d Doubt) among(rows, number sqlb.SQL) sqlb.SQL {
 	if d.Before.IsZero() {
 		return rows
 	}
-	return where(rows, sqlb.F("$1 < $2", number, d.Before))
+	return sqlb.Where(rows, sqlb.F("$1 < $2", number, d.Before))
 }
 
 // check fails if a query gives a row, which has keys.
 func (d Doubt) check(ctx context.Context, s *lake.Session, undecided sqlb.SQL, keys schema.Schema) error {
-	found, err := s.Rows(ctx, sqlb.F("$1 LIMIT 1", selecting(undecided, sqlb.F("substring($1, 1, 300)", asText(keys, sqlb.Ident)))))
+	found, err := s.Rows(ctx, sqlb.F("$1 LIMIT 1", sqlb.Select(undecided, sqlb.F("substring($1, 1, 300)", sqlb.Object(keys.Names()...)))))
 	if err != nil || len(found) == 0 {
 		return err
 	}
 	return fmt.Errorf("nothing was written, since the order of arrival decides between the rows of %s and is not known: %s",
 		found[0][0].String, d.Cause)
-}
-
-func asText(columns schema.Schema, read func(string) sqlb.SQL) sqlb.SQL {
-	return sqlb.JSON(sqlb.Struct(columns.Names(), sqlb.Each(columns.Names(), read)))
 }
 
 // contested returns the keys by which arrival decides between rows.
@@ -75,12 +71,13 @@ func (b Batch) checkUnordered(ctx context.Context, s *lake.Session) error {
 		previous := func(value sqlb.SQL) sqlb.SQL {
 			return sqlb.F("lag($1) OVER (PARTITION BY $2 ORDER BY $3)", value, names(keys), arrival)
 		}
-		undecided := sqlb.F("$1 <> $2", previous(asText(content, sqlb.Ident)), asText(content, sqlb.Ident))
+		row := sqlb.Object(content.Names()...)
+		undecided := sqlb.F("$1 <> $2", previous(row), row)
 		if read := sqlb.Ident(schema.IngestedAt); b.Meta.Has(schema.IngestedAt) {
 			undecided = sqlb.And(undecided, sqlb.F("$1 >= $2", previous(read), read))
 		}
-		marked := selecting(where(rows, allKnown(keys)), names(keys), sqlb.As(undecided, prefix+"undecided"))
-		if err := b.Unordered.check(ctx, s, where(marked, sqlb.Ident(prefix+"undecided")), keys); err != nil {
+		marked := sqlb.Select(sqlb.Where(rows, allKnown(keys)), names(keys), sqlb.As(undecided, prefix+"undecided"))
+		if err := b.Unordered.check(ctx, s, sqlb.Where(marked, sqlb.Ident(prefix+"undecided")), keys); err != nil {
 			return err
 		}
 	}
@@ -101,13 +98,16 @@ func (b Batch) mergeWith(ctx context.Context, s *lake.Session, table *lake.Draft
 	columns = columns.Where(func(f schema.Field) bool { return f.Name != Arrival && f.Name != sequencePrefix+Arrival })
 	shared := pick(slices.Concat(table.Schema, table.Hidden), columns.Names())
 	rows = sqlb.Conform(rows, slices.Concat(columns, byArrival), slices.Concat(shared, byArrival))
+	asText := func(side func(string) sqlb.SQL) sqlb.SQL {
+		return sqlb.JSON(sqlb.Struct(shared.Names(), sqlb.Each(shared.Names(), side)))
+	}
 	for _, listed := range b.contested() {
 		if b.Rivals == nil {
 			break
 		}
 		keys := pick(shared, mapped(listed, storedName))
 		rivals := sqlb.F("SELECT a.* FROM ($1) AS a JOIN ($2) AS b ON $3 WHERE $4 <> $5",
-			rows, b.Rivals.among(stored, sqlb.Ident(number)), matching(keys), asText(shared, left), asText(shared, right))
+			rows, b.Rivals.among(stored, sqlb.Ident(number)), matching(keys), asText(left), asText(right))
 		if err := b.Rivals.check(ctx, s, rivals, keys); err != nil {
 			return 0, err
 		}
@@ -116,7 +116,7 @@ func (b Batch) mergeWith(ctx context.Context, s *lake.Session, table *lake.Draft
 		return 0, nil
 	}
 	if table.Schema.Has(Op) {
-		stored = where(stored, opIs(Upsert, Delete, Truncate))
+		stored = sqlb.Where(stored, opIs(Upsert, Delete, Truncate))
 	}
 	later, err := s.Stage(ctx, sqlb.F("SELECT a.$1 FROM ($2) AS a SEMI JOIN ($3) AS b ON $4 AND b.$5 < a.$1",
 		sqlb.Ident(number), stored, rows, matching(pick(shared, mapped(b.DedupeKeys, storedName))), arrival))

@@ -29,31 +29,33 @@ func (b barriers) imply(s shape, events sqlb.SQL) sqlb.SQL {
 	keys := names(s.keys)
 	cut, swept, until := sqlb.Ident(prefix+"cut"), sqlb.Ident(prefix+"swept"), sqlb.Ident(prefix+"until")
 	firsts := func(over sqlb.SQL) sqlb.SQL {
-		return sqlb.F("min(CASE WHEN $1 THEN $3 END) $4 AS $5, min(CASE WHEN $2 THEN $3 END) $4 AS $6",
-			opIs(Truncate), opIs(sweep, wipe), sequence, over, cut, swept)
+		const first = "min(CASE WHEN $1 THEN $2 END) $3 AS $4"
+		return sqlb.List(sqlb.F(first, opIs(Truncate), sequence, over, cut), sqlb.F(first, opIs(sweep, wipe), sequence, over, swept))
 	}
 	// Going back from the last sequence, a running minimum gives the first barriers after each event.
 	points := union(
 		sqlb.F("SELECT DISTINCT $1, $2 AS $3 FROM ($4) AS q WHERE NOT $5", sequence, sqlb.String(Upsert), op, events, opIs(seed)),
 		b.all)
-	back := sqlb.F("OVER (ORDER BY $1 DESC, CASE $2 WHEN $3 THEN 0 WHEN $4 THEN 1 ELSE 2 END ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)",
-		sequence, op, sqlb.String(wipe), sqlb.String(Upsert))
-	points = where(selecting(points, sequence, op, firsts(back)), opIs(Upsert))
+	wipesFirst := sqlb.F("CASE $1 WHEN $2 THEN 0 WHEN $3 THEN 1 ELSE 2 END", op, sqlb.String(wipe), sqlb.String(Upsert))
+	back := sqlb.F("OVER (ORDER BY $1 DESC, $2 ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)", sequence, wipesFirst)
+	points = sqlb.Where(sqlb.Select(points, sequence, op, firsts(back)), opIs(Upsert))
 
 	// A seed has outlived the earlier barriers, and comes before the batch's.
-	followed := selecting(events, keys, sequence, op,
+	followed := sqlb.Select(events, keys, sequence, op,
 		sqlb.F("lead($1) OVER (PARTITION BY $2 ORDER BY $1 NULLS FIRST) AS $3", sequence, keys, next))
 	either := func(column sqlb.SQL) sqlb.SQL {
 		return sqlb.F("CASE WHEN a.$1 = $2 THEN c.$3 ELSE b.$3 END AS $3", op, sqlb.String(seed), column)
 	}
-	followed = sqlb.F("SELECT $1, a.$2, $3, $4 FROM ($5) AS a LEFT JOIN ($6) AS b ON a.$7 = b.$7 CROSS JOIN ($8) AS c",
-		sqlb.List(sqlb.Each(s.keys.Names(), left)...), next, either(cut), either(swept), followed, points, sequence, selecting(b.fresh, firsts(sqlb.SQL{})))
+	columns := sqlb.List(lefts(s.keys), sqlb.F("a.$1", next), either(cut), either(swept))
+	followed = sqlb.F("SELECT $1 FROM ($2) AS a LEFT JOIN ($3) AS b ON a.$4 = b.$4 CROSS JOIN ($5) AS c",
+		columns, followed, points, sequence, sqlb.Select(b.fresh, firsts(sqlb.SQL{})))
 
 	byCut := sqlb.F("$1 IS NULL OR $2 <= $1", swept, cut)
-	deletes := selecting(followed, keys, next, sqlb.F("CASE WHEN $1 THEN $2 ELSE $3 END AS $4", byCut, cut, swept, until),
+	deletes := sqlb.Select(followed, keys, next, sqlb.F("CASE WHEN $1 THEN $2 ELSE $3 END AS $4", byCut, cut, swept, until),
 		sqlb.F("CASE WHEN $1 THEN -1 ELSE 1 END AS $2", byCut, rank))
-	deletes = where(deletes, sqlb.F("$1 IS NOT NULL AND ($2 IS NULL OR $1 < $2 OR $1 = $2 AND $3 < 0)", until, next, rank))
+	deletes = sqlb.Where(deletes, sqlb.F("$1 IS NOT NULL AND ($2 IS NULL OR $1 < $2 OR $1 = $2 AND $3 < 0)", until, next, rank))
+	real := sqlb.Where(events, sqlb.F("NOT $1", opIs(hold)))
 	return union(
-		selecting(where(events, sqlb.F("NOT $1", opIs(hold))), keys, names(s.values), names(s.extras), sequence, op, sqlb.F("0 AS $1", rank)),
-		selecting(deletes, keys, nulls(s.values), nulls(s.extras), until, sqlb.String(Delete), rank))
+		sqlb.Select(real, keys, names(s.values), names(s.extras), sequence, op, sqlb.F("0 AS $1", rank)),
+		sqlb.Select(deletes, keys, nulls(s.values), nulls(s.extras), until, sqlb.String(Delete), rank))
 }

@@ -10,12 +10,14 @@ import (
 )
 
 var customerColumns = schema.Schema{
-	{Name: "id", Type: bigint}, {Name: "name", Type: varchar}, {Name: "email", Type: varchar}, {Name: "city", Type: varchar}, {Name: "seq", Type: bigint},
+	{Name: "id", Type: bigint}, {Name: "name", Type: varchar}, {Name: "email", Type: varchar},
+	{Name: "city", Type: varchar}, {Name: "seq", Type: bigint},
 }
 
 // customers writes some of a series of events, four for each key, to Parquet, and returns them as a batch.
 func (f *fixture) customers(total, from, to int, sequence sqlb.SQL) Batch {
-	events := sqlb.F(`SELECT (hash(i) % $1)::BIGINT AS id, 'Name ' || hash(i, 1) % 90000 AS name, md5(i::VARCHAR)[:12] || '@example.com' AS email,
+	events := sqlb.F(`SELECT (hash(i) % $1)::BIGINT AS id, 'Name ' || hash(i, 1) % 90000 AS name,
+		md5(i::VARCHAR)[:12] || '@example.com' AS email,
 		'City ' || hash(i, 2) % 800 AS city, $4 AS seq, if(hash(i, 3) % 50 = 0, 'delete', 'upsert') AS $5, i AS $6 FROM range($2, $3) t(i)`,
 		sqlb.Int(total/4), sqlb.Int(from), sqlb.Int(to), sequence, op, arrival)
 	scan := engine.Scan{Columns: must(f.s.Describe(f.t.Context(), events))}

@@ -21,7 +21,8 @@ func history() Spec {
 // batch takes a query's rows as events, of which those with v = 'D' are deletes.
 func (f *fixture) batch(row Spec, query sqlb.SQL) Batch {
 	columns := must(f.s.Describe(f.t.Context(), query))
-	rows := sqlb.F("SELECT *, if(v::VARCHAR = 'D', 'delete', 'upsert') AS $2, $3 + row_number() OVER () AS $4 FROM ($1)", query, op, sqlb.Int(f.arrivals), arrival)
+	rows := sqlb.F("SELECT *, if(v::VARCHAR = 'D', 'delete', 'upsert') AS $2, $3 + row_number() OVER () AS $4 FROM ($1)",
+		query, op, sqlb.Int(f.arrivals), arrival)
 	f.arrivals += 1000
 	return Batch{Spec: row, Columns: columns, Rows: rows, Exact: true, PartitionBy: f.partitionBy, ClusterBy: f.clusterBy}
 }
@@ -82,13 +83,15 @@ func TestColumnsAndTypesDrift(t *testing.T) {
 	f.sync(row, sqlb.F("SELECT 1 AS id, NULL AS v, {'x': NULL} AS s, [NULL] AS l, 10 AS seq"))
 	f.sync(row, sqlb.F("SELECT 1 AS id, 5 AS v, {'x': 1} AS s, [2] AS l, 30 AS seq"))
 	f.sync(row, sqlb.F("SELECT 1::BIGINT AS ID, 1.5::DOUBLE AS v, {'y': 'new'} AS s, 'z' AS added, 20.5::DOUBLE AS seq"))
-	f.want("1|1.5|{'x': NULL, 'y': new}|[NULL]|z|20.5|30.0", "1|5.0|{'x': 1, 'y': NULL}|[2]|z|30.0|", "1||{'x': NULL, 'y': NULL}|[NULL]||10.0|20.5")
+	f.want("1|1.5|{'x': NULL, 'y': new}|[NULL]|z|20.5|30.0", "1|5.0|{'x': 1, 'y': NULL}|[2]|z|30.0|",
+		"1||{'x': NULL, 'y': NULL}|[NULL]||10.0|20.5")
 }
 
 // Late events are found by statistics and by a literal, which must hold for every type.
 func TestLateEventsOfEveryTypeOfKeyAndSequence(t *testing.T) {
 	for _, value := range []sqlb.SQL{
-		sqlb.F("n - 2"), sqlb.F("n / 3"), sqlb.F("(n / 3)::FLOAT"), sqlb.F("(10::HUGEINT ** 15 + n)::DECIMAL(38,0)"), sqlb.F("(n * 4.5)::DECIMAL(4,1)"),
+		sqlb.F("n - 2"), sqlb.F("n / 3"), sqlb.F("(n / 3)::FLOAT"),
+		sqlb.F("(10::HUGEINT ** 15 + n)::DECIMAL(38,0)"), sqlb.F("(n * 4.5)::DECIMAL(4,1)"),
 		sqlb.F("repeat('é''', 40) || n"), sqlb.F("DATE '2020-01-01' + n"), sqlb.F("TIMESTAMPTZ '2020-01-01' + to_microseconds(n)"),
 		sqlb.F("encode('\\' || n)"), sqlb.F("{'a': NULL::INT, 'b': n}"), sqlb.F("[1, n]"),
 	} {

@@ -17,8 +17,8 @@ var byArrival = schema.Schema{{Name: Arrival, Type: bigint}}
 func appendFirsts(ctx context.Context, s *lake.Session, target *lake.Draft, b Batch) (result Result, err error) {
 	hidden := pick(b.scope(), b.DedupeKeys).Where(func(f schema.Field) bool { return !b.Columns.Has(f.Name) })
 	columns := slices.Concat(b.Columns, hidden)
-	result.Changes, err = target.Evolve(ctx, s, lake.Incoming{Columns: b.Columns, Hidden: hidden, Rows: b.Rows, Exact: b.Exact, PartitionBy: b.PartitionBy})
-	if err != nil {
+	in := lake.Incoming{Columns: b.Columns, Hidden: hidden, Rows: b.Rows, Exact: b.Exact, PartitionBy: b.PartitionBy}
+	if result.Changes, err = target.Evolve(ctx, s, in); err != nil {
 		return result, err
 	}
 	displaced, err := b.mergeWith(ctx, s, target, lake.Place.Name, b.Rows, columns, func(name string) string { return name })
@@ -38,9 +38,9 @@ func appendFirsts(ctx context.Context, s *lake.Session, target *lake.Draft, b Ba
 	case b.Merged:
 		layout.Ordered, layout.Places = false, Arrival
 	case b.Shuffled || count > 0:
-		rows = sqlb.F("$1 ORDER BY $2", selecting(rows, names(columns)), arrival)
+		rows = sqlb.F("$1 ORDER BY $2", sqlb.Select(rows, names(columns)), arrival)
 	default:
-		rows = sqlb.Either("$1", "$1 ORDER BY $2", selecting(rows, names(columns)), arrival) // only DuckDB has kept the order
+		rows = sqlb.Either("$1", "$1 ORDER BY $2", sqlb.Select(rows, names(columns)), arrival) // only DuckDB has kept the order
 	}
 	_, err = target.Append(ctx, s, rows, columns, layout)
 	return result, err
@@ -54,16 +54,16 @@ func findDuplicates(ctx context.Context, s *lake.Session, table *lake.Draft, row
 		return sqlb.SQL{}, 0, err
 	}
 	if table.Schema.Has(Op) { // an event store, where a hold stands for a row that may yet be replayed
-		seen = where(seen, opIs(Upsert, Delete, Truncate))
+		seen = sqlb.Where(seen, opIs(Upsert, Delete, Truncate))
 	}
 	stored := pick(slices.Concat(table.Schema, table.Hidden), keys.Names())
 	rows = sqlb.Conform(rows, slices.Concat(keys, byArrival), slices.Concat(stored, byArrival))
-	rows = where(rows, allKnown(keys))
+	rows = sqlb.Where(rows, allKnown(keys))
 	firsts := sqlb.F("SELECT $1, min($2) AS $2 FROM ($3) AS q GROUP BY $1", names(keys), arrival, rows)
 	if table.Rows() > 0 {
 		firsts = without(firsts, seen, stored)
 	}
-	duplicates, err := s.Stage(ctx, selecting(without(rows, firsts, byArrival), arrival))
+	duplicates, err := s.Stage(ctx, sqlb.Select(without(rows, firsts, byArrival), arrival))
 	if err != nil {
 		return sqlb.SQL{}, 0, err
 	}

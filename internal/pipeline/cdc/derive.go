@@ -29,7 +29,7 @@ type deriver struct {
 	barriers *barriers
 	// leftOut are the columns whose value some event did not carry.
 	leftOut []string
-	// ofSnapshots is set when each event says what a whole table held, so that one which comes again is news.
+	// ofSnapshots is set when each event says what a whole table held, so that one which comes again is a new event.
 	ofSnapshots bool
 }
 
@@ -41,13 +41,13 @@ func (d deriver) derive(ctx context.Context, events sqlb.SQL) (sqlb.SQL, error) 
 	if err != nil {
 		return sqlb.SQL{}, err
 	}
-	counts, err := engine.One(ctx, d.s, selecting(steps, countIf(tied), countIf(continued)))
+	counts, err := engine.One(ctx, d.s, sqlb.Select(steps, countIf(tied), countIf(continued)))
 	if err != nil {
 		return sqlb.SQL{}, err
 	}
 	hasTies, hasRuns := counts.Int(0) > 0, counts.Int(1) > 0
 	if hasTies {
-		tiedKeys := selecting(where(steps, tied), names(d.keys))
+		tiedKeys := sqlb.Select(sqlb.Where(steps, tied), names(d.keys))
 		winners, err := d.breakTies(ctx, within(events, tiedKeys, d.keys))
 		if err != nil {
 			return sqlb.SQL{}, err
@@ -60,11 +60,11 @@ func (d deriver) derive(ctx context.Context, events sqlb.SQL) (sqlb.SQL, error) 
 	}
 	switch {
 	case !d.history:
-		return selecting(steps, names(d.stored)), nil
+		return sqlb.Select(steps, names(d.stored)), nil
 	case hasTies || hasRuns:
 		return d.joinRuns(ctx, steps)
 	}
-	return selecting(steps, names(d.stored), sqlb.As(sequence, StartAt), sqlb.F("$1 AS $2", next, sqlb.Ident(EndAt))), nil
+	return sqlb.Select(steps, names(d.stored), sqlb.As(sequence, StartAt), sqlb.F("$1 AS $2", next, sqlb.Ident(EndAt))), nil
 }
 
 // over is the window of a key's events, in order.
@@ -86,7 +86,7 @@ func (d deriver) steps(events sqlb.SQL) sqlb.SQL {
 	if len(d.leftOut) > 0 {
 		carried = sqlb.Ident(unchanged)
 	}
-	events = d.fill(selecting(events, names(d.stored), carried, sequence, ranked, sqlb.F("$1 <> $2 AS $3", op, sqlb.String(Delete), live)))
+	events = d.fill(sqlb.Select(events, names(d.stored), carried, sequence, ranked, sqlb.F("$1 <> $2 AS $3", op, sqlb.String(Delete), live)))
 
 	lead := func(value sqlb.SQL) sqlb.SQL { return sqlb.F("lead($1) OVER ($2)", value, d.over()) }
 	tie := sqlb.F("$1 = $2", lead(sequence), sequence)
@@ -98,9 +98,9 @@ func (d deriver) steps(events sqlb.SQL) sqlb.SQL {
 		same := sqlb.Each(sqlb.Each(d.tracked.Names(), sqlb.Ident), func(value sqlb.SQL) sqlb.SQL { return sqlb.Same(lead(value), value) })
 		wanted, inPlace = live, sqlb.And(live, lead(live), sqlb.And(same...))
 	}
-	steps := selecting(events, names(d.stored), sequence, live, sqlb.F("$1 AS $2", lead(sequence), next),
+	steps := sqlb.Select(events, names(d.stored), sequence, live, sqlb.F("$1 AS $2", lead(sequence), next),
 		sqlb.F("coalesce($1, FALSE) AS $2", tie, tied), sqlb.F("coalesce($1, FALSE) AS $2", inPlace, continued))
-	return sqlb.F("$1 WHERE $2", selecting(steps, names(d.stored), sequence, next, tied, continued), sqlb.Or(wanted, tied))
+	return sqlb.F("$1 WHERE $2", sqlb.Select(steps, names(d.stored), sequence, next, tied, continued), sqlb.Or(wanted, tied))
 }
 
 // fill gives each value that an event leaves alone the last one before it. A delete sets all to NULL.
@@ -129,21 +129,22 @@ func (d deriver) fill(events sqlb.SQL) sqlb.SQL {
 	if d.barriers != nil {
 		values = append(values, rank)
 	}
-	return selecting(events, names(d.keys), sqlb.List(values...), sequence, live)
+	return sqlb.Select(events, names(d.keys), sqlb.List(values...), sequence, live)
 }
 
 // joinRuns makes one version of each run of updates in place: the last one's values, from the first one's sequence.
 func (d deriver) joinRuns(ctx context.Context, steps sqlb.SQL) (sqlb.SQL, error) {
 	keys, start, number := names(d.keys), sqlb.Ident(StartAt), sqlb.Ident(prefix+"run")
 	over := sqlb.F("PARTITION BY $1 ORDER BY $2", keys, sequence)
-	runs := selecting(where(steps, continued), keys, sequence, next,
+	runs := sqlb.Select(sqlb.Where(steps, continued), keys, sequence, next,
 		sqlb.F("CASE WHEN lag($1) OVER ($2) = $3 THEN 0 ELSE 1 END AS $4", next, over, sequence, number))
-	runs = selecting(runs, keys, sequence, next,
+	runs = sqlb.Select(runs, keys, sequence, next,
 		sqlb.F("sum($1) OVER ($2 ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW) AS $1", number, over))
-	runs, err := d.s.Stage(ctx, sqlb.F("SELECT $1, min($2) AS $3, max($4) AS $2 FROM ($5) AS q GROUP BY $1, $6", keys, sequence, start, next, runs, number))
-	return sqlb.F("SELECT $1, coalesce(b.$2, a.$3) AS $2, a.$4 AS $5 FROM ($6) AS a LEFT JOIN ($7) AS b ON $8 AND a.$3 = b.$3",
-		sqlb.List(sqlb.Each(d.stored.Names(), left)...), start, sequence, next, sqlb.Ident(EndAt),
-		where(steps, sqlb.F("NOT $1", continued)), runs, matching(d.keys)), err
+	span := sqlb.F("min($1) AS $2, max($3) AS $1", sequence, start, next)
+	runs, err := d.s.Stage(ctx, sqlb.F("SELECT $1, $2 FROM ($3) AS q GROUP BY $1, $4", keys, span, runs, number))
+	bounds := sqlb.F("coalesce(b.$1, a.$2) AS $1, a.$3 AS $4", start, sequence, next, sqlb.Ident(EndAt))
+	return sqlb.F("SELECT $1 FROM ($2) AS a LEFT JOIN ($3) AS b ON $4 AND a.$5 = b.$5", sqlb.List(lefts(d.stored), bounds),
+		sqlb.Where(steps, sqlb.F("NOT $1", continued)), runs, matching(d.keys), sequence), err
 }
 
 // breakTies keeps one event for each key and sequence: of the distinct ones, that which first arrived last.
@@ -157,20 +158,20 @@ func (d deriver) breakTies(ctx context.Context, events sqlb.SQL) (sqlb.SQL, erro
 	place, rivals, anyNew := sqlb.Ident(prefix+"place"), sqlb.Ident(prefix+"rivals"), sqlb.Ident(prefix+"any_new")
 	tie, real := sqlb.F("PARTITION BY $1, $2", names(d.keys), sequence), sqlb.F("NOT $1", opIs(hold))
 	// An empty snapshot has no arrival of its own, so its deletes share that of the row before them.
-	ranked := selecting(distinct, sqlb.F("*"),
+	ranked := sqlb.Select(distinct, sqlb.F("*"),
 		sqlb.F("row_number() OVER ($1 ORDER BY $2 DESC, $3 DESC, $4 DESC) AS $5", tie, real, arrival, opIs(Delete), place),
 		sqlb.F("$1 OVER ($2) AS $3", countIf(real), tie, rivals),
 		sqlb.F("$1 OVER ($2) AS $3", countIf(sqlb.And(real, isNew)), tie, anyNew))
-	winners, err := d.s.Stage(ctx, where(ranked, sqlb.F("$1 = 1", place)))
+	winners, err := d.s.Stage(ctx, sqlb.Where(ranked, sqlb.F("$1 = 1", place)))
 	if err != nil {
 		return sqlb.SQL{}, err
 	}
-	example := sqlb.F("concat($1, ' at sequence ', $2)", sqlb.JSON(sqlb.Struct(d.keys.Names(), sqlb.Each(d.keys.Names(), sqlb.Ident))), sqlb.Text(sequence))
-	conflicts, err := engine.One(ctx, d.s, selecting(where(winners, sqlb.F("$1 > 1 AND $2 > 0", rivals, anyNew)),
+	example := sqlb.F("concat($1, ' at sequence ', $2)", sqlb.Object(d.keys.Names()...), sqlb.Text(sequence))
+	conflicts, err := engine.One(ctx, d.s, sqlb.Select(sqlb.Where(winners, sqlb.F("$1 > 1 AND $2 > 0", rivals, anyNew)),
 		sqlb.F("count(*), substring(min($1), 1, 300)", example)))
 	if err == nil && conflicts.Int(0) > 0 {
 		d.result.warn("different events have the same key and sequence (ties: %d, such as %s); the last to arrive wins. "+
-			"To settle such ties yourself, add a column to sequence_by", conflicts.Int(0), conflicts[1].String)
+			"To break such ties yourself, add a column to sequence_by", conflicts.Int(0), conflicts[1].String)
 	}
-	return selecting(winners, content, arrival, isNew), err
+	return sqlb.Select(winners, content, arrival, isNew), err
 }

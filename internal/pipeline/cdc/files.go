@@ -61,7 +61,7 @@ func spanOf(files []delta.File, column schema.Field) span {
 	return s
 }
 
-// less compares two bounds. Those of text, dates and timestamps sort as they are spelled.
+// less compares two bounds. Those of text, dates and timestamps sort as they are written.
 func (s span) less(a, b string) bool {
 	if !s.column.Type.IsNumber() {
 		return strings.Compare(a, b) < 0

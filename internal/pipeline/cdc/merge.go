@@ -23,13 +23,13 @@ type reach struct {
 	// old selects those keys' versions from files, with fileIndex. It is zero if there are no files.
 	old   sqlb.SQL
 	files []delta.File
-	// unsettled, if not zero, is the condition for the versions that may differ. old has no others.
-	unsettled sqlb.SQL
+	// mayDiffer, if not zero, is the condition for the versions that may differ. old has no others.
+	mayDiffer sqlb.SQL
 }
 
 // merge brings the target up to date with the events that takeIn added.
 func (r *run) merge(ctx context.Context) error {
-	if len(r.news) == 0 && !r.rederive {
+	if len(r.added) == 0 && !r.rederive {
 		return nil
 	}
 	var bars barriers
@@ -37,7 +37,7 @@ func (r *run) merge(ctx context.Context) error {
 	if bars.all, err = r.readBarriers(ctx, r.store.Files()); err != nil {
 		return err
 	}
-	if bars.fresh, err = r.readBarriers(ctx, r.news); err != nil {
+	if bars.fresh, err = r.readBarriers(ctx, r.added); err != nil {
 		return err
 	}
 	touched, err := r.reach(ctx, bars)
@@ -45,7 +45,7 @@ func (r *run) merge(ctx context.Context) error {
 		return err
 	}
 	d := deriver{shape: r.shape, s: r.s, result: &r.result, ofSnapshots: r.store.Schema.Has(SnapshotID)}
-	if hasBarriers(r.news) || touched.late && hasBarriers(r.past) || r.store.Schema.Has(SnapshotID) {
+	if hasBarriers(r.added) || touched.late && hasBarriers(r.past) || r.store.Schema.Has(SnapshotID) {
 		d.barriers = &bars
 	}
 	if d.leftOut, err = r.findLeftOut(ctx, touched.events); err != nil {
@@ -62,7 +62,7 @@ func (r *run) merge(ctx context.Context) error {
 func (r *run) loadInPasses(ctx context.Context, session engine.Bounded, d deriver, all reach) error {
 	const growthInMemory, mostPasses = 8, 8
 	var size int64
-	for _, file := range r.news {
+	for _, file := range r.added {
 		size += file.Size
 	}
 	limit := session.MemoryLimit()
@@ -71,7 +71,7 @@ func (r *run) loadInPasses(ctx context.Context, session engine.Bounded, d derive
 	}
 	passes := min(mostPasses, size*growthInMemory/limit+1)
 	for pass := range passes {
-		share := reach{events: where(all.events, sqlb.F("hash($1) % $2 = $3", names(r.shape.keys), sqlb.Int(passes), sqlb.Int(pass)))}
+		share := reach{events: sqlb.Where(all.events, sqlb.F("hash($1) % $2 = $3", names(r.shape.keys), sqlb.Int(passes), sqlb.Int(pass)))}
 		if err := session.Scoped(ctx, func() error { return r.deriveAndWrite(ctx, d, share) }); err != nil {
 			return err
 		}
@@ -87,8 +87,8 @@ func (r *run) deriveAndWrite(ctx context.Context, d deriver, touched reach) erro
 	if err != nil {
 		return err
 	}
-	if !touched.unsettled.IsZero() {
-		versions = where(versions, touched.unsettled)
+	if !touched.mayDiffer.IsZero() {
+		versions = sqlb.Where(versions, touched.mayDiffer)
 	}
 	return r.write(ctx, touched, versions)
 }
@@ -101,7 +101,13 @@ func (r *run) readStore(ctx context.Context, files []delta.File) (sqlb.SQL, erro
 
 func (r *run) readBarriers(ctx context.Context, files []delta.File) (sqlb.SQL, error) {
 	stored, err := r.readStore(ctx, tagged(files, barrierFile))
-	return selecting(stored, sqlb.As(r.shape.wholeSequence(), sequenceName), op), err
+	return sqlb.Select(stored, sqlb.As(r.shape.wholeSequence(), sequenceName), op), err
+}
+
+// beforePastBarrier is the condition for a sequence that does not follow every barrier of earlier batches.
+func (r *run) beforePastBarrier(ctx context.Context) (sqlb.SQL, error) {
+	earlier, err := r.readBarriers(ctx, r.past)
+	return sqlb.F("$1 <= ($2)", sequence, sqlb.Select(earlier, sqlb.F("max($1)", sequence))), err
 }
 
 func (r *run) readEvents(ctx context.Context, files []delta.File, fresh bool) (sqlb.SQL, error) {
@@ -116,15 +122,15 @@ func (r *run) readVersions(ctx context.Context, files []delta.File, first int) (
 	if !r.target.Schema.Equal(r.shape.version) {
 		rows = sqlb.Conform(rows, slices.Concat(r.target.Schema, index), slices.Concat(r.shape.version, index))
 	}
-	return selecting(rows, names(r.shape.version), sqlb.F("$1 + $2 AS $1", sqlb.Ident(fileIndex), sqlb.Int(first))), err
+	return sqlb.Select(rows, names(r.shape.version), sqlb.F("$1 + $2 AS $1", sqlb.Ident(fileIndex), sqlb.Int(first))), err
 }
 
 func (r *run) findLeftOut(ctx context.Context, events sqlb.SQL) ([]string, error) {
 	if !r.shape.extras.Has(unchanged) {
 		return nil, nil
 	}
-	items := selecting(events, sqlb.Either("unnest($1) AS item", "explode($1) AS item", sqlb.Ident(unchanged)))
-	rows, err := r.s.Rows(ctx, selecting(items, sqlb.F("DISTINCT item")))
+	items := sqlb.Select(events, sqlb.Either("unnest($1) AS item", "explode($1) AS item", sqlb.Ident(unchanged)))
+	rows, err := r.s.Rows(ctx, sqlb.Select(items, sqlb.F("DISTINCT item")))
 	var columns []string
 	for _, row := range rows {
 		columns = append(columns, row[0].String)
@@ -133,18 +139,18 @@ func (r *run) findLeftOut(ctx context.Context, events sqlb.SQL) ([]string, error
 }
 
 func (r *run) reach(ctx context.Context, bars barriers) (reach, error) {
-	fresh, err := r.readEvents(ctx, r.news, true)
+	fresh, err := r.readEvents(ctx, r.added, true)
 	if err != nil {
 		return reach{}, err
 	}
 	everything := r.rederive || len(r.past) == 0
-	if !everything && hasBarriers(r.news) && hasBarriers(r.past) {
+	if !everything && hasBarriers(r.added) && hasBarriers(r.past) {
 		// A barrier that is not the last bears on keys that a later one has already deleted.
-		earlier, err := r.readBarriers(ctx, r.past)
+		isOvertaken, err := r.beforePastBarrier(ctx)
 		if err != nil {
 			return reach{}, err
 		}
-		overtaken, err := engine.Count(ctx, r.s, where(bars.fresh, sqlb.F("$1 <= ($2)", sequence, selecting(earlier, sqlb.F("max($1)", sequence)))))
+		overtaken, err := engine.Count(ctx, r.s, sqlb.Where(bars.fresh, isOvertaken))
 		everything = overtaken > 0
 		if err != nil {
 			return reach{}, err
@@ -173,9 +179,9 @@ func (r *run) reachAll(ctx context.Context, fresh sqlb.SQL) (all reach, err erro
 
 func (r *run) reachTouched(ctx context.Context, fresh sqlb.SQL, bars barriers) (touched reach, err error) {
 	s := r.shape
-	sequences, keys := spanOf(r.news, s.leading()), span{}
-	if !hasBarriers(r.news) {
-		keys = spanOf(r.news, s.keys[0])
+	sequences, keys := spanOf(r.added, s.leading()), span{}
+	if !hasBarriers(r.added) {
+		keys = spanOf(r.added, s.keys[0])
 	}
 	past, files := keys.overlapping(notTagged(r.past, barrierFile)), keys.overlapping(r.target.Files())
 	notEarlier, err := r.notEarlier(ctx)
@@ -191,7 +197,7 @@ func (r *run) reachTouched(ctx context.Context, fresh sqlb.SQL, bars barriers) (
 		if touched.old, err = r.readVersions(ctx, touched.files, 0); err != nil {
 			return reach{}, err
 		}
-		if !hasBarriers(r.news) {
+		if !hasBarriers(r.added) {
 			if touched.old, err = r.s.Stage(ctx, within(touched.old, fresh, s.keys)); err != nil {
 				return reach{}, err
 			}
@@ -217,7 +223,7 @@ func (r *run) reachTouched(ctx context.Context, fresh sqlb.SQL, bars barriers) (
 		return touched, nil
 	}
 	// What ended before the batch's first event stays as it is.
-	touched.unsettled = sqlb.Or(s.isOpen(), notEarlier(s.leadingPart(sqlb.Ident(EndAt))))
+	touched.mayDiffer = sqlb.Or(s.isOpen(), notEarlier(s.leadingPart(sqlb.Ident(EndAt))))
 	files = tagged(files, closedFile)
 	if len(s.order) == 1 {
 		files = sequences.reaching(files, EndAt)
@@ -227,7 +233,7 @@ func (r *run) reachTouched(ctx context.Context, fresh sqlb.SQL, bars barriers) (
 		if err != nil {
 			return reach{}, err
 		}
-		closed = within(where(closed, notEarlier(s.leadingPart(sqlb.Ident(EndAt)))), late, s.keys)
+		closed = within(sqlb.Where(closed, notEarlier(s.leadingPart(sqlb.Ident(EndAt)))), late, s.keys)
 		touched.old, touched.files = union(touched.old, closed), append(touched.files, files...)
 	}
 	return touched, nil
@@ -240,18 +246,20 @@ func (r *run) notEarlier(ctx context.Context) (func(sqlb.SQL) sqlb.SQL, error) {
 	if leading.Type.IsNested() || leading.Type.Kind == schema.Binary {
 		return func(sqlb.SQL) sqlb.SQL { return sqlb.F("TRUE") }, nil
 	}
-	stored, err := r.readStore(ctx, r.news)
+	stored, err := r.readStore(ctx, r.added)
 	if err != nil {
 		return nil, err
 	}
-	least, err := engine.One(ctx, r.s, selecting(stored, sqlb.F("min($1)", sqlb.Ident(leading.Name))))
+	least, err := engine.One(ctx, r.s, sqlb.Select(stored, sqlb.F("min($1)", sqlb.Ident(leading.Name))))
 	return func(value sqlb.SQL) sqlb.SQL {
 		return sqlb.F("$1 >= $2", value, sqlb.Cast(sqlb.String(least[0].String), leading.Type))
 	}, err
 }
 
 // findLateKeys selects the keys for which something new does not follow everything old. It is zero if there are none.
-func (r *run) findLateKeys(ctx context.Context, recent []delta.File, notEarlier func(sqlb.SQL) sqlb.SQL, fresh sqlb.SQL, bars barriers) (sqlb.SQL, error) {
+func (r *run) findLateKeys(ctx context.Context, recent []delta.File, notEarlier func(sqlb.SQL) sqlb.SQL,
+	fresh sqlb.SQL, bars barriers,
+) (sqlb.SQL, error) {
 	keys := names(r.shape.keys)
 	var late []sqlb.SQL
 	if len(recent) > 0 {
@@ -259,25 +267,26 @@ func (r *run) findLateKeys(ctx context.Context, recent []delta.File, notEarlier 
 		if err != nil {
 			return sqlb.SQL{}, err
 		}
-		past := r.shape.events(where(stored, notEarlier(sqlb.Ident(r.shape.leading().Name))), false)
+		past := r.shape.events(sqlb.Where(stored, notEarlier(sqlb.Ident(r.shape.leading().Name))), false)
 		earliest := sqlb.F("SELECT $1, min($2) AS $2 FROM ($3) AS q GROUP BY $1", keys, sequence, fresh)
 		late = append(late, sqlb.F("SELECT $1 FROM ($2) AS a JOIN ($3) AS b ON $4 AND a.$5 >= b.$5",
-			sqlb.List(sqlb.Each(r.shape.keys.Names(), left)...), past, earliest, matching(r.shape.keys), sequence))
-		if hasBarriers(r.news) {
-			late = append(late, selecting(where(past, sqlb.F("$1 >= ($2)", sequence, selecting(bars.fresh, sqlb.F("min($1)", sequence)))), keys))
+			lefts(r.shape.keys), past, earliest, matching(r.shape.keys), sequence))
+		if hasBarriers(r.added) {
+			firstBarrier := sqlb.Select(bars.fresh, sqlb.F("min($1)", sequence))
+			late = append(late, sqlb.Select(sqlb.Where(past, sqlb.F("$1 >= ($2)", sequence, firstBarrier)), keys))
 		}
 	}
 	if hasBarriers(r.past) {
-		earlier, err := r.readBarriers(ctx, r.past)
+		isOvertaken, err := r.beforePastBarrier(ctx)
 		if err != nil {
 			return sqlb.SQL{}, err
 		}
-		late = append(late, selecting(where(fresh, sqlb.F("$1 <= ($2)", sequence, selecting(earlier, sqlb.F("max($1)", sequence)))), keys))
+		late = append(late, sqlb.Select(sqlb.Where(fresh, isOvertaken), keys))
 	}
 	if len(late) == 0 {
 		return sqlb.SQL{}, nil
 	}
-	staged, err := r.s.Stage(ctx, selecting(union(late...), sqlb.F("DISTINCT $1", keys)))
+	staged, err := r.s.Stage(ctx, sqlb.Select(union(late...), sqlb.F("DISTINCT $1", keys)))
 	if err != nil {
 		return sqlb.SQL{}, err
 	}

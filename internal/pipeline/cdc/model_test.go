@@ -100,12 +100,12 @@ func (m model) versions(key int) []version {
 	return versions
 }
 
-// table returns the rows, sorted, as the engine spells them.
+// table returns the rows, sorted, as the engine writes them.
 func (m model) table() []string {
 	var rows []string
 	for key := range keyCount {
 		for _, v := range m.versions(key) {
-			cells := []string{strconv.Itoa(key / 3), "k" + strconv.Itoa(key%3), spell("", v.values[0]), spell("v", v.values[1])}
+			cells := []string{strconv.Itoa(key / 3), "k" + strconv.Itoa(key%3), text("", v.values[0]), text("v", v.values[1])}
 			if m.scd == 2 {
 				cells = append(cells, m.spellSequence(v.start), m.spellSequence(v.end))
 			} else if v.end != 0 {
@@ -118,7 +118,7 @@ func (m model) table() []string {
 	return rows
 }
 
-func spell(prefix string, value int) string {
+func text(prefix string, value int) string {
 	if value == 0 {
 		return ""
 	}

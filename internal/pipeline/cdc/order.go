@@ -65,15 +65,15 @@ func (r *run) resolveOrder(ctx context.Context) error {
 	case r.Backfill && orderedBy(r.order, arrivalOrder) && orderedBy(stored, positionOrder):
 		r.order = schema.Schema{positionOrder}
 		start := sqlb.As(sqlb.Cast(sqlb.Int(0), positionOrder.Type), positionOrder.Name)
-		r.Rows = selecting(r.Rows, sqlb.F("*"), start)
+		r.Rows = sqlb.Extend(r.Rows, start)
 		if !r.Left.IsZero() {
-			r.Left = selecting(r.Left, sqlb.F("*"), start)
+			r.Left = sqlb.Extend(r.Left, start)
 		}
 		return nil
-	case orderedBy(r.order, positionOrder) && orderedBy(stored, arrivalOrder) && len(tagged(r.store.Files(), backfillFile)) == len(r.store.Files()):
+	case orderedBy(r.order, positionOrder) && orderedBy(stored, arrivalOrder) && len(notTagged(r.store.Files(), backfillFile)) == 0:
 		return r.moveBackfillToStart(ctx)
 	}
-	return fmt.Errorf("the table's events are ordered by %s, but the new ones by %s; give every row that feeds it "+
+	return fmt.Errorf("the table's events are ordered by %s, but the new ones by %s; give every stream that feeds it "+
 		"the same sequence_by, and rebuild it with sync --full-refresh", describeOrder(stored), describeOrder(r.order))
 }
 
@@ -86,7 +86,7 @@ func (r *run) moveBackfillToStart(ctx context.Context) error {
 	rest := r.store.Schema.Where(func(f schema.Field) bool { return !isSequence(f) })
 	r.store.Clear()
 	r.store.Schema, r.rederive = slices.Concat(schema.Schema{position}, rest), true
-	events = selecting(events, sqlb.As(sqlb.Cast(sqlb.Int(0), position.Type), position.Name), names(rest))
+	events = sqlb.Select(events, sqlb.As(sqlb.Cast(sqlb.Int(0), position.Type), position.Name), names(rest))
 	_, err = r.store.Append(ctx, r.s, events, r.store.Schema, lake.Layout{Tags: tag(backfillFile)})
 	return err
 }

@@ -36,7 +36,8 @@ func everyCombination() []options {
 	var all []options
 	for _, history := range []options{{scd: 1}, {scd: 2}, {scd: 2, tracked: "listed"}, {scd: 2, tracked: "excepted"}} {
 		for _, feed := range []string{"changes", "truncates", "snapshots"} {
-			all = append(all, options{scd: history.scd, tracked: history.tracked, feed: feed, sequenceParts: 1, dedupe: true, filter: history.scd == 2})
+			all = append(all, options{scd: history.scd, tracked: history.tracked, feed: feed,
+				sequenceParts: 1, dedupe: true, filter: history.scd == 2})
 			for n := range 12 {
 				o := history
 				o.feed, o.sequenceParts, o.ignoreNulls, o.leftOut = feed, n%3, n/3%2 == 1, n/6 == 1
@@ -104,7 +105,7 @@ func (o options) selectRows(rows []arrived, withheld bool) sqlb.SQL {
 			a = sqlb.Int(e.values[0])
 		}
 		if e.values[1] != 0 {
-			b = sqlb.String(spell("v", e.values[1]))
+			b = sqlb.String(text("v", e.values[1]))
 		}
 		switch o.sequenceParts {
 		case 0:
@@ -269,7 +270,8 @@ func (tr *trial) snapshotBatch(number int) Batch {
 	for range 1 + tr.random.IntN(2) {
 		s, more := tr.randomSnapshot(number)
 		tr.snapshots, rows = append(tr.snapshots, s), append(rows, more...)
-		listed = append(listed, []sqlb.SQL{sqlb.Int(s.id), sqlb.Time(time.Unix(int64(s.seq), 0)), sqlb.String(fmt.Sprint(s.partial)), sqlb.Int(s.id)})
+		listed = append(listed, []sqlb.SQL{sqlb.Int(s.id), sqlb.Time(time.Unix(int64(s.seq), 0)),
+			sqlb.String(fmt.Sprint(s.partial)), sqlb.Int(s.id)})
 	}
 	leaves := func(row arrived) bool { return row.op == Leave }
 	batch.Left = tr.selectLeft(slices.DeleteFunc(slices.Clone(rows), func(row arrived) bool { return !leaves(row) }))
@@ -314,7 +316,8 @@ func TestAnyOrderGivesTheModelsTable(t *testing.T) {
 	for n, o := range everyCombination() {
 		t.Run(fmt.Sprintf("%+v", o), func(t *testing.T) {
 			t.Parallel()
-			tr := &trial{fixture: newFixture(t), model: model{options: o}, seen: map[[2]int]bool{}, random: rand.New(rand.NewPCG(*seedFlag, uint64(n)))}
+			tr := &trial{fixture: newFixture(t), model: model{options: o}, seen: map[[2]int]bool{},
+				random: rand.New(rand.NewPCG(*seedFlag, uint64(n)))}
 			const batches = 4
 			for number, uncommitted := 0, 1; number < batches; number, uncommitted = number+1, uncommitted+1 {
 				if o.feed == "snapshots" {
@@ -341,7 +344,8 @@ func (tr *trial) checkNoOverlap() {
 	check := sqlb.F("SELECT k1, k2 FROM ($1) GROUP BY ALL HAVING count(*) > 1", must(tr.target().Query(tr.t.Context(), tr.s)))
 	if tr.scd == 2 {
 		check = sqlb.F(`FROM ($1) WINDOW w AS (PARTITION BY k1, k2 ORDER BY __START_AT) QUALIFY __END_AT <= __START_AT
-			OR lead(__START_AT) OVER w IS NOT NULL AND (__END_AT IS NULL OR __END_AT > lead(__START_AT) OVER w)`, must(tr.target().Query(tr.t.Context(), tr.s)))
+			OR lead(__START_AT) OVER w IS NOT NULL AND (__END_AT IS NULL OR __END_AT > lead(__START_AT) OVER w)`,
+			must(tr.target().Query(tr.t.Context(), tr.s)))
 	}
 	if wrong := tr.lines(check); len(wrong) > 0 {
 		tr.t.Errorf("versions overlap: %v", wrong)

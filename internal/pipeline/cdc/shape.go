@@ -92,7 +92,7 @@ func (s shape) events(stored sqlb.SQL, fresh bool) sqlb.SQL {
 		flag = sqlb.F("TRUE")
 	}
 	kind := sqlb.F("CASE WHEN $1 THEN $2 ELSE $3 END", opIs(Leave), sqlb.String(Delete), op)
-	return selecting(stored, names(s.stored), names(s.extras), sqlb.As(s.wholeSequence(), sequenceName),
+	return sqlb.Select(stored, names(s.stored), names(s.extras), sqlb.As(s.wholeSequence(), sequenceName),
 		sqlb.As(kind, Op), arrival, sqlb.F("$1 AS $2", flag, isNew))
 }
 
@@ -102,7 +102,7 @@ func (s shape) seeds(open sqlb.SQL) sqlb.SQL {
 	if s.history {
 		start = sqlb.Ident(StartAt)
 	}
-	return selecting(open, names(s.stored), nulls(s.extras), sqlb.As(start, sequenceName),
+	return sqlb.Select(open, names(s.stored), nulls(s.extras), sqlb.As(start, sequenceName),
 		sqlb.As(sqlb.String(seed), Op), nulls(byArrival), sqlb.F("FALSE AS $1", isNew))
 }
 

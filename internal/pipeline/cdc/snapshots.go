@@ -62,17 +62,18 @@ func (r *run) storeSnapshots(ctx context.Context, events, leaves sqlb.SQL, colum
 	}
 	keys := pick(columns, r.Keys)
 	if !leaves.IsZero() { // a whole snapshot deletes them for being missing
-		leaves = without(within(leaves, where(list, opIs(partial)), bySnapshot), r.Snapshots.Withheld, slices.Concat(keys, bySnapshot))
+		leaves = without(within(leaves, sqlb.Where(list, opIs(partial)), bySnapshot), r.Snapshots.Withheld, slices.Concat(keys, bySnapshot))
 		if err := r.add(ctx, leaves, columns, ""); err != nil {
 			return err
 		}
 	}
-	held := selecting(r.Snapshots.Withheld, names(keys), arrival, snapshotID)
+	held := sqlb.Select(r.Snapshots.Withheld, names(keys), arrival, snapshotID)
 	if !r.repeated.IsZero() {
-		held = union(held, selecting(r.repeated, names(keys), arrival, snapshotID))
+		held = union(held, sqlb.Select(r.repeated, names(keys), arrival, snapshotID))
 	}
-	holds := sqlb.F("SELECT a.*, $1, $2 FROM ($3) AS a JOIN ($4) AS b ON a.$5 = b.$5", sqlb.List(sqlb.Each(columns.Where(isSequence).Names(), right)...),
-		sqlb.As(sqlb.String(hold), Op), where(held, allKnown(keys)), list, snapshotID)
+	asHold := append(sqlb.Each(columns.Where(isSequence).Names(), right), sqlb.As(sqlb.String(hold), Op))
+	holds := sqlb.F("SELECT a.*, $1 FROM ($2) AS a JOIN ($3) AS b ON a.$4 = b.$4",
+		sqlb.List(asHold...), sqlb.Where(held, allKnown(keys)), list, snapshotID)
 	if err := r.add(ctx, holds, slices.Concat(keyless, keys), ""); err != nil {
 		return err
 	}
@@ -94,18 +95,19 @@ func (r *run) listSnapshots(ctx context.Context) (sqlb.SQL, error) {
 	}
 	// An empty snapshot borrows the last arrival, and the greatest sequence, of those before it.
 	soFar := sqlb.F("OVER (ORDER BY $1 ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)", sqlb.Ident(Place))
-	list := selecting(summary, snapshotID,
-		sqlb.F("CASE WHEN unsure THEN $1 WHEN own IS NULL THEN $2 ELSE $3 END AS $4", sqlb.String(partial), sqlb.String(wipe), sqlb.String(sweep), op),
+	kind := sqlb.F("CASE WHEN unsure THEN $1 WHEN own IS NULL THEN $2 ELSE $3 END",
+		sqlb.String(partial), sqlb.String(wipe), sqlb.String(sweep))
+	list := sqlb.Select(summary, snapshotID, sqlb.As(kind, Op),
 		sqlb.F("coalesce($1, max($1) $2, $3) AS $1", arrival, soFar, sqlb.Int(r.Snapshots.LastArrival)),
 		sqlb.F("CASE WHEN own IS NOT NULL OR unsure OR $1 IS NOT NULL THEN own ELSE greatest(max(own) $2, ($3)) END AS $4",
-			arrival, soFar, selecting(stored, sqlb.F("max($1)", sequence)), sequence))
+			arrival, soFar, sqlb.Select(stored, sqlb.F("max($1)", sequence)), sequence))
 	parts := sqlb.Each(r.order, func(f schema.Field) sqlb.SQL {
 		if len(r.order) == 1 {
 			return sqlb.As(sequence, sequencePrefix+f.Name)
 		}
 		return sqlb.As(sqlb.Member(sequence, f.Name), sequencePrefix+f.Name)
 	})
-	return r.s.Stage(ctx, selecting(where(list, sqlb.F("$1 IS NOT NULL", sequence)), sqlb.List(parts...), op, arrival, snapshotID))
+	return r.s.Stage(ctx, sqlb.Select(sqlb.Where(list, sqlb.F("$1 IS NOT NULL", sequence)), sqlb.List(parts...), op, arrival, snapshotID))
 }
 
 // summarize selects one row for each snapshot: its own sequence, the greatest that a row of it has, and its last arrival.
@@ -118,25 +120,26 @@ func (r *run) summarize(ctx context.Context) (sqlb.SQL, error) {
 	}
 	unsure, place := sqlb.Ident(Unsure), sqlb.Ident(Place)
 	records := union(
-		selecting(r.Rows, snapshotID, arrival, sqlb.F("$1 AS passed, $1 AS given, FALSE AS $2, NULL AS $3", own, unsure, place)),
-		selecting(r.Snapshots.Withheld, snapshotID, arrival, sqlb.F("NULL, $1, $2, NULL", own, unsure)))
+		sqlb.Select(r.Rows, snapshotID, arrival, sqlb.F("$1 AS passed, $1 AS given, FALSE AS $2, NULL AS $3", own, unsure, place)),
+		sqlb.Select(r.Snapshots.Withheld, snapshotID, arrival, sqlb.F("NULL, $1, $2, NULL", own, unsure)))
 	if !r.Left.IsZero() {
-		records = union(records, selecting(r.Left, snapshotID, arrival, sqlb.F("NULL, $1, FALSE, NULL", own)))
+		records = union(records, sqlb.Select(r.Left, snapshotID, arrival, sqlb.F("NULL, $1, FALSE, NULL", own)))
 	}
 	files := r.Snapshots.Listed
 	if !r.Snapshots.Ignored.IsZero() {
 		files = without(files, without(r.Snapshots.Ignored, records, bySnapshot), bySnapshot)
 	}
-	records = union(records, selecting(files, snapshotID, sqlb.F("NULL, NULL, $1, $2, $3", listed, unsure, place)))
+	records = union(records, sqlb.Select(files, snapshotID, sqlb.F("NULL, NULL, $1, $2, $3", listed, unsure, place)))
 	return r.s.Stage(ctx, sqlb.F("SELECT $1, max($2) AS $2, coalesce(min(passed), min(given)) AS own, max(passed) AS highest, "+
 		"bool_or($3) AS unsure, min($4) AS $4 FROM ($5) AS q GROUP BY $1", snapshotID, arrival, unsure, place, records))
 }
 
 func (r *run) checkSnapshots(ctx context.Context, summary sqlb.SQL) error {
 	const mostWarnings = 10
-	odd, err := r.s.Rows(ctx, sqlb.F("SELECT $1, own, highest, CASE WHEN own <> highest THEN 1 ELSE 0 END AS varies FROM ($2) AS q "+
-		"WHERE own <> highest OR unsure OR own IS NULL AND $3 IS NOT NULL ORDER BY varies DESC, $1 LIMIT $4", snapshotID, summary, arrival, sqlb.Int(mostWarnings)))
-	for _, row := range odd {
+	flawed, err := r.s.Rows(ctx, sqlb.F("SELECT $1, own, highest, CASE WHEN own <> highest THEN 1 ELSE 0 END AS varies FROM ($2) AS q "+
+		"WHERE own <> highest OR unsure OR own IS NULL AND $3 IS NOT NULL ORDER BY varies DESC, $1 LIMIT $4",
+		snapshotID, summary, arrival, sqlb.Int(mostWarnings)))
+	for _, row := range flawed {
 		if row.Int(3) == 1 {
 			return fmt.Errorf("sequence_by (%s) must be the same in all rows of a snapshot, but %s has %s and %s; to order snapshots by their "+
 				"files' times, remove sequence_by and run sync --full-refresh; or correct the file and run sync --full-refresh --reread --allow-loss",
@@ -148,19 +151,19 @@ func (r *run) checkSnapshots(ctx context.Context, summary sqlb.SQL) error {
 	return err
 }
 
-// storeTiedDeletes spells out the deletes of snapshots that share a sequence. A sweep spares a key
+// storeTiedDeletes writes out the deletes of snapshots that share a sequence. A sweep spares a key
 // that any of them has, but between an upsert and a delete the last to arrive must win.
 func (r *run) storeTiedDeletes(ctx context.Context) error {
 	all, err := r.readStore(ctx, tagged(r.store.Files(), barrierFile))
 	if err != nil {
 		return err
 	}
-	fresh, err := r.readStore(ctx, tagged(r.news, barrierFile))
+	fresh, err := r.readStore(ctx, tagged(r.added, barrierFile))
 	if err != nil {
 		return err
 	}
 	parts, keys, id := r.store.Schema.Where(isSequence), r.shape.keys, pick(r.store.Schema, []string{SnapshotID})
-	all = within(where(all, opIs(sweep, partial)), where(fresh, opIs(sweep, partial)), parts)
+	all = within(sqlb.Where(all, opIs(sweep, partial)), sqlb.Where(fresh, opIs(sweep, partial)), parts)
 	shared := sqlb.F("SELECT $1 FROM ($2) AS q GROUP BY $1 HAVING count(DISTINCT $3) > 1", names(parts), all, snapshotID)
 	if count, err := engine.Count(ctx, r.s, shared); err != nil || count == 0 {
 		return err
@@ -169,8 +172,10 @@ func (r *run) storeTiedDeletes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	events = within(where(events, sqlb.F("$1 IS NOT NULL", snapshotID)), shared, parts)
-	pairs := sqlb.F("SELECT a.*, b.$1, b.$2, $3 FROM ($4) AS a JOIN ($5) AS b ON $6", snapshotID, arrival, sqlb.As(sqlb.String(Delete), Op),
-		selecting(events, sqlb.F("DISTINCT $1, $2", names(parts), names(keys))), where(all, opIs(sweep)), matching(parts))
-	return r.add(ctx, without(pairs, events, slices.Concat(keys, id)), slices.Concat(parts, keys, pick(r.store.Schema, []string{SnapshotID, Arrival, Op})), "")
+	events = within(sqlb.Where(events, sqlb.F("$1 IS NOT NULL", snapshotID)), shared, parts)
+	asDelete := sqlb.List(right(SnapshotID), right(Arrival), sqlb.As(sqlb.String(Delete), Op))
+	pairs := sqlb.F("SELECT a.*, $1 FROM ($2) AS a JOIN ($3) AS b ON $4", asDelete,
+		sqlb.Select(events, sqlb.F("DISTINCT $1, $2", names(parts), names(keys))), sqlb.Where(all, opIs(sweep)), matching(parts))
+	columns := slices.Concat(parts, keys, pick(r.store.Schema, []string{SnapshotID, Arrival, Op}))
+	return r.add(ctx, without(pairs, events, slices.Concat(keys, id)), columns, "")
 }

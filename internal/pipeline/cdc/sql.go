@@ -15,9 +15,7 @@ var (
 	arrival = sqlb.Ident(Arrival)
 )
 
-func opIs(values ...string) sqlb.SQL {
-	return sqlb.F("$1 IN ($2)", op, sqlb.List(sqlb.Each(values, sqlb.String)...))
-}
+func opIs(values ...string) sqlb.SQL { return sqlb.OneOf(Op, values...) }
 
 func names(columns schema.Schema) sqlb.SQL { return sqlb.Idents(columns.Names()...) }
 
@@ -28,14 +26,6 @@ func pick(columns schema.Schema, wanted []string) schema.Schema {
 		picked[i], _ = columns.Find(name)
 	}
 	return picked
-}
-
-func selecting(query sqlb.SQL, columns ...sqlb.SQL) sqlb.SQL {
-	return sqlb.F("SELECT $1 FROM ($2) AS q", sqlb.List(columns...), query)
-}
-
-func where(query, condition sqlb.SQL) sqlb.SQL {
-	return sqlb.F("SELECT * FROM ($1) AS q WHERE $2", query, condition)
 }
 
 // union joins, by position, the queries that are not empty.
@@ -50,6 +40,8 @@ func union(queries ...sqlb.SQL) sqlb.SQL {
 // left and right read a column of a join's sides, which are always named a and b.
 func left(name string) sqlb.SQL  { return sqlb.F("a.$1", sqlb.Ident(name)) }
 func right(name string) sqlb.SQL { return sqlb.F("b.$1", sqlb.Ident(name)) }
+
+func lefts(columns schema.Schema) sqlb.SQL { return sqlb.List(sqlb.Each(columns.Names(), left)...) }
 
 // matching compares the keys of a join's sides.
 func matching(keys schema.Schema) sqlb.SQL {

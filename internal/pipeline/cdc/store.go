@@ -29,8 +29,8 @@ type run struct {
 
 	// order are the columns of Rows that make the sequence.
 	order schema.Schema
-	// past and news are the store's files before the batch, and those that the batch added.
-	past, news []delta.File
+	// past and added are the store's files before the batch, and those that the batch added.
+	past, added []delta.File
 	// rederive is set when no row of the target can be taken as right.
 	rederive bool
 	shape    shape
@@ -69,10 +69,10 @@ func (r *run) takeIn(ctx context.Context) error {
 		return r.storeSnapshots(ctx, events, leaves, columns)
 	}
 	if r.ApplyAsTruncates != "" || r.Meta.Has(schema.ChangeOp) || r.Columns.Has(schema.ChangeOp) {
-		if err := r.add(ctx, where(events, opIs(Truncate)), columns, barrierFile); err != nil {
+		if err := r.add(ctx, sqlb.Where(events, opIs(Truncate)), columns, barrierFile); err != nil {
 			return err
 		}
-		events = where(events, sqlb.F("NOT $1", opIs(Truncate)))
+		events = sqlb.Where(events, sqlb.F("NOT $1", opIs(Truncate)))
 	}
 	return r.add(ctx, union(events, leaves), columns, "")
 }
@@ -86,8 +86,8 @@ func (r *run) leaves() sqlb.SQL {
 	gone := r.Left
 	if moment := r.moment(); !moment.IsZero() {
 		same := slices.Concat(pick(r.scope(), r.Keys), pick(r.scope(), r.SequenceBy), schema.Schema{{Name: prefix + "moment"}})
-		timed := func(rows sqlb.SQL) sqlb.SQL { return selecting(rows, sqlb.F("*"), sqlb.As(moment, prefix+"moment")) }
-		staying := where(r.Rows, opIs(Upsert))
+		timed := func(rows sqlb.SQL) sqlb.SQL { return sqlb.Extend(rows, sqlb.As(moment, prefix+"moment")) }
+		staying := sqlb.Where(r.Rows, opIs(Upsert))
 		gone = without(timed(gone), timed(staying), same)
 	}
 	events, _ := r.asEvents(gone)
@@ -121,7 +121,7 @@ func (r *run) add(ctx context.Context, events sqlb.SQL, columns schema.Schema, k
 		layout.Tags = tag(kind)
 	}
 	files, err := r.store.Append(ctx, r.s, events, columns, layout)
-	r.news = append(r.news, files...)
+	r.added = append(r.added, files...)
 	return err
 }
 
@@ -159,7 +159,7 @@ func (r *run) asEvents(rows sqlb.SQL) (sqlb.SQL, schema.Schema) {
 	if r.Snapshots != nil {
 		add(SnapshotID, varchar, sqlb.Ident(SnapshotID))
 	}
-	return selecting(rows, values...), columns
+	return sqlb.Select(rows, values...), columns
 }
 
 // unchangedOutputs turns the source's list of columns that an event left out into one of output columns.

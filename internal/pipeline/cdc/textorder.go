@@ -9,7 +9,7 @@ import (
 	"ingest/internal/engine/sqlb"
 )
 
-// Text sorts as the numbers or times that it spells only if all of it has one layout.
+// Text sorts as the numbers or times that it stands for only if all of it has one layout.
 const (
 	numberOrTime = `^([A-Za-z_ -]*[0-9][0-9.]*$|[0-9]{4}[-/][0-9]{1,2}[-/][0-9])`
 	neverInOrder = `^(-[0-9.]+$|[0-9]{1,2}[./-][0-9]{1,2}[./-][0-9]{4}|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2})`
@@ -24,20 +24,20 @@ func (r *run) checkTextOrder(ctx context.Context) error {
 		if f.Type.Kind != schema.String {
 			continue
 		}
-		values := selecting(r.Rows, sqlb.As(sqlb.Ident(f.Name), "part"))
+		values := sqlb.Select(r.Rows, sqlb.As(sqlb.Ident(f.Name), "part"))
 		if stored, ok := r.store.Schema.Find(sequencePrefix + f.Name); ok && r.store.Rows() > 0 {
 			events, err := r.store.Query(ctx, r.s)
 			if err != nil {
 				return err
 			}
-			some := sqlb.F("$1 LIMIT 10000", selecting(events, sqlb.As(sqlb.Cast(sqlb.Ident(stored.Name), varchar), "part")))
-			values = union(values, selecting(some, sqlb.F("part")))
+			some := sqlb.F("$1 LIMIT 10000", sqlb.Select(events, sqlb.As(sqlb.Cast(sqlb.Ident(stored.Name), varchar), "part")))
+			values = union(values, sqlb.Select(some, sqlb.F("part")))
 		}
 		find := func(pattern string) sqlb.SQL { return sqlb.F("regexp_extract(part, $1, 1)", sqlb.String(pattern)) }
 		layout := sqlb.F("concat_ws(' ', length(part), instr(part, '.'), $1, $2)", find(clockMark), find(zoneOffset))
-		row, err := engine.One(ctx, r.s, sqlb.F(
-			"SELECT count(DISTINCT $1), $2, min_by(part, $1), max_by(part, $1), max(CASE WHEN $3 <> '' THEN part END) FROM ($4) AS q WHERE part IS NOT NULL",
-			layout, countIf(sqlb.F("$1 <> ''", find(numberOrTime))), find(neverInOrder), values))
+		summary := sqlb.F("count(DISTINCT $1), $2, min_by(part, $1), max_by(part, $1), max(CASE WHEN $3 <> '' THEN part END)",
+			layout, countIf(sqlb.F("$1 <> ''", find(numberOrTime))), find(neverInOrder))
+		row, err := engine.One(ctx, r.s, sqlb.Select(sqlb.Where(values, sqlb.F("part IS NOT NULL")), summary))
 		if err != nil {
 			return err
 		}

@@ -40,7 +40,7 @@ func (r *run) withTimes(ctx context.Context, versions, events sqlb.SQL) (sqlb.SQ
 		return sqlb.F("SELECT $1, min($2) AS $2 FROM ($3) AS q GROUP BY $1", group, time, rows)
 	}
 	ofEvents := timesBy(sqlb.List(names(s.keys), sequence), events)
-	ofBarriers := timesBy(sequence, selecting(stored, sqlb.As(s.wholeSequence(), sequenceName), time))
+	ofBarriers := timesBy(sequence, sqlb.Select(stored, sqlb.As(s.wholeSequence(), sequenceName), time))
 	join := func(alias, times sqlb.SQL, keys schema.Schema, bound string) sqlb.SQL {
 		on := sqlb.Each(keys.Names(), func(key string) sqlb.SQL { return sqlb.Same(left(key), sqlb.F("$1.$2", alias, sqlb.Ident(key))) })
 		on = append(on, sqlb.F("$1 = $2.$3", left(bound), alias, sequence))

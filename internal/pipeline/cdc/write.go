@@ -16,13 +16,13 @@ func (r *run) write(ctx context.Context, touched reach, versions sqlb.SQL) error
 		if err := r.place(ctx, versions, nil, sqlb.SQL{}); err != nil {
 			return err
 		}
-		return r.target.RecordChanges(ctx, r.s, selecting(versions, sqlb.F("*"), sqlb.As(sqlb.String(delta.Insert), delta.ChangeType)), s.version)
+		return r.target.RecordChanges(ctx, r.s, sqlb.Extend(versions, sqlb.As(sqlb.String(delta.Insert), delta.ChangeType)), s.version)
 	}
 	changes, err := r.s.Stage(ctx, s.compare(touched.old, versions))
 	if err != nil {
 		return err
 	}
-	hit, err := r.s.Rows(ctx, selecting(changes, sqlb.F("DISTINCT $1", sqlb.Ident(fileIndex))))
+	hit, err := r.s.Rows(ctx, sqlb.Select(changes, sqlb.F("DISTINCT $1", sqlb.Ident(fileIndex))))
 	if err != nil || len(hit) == 0 {
 		return err
 	}
@@ -38,7 +38,7 @@ func (r *run) write(ctx context.Context, touched reach, versions sqlb.SQL) error
 		for i, f := range s.version {
 			columns[i] = sqlb.As(sqlb.Ident(name(i)), f.Name)
 		}
-		return selecting(where(changes, exists), append(columns, more...)...)
+		return sqlb.Select(sqlb.Where(changes, exists), append(columns, more...)...)
 	}
 	if err := r.place(ctx, side(after, has), stale, side(before, had)); err != nil {
 		return err
@@ -68,7 +68,7 @@ func (s shape) compare(old, versions sqlb.SQL) sqlb.SQL {
 		}
 	}
 	return sqlb.F("SELECT $1 FROM ($2) AS a FULL JOIN ($3) AS b ON $4 WHERE NOT $5", sqlb.List(columns...),
-		old, selecting(versions, sqlb.F("*"), sqlb.As(sqlb.F("TRUE"), present)), matching(s.identity), sqlb.And(same...))
+		old, sqlb.Extend(versions, sqlb.As(sqlb.F("TRUE"), present)), matching(s.identity), sqlb.And(same...))
 }
 
 // place writes new versions, with what the stale files hold but for the versions that are gone.
@@ -80,9 +80,9 @@ func (r *run) place(ctx context.Context, versions sqlb.SQL, stale []delta.File, 
 		rows  sqlb.SQL
 		files []delta.File
 	}
-	parts := []part{{openFile, where(versions, s.isOpen()), notTagged(stale, closedFile)}}
+	parts := []part{{openFile, sqlb.Where(versions, s.isOpen()), notTagged(stale, closedFile)}}
 	if s.history {
-		parts = append(parts, part{closedFile, where(versions, sqlb.F("NOT $1", s.isOpen())), tagged(stale, closedFile)})
+		parts = append(parts, part{closedFile, sqlb.Where(versions, sqlb.F("NOT $1", s.isOpen())), tagged(stale, closedFile)})
 	}
 	for _, p := range parts {
 		if len(p.files) > 0 {
@@ -90,9 +90,10 @@ func (r *run) place(ctx context.Context, versions sqlb.SQL, stale []delta.File, 
 			if err != nil {
 				return err
 			}
-			p.rows = union(selecting(without(kept, gone, s.identity), names(s.version)), p.rows)
+			p.rows = union(sqlb.Select(without(kept, gone, s.identity), names(s.version)), p.rows)
 		}
-		if _, err := r.target.Append(ctx, r.s, p.rows, s.version, lake.Layout{ClusterBy: r.ClusterBy, Small: true, Tags: tag(p.kind)}); err != nil {
+		layout := lake.Layout{ClusterBy: r.ClusterBy, Small: true, Tags: tag(p.kind)}
+		if _, err := r.target.Append(ctx, r.s, p.rows, s.version, layout); err != nil {
 			return err
 		}
 	}

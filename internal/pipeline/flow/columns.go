@@ -19,7 +19,9 @@ func checkColumns(ctx context.Context, f *pipeline.Flow, tx *lake.Tx, verdict *r
 	among := func(names []string, column schema.Field) bool {
 		return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, column.Name) })
 	}
-	list = pipeline.ListColumns(verdict.Columns.Where(func(c schema.Field) bool { return !among(f.Merge().ExceptColumns, c) || among(f.Merge().Keys, c) }))
+	merge := f.Refine.Merge
+	isStored := func(c schema.Field) bool { return !among(merge.ExceptColumns, c) || among(merge.Keys, c) }
+	list = pipeline.ListColumns(verdict.Columns.Where(isStored))
 	progress := tx.Flows[f.ID()]
 	was, isKnown := progress.Shape[pipeline.ColumnsKey]
 	if progress.Totals.Written == 0 || was == list || !isKnown && len(tx.Flows) > 1 {
@@ -30,7 +32,7 @@ func checkColumns(ctx context.Context, f *pipeline.Flow, tx *lake.Tx, verdict *r
 		if err != nil {
 			return "", "", err
 		}
-		added := slices.Concat(f.Merge().Keys, []string{cdc.StartAt, cdc.EndAt})
+		added := slices.Concat(merge.Keys, []string{cdc.StartAt, cdc.EndAt})
 		was = pipeline.ListColumns(target.Schema.Where(func(c schema.Field) bool { return !among(added, c) || verdict.Columns.Has(c.Name) }))
 	}
 	if outdated := pipeline.Classify(f, pipeline.Shape{pipeline.ColumnsKey: was}, pipeline.Shape{pipeline.ColumnsKey: list}); outdated != nil {

@@ -12,6 +12,7 @@ import (
 
 	"ingest/internal/connector/delivery"
 	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
 	"ingest/internal/fault"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
@@ -24,7 +25,6 @@ const deliveryRows = 1_000_000
 // deliver sends a table's rows or changes to a sink. A batch takes two commits: the first fixes its
 // range and its id, and the second says that the sink has it. Between them, every try sends the same.
 type deliver struct {
-	stateless
 	env  *Env
 	flow *pipeline.Flow
 
@@ -98,7 +98,7 @@ func (d *deliver) Step(ctx context.Context, b *Batch) (err error) {
 	at := progress.Inputs[key]
 	switch {
 	case !source.Has(f.From.Role) && at.Epoch != "":
-		return fmt.Errorf("its source %s is gone from the lake; restore that, or drop this stream", f.From)
+		return sourceGone(f)
 	case !source.Has(f.From.Role):
 		return Waiting{f.From.String()}
 	case source.Rebuilt(at) && (state.Table != source.Tables[f.From.Role].ID || state.Columns == nil):
@@ -108,7 +108,7 @@ func (d *deliver) Step(ctx context.Context, b *Batch) (err error) {
 		at.Epoch, state.RebuiltBy = source.Epoch, source.Tables[f.From.Role].Version
 		b.More, b.CommitNow = true, true
 	case b.Tx.IsReset():
-		if at, err = d.restart(ctx, b, source, &state, stored); err != nil {
+		if at, err = d.restart(ctx, b, source, &state); err != nil {
 			return err
 		}
 		b.More, b.CommitNow = true, true
@@ -147,8 +147,8 @@ func (s *deliveries) intend(source *lake.Head, role lake.Role, at lake.Bookmark)
 }
 
 // restart intends the whole table again, unless the target shows at once that it may not be sent.
-func (d *deliver) restart(ctx context.Context, b *Batch, source *lake.Head, state *deliveries, stored lake.Progress) (lake.Bookmark, error) {
-	role := d.flow.From.Role
+func (d *deliver) restart(ctx context.Context, b *Batch, source *lake.Head, state *deliveries) (lake.Bookmark, error) {
+	role, stored := d.flow.From.Role, b.Tx.Base().Flows[d.flow.ID()]
 	was, atMost := stored.Inputs[source.InputKey(role)], stored.Totals.Written
 	anew := state.Sent > 0 && state.Table != source.Tables[role].ID
 	var outlived int64 // rows that were appended to the target, and have left the source since
@@ -213,11 +213,13 @@ func (d *deliver) send(ctx context.Context, b *Batch, source *lake.Head, state *
 			return at, err
 		}
 	}
-	noteDuckDB(d.flow, b)
+	d.noteEngine(b)
 	engine := d.env.Duck.Session()
-	out := outgoing{deliver: d, session: d.env.Lake.Session(engine), source: source, changes: changes, pending: pending, cleared: cleared}
+	out := outgoing{
+		Sink: d.connection, env: d.env, flow: d.flow, session: d.env.Lake.Session(engine),
+		source: source, changes: changes, pending: pending, cleared: cleared,
+	}
 	defer out.session.Close()
-	out.keys, out.unique = d.connection.Keys, d.connection.Unique
 	query, err := out.query(ctx)
 	if err == nil && d.connection.Connector.Table {
 		d.columns, err = checkSinkColumns(d.flow, b.Tx.Flows[d.flow.ID()], out.columns)
@@ -235,9 +237,12 @@ func (d *deliver) send(ctx context.Context, b *Batch, source *lake.Head, state *
 	// Even with no rows, the first batch makes the target and a restart empties it.
 	if out.counts.Written > 0 || pending.Restart || state.Sent == 0 {
 		state.Sent++
-		err = d.hand(ctx, sinks.Batch{
+		if err := d.open(ctx); err != nil {
+			return at, err
+		}
+		err = d.sink.Deliver(ctx, sinks.Batch{
 			Number: state.Sent, ID: pending.ID, Restart: pending.Restart, Succeeds: cleared.succeeds,
-			Columns: delivery.Describe(out.columns), Changes: d.connection.SendsChanges, Keys: out.keys,
+			Columns: delivery.Describe(out.columns), Changes: d.connection.SendsChanges, Keys: d.connection.Keys,
 			Rows: delivery.Rows{Session: engine, Query: query, Columns: out.columns, Changes: d.connection.SendsChanges},
 		})
 	}
@@ -260,7 +265,7 @@ func (s *deliveries) followColumns(columns schema.Schema) bool {
 	return follows
 }
 
-// explain gives the way out when the source's history is gone. Vacuum does not spare it across a rebuild.
+// explain names the remedy when the source's history is gone. Vacuum does not spare it across a rebuild.
 func (d *deliver) explain(err error, acrossRebuild bool) error {
 	switch gone := errors.Is(err, lake.ErrHistoryGone); {
 	case errors.Is(err, lake.ErrDiverged):
@@ -273,16 +278,23 @@ func (d *deliver) explain(err error, acrossRebuild bool) error {
 	return err
 }
 
-func (d *deliver) hand(ctx context.Context, batch sinks.Batch) error {
-	if err := d.open(ctx); err != nil {
-		return err
-	}
-	return d.sink.Deliver(ctx, batch)
-}
+func (d *deliver) Committed(context.Context, *lake.Head) error { return nil }
 
 func (d *deliver) Close() error {
 	if d.sink == nil {
 		return nil
 	}
 	return d.sink.Close()
+}
+
+// noteEngine reports that a sink's rows are read on this machine, since they leave from here.
+func (d *deliver) noteEngine(b *Batch) {
+	f := d.flow
+	if f.Dialect() != sqlb.Spark {
+		return
+	}
+	b.Report.Engine = pipeline.LocalEngine
+	if f.Rules().Filter != "" || len(f.Rules().Columns) > 0 {
+		b.Report.warn("a sink always runs on DuckDB, its filter and columns too; remove engine: spark from its stream")
+	}
 }

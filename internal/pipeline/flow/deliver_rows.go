@@ -14,20 +14,21 @@ import (
 	"ingest/internal/fault"
 	"ingest/internal/lake"
 	"ingest/internal/lake/delta"
+	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/cdc"
 	"ingest/internal/pipeline/rules"
 )
 
 // outgoing works out the rows of one batch. They are a function of the range of changes, order included.
 type outgoing struct {
-	*deliver
+	*pipeline.Sink
+	env     *Env
+	flow    *pipeline.Flow
 	session *lake.Session
 	source  *lake.Head
 	changes *lake.Changes
 	pending *intent
 	cleared clearance
-	keys    []string
-	unique  bool
 
 	columns schema.Schema
 	counts  lake.Counts
@@ -39,7 +40,7 @@ var (
 	isDeleted  = sqlb.Ident(delivery.Deleted)
 )
 
-// query returns the batch's columns, outbox.Deleted and outbox.Order.
+// query returns the batch's columns, delivery.Deleted and delivery.Order.
 func (o *outgoing) query(ctx context.Context) (rows sqlb.SQL, err error) {
 	if o.changes.AppendOnly() {
 		rows, err = o.inserts(ctx)
@@ -49,7 +50,7 @@ func (o *outgoing) query(ctx context.Context) (rows sqlb.SQL, err error) {
 	if err != nil {
 		return rows, err
 	}
-	keyed, asRead := o.connection.SendsChanges && len(o.keys) > 0, o.changes.AppendOnly()
+	keyed, asRead := o.SendsChanges && len(o.Keys) > 0, o.changes.AppendOnly()
 	if keyed && (o.pending.Earlier != nil || o.pending.Anew) {
 		switch gone, err := o.vanished(ctx); {
 		case err == nil:
@@ -60,7 +61,7 @@ func (o *outgoing) query(ctx context.Context) (rows sqlb.SQL, err error) {
 			return rows, Loss{o.flow, fmt.Sprintf("the deletes of the keys that have left %s, which the target would keep (%v)", o.flow.From, err)}
 		}
 	}
-	if keyed && o.connection.Connector.Table && (!o.unique || !o.changes.AppendOnly()) {
+	if keyed && o.Connector.Table && (!o.Unique || !o.changes.AppendOnly()) {
 		rows, asRead = o.lastOfEachKey(rows), false
 	}
 	if asRead {
@@ -81,7 +82,7 @@ func (o *outgoing) project(ctx context.Context, rows sqlb.SQL, columns, carry sc
 	if err != nil {
 		return nil, err
 	}
-	if reason := set.Volatile(); reason != "" && !o.changes.AppendOnly() && !o.unique && len(o.keys) == 0 && o.connection.SendsChanges {
+	if reason := set.Volatile(); reason != "" && !o.changes.AppendOnly() && !o.Unique && len(o.Keys) == 0 && o.SendsChanges {
 		return nil, fmt.Errorf("a deleted row cannot be matched to the one that was sent (%s); set options.keys", reason)
 	}
 	in := rules.Input{Name: o.flow.From.Node.Name.Table, Rows: rows, Columns: columns, Carry: carry, Resolve: o.env.Resolver(ctx, o.session)}
@@ -97,11 +98,13 @@ func (o *outgoing) project(ctx context.Context, rows sqlb.SQL, columns, carry sc
 	}
 	if verdict.Quarantined > 0 {
 		_, cause, _ := strings.Cut(verdict.Warning, "for this: ")
-		return nil, fmt.Errorf("the filter or columns failed on %d rows, and a sink has no quarantine: %s; use TRY_CAST or try(…) there", verdict.Quarantined, cause)
+		return nil, fmt.Errorf("the filter or columns failed on %d rows, and a sink has no quarantine: %s; "+
+			"use TRY_CAST or try(…) there", verdict.Quarantined, cause)
 	}
-	for _, key := range o.keys {
+	for _, key := range o.Keys {
 		if !verdict.Columns.Has(key) {
-			return nil, fmt.Errorf("the key %q is not among the columns that the sink sends%s (options.keys names the keys)", key, fault.DidYouMean(key, verdict.Columns.Names()))
+			return nil, fmt.Errorf("the key %q is not among the columns that the sink sends%s (options.keys names the keys)",
+				key, fault.DidYouMean(key, verdict.Columns.Names()))
 		}
 	}
 	return verdict, nil
@@ -129,24 +132,24 @@ func (o *outgoing) differences(ctx context.Context) (sqlb.SQL, error) {
 		return feed, err
 	}
 	version := sqlb.F("__ingest_version")
-	if o.connection.Connector.Table && o.connection.SendsChanges && len(o.keys) == 0 {
+	if o.Connector.Table && o.SendsChanges && len(o.Keys) == 0 {
 		version = sqlb.F("CAST(0 AS BIGINT)") // the target deletes before it inserts, so it must get the net effect
 	}
 	// Equal rows cannot be told apart, so the copies of one may share a place in the order.
 	net := sqlb.F(`SELECT $1, __ingest_version, __ingest_net < 0 AS $2, $3 FROM (
 		SELECT $1, $4 AS __ingest_version, sum(__ingest_sign) AS __ingest_net, max($3) AS $3 FROM ($5) AS feed GROUP BY ALL
 	) AS net, range(CAST(abs(__ingest_net) AS BIGINT)) AS __ingest_copies(__ingest_copy)`, o.names(), isDeleted, order, version, feed)
-	if len(o.keys) > 0 { // a delete and an insert of one key in one commit are an update
+	if len(o.Keys) > 0 { // a delete and an insert of one key in one commit are an update
 		net = sqlb.F("$1 QUALIFY NOT $2 OR bool_and($2) OVER (PARTITION BY __ingest_version, $3)",
-			sqlb.F("SELECT * FROM ($1) AS updates", net), isDeleted, sqlb.Idents(o.keys...))
+			sqlb.F("SELECT * FROM ($1) AS updates", net), isDeleted, sqlb.Idents(o.Keys...))
 	}
 	rows, err := o.session.Stage(ctx, sqlb.F("SELECT $1, $2, $3 FROM ($4) AS changes", o.names(), isDeleted, order, net))
 	switch {
 	case err != nil:
 		return rows, err
-	case !o.connection.SendsChanges:
+	case !o.SendsChanges:
 		return o.withoutDeletes(ctx, rows)
-	case len(o.keys) > 0 && !o.unique:
+	case len(o.Keys) > 0 && !o.Unique:
 		return o.sparingSurvivors(ctx, rows)
 	}
 	return rows, nil
@@ -162,9 +165,9 @@ func (o *outgoing) feed(ctx context.Context) (sqlb.SQL, error) {
 	if err != nil {
 		return rows, err
 	}
-	rows = sqlb.F("SELECT $1, CAST(CASE WHEN $2 IN ($3, $4) THEN -1 ELSE 1 END AS BIGINT) AS __ingest_sign, $5 AS __ingest_version, $6 FROM ($7) AS feed",
-		sqlb.Idents(table.Names()...), sqlb.Ident(delta.ChangeType), sqlb.String(delta.Delete), sqlb.String(delta.UpdatePreimage),
-		sqlb.Ident(delta.CommitVersion), order, rows)
+	isGone := sqlb.OneOf(delta.ChangeType, delta.Delete, delta.UpdatePreimage)
+	sign := sqlb.F("CAST(CASE WHEN $1 THEN -1 ELSE 1 END AS BIGINT) AS __ingest_sign", isGone)
+	rows = sqlb.Select(rows, sqlb.Idents(table.Names()...), sign, sqlb.As(sqlb.Ident(delta.CommitVersion), "__ingest_version"), order)
 	carry := schema.Schema{{Name: "__ingest_sign", Type: orderField.Type}, {Name: "__ingest_version", Type: orderField.Type}, orderField}
 	verdict, err := o.project(ctx, rows, table, carry)
 	if err != nil {
@@ -176,7 +179,7 @@ func (o *outgoing) feed(ctx context.Context) (sqlb.SQL, error) {
 
 func (o *outgoing) withoutDeletes(ctx context.Context, rows sqlb.SQL) (sqlb.SQL, error) {
 	gone, err := engine.Count(ctx, o.session, sqlb.F("$1 WHERE $2", rows, isDeleted))
-	if gone > 0 && o.connection.Delivery.IsAuto() {
+	if gone > 0 && o.Delivery.IsAuto() {
 		err = fmt.Errorf("%d rows of %s were changed or deleted, and the target would keep them as they were, so nothing was sent; "+
 			"set options.mode to changes (send deletes too) or append (keep them), or start over with: ingest sync --full-refresh %s",
 			gone, o.flow.From, o.flow.Name)
@@ -185,17 +188,11 @@ func (o *outgoing) withoutDeletes(ctx context.Context, rows sqlb.SQL) (sqlb.SQL,
 }
 
 func (o *outgoing) lastOfEachKey(rows sqlb.SQL) sqlb.SQL {
-	return sqlb.F("SELECT * FROM ($1) AS every QUALIFY row_number() OVER (PARTITION BY $2 ORDER BY $3 DESC) = 1", rows, sqlb.Idents(o.keys...), order)
+	age := sqlb.F("row_number() OVER (PARTITION BY $1 ORDER BY $2 DESC)", sqlb.Idents(o.Keys...), order)
+	return sqlb.F("SELECT * FROM ($1) AS every QUALIFY $2 = 1", rows, age)
 }
 
-// sameKey joins the aliases a and b.
-func (o *outgoing) sameKey() sqlb.SQL {
-	return sqlb.And(sqlb.Each(o.keys, func(key string) sqlb.SQL {
-		return sqlb.Same(sqlb.F("a.$1", sqlb.Ident(key)), sqlb.F("b.$1", sqlb.Ident(key)))
-	})...)
-}
-
-// whole gives all the rows of some versions of the source as the sink sends them, with an outbox.Order after the batch's own.
+// whole gives all the rows of some versions of the source as the sink sends them, with an delivery.Order after the batch's own.
 func (o *outgoing) whole(ctx context.Context, versions ...int64) (sqlb.SQL, error) {
 	columns, carry := o.changes.Table.Schema, schema.Schema{orderField}
 	read := lake.Read{Ordinal: delivery.Order, First: o.changes.Rows()}
@@ -230,12 +227,12 @@ func (o *outgoing) sparingSurvivors(ctx context.Context, rows sqlb.SQL) (sqlb.SQ
 	if err != nil {
 		return rows, err
 	}
-	survivors := o.lastOfEachKey(sqlb.F("SELECT *, TRUE AS __ingest_found FROM ($1) AS a SEMI JOIN ($2) AS b ON $3", table, deletes, o.sameKey()))
+	survivors := o.lastOfEachKey(sqlb.Extend(sqlb.Matching(table, deletes, o.Keys), sqlb.F("TRUE AS __ingest_found")))
 	values := sqlb.Each(o.columns, func(f schema.Field) sqlb.SQL {
 		return sqlb.As(sqlb.F("CASE WHEN a.$1 AND __ingest_found THEN b.$2 ELSE a.$2 END", isDeleted, sqlb.Ident(f.Name)), f.Name)
 	})
-	return sqlb.F("SELECT $1, a.$2 AND __ingest_found IS NULL AS $2, a.$3 FROM ($4) AS a LEFT JOIN ($5) AS b ON $6",
-		sqlb.List(values...), isDeleted, order, rows, survivors, o.sameKey()), nil
+	values = append(values, sqlb.F("a.$1 AND __ingest_found IS NULL AS $1", isDeleted), sqlb.F("a.$1", order))
+	return sqlb.F("SELECT $1 FROM ($2) AS a LEFT JOIN ($3) AS b ON $4", sqlb.List(values...), rows, survivors, sqlb.Agree(o.Keys)), nil
 }
 
 // vanished gives a delete, after all other rows, for each key that an earlier version had and the restart's does not.
@@ -251,6 +248,6 @@ func (o *outgoing) vanished(ctx context.Context) (sqlb.SQL, error) {
 	if err != nil {
 		return now, err
 	}
-	gone := o.lastOfEachKey(sqlb.F("SELECT * FROM ($1) AS a ANTI JOIN ($2) AS b ON $3", before, now, o.sameKey()))
+	gone := o.lastOfEachKey(sqlb.Lacking(before, now, o.Keys))
 	return o.session.Stage(ctx, sqlb.F("SELECT $1, TRUE AS $2, $3 FROM ($4) AS gone", o.names(), isDeleted, order, gone))
 }

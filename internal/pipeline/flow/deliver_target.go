@@ -13,15 +13,6 @@ import (
 	"ingest/sinks"
 )
 
-// Consent is what the user has allowed a run to do.
-type Consent struct {
-	AllowLoss bool `json:"allow_loss,omitempty"`
-	// TakeOver lets a sink replace another lake's in its target, and a source go on in a lake that has moved.
-	TakeOver bool `json:"take_over,omitempty"`
-	// Resync has a source copy its table again.
-	Resync bool `json:"-"`
-}
-
 // sinkIdentity is the same for every run of a sink in one lake.
 func sinkIdentity(lakeID, stream string) string {
 	digest := xxh3.HashString128(lakeID + "/" + strings.ToLower(stream)).Bytes()
@@ -112,8 +103,8 @@ func isSink(w sinks.Writer, lakeID, stream string) bool {
 	return strings.HasPrefix(sinkIdentity(lakeID, stream), w.Identity)
 }
 
-// isRival reports whether a sink is of another lake, and not one that the row agrees to share its target with.
-// It cannot share with its namesake: that is this row under another environment.
+// isRival reports whether a sink is of another lake, and not one that the stream agrees to share its target with.
+// It cannot share with its namesake: that is this stream under another environment.
 func (d *deliver) isRival(lakeID string, w sinks.Writer) bool {
 	if d.connection.Delivery.Shared && w.Stream != "" && !strings.EqualFold(w.Stream, d.flow.Step) || isSink(w, lakeID, w.Stream) {
 		return false

@@ -2,19 +2,17 @@ package flow
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
+	"ingest/internal/engine"
 	"ingest/internal/engine/duck"
-	"ingest/internal/engine/schema"
 	"ingest/internal/engine/spark"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/engine/sqlparse"
 	"ingest/internal/lake"
 	"ingest/internal/metadata/secret"
 	"ingest/internal/pipeline"
-	"ingest/internal/pipeline/rules"
 )
 
 // Env is what the flows of one run share. It is safe for concurrent use.
@@ -30,14 +28,17 @@ type Env struct {
 	// Wait, if set, keeps sources open for a continuous stream: see sources.Config.
 	Wait time.Duration
 
-	heads  sync.Map // lake.Name to *lake.Head
-	merges sync.Map // lake.Name to *merge
+	heads         sync.Map // lake.Name to *lake.Head
+	interleavings sync.Map // lake.Name to *interleaving
+}
+
+// Over returns an Env like this one for a graph. It looks at the lake afresh.
+func (e *Env) Over(g *pipeline.Graph) *Env {
+	return &Env{Dir: e.Dir, Graph: g, Lake: e.Lake, Duck: e.Duck, Spark: e.Spark, Parser: e.Parser, Secrets: e.Secrets}
 }
 
 // Fresh returns an Env for another run of the same graph.
-func (e *Env) Fresh() *Env {
-	return &Env{Dir: e.Dir, Graph: e.Graph, Lake: e.Lake, Duck: e.Duck, Spark: e.Spark, Parser: e.Parser, Secrets: e.Secrets}
-}
+func (e *Env) Fresh() *Env { return e.Over(e.Graph) }
 
 // Head returns a node's head. It stays the same until this run changes the node,
 // so that every flow sees one consistent set of versions.
@@ -71,10 +72,20 @@ func (e *Env) ForgetInputs(f *pipeline.Flow) {
 
 // Session returns a session on a flow's engine. It costs nothing until it is used.
 func (e *Env) Session(f *pipeline.Flow) *lake.Session {
-	if f.Dialect() == sqlb.Spark {
-		return e.sparkSession()
+	if f.Dialect() != sqlb.Spark {
+		return e.LocalSession()
 	}
-	return e.LocalSession()
+	var session *lake.Session
+	session = e.Lake.Session(e.Spark.Session(spark.Host{
+		TempDir: e.Lake.TempDir,
+		Local:   func() engine.Session { return e.Duck.Session() },
+		Warn: func(message string) {
+			if session.Warn != nil {
+				session.Warn(message)
+			}
+		},
+	}))
+	return session
 }
 
 // LocalSession returns a session on DuckDB.
@@ -93,43 +104,6 @@ func (e *Env) Table(ctx context.Context, of pipeline.Table) (*lake.Table, error)
 	return table, err
 }
 
-// Resolver binds the names in users' SQL to whole tables at their heads.
-func (e *Env) Resolver(ctx context.Context, s *lake.Session) sqlparse.Resolver {
-	return e.ResolverOf(func(of pipeline.Table) (sqlb.SQL, error) {
-		rows, _, err := e.rowsOf(ctx, s, of)
-		return rows, err
-	})
-}
-
-func (e *Env) rowsOf(ctx context.Context, s *lake.Session, of pipeline.Table) (sqlb.SQL, schema.Schema, error) {
-	table, err := e.Table(ctx, of)
-	if err != nil {
-		return sqlb.SQL{}, nil, err
-	}
-	rows, err := table.Query(ctx, s)
-	return rows, table.Schema, err
-}
-
-// ResolverOf binds the names in users' SQL: a named view to its query, and a stored table to what stored gives.
-func (e *Env) ResolverOf(stored func(pipeline.Table) (sqlb.SQL, error)) sqlparse.Resolver {
-	var resolve sqlparse.Resolver
-	resolve = func(ref sqlparse.TableRef) (sqlb.SQL, error) {
-		table, ok := e.Graph.Find(ref.String())
-		if !ok {
-			return sqlb.SQL{}, fmt.Errorf("no row makes %s", ref)
-		}
-		view := table.Node.View()
-		if view == nil {
-			return stored(table)
-		}
-		if len(view.Problems) > 0 { // a cycle is one, so this recursion ends
-			return sqlb.SQL{}, fmt.Errorf("the view %s is invalid: %w", table, view.Problems[0])
-		}
-		return view.Query.Bind(resolve)
-	}
-	return resolve
-}
-
 // Stamp records with a flow's progress which definitions it ran under.
 func (e *Env) Stamp(tx *lake.Tx, f *pipeline.Flow) {
 	if progress, known := tx.Flows[f.ID()]; known {
@@ -145,9 +119,4 @@ func (e *Env) CheckStamp(ctx context.Context, f *pipeline.Flow) error {
 		return err
 	}
 	return f.CheckStamps(ctx, head)
-}
-
-// parseRules checks a flow's expressions.
-func (e *Env) parseRules(ctx context.Context, f *pipeline.Flow) (*rules.Set, error) {
-	return rules.Parse(ctx, e.Parser, f.Dialect(), f.Rules(), f.Merge())
 }

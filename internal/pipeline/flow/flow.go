@@ -1,12 +1,15 @@
 // Package flow does the work of one batch of each kind of flow. It changes only the transaction that
 // it is given: package generic decides when to run it, and commits.
+//
+// Start at Step. Each kind of flow has a file of its name, and those that begin with that name hold its special cases:
+// load, refine, materialize and deliver. Beside the run itself, quarantine.go replays and discards rejected rows,
+// rebuild.go checks that a rebuild loses nothing, and probe.go is the dry run behind validate and plan.
 package flow
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
@@ -42,51 +45,6 @@ type Batch struct {
 	Unreadable []error
 }
 
-// Report says what a flow did.
-type Report struct {
-	lake.Counts
-	// Technique is how the table was brought up to date, and Reason why, where that needs saying.
-	Technique, Reason string
-	// Engine is set when the flow did not run on the engine that its row names.
-	Engine        string
-	Rules         []rules.Count
-	SchemaChanges []string
-	// Guesses say what was detected about each file.
-	Guesses  []string
-	Warnings []string
-}
-
-// Add folds in a later batch's report.
-func (r *Report) Add(later Report) {
-	r.Counts.Add(later.Counts)
-	if later.Technique != "" && (r.Technique == "" || r.Technique == Noop) {
-		r.Technique, r.Reason = later.Technique, later.Reason
-	}
-	if later.Engine != "" {
-		r.Engine = later.Engine
-	}
-	for _, count := range later.Rules {
-		if i := slices.IndexFunc(r.Rules, func(c rules.Count) bool { return c.Name == count.Name }); i >= 0 {
-			r.Rules[i].Passed, r.Rules[i].Failed = r.Rules[i].Passed+count.Passed, r.Rules[i].Failed+count.Failed
-		} else {
-			r.Rules = append(r.Rules, count)
-		}
-	}
-	r.SchemaChanges, r.Guesses = append(r.SchemaChanges, later.SchemaChanges...), append(r.Guesses, later.Guesses...)
-	for _, warning := range later.Warnings {
-		if !slices.Contains(r.Warnings, warning) {
-			r.Warnings = append(r.Warnings, warning)
-		}
-	}
-}
-
-// Techniques that more than one kind of flow reports.
-const (
-	Noop   = "noop"
-	Append = "append"
-	Full   = "full"
-)
-
 // Rebuild, as Step's error, asks for the whole table to be built again from its sources, by all its flows.
 type Rebuild struct{ Reason string }
 
@@ -101,22 +59,58 @@ func (w Waiting) Error() string { return w.For + " has no data yet" }
 func New(env *Env, f *pipeline.Flow) (Stepper, error) {
 	switch {
 	case f.Load != nil:
-		return acrossEngines(newLoad(env, f), f), nil
+		return newLoad(env, f), nil
 	case f.Refine != nil:
-		return acrossEngines(newRefine(env, f), f), nil
+		return stateless(func(ctx context.Context, b *Batch) error { return newRefine(env, f, b).step(ctx) }), nil
 	case f.Materialize != nil:
-		return acrossEngines(&materialize{env: env, flow: f}, f), nil
+		return stateless((&materialize{env, f}).step), nil
 	case f.Deliver != nil:
 		return &deliver{env: env, flow: f}, nil
 	}
 	return nil, fmt.Errorf("a %s flow cannot be run", f.Kind)
 }
 
-// stateless is the rest of a Stepper that keeps nothing between steps.
-type stateless struct{}
+// stateless is a Stepper that keeps nothing between steps.
+type stateless func(context.Context, *Batch) error
 
+func (s stateless) Step(ctx context.Context, b *Batch) error  { return s(ctx, b) }
 func (stateless) Committed(context.Context, *lake.Head) error { return nil }
 func (stateless) Close() error                                { return nil }
+
+// Step runs a flow's next step, unless its table or its source went back. Then a table that is made from
+// others is rebuilt, unless that proves to lose rows, and any other flow stops.
+func Step(ctx context.Context, env *Env, f *pipeline.Flow, stepper Stepper, b *Batch) error {
+	err := env.checkInputs(ctx, f, b)
+	if err == nil && !b.Tx.IsReset() {
+		err = b.Tx.Base().Whole()
+	}
+	if err == nil {
+		err = stepper.Step(ctx, b)
+		warnOfEngines(f, b)
+	}
+	torn, isTorn := errors.AsType[lake.Torn](err)
+	if isTorn && !b.Tx.IsReset() && (f.Materialize != nil || f.Refine != nil) {
+		return Rebuild{torn.Cause}
+	}
+	return err
+}
+
+// warnOfEngines names the views of another engine that a flow has read. Their SQL ran on the flow's.
+func warnOfEngines(f *pipeline.Flow, b *Batch) {
+	if b.Report.Read == 0 || f.Deliver != nil {
+		return
+	}
+	for _, node := range f.Reads {
+		if view := node.View(); view != nil && view.Engine != f.Engine {
+			b.Report.warn(fmt.Sprintf("the view %s has engine: %s, but here its SQL runs on %s; give both streams one engine",
+				node, view.Engine, f.Engine))
+		}
+	}
+}
+
+func sourceGone(f *pipeline.Flow) error {
+	return fmt.Errorf("its source %s is gone from the lake; restore that, or drop this stream", f.From)
+}
 
 // Place gives an error about one of a flow's expressions its file and line.
 func Place(f *pipeline.Flow, err error) error {
@@ -134,4 +128,13 @@ func Place(f *pipeline.Flow, err error) error {
 		return fmt.Errorf("%s: %w", f.Stream.Locate(f.Origin(cause.Field)), cause.Err)
 	}
 	return err
+}
+
+// Consent is what the user has allowed a run to do.
+type Consent struct {
+	AllowLoss bool `json:"allow_loss,omitempty"`
+	// TakeOver lets a sink replace another lake's in its target, and a source go on in a lake that has moved.
+	TakeOver bool `json:"take_over,omitempty"`
+	// Resync has a source copy its table again.
+	Resync bool `json:"-"`
 }

@@ -3,15 +3,15 @@ package flow
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
-	"ingest/internal/engine"
+	"ingest/internal/decode/infer"
+	"ingest/internal/decode/record"
 	"ingest/internal/engine/schema"
-	"ingest/internal/engine/sqlb"
 	"ingest/internal/engine/sqlparse"
 	"ingest/internal/pipeline"
-	"ingest/internal/pipeline/rules"
 )
 
 // originOf returns the input columns that a flow's `columns` makes a column from, and whether it only renames one.
@@ -40,7 +40,7 @@ func originOf(ctx context.Context, parser *sqlparse.Parser, f *pipeline.Flow, na
 	return []string{name}, true
 }
 
-// sourceKeys returns the row's cdc_keys under the names that they have before `columns` renames them.
+// sourceKeys returns the stream's cdc_keys under the names that they have before `columns` renames them.
 // Tombstones and changed keys are told by those.
 func (l *load) sourceKeys(ctx context.Context) []string {
 	keys := slices.Clone(l.Keys)
@@ -54,19 +54,88 @@ func (l *load) sourceKeys(ctx context.Context) []string {
 	return keys
 }
 
-// checkDeletesOrdered stops the flow when a source's deletes, which carry only a key, lack the row's sequence_by.
-// In quarantine no replay could place them, and their rows would stay for good.
-func (r *refine) checkDeletesOrdered(ctx context.Context, b *Batch, verdict *rules.Verdict) error {
-	if verdict.Quarantined == 0 || len(r.Merge.SequenceBy) == 0 || !verdict.Meta.Has(schema.ChangeOp) {
+// A type that is guessed from values must not merge keys or misorder a sequence. So a load flow is told which of
+// its columns play those parts downstream, and a key whose exact text was lost before it played one is refused.
+
+var memberPath = regexp.MustCompile(`\w+(\.\w+)+`)
+
+// pathsBehind returns the columns and members of a flow's input from which some of its output columns are made.
+// With plainOnly, it leaves out those that an expression reads, which may need them as they are.
+func (e *Env) pathsBehind(ctx context.Context, f *pipeline.Flow, outputs []string, plainOnly bool) (paths []string) {
+	for _, output := range outputs {
+		inputs, isPlain := originOf(ctx, e.Parser, f, output)
+		if isPlain || !plainOnly {
+			paths = append(paths, inputs...)
+		}
+		for _, text := range f.Rules().Columns {
+			if item, err := e.Parser.Item(ctx, text, f.Dialect()); err == nil && strings.EqualFold(item.Name, output) {
+				members := memberPath.FindAllString(text, -1)
+				paths = append(paths, slices.DeleteFunc(members, func(path string) bool { return plainOnly && !strings.HasPrefix(text, path) })...)
+			}
+		}
+	}
+	return paths
+}
+
+// keysAndSequences returns the paths in a table by which any table downstream tells rows apart, and orders them.
+func (e *Env) keysAndSequences(ctx context.Context, node *pipeline.Node, above ...*pipeline.Node) (keys, sequences []string) {
+	if slices.Contains(above, node) {
+		return nil, nil
+	}
+	for _, reader := range node.Readers {
+		if reader.From.Node != node {
+			continue
+		}
+		laterKeys, laterSequences := e.keysAndSequences(ctx, reader.Node, append(above, node)...)
+		keys = append(keys, e.pathsBehind(ctx, reader, slices.Concat(reader.Merge().Keys, reader.Merge().DedupeKeys, laterKeys), false)...)
+		sequences = append(sequences, e.pathsBehind(ctx, reader, slices.Concat(reader.Merge().SequenceBy, laterSequences), true)...)
+	}
+	return keys, sequences
+}
+
+// checkKeys refuses a key that bronze stored as fractions before it was a key.
+func (r *refine) checkKeys(ctx context.Context, columns schema.Schema) error {
+	keys := slices.DeleteFunc(slices.Concat(r.Merge.Keys, r.Merge.DedupeKeys), func(key string) bool {
+		f, _ := columns.Find(key)
+		return f.Type.IsInteger()
+	})
+	return r.env.checkKeyText(ctx, r.flow, keys)
+}
+
+func (e *Env) checkKeyText(ctx context.Context, f *pipeline.Flow, keys []string) error {
+	if f.From.Node == nil || len(keys) == 0 {
 		return nil
 	}
-	lost, err := engine.Count(ctx, b.Session, sqlb.F("SELECT * FROM ($1) AS rejected WHERE $2 IN ($3, $4) AND $5", verdict.Rejected,
-		sqlb.Ident(schema.ChangeOp), sqlb.String(schema.OpDelete), sqlb.String(schema.OpTruncate),
-		sqlb.Contains(sqlb.Ident(schema.FailedRules), sqlb.String(rules.NullSequence))))
-	if lost > 0 {
-		return rules.Error{Field: "sequence_by", Err: fmt.Errorf("%d deletes have no value for sequence_by, so their rows would stay in %s; "+
-			"nothing was written. To go by the source's own order, remove sequence_by and run: ingest sync --full-refresh %s",
-			lost, r.flow.Node, r.flow.Name)}
+	paths := e.pathsBehind(ctx, f, keys, false)
+	for _, feed := range f.From.Node.Flows {
+		check := e.checkKeyText
+		if feed.Load != nil {
+			check = e.checkStoredText
+		}
+		if err := check(ctx, feed, paths); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
+}
+
+func (e *Env) checkStoredText(ctx context.Context, load *pipeline.Flow, paths []string) error {
+	head, err := e.Head(ctx, load.Node)
+	if err != nil {
+		return err
+	}
+	memory, err := infer.ReadMemory(head.Flows[load.ID()].Memory)
+	if err != nil {
+		return err
+	}
+	for hinted := range load.Load.Hints {
+		delete(memory.Forms, record.FoldName(record.CleanName(hinted)))
+	}
+	for _, path := range paths {
+		if folded := record.FoldName(path); memory.Forms[folded].MayMerge() {
+			stored, _ := memory.Digits[folded].Type()
+			return fmt.Errorf("in the stream %s, %w", load.Name, infer.MergeError(path, stored))
+		}
+	}
+	return nil
 }

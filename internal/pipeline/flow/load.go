@@ -14,6 +14,8 @@ import (
 
 	"ingest/internal/decode"
 	"ingest/internal/engine"
+	"ingest/internal/engine/spark"
+	"ingest/internal/engine/sqlb"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
 	"ingest/sources"
@@ -38,26 +40,6 @@ type load struct {
 }
 
 func newLoad(env *Env, f *pipeline.Flow) *load { return &load{Load: f.Load, env: env, flow: f} }
-
-// warnings collects what a source and a decoder report, from any goroutine.
-type warnings struct {
-	mu       sync.Mutex
-	messages []string
-}
-
-func (w *warnings) add(message string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.messages = append(w.messages, message)
-}
-
-func (w *warnings) take() []string {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	messages := w.messages
-	w.messages = nil
-	return messages
-}
 
 // OpenSource connects to a load flow's source.
 func OpenSource(ctx context.Context, env *Env, f *pipeline.Flow, warn func(string)) (sources.Source, *pipeline.Source, error) {
@@ -88,7 +70,26 @@ func PositionOf(ctx context.Context, head *lake.Head, f *pipeline.Flow) (sources
 	return sources.Position{Cursor: head.Flows[f.ID()].Cursor, Marks: marks}, err
 }
 
-func (l *load) Step(ctx context.Context, b *Batch) (err error) {
+// Step falls back on DuckDB where Spark cannot see the files or read a value in them.
+// A load runs no SQL of the user's, so both give the same rows.
+func (l *load) Step(ctx context.Context, b *Batch) error {
+	if l.flow.Dialect() != sqlb.Spark {
+		return l.step(ctx, b)
+	}
+	undo := b.Tx.Savepoint()
+	err := l.step(ctx, b)
+	if _, onAValue := errors.AsType[engine.ValueError](err); !onAValue && !errors.Is(err, spark.ErrUnseen) {
+		return err
+	}
+	undo()
+	onSpark, local := b.Session, l.env.LocalSession()
+	defer func() { b.Session = onSpark; _ = local.Close() }()
+	b.Session, local.Warn = local, onSpark.Warn
+	b.Report = Report{Engine: pipeline.LocalEngine, Warnings: []string{"DuckDB loaded this batch, because Spark could not: " + err.Error()}}
+	return l.step(ctx, b)
+}
+
+func (l *load) step(ctx context.Context, b *Batch) (err error) {
 	defer func() { b.Report.Warnings = append(b.Report.Warnings, l.warnings.take()...) }()
 	b.Report.Technique, l.pending = Append, nil
 	id := l.flow.ID()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"ingest/internal/engine/sqlparse"
 	"ingest/internal/lake"
@@ -14,12 +15,11 @@ import (
 
 // materialize keeps a table equal to its SQL.
 type materialize struct {
-	stateless
 	env  *Env
 	flow *pipeline.Flow
 }
 
-func (m *materialize) Step(ctx context.Context, b *Batch) error {
+func (m *materialize) step(ctx context.Context, b *Batch) error {
 	if m.flow.Once && b.Tx.Flows[m.flow.ID()].Done {
 		return nil
 	}
@@ -81,14 +81,13 @@ func (m *materialize) checkSource(ctx context.Context, b *Batch) error {
 	if err != nil {
 		return err
 	}
-	inputs := before.Flows[f.ID()].Inputs
-	read := inputs[source.InputKey(f.From.Role)]
+	read := before.Flows[f.ID()].Inputs[source.InputKey(f.From.Role)]
 	if read.Epoch == "" || b.Consent.AllowLoss || !b.Tx.IsReset() && !source.Changed(f.From.Role, read) {
 		return nil
 	}
 	isRebuilt := b.Tx.IsReset() || source.Rebuilt(read)
 	if !isRebuilt {
-		changes, err := changesOf(ctx, source, f.From.Role, &lake.Progress{Inputs: maps.Clone(inputs)}, 0)
+		changes, err := changesSince(ctx, source, f.From.Role, read, 0)
 		if err != nil || changes.AppendOnly() {
 			return err
 		}
@@ -111,30 +110,18 @@ func (m *materialize) checkSource(ctx context.Context, b *Batch) error {
 // View returns a materialized view with all that it reads, at the heads that this run sees.
 func (e *Env) View(ctx context.Context, f *pipeline.Flow) (*refresh.View, error) {
 	view := &refresh.View{
-		Key: f.ID(), Spec: *f.Materialize, Quarantine: f.Node.Quarantine, Parser: e.Parser, Dialect: f.Dialect(), Unread: len(f.Node.Readers) == 0,
-		Named: map[string]*sqlparse.Query{}, Inputs: map[string]refresh.Input{},
+		Key: f.ID(), Spec: *f.Materialize, Quarantine: f.Node.Quarantine, Unread: len(f.Node.Readers) == 0,
+		Parser: e.Parser, Dialect: f.Dialect(), Named: map[string]*sqlparse.Query{}, Inputs: map[string]refresh.Input{},
 	}
-	names := f.Query.Tables()
-	for _, text := range f.Expressions() {
-		if sqlparse.MayReadTables(text) {
-			if item, err := e.Parser.Item(ctx, text, f.Dialect()); err == nil { // else the refresh reports it
-				names = append(names, item.Tables()...)
-			}
+	inputs := f.Inputs
+	for _, named := range f.Views() {
+		if len(named.Problems) > 0 {
+			return nil, invalidView(named)
 		}
+		view.Named[strings.ToLower(named.Node.String())], inputs = named.Query, slices.Concat(inputs, named.Inputs)
 	}
-	for i := 0; i < len(names); i++ {
-		if slices.Index(names, names[i]) < i {
-			continue
-		}
-		table, ok := e.Graph.Find(names[i])
-		if !ok {
-			return nil, fmt.Errorf("no row makes %s", names[i])
-		}
-		if named := table.Node.View(); named != nil {
-			if len(named.Problems) > 0 {
-				return nil, fmt.Errorf("the view %s is invalid: %w", table, named.Problems[0])
-			}
-			view.Named[names[i]], names = named.Query, append(names, named.Query.Tables()...)
+	for _, table := range inputs {
+		if table.Node.View() != nil {
 			continue
 		}
 		head, err := e.Head(ctx, table.Node)
@@ -144,7 +131,7 @@ func (e *Env) View(ctx context.Context, f *pipeline.Flow) (*refresh.View, error)
 		if !head.Has(table.Role) {
 			return nil, Waiting{table.String()}
 		}
-		view.Inputs[names[i]] = refresh.Input{Head: head, Role: table.Role}
+		view.Inputs[strings.ToLower(table.String())] = refresh.Input{Head: head, Role: table.Role}
 	}
 	return view, nil
 }

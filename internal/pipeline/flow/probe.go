@@ -4,17 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
-	"ingest/internal/decode"
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/rules"
-	"ingest/sources"
 )
 
 // Findings are what a dry run of the flows found.
@@ -40,6 +37,22 @@ func Probe(ctx context.Context, env *Env) (*Findings, error) {
 		}
 	}
 	return &p.Findings, ctx.Err()
+}
+
+// ProbeAround is Probe for some flows and their readers. It leaves the rest of the graph out,
+// but for what they read, so that its cost does not grow with the workspace.
+func ProbeAround(ctx context.Context, env *Env, flows []*pipeline.Flow) (*Findings, error) {
+	needed := map[*pipeline.Node]bool{}
+	for flows = env.Graph.WithDownstream(flows); len(flows) > 0; flows = flows[1:] {
+		for _, node := range append([]*pipeline.Node{flows[0].Node}, flows[0].Reads...) {
+			if !needed[node] {
+				needed[node], flows = true, append(flows, node.Flows...)
+			}
+		}
+	}
+	part := *env.Graph
+	part.Nodes = slices.DeleteFunc(slices.Clone(part.Nodes), func(node *pipeline.Node) bool { return !needed[node] })
+	return Probe(ctx, env.Over(&part))
 }
 
 type probe struct {
@@ -108,7 +121,8 @@ func (p *probe) try(ctx context.Context, f *pipeline.Flow) error {
 		b.Session = p.env.Session(f)
 		defer b.Session.Close()
 		if _, err := b.Session.Stage(ctx, sqlb.F("SELECT 1 AS reachable")); err != nil {
-			p.warnOnce(f, "engine", fmt.Errorf("its SQL was not checked: %w", err))
+			p.warn(f, "engine", fmt.Errorf("its SQL was not checked: %w", err))
+			p.Warnings = slices.Compact(p.Warnings) // each flow of the stream says the same
 			return nil
 		}
 	}
@@ -152,7 +166,7 @@ func (p *probe) try(ctx context.Context, f *pipeline.Flow) error {
 	if f.Refine != nil {
 		return p.refine(ctx, f, b, verdict)
 	}
-	p.Columns[pipeline.Table{Node: f.Node, Role: lake.Target}] = verdict.Columns
+	p.Columns[f.Node.Target()] = verdict.Columns
 	return p.sink(ctx, f, verdict.Columns)
 }
 
@@ -198,7 +212,7 @@ func (p *probe) refine(ctx context.Context, f *pipeline.Flow, b *Batch, verdict 
 	trial := *f
 	trial.Refine = new(*f.Refine)
 	trial.Refine.Merge.FromSnapshots = false // snapshots give the same columns, and need rows
-	if err := newRefine(p.env, &trial).storePassed(ctx, b, verdict, news{}); err != nil {
+	if err := newRefine(p.env, &trial, b).storePassed(ctx, verdict); err != nil {
 		return err
 	}
 	fresh, err := b.Tx.Table(ctx, lake.Target)
@@ -210,7 +224,7 @@ func (p *probe) refine(ctx context.Context, f *pipeline.Flow, b *Batch, verdict 
 			return rules.Error{Field: "cluster_by", Err: fmt.Errorf("cluster_by: there is no column %q", name)}
 		}
 	}
-	target := pipeline.Table{Node: f.Node, Role: lake.Target}
+	target := f.Node.Target()
 	head, err := p.env.Head(ctx, f.Node)
 	if err != nil {
 		return err
@@ -248,75 +262,4 @@ func (p *probe) compare(ctx context.Context, f *pipeline.Flow, blank *Batch, ver
 		p.warn(f, "", errors.New(warning))
 	}
 	return checkTypes(ctx, f, blank, stored)
-}
-
-// sample finds bronze's columns.
-func (p *probe) sample(ctx context.Context, f *pipeline.Flow, b *Batch) error {
-	head, err := p.env.Head(ctx, f.Node)
-	if err != nil {
-		return err
-	}
-	b.Tx = head.Begin()
-	bronze, err := head.Table(ctx, lake.Target)
-	if err != nil {
-		return err
-	}
-	target := pipeline.Table{Node: f.Node, Role: lake.Target}
-	p.Columns[target] = bronze.Schema
-	if f.IsRemote() || !f.IsEnabled() {
-		return nil
-	}
-	l := newLoad(p.env, f)
-	if l.source, l.connection, err = OpenSource(ctx, p.env, f, func(string) {}); err != nil {
-		p.warn(f, "source", err)
-		return nil
-	}
-	defer l.Close()
-	columns, err := l.sample(ctx, b, head)
-	if err != nil {
-		p.warn(f, "source", err)
-	} else if columns != nil {
-		p.Columns[target] = columns
-	}
-	return nil
-}
-
-func (l *load) sample(ctx context.Context, b *Batch, head *lake.Head) (schema.Schema, error) {
-	at, err := PositionOf(ctx, head, l.flow)
-	if err != nil {
-		return nil, err
-	}
-	progress := head.Flows[l.flow.ID()]
-	writer := &sampler{lazyDecoder: lazyDecoder{open: func() (*decode.Batch, error) { return l.decoder(ctx, b, &progress) }}}
-	defer writer.close()
-	if _, err := l.source.Read(ctx, at, writer); err != nil || writer.batch == nil {
-		return nil, err
-	}
-	result, err := writer.batch.Finish(ctx)
-	if err != nil || len(result.Files) == 0 {
-		return nil, err
-	}
-	return withIngestedAt(result.Schema), nil
-}
-
-const sampleBytes = 256 << 20
-
-var errTooMuchToSample = fmt.Errorf("more than %d MiB of files wait to be read, so their columns were not checked", sampleBytes>>20)
-
-// sampler gives up when it is handed more than a quick check can read.
-type sampler struct {
-	lazyDecoder
-	bytes int64
-}
-
-func (s *sampler) Files(ctx context.Context, files []sources.File) ([]sources.FileResult, error) {
-	for _, file := range files {
-		if info, err := os.Stat(file.Path); err == nil {
-			s.bytes += info.Size()
-		}
-	}
-	if s.bytes > sampleBytes {
-		return nil, errTooMuchToSample
-	}
-	return s.lazyDecoder.Files(ctx, files)
 }

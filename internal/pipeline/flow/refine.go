@@ -8,9 +8,9 @@ import (
 	"slices"
 
 	"ingest/internal/engine/schema"
-	"ingest/internal/engine/sqlb"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/cdc"
 	"ingest/internal/pipeline/rules"
 )
 
@@ -18,76 +18,98 @@ import (
 const batchRows = 8_000_000
 
 // Arrival numbers the rows that reach a table, over all its flows and batches.
-var Arrival = schema.Field{Name: "__ingest_arrival", Type: schema.Of(schema.Int64)}
+var Arrival = schema.Field{Name: cdc.Arrival, Type: schema.Of(schema.Int64)}
 
-// refine takes a table's new rows through a row's rules into another table.
+// refine is one batch of a flow that takes a table's new rows through rules into another table.
 type refine struct {
-	stateless
 	*pipeline.Refine
+	*Batch
 	env  *Env
 	flow *pipeline.Flow
-	// columns lists those of the last rows that were judged.
+	set  *rules.Set
+
+	// source is the head that the batch reads, and progress the flow's, with its bookmarks moved past what has been read.
+	// changes and malformed are what is new in the source's tables. A replay has none of these.
+	source             *lake.Head
+	progress           lake.Progress
+	changes, malformed *lake.Changes
+
+	// columns lists those of the rows that were judged.
 	columns string
-	// merge is set while a shared table is rebuilt.
-	merge *merge
+	// turns is set while a shared table is rebuilt.
+	turns *interleaving
 }
 
-func newRefine(env *Env, f *pipeline.Flow) *refine {
-	return &refine{Refine: f.Refine, env: env, flow: f}
+func newRefine(env *Env, f *pipeline.Flow, b *Batch) *refine {
+	return &refine{Refine: f.Refine, Batch: b, env: env, flow: f}
 }
 
-func (r *refine) Step(ctx context.Context, b *Batch) error {
+func (r *refine) step(ctx context.Context) (err error) {
 	f := r.flow
-	b.Report.Technique = r.technique()
+	r.Report.Technique = r.technique()
 	if f.Unresolved != nil {
 		return f.Unresolved
 	}
 	shape := f.Shape()
-	if err := f.CheckShape(b.Tx, shape); err != nil {
+	if err := f.CheckShape(r.Tx, shape); err != nil {
 		return err
 	}
-	source, err := r.env.Head(ctx, f.From.Node)
-	if err != nil {
+	if r.source, err = r.env.Head(ctx, f.From.Node); err != nil {
 		return err
 	}
-	progress := b.Tx.Flows[f.ID()]
-	progress.Inputs = maps.Clone(progress.Inputs)
-	if progress.Inputs == nil {
-		progress.Inputs = map[string]lake.Bookmark{}
-	}
-	if done, err := r.upToDate(source, progress, shape); done || err != nil {
+	stored := r.Tx.Flows[f.ID()]
+	r.progress, r.columns = stored, stored.Shape[pipeline.ColumnsKey]
+	r.progress.Inputs = map[string]lake.Bookmark{}
+	maps.Copy(r.progress.Inputs, stored.Inputs)
+	if done, err := r.upToDate(shape); done || err != nil {
 		return err
 	}
-	set, err := r.env.parseRules(ctx, f)
-	if err != nil {
+	if r.set, err = r.env.parseRules(ctx, f); err != nil {
 		return err
 	}
-	if !source.Has(f.From.Role) {
+	if !r.source.Has(f.From.Role) {
 		return Waiting{f.From.String()}
 	}
-	if err := r.checkNewFeed(ctx, b, source); err != nil {
+	if err := r.checkNewFeed(ctx); err != nil {
 		return err
 	}
-	if r.merge, err = r.planMerge(ctx, b); err != nil {
+	if r.turns, err = r.planTurns(ctx); err != nil {
 		return err
 	}
-	if hasSoleDefinition(f, progress) {
+	if r.hasSoleDefinition() {
 		shape[soleDefinitionKey] = shape[pipeline.DefinitionKey]
 	}
-	r.columns = progress.Shape[pipeline.ColumnsKey]
-	if err := r.take(ctx, b, set, source, &progress); err != nil {
+	if err := r.take(ctx); err != nil {
 		return err
 	}
 	if r.columns != "" {
 		shape[pipeline.ColumnsKey] = r.columns
 	}
-	progress.Shape, progress.Done = shape, r.runsOnce() && !b.More
-	tally(f, &progress, b.Report.Counts)
-	b.Tx.Flows[f.ID()] = progress
+	r.progress.Shape, r.progress.Done = shape, r.runsOnce() && !r.More
+	r.record(r.progress, r.Report.Counts)
 	return nil
 }
 
-// runsOnce leaves `once` to the load flow of a row that has one, which may need several runs to finish.
+// record stores the flow's progress, with what the batch did added to its totals.
+func (r *refine) record(progress lake.Progress, counts lake.Counts) {
+	progress.Totals.Add(counts)
+	if isTraced(r.flow) {
+		progress.Traced += counts.Written
+	}
+	r.Tx.Flows[r.flow.ID()] = progress
+}
+
+func (r *refine) technique() string {
+	switch {
+	case !r.Merge.IsCDC():
+		return Append
+	case r.Merge.History:
+		return "scd2"
+	}
+	return "scd1"
+}
+
+// runsOnce leaves `once` to the load flow of a stream that has one, which may need several runs to finish.
 func (r *refine) runsOnce() bool {
 	upstream := r.flow.From.Node.Flows[0]
 	return r.flow.Once && (upstream.Load == nil || upstream.Step != r.flow.Step)
@@ -105,24 +127,39 @@ func (r *refine) inputs() []lake.Role {
 	return roles
 }
 
-func (r *refine) upToDate(source *lake.Head, progress lake.Progress, shape map[string]string) (bool, error) {
-	if progress.Done && r.flow.Once {
+func (r *refine) upToDate(shape pipeline.Shape) (bool, error) {
+	isRebuilt := r.source.Rebuilt(r.bookmark(r.flow.From.Role))
+	switch {
+	case r.progress.Done && r.flow.Once:
 		return true, nil
+	case isRebuilt && r.source.Batch == 0:
+		return false, sourceGone(r.flow)
+	case isRebuilt: // the rebuild is refused if the table proves to hold rows that its source no longer does
+		return false, Rebuild{r.flow.From.String() + " was rebuilt"}
 	}
-	if source.Rebuilt(progress.Inputs[source.InputKey(r.flow.From.Role)]) {
-		return false, r.sourceRebuilt(source)
-	}
-	return progress.Shape[pipeline.DefinitionKey] == shape[pipeline.DefinitionKey] && !slices.ContainsFunc(r.inputs(), func(role lake.Role) bool {
-		return source.Changed(role, progress.Inputs[source.InputKey(role)])
-	}), nil
+	hasChanged := slices.ContainsFunc(r.inputs(), func(role lake.Role) bool { return r.source.Changed(role, r.bookmark(role)) })
+	return !hasChanged && r.progress.Shape[pipeline.DefinitionKey] == shape[pipeline.DefinitionKey], nil
 }
 
-// sourceRebuilt asks for a rebuild, which is refused if the table proves to hold rows that its source no longer does.
-func (r *refine) sourceRebuilt(source *lake.Head) error {
-	if source.Batch == 0 {
-		return fmt.Errorf("its source %s is gone from the lake; restore that, or drop this stream", r.flow.From)
+func (r *refine) bookmark(role lake.Role) lake.Bookmark {
+	return r.progress.Inputs[r.source.InputKey(role)]
+}
+
+// advance returns the changes to one of the source's tables, and moves the flow's bookmark past them.
+func (r *refine) advance(ctx context.Context, role lake.Role, maxRows int64) (*lake.Changes, error) {
+	changes, err := changesSince(ctx, r.source, role, r.bookmark(role), maxRows)
+	if err == nil && r.source.Has(role) {
+		r.progress.Inputs[r.source.InputKey(role)] = changes.Next
 	}
-	return Rebuild{r.flow.From.String() + " was rebuilt"}
+	return changes, err
+}
+
+func changesSince(ctx context.Context, source *lake.Head, role lake.Role, from lake.Bookmark, maxRows int64) (*lake.Changes, error) {
+	changes, err := source.Since(ctx, role, from, maxRows)
+	if errors.Is(err, lake.ErrHistoryGone) {
+		return nil, fmt.Errorf("%w; rebuild this table with sync --full-refresh", err)
+	}
+	return changes, err
 }
 
 // nextArrival returns the number of the next row to reach the table.
@@ -143,103 +180,73 @@ func hasWritten(tx *lake.Tx) bool {
 	return false
 }
 
-// changesOf returns the news of one of the source's tables, and moves the flow's bookmark past them.
-func changesOf(ctx context.Context, source *lake.Head, role lake.Role, progress *lake.Progress, maxRows int64) (*lake.Changes, error) {
-	changes, err := source.Since(ctx, role, progress.Inputs[source.InputKey(role)], maxRows)
-	if errors.Is(err, lake.ErrHistoryGone) {
-		return nil, fmt.Errorf("%w; rebuild this table with sync --full-refresh", err)
-	}
-	if err == nil && source.Has(role) {
-		progress.Inputs[source.InputKey(role)] = changes.Next
-	}
-	return changes, err
-}
-
-func (r *refine) take(ctx context.Context, b *Batch, set *rules.Set, source *lake.Head, progress *lake.Progress) error {
+// take reads the next batch of the source, and judges and stores it.
+func (r *refine) take(ctx context.Context) error {
 	limit := int64(batchRows)
 	if r.Merge.FromSnapshots {
 		limit = 0 // a snapshot is judged whole
 	} else if r.Merge.IsCDC() {
 		limit *= 8 // each batch may rewrite every open version, which costs more than spilling one sort
 	}
-	start := maps.Clone(progress.Inputs)
-	changes, err := changesOf(ctx, source, r.flow.From.Role, progress, limit)
+	start := maps.Clone(r.progress.Inputs)
+	changes, err := r.advance(ctx, r.flow.From.Role, limit)
 	if err != nil {
 		return err
 	}
-	b.More = changes.More
+	r.More = changes.More
 	// Records that could not be parsed come with the last batch, and count towards its max_rejected.
 	malformed := &lake.Changes{}
-	if slices.Contains(r.inputs(), lake.Malformed) && !b.More {
-		if malformed, err = changesOf(ctx, source, lake.Malformed, progress, 0); err != nil {
+	if slices.Contains(r.inputs(), lake.Malformed) && !r.More {
+		if malformed, err = r.advance(ctx, lake.Malformed, 0); err != nil {
 			return err
 		}
 	}
-	if err := r.withdrawCut(ctx, b, set, changes, malformed, progress); err != nil {
+	if err := r.withdrawCut(ctx, changes, malformed); err != nil {
 		return err
 	}
-	if (!changes.AppendOnly() || !malformed.AppendOnly()) && isTraced(r.flow) && progress.Traced == progress.Totals.Written {
-		progress.Inputs = start
-		return r.swap(ctx, b, set, source, progress)
+	hasLostRows := !changes.AppendOnly() || !malformed.AppendOnly()
+	if hasLostRows && isTraced(r.flow) && r.progress.Traced == r.progress.Totals.Written {
+		r.progress.Inputs = start
+		return r.swap(ctx)
 	}
-	bad, err := r.unparsedIn(ctx, b, malformed)
+	bad, err := r.unparsedIn(ctx, malformed)
 	if err != nil {
 		return err
 	}
-	rows, err := r.input(ctx, b, changes, nextArrival(b.Tx))
+	rows, err := r.input(ctx, changes, nextArrival(r.Tx))
 	if err != nil {
 		return err
 	}
-	if err := r.checkLateValues(ctx, b, rows); err != nil {
+	if err := r.checkLateValues(ctx, rows); err != nil {
 		return err
 	}
-	if rows, err = FillUnchanged(ctx, r.env, b.Session, r.flow, rows); err != nil {
+	if rows, err = FillUnchanged(ctx, r.env, r.Session, r.flow, rows); err != nil {
 		return err
 	}
+	r.changes, r.malformed = changes, malformed
 	var in *rules.Input
 	if len(rows.Columns.Data()) > 0 || !changes.Empty() {
 		in = &rows
 	}
-	return r.admit(ctx, b, set, in, bad, news{source, progress, malformed, changes})
-}
-
-// unparsed are a batch's malformed records.
-type unparsed struct {
-	count int64
-	// rows numbers them from first, in Arrival.
-	rows func(first int64) (sqlb.SQL, schema.Schema, error)
-}
-
-func (r *refine) unparsedIn(ctx context.Context, b *Batch, malformed *lake.Changes) (unparsed, error) {
-	switch {
-	case malformed.AppendOnly():
-		return unparsed{count: malformed.Rows(), rows: func(first int64) (sqlb.SQL, schema.Schema, error) {
-			rows, err := malformed.Inserts(ctx, b.Session, lake.Read{Ordinal: Arrival.Name, First: first})
-			return rows, malformed.Table.Schema, err
-		}}, nil
-	case r.flow.KeepsHistory(): // so the replaced records stay too
-		found, err := r.readingsIn(ctx, b, malformed)
-		return found.unparsed(ctx, b.Session), err
-	}
-	return unparsed{}, r.replaced()
+	return r.admit(ctx, in, bad)
 }
 
 // admit judges and stores a batch's rows, if it has any, and sets its malformed records aside.
-func (r *refine) admit(ctx context.Context, b *Batch, set *rules.Set, in *rules.Input, bad unparsed, from news) (err error) {
+func (r *refine) admit(ctx context.Context, in *rules.Input, bad unparsed) (err error) {
 	var verdict *rules.Verdict
 	if in != nil {
-		in.Rows = r.merge.renumber(r.flow, in.Rows, slices.Concat(in.Columns, in.Carry))
-		if verdict, err = r.judge(ctx, b, set, *in); err != nil {
+		in.Rows = r.turns.renumber(r.flow, in.Rows, slices.Concat(in.Columns, in.Carry))
+		if verdict, err = r.judge(ctx, *in); err != nil {
 			return err
 		}
 	}
-	first := nextArrival(b.Tx) + b.Report.Read
-	b.Report.Add(Report{Counts: lake.Counts{Read: bad.count, Quarantined: bad.count}})
-	if err := r.Rules.CheckShare(b.Report.Counts); err != nil {
+	first := nextArrival(r.Tx) + r.Report.Read
+	r.Report.Add(Report{Counts: lake.Counts{Read: bad.count, Quarantined: bad.count}})
+	if err := r.Rules.CheckShare(r.Report.Counts); err != nil {
 		return err
 	}
 	if verdict != nil {
-		err = r.store(ctx, b, verdict, from)
+		err = r.store(ctx, verdict)
 	}
 	if err != nil || bad.count == 0 {
 		return err
@@ -248,11 +255,12 @@ func (r *refine) admit(ctx context.Context, b *Batch, set *rules.Set, in *rules.
 	if err != nil {
 		return err
 	}
-	rows, columns = WithMalformedReason(r.merge.renumber(r.flow, rows, columns), columns)
-	return quarantine(ctx, b, r.flow, rows, columns, bad.count)
+	rows, columns = WithMalformedReason(r.turns.renumber(r.flow, rows, columns), columns)
+	return r.quarantine(ctx, rows, columns, bad.count)
 }
 
-func (r *refine) judge(ctx context.Context, b *Batch, set *rules.Set, in rules.Input) (*rules.Verdict, error) {
+// judge evaluates the rules and adds the outcome to the report. A broken `fail` rule is its error.
+func (r *refine) judge(ctx context.Context, in rules.Input) (*rules.Verdict, error) {
 	if isTraced(r.flow) {
 		in = withTrace(in)
 	}
@@ -260,8 +268,13 @@ func (r *refine) judge(ctx context.Context, b *Batch, set *rules.Set, in rules.I
 	if err != nil {
 		return nil, err
 	}
-	verdict, err := Judge(ctx, b, set, in)
-	if err != nil && !hasWritten(b.Tx) && set.Premature(ctx, b.Session, in, err) {
+	verdict, err := r.set.Judge(ctx, r.Session, in)
+	if err == nil {
+		r.Report.Add(Report{Counts: verdict.Counts, Rules: verdict.Rules})
+		r.Report.warn(verdict.Warning)
+		err = verdict.Failure
+	}
+	if err != nil && !hasWritten(r.Tx) && r.set.Premature(ctx, r.Session, in, err) {
 		return nil, Waiting{r.flow.From.String()}
 	}
 	if err == nil && len(verdict.Columns) == 0 {
@@ -271,65 +284,9 @@ func (r *refine) judge(ctx context.Context, b *Batch, set *rules.Set, in rules.I
 		return nil, err
 	}
 	var warning string
-	if r.columns, warning, err = checkColumns(ctx, r.flow, b.Tx, verdict); err != nil {
+	if r.columns, warning, err = checkColumns(ctx, r.flow, r.Tx, verdict); err != nil {
 		return nil, err
 	}
-	if warning != "" {
-		b.Report.Warnings = append(b.Report.Warnings, warning)
-	}
-	return verdict, r.checkDeletesOrdered(ctx, b, verdict)
-}
-
-// Judge evaluates a row's rules and adds the outcome to the batch's report. A broken `fail` rule is its error.
-func Judge(ctx context.Context, b *Batch, set *rules.Set, in rules.Input) (*rules.Verdict, error) {
-	verdict, err := set.Judge(ctx, b.Session, in)
-	if err != nil {
-		return nil, err
-	}
-	b.Report.Add(Report{Counts: verdict.Counts, Rules: verdict.Rules})
-	if verdict.Warning != "" {
-		b.Report.Warnings = append(b.Report.Warnings, verdict.Warning)
-	}
-	return verdict, verdict.Failure
-}
-
-func (r *refine) replaced() error {
-	return Rebuild{"rows of " + r.flow.From.String() + " were replaced"}
-}
-
-// inputOf returns an input that lacks only its rows and their columns.
-func (r *refine) inputOf(ctx context.Context, b *Batch) rules.Input {
-	return rules.Input{Name: r.flow.From.Node.Name.Table, Carry: schema.Schema{Arrival}, Resolve: r.env.Resolver(ctx, b.Session)}
-}
-
-// input returns the source's new rows, after the row's SQL if it has any, numbered from first.
-func (r *refine) input(ctx context.Context, b *Batch, changes *lake.Changes, first int64) (rules.Input, error) {
-	in := r.inputOf(ctx, b)
-	read := lake.Read{Ordinal: Arrival.Name, First: first, AnyOrder: true}
-	if r.flow.SQL != "" {
-		read = lake.Read{}
-	}
-	var err error
-	if in.Rows, in.Columns, err = r.newRows(ctx, b, changes, read); err != nil || r.flow.SQL == "" {
-		return in, err
-	}
-	query, columns, err := r.env.bindQuery(ctx, b.Session, r.flow, func(of pipeline.Table) (sqlb.SQL, schema.Schema, error) {
-		if of == r.flow.From {
-			return in.Rows, in.Columns, nil
-		}
-		return r.env.rowsOf(ctx, b.Session, of)
-	})
-	in.Columns = columns
-	if err != nil {
-		return in, err
-	}
-	if changes.Empty() {
-		in.Rows = sqlb.Empty(append(slices.Clone(in.Columns), Arrival)) // an aggregate gives a row even of no rows
-		return in, nil
-	}
-	// Staged, because the numbers must stay with their rows from one reading to the next.
-	number := sqlb.Either("row_number() OVER ()", "row_number() OVER (ORDER BY monotonically_increasing_id())")
-	number = sqlb.F("$1 + $2", sqlb.Cast(number, Arrival.Type), sqlb.Int(first-1))
-	in.Rows, err = b.Session.Stage(ctx, sqlb.F("SELECT *, $1 FROM ($2) AS streamed", sqlb.As(number, Arrival.Name), query))
-	return in, sqlError(r.flow, err)
+	r.Report.warn(warning)
+	return verdict, r.checkDeletesOrdered(ctx, verdict)
 }

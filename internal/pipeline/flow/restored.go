@@ -9,50 +9,28 @@ import (
 	"ingest/internal/pipeline"
 )
 
-// restoreGuard is a flow's check that no part of the lake was put back from an older copy.
-type restoreGuard struct {
-	env  *Env
-	flow *pipeline.Flow
-}
-
-// Step runs a flow's next step, unless its table or its source went back. Then a table that is made from
-// others is rebuilt, unless that proves to lose rows, and any other flow stops.
-func Step(ctx context.Context, env *Env, f *pipeline.Flow, stepper Stepper, b *Batch) error {
-	g := restoreGuard{env, f}
-	err := g.checkInputs(ctx, b)
-	if err == nil && !b.Tx.IsReset() {
-		err = b.Tx.Base().Whole()
-	}
-	if err == nil {
-		err = stepper.Step(ctx, b)
-	}
-	if torn, ok := errors.AsType[lake.Torn](err); ok && !b.Tx.IsReset() && (f.Materialize != nil || f.Refine != nil) {
-		return Rebuild{torn.Cause}
-	}
-	return err
-}
-
-func (g restoreGuard) checkInputs(ctx context.Context, b *Batch) error {
-	progress := b.Tx.Base().Flows[g.flow.ID()]
-	if progress.Done && g.flow.Once || b.Tx.IsReset() && (b.FullRefresh || g.flow.Refine == nil) {
+// checkInputs sees to it that no table which a flow has read was put back from an older copy.
+func (e *Env) checkInputs(ctx context.Context, f *pipeline.Flow, b *Batch) error {
+	progress := b.Tx.Base().Flows[f.ID()]
+	if progress.Done && f.Once || b.Tx.IsReset() && (b.FullRefresh || f.Refine == nil) {
 		return nil
 	}
 	for key, bookmark := range progress.Inputs {
 		name, role := lake.ParseInputKey(key)
 		// Another run may have got further than the head that this one has seen.
-		if seen, ok := g.env.heads.Load(name); ok && seen.(*lake.Head).Precedes(role, bookmark) {
-			g.env.heads.Delete(name)
+		if seen, ok := e.heads.Load(name); ok && seen.(*lake.Head).Precedes(role, bookmark) {
+			e.heads.Delete(name)
 		}
 		// A view finds out for itself, and is recomputed.
-		if from := g.flow.From.Node; g.flow.Materialize != nil || from == nil || from.Name != name {
+		if from := f.From.Node; f.Materialize != nil || from == nil || from.Name != name {
 			continue
 		}
-		source, err := g.env.Head(ctx, g.flow.From.Node)
+		source, err := e.Head(ctx, f.From.Node)
 		if err == nil {
 			err = source.CheckBookmark(ctx, role, bookmark)
 		}
 		if errors.Is(err, lake.ErrDiverged) {
-			err = g.diverged(err, b.Tx)
+			err = diverged(f, err, b.Tx)
 		}
 		if err != nil {
 			return err
@@ -63,8 +41,7 @@ func (g restoreGuard) checkInputs(ctx context.Context, b *Batch) error {
 
 // diverged decides for a flow whose source went back. A rebuild is refused if it lacks any of the table's rows.
 // But what bronze has lost may also be a quarantined row, or an event that deleted one, and that would not show.
-func (g restoreGuard) diverged(cause error, tx *lake.Tx) error {
-	f := g.flow
+func diverged(f *pipeline.Flow, cause error, tx *lake.Tx) error {
 	switch {
 	case f.Deliver != nil:
 		return sinkDiverged(f, cause)

@@ -138,7 +138,7 @@ func (r *run) whyFull() (why string) {
 		}
 	}
 	if r.Demand == Full {
-		return "the row says refresh: full"
+		return "the stream says refresh: full"
 	}
 	return why
 }

@@ -15,9 +15,9 @@ import (
 	"ingest/internal/pipeline/rules"
 )
 
-// merge is how the rebuild of a shared table numbers its rows. It runs one flow after the
+// interleaving is how the rebuild of a shared table numbers its rows. It runs one flow after the
 // other, but gives each row the Arrival that it would have if they took turns, as they once did.
-type merge struct {
+type interleaving struct {
 	tx *lake.Tx
 	// turns are those of each flow that has fed the table, in order. They are nil if unknown is set.
 	turns map[*pipeline.Flow][]turn
@@ -42,8 +42,8 @@ type landed struct {
 }
 
 // hasSequence reports whether something other than their arrival orders a CDC flow's events.
-func hasSequence(f *pipeline.Flow, source schema.Schema) bool {
-	return len(f.Merge().SequenceBy) > 0 || f.Merge().FromSnapshots || source.Has(schema.ChangeSequence) || f.OnChange() == pipeline.ReadChanges
+func (r *refine) hasSequence(source schema.Schema) bool {
+	return len(r.Merge.SequenceBy) > 0 || r.Merge.FromSnapshots || source.Has(schema.ChangeSequence) || r.OnChange == pipeline.ReadChanges
 }
 
 func isKeyed(f *pipeline.Flow) bool {
@@ -57,20 +57,20 @@ func arrivalMatters(node *pipeline.Node) bool {
 	})
 }
 
-// planMerge returns nil unless the batch rebuilds a table that several flows have fed.
-func (r *refine) planMerge(ctx context.Context, b *Batch) (*merge, error) {
-	node, base := r.flow.Node, b.Tx.Base()
-	if !b.Tx.IsReset() {
+// planTurns returns nil unless the batch rebuilds a table that several flows have fed.
+func (r *refine) planTurns(ctx context.Context) (*interleaving, error) {
+	node, base := r.flow.Node, r.Tx.Base()
+	if !r.Tx.IsReset() {
 		return nil, nil
 	}
 	feeds := slices.DeleteFunc(slices.Clone(node.Flows), func(f *pipeline.Flow) bool { return base.Flows[f.ID()].Totals.Read == 0 })
 	if len(feeds) < 2 || r.Merge.FromSnapshots || !arrivalMatters(node) {
 		return nil, nil
 	}
-	if known, ok := r.env.merges.Load(node.Name); ok && known.(*merge).tx == b.Tx {
-		return known.(*merge), nil
+	if known, ok := r.env.interleavings.Load(node.Name); ok && known.(*interleaving).tx == r.Tx {
+		return known.(*interleaving), nil
 	}
-	m := &merge{tx: b.Tx}
+	m := &interleaving{tx: r.Tx}
 	var batches, tails []landed
 	for _, f := range feeds {
 		source, err := r.env.Head(ctx, f.From.Node)
@@ -96,7 +96,7 @@ func (r *refine) planMerge(ctx context.Context, b *Batch) (*merge, error) {
 		}
 		m.takeTurns(append(batches, tails...))
 	}
-	r.env.merges.Store(node.Name, m)
+	r.env.interleavings.Store(node.Name, m)
 	return m, nil
 }
 
@@ -122,7 +122,8 @@ func (r *refine) landings(ctx context.Context, f *pipeline.Flow, source *lake.He
 	if err != nil {
 		return nil, err
 	}
-	counts, err := session.Rows(ctx, sqlb.F("SELECT epoch_us($1), count(*) FROM ($2) GROUP BY 1 ORDER BY 1", sqlb.Ident(schema.IngestedAt), rows))
+	byBatch := sqlb.F("SELECT epoch_us($1), count(*) FROM ($2) GROUP BY 1 ORDER BY 1", sqlb.Ident(schema.IngestedAt), rows)
+	counts, err := session.Rows(ctx, byBatch)
 	var batches []landed
 	for _, row := range counts {
 		batches = append(batches, landed{flow: f, at: time.UnixMicro(row.Int(0)), rows: row.Int(1)})
@@ -151,7 +152,7 @@ func sortAsTaken(ctx context.Context, table *lake.Head, feeds []*pipeline.Flow, 
 	return nil
 }
 
-func (m *merge) takeTurns(batches []landed) {
+func (m *interleaving) takeTurns(batches []landed) {
 	m.turns = map[*pipeline.Flow][]turn{}
 	taken := map[*pipeline.Flow]int64{}
 	for i, batch := range batches {
@@ -164,7 +165,7 @@ func (m *merge) takeTurns(batches []landed) {
 }
 
 // arrival turns the number that a flow's row was given into its own. A flow that is new to the table comes last.
-func (m *merge) arrival(f *pipeline.Flow, given sqlb.SQL) sqlb.SQL {
+func (m *interleaving) arrival(f *pipeline.Flow, given sqlb.SQL) sqlb.SQL {
 	if m == nil || m.turns == nil {
 		return given
 	}
@@ -182,53 +183,54 @@ func (m *merge) arrival(f *pipeline.Flow, given sqlb.SQL) sqlb.SQL {
 		if half == 0 {
 			return sqlb.Int(turns[0].first - turns[0].skipped - start)
 		}
-		return sqlb.F("CASE WHEN $1 < $2 THEN $3 ELSE $4 END", given, sqlb.Int(start+turns[half].skipped), shift(turns[:half]), shift(turns[half:]))
+		middle := sqlb.Int(start + turns[half].skipped)
+		return sqlb.F("CASE WHEN $1 < $2 THEN $3 ELSE $4 END", given, middle, shift(turns[:half]), shift(turns[half:]))
 	}
 	return sqlb.F("$1 + $2", given, shift(turns))
 }
 
 // renumber applies arrival to rows that have some columns and Arrival.
-func (m *merge) renumber(f *pipeline.Flow, rows sqlb.SQL, columns schema.Schema) sqlb.SQL {
+func (m *interleaving) renumber(f *pipeline.Flow, rows sqlb.SQL, columns schema.Schema) sqlb.SQL {
 	if m == nil || m.turns == nil {
 		return rows
 	}
 	others := columns.Where(func(c schema.Field) bool { return c.Name != Arrival.Name })
 	arrival := sqlb.As(m.arrival(f, sqlb.Ident(Arrival.Name)), Arrival.Name)
-	return sqlb.F("SELECT $1 FROM ($2) AS numbered", sqlb.List(sqlb.Idents(others.Names()...), arrival), rows)
+	return sqlb.Select(rows, sqlb.Idents(others.Names()...), arrival)
 }
 
 // describeOrder tells CDC how the batch's rows stand in the order of arrival.
-func (r *refine) describeOrder(b *Batch, verdict *rules.Verdict, from news) cdc.Order {
+func (r *refine) describeOrder(verdict *rules.Verdict) cdc.Order {
 	f := r.flow
-	order := cdc.Order{Shuffled: from.isShuffled(), Merged: r.merge != nil}
-	if from.changes == nil || b.Consent.AllowLoss || len(f.Merge().DedupeKeys) == 0 && hasSequence(f, slices.Concat(verdict.Columns, verdict.Meta)) {
+	order := cdc.Order{Shuffled: r.isShuffled(), Merged: r.turns != nil}
+	if r.changes == nil || r.Consent.AllowLoss || len(r.Merge.DedupeKeys) == 0 && r.hasSequence(slices.Concat(verdict.Columns, verdict.Meta)) {
 		return order
 	}
 	accept := "accept another order with: ingest sync --full-refresh --allow-loss " + f.Name
-	if r.merge != nil && r.merge.unknown != "" {
-		order.Rivals = &cdc.Doubt{Before: sqlb.Int(nextArrival(b.Tx) - b.Tx.Flows[f.ID()].Totals.Read),
-			Cause: fmt.Sprintf("%s; use cdc_keys with sequence_by, or %s", r.merge.unknown, accept)}
+	if r.turns != nil && r.turns.unknown != "" {
+		order.Rivals = &cdc.Doubt{Before: sqlb.Int(nextArrival(r.Tx) - r.Tx.Flows[f.ID()].Totals.Read),
+			Cause: fmt.Sprintf("%s; use cdc_keys with sequence_by, or %s", r.turns.unknown, accept)}
 	}
 	upstream := f.From.Node.Flows
 	if f.From.Role != lake.Target || upstream[0].Materialize != nil || upstream[0].Merge().IsCDC() {
 		return order // such rows have no order but that of their commits
 	}
 	clustered := slices.ContainsFunc(upstream, func(other *pipeline.Flow) bool { return len(other.ClusterBy) > 0 })
-	if doubtful := from.changes.RowsOutOfOrder(clustered); doubtful > 0 {
+	if doubtful := r.changes.RowsOutOfOrder(clustered); doubtful > 0 {
 		again := "--full-refresh"
 		if f.From.Node.Load() != nil {
 			again += " --reread"
 		}
 		order.Unordered = &cdc.Doubt{Cause: fmt.Sprintf("the files of %s do not record it; write them again with: ingest sync %s %s; "+
 			"or use cdc_keys with sequence_by; or %s", f.From, again, upstream[0].Name, accept)}
-		if f.SQL == "" && from.changes.AppendOnly() {
-			order.Unordered.Before = r.merge.arrival(f, sqlb.Int(nextArrival(b.Tx)+doubtful))
+		if f.SQL == "" && r.changes.AppendOnly() {
+			order.Unordered.Before = r.turns.arrival(f, sqlb.Int(nextArrival(r.Tx)+doubtful))
 		}
 	}
 	return order
 }
 
-func (n news) isShuffled() bool { return n.changes != nil && n.changes.Table.HasPlaces() }
+func (r *refine) isShuffled() bool { return r.changes != nil && r.changes.Table.HasPlaces() }
 
 // mostRowsInOrder bounds the batches whose order is kept although no flow reads the table yet. For larger ones that takes time.
 const mostRowsInOrder = 100_000
@@ -239,9 +241,9 @@ func (r *refine) appendLayout(target *lake.Draft, rows int64) lake.Layout {
 	layout := lake.Layout{ClusterBy: f.ClusterBy}
 	feedsOthers := slices.ContainsFunc(f.Node.Readers, func(reader *pipeline.Flow) bool { return reader.From.Node == f.Node })
 	switch {
-	case r.merge != nil && r.merge.unknown != "":
+	case r.turns != nil && r.turns.unknown != "":
 		layout.OrderLost = true
-	case r.merge != nil:
+	case r.turns != nil:
 		layout.Places = Arrival.Name
 	case feedsOthers || rows <= mostRowsInOrder || target.HasPlaces() || len(f.ClusterBy)+len(target.PartitionBy) > 0:
 		layout.Ordered = true

@@ -19,18 +19,6 @@ import (
 
 var ingestedAt = schema.Field{Name: schema.IngestedAt, Type: schema.Of(schema.Timestamp), Meta: true}
 
-// Columns of a bronze table's companion lake.Snapshots, beside _source_file and _ingested_at.
-const (
-	snapshotName = "snapshot"
-	snapshotTime = "taken_at"
-	snapshotRows = "row_count"
-)
-
-var snapshotColumns = schema.Schema{
-	{Name: snapshotName, Type: schema.Of(schema.String)}, {Name: snapshotTime, Type: ingestedAt.Type}, {Name: snapshotRows, Type: schema.Of(schema.Int64)},
-	{Name: schema.SourceFile, Type: schema.Of(schema.String)}, {Name: schema.IngestedAt, Type: ingestedAt.Type},
-}
-
 // store writes what the source handed over, if anything, into bronze and its companions.
 func (l *load) store(ctx context.Context, b *Batch, decoded *decode.Batch, progress *lake.Progress, redefined bool) error {
 	if decoded != nil {
@@ -77,10 +65,10 @@ func (l *load) write(ctx context.Context, b *Batch, result decode.Result, totals
 	if earliest := b.Tx.Base().Time.Add(time.Millisecond); now.Before(earliest) {
 		now = earliest
 	}
-	var replaced []sqlb.SQL
+	var replaced []string
 	for _, file := range result.Files {
 		if file.File.Replaces {
-			replaced = append(replaced, sqlb.String(file.File.Name))
+			replaced = append(replaced, file.File.Name)
 		}
 		if len(file.Guesses) > 0 {
 			b.Report.Guesses = append(b.Report.Guesses, describeGuesses(file))
@@ -114,7 +102,7 @@ func (l *load) refuseLostDeletes(tombstones int64) error {
 	for _, reader := range l.flow.Node.Readers {
 		if reader.Merge().IsCDC() && len(l.Keys) == 0 {
 			return fmt.Errorf("%d tombstones would be skipped, and %s would keep the keys that they delete; "+
-				"give this row the topic's key as cdc_keys, or give that row the topic as its source", tombstones, reader.Node)
+				"give this stream the topic's key as cdc_keys, or give that stream the topic as its source", tombstones, reader.Node)
 		}
 	}
 	return nil
@@ -128,11 +116,12 @@ func describeGuesses(file decode.FileReport) string {
 	return file.File.Name + ": " + strings.Join(guesses, " ")
 }
 
+// landing writes one batch into the tables of bronze.
 type landing struct {
 	batch    *Batch
 	now      time.Time
 	files    []decode.FileReport
-	replaced []sqlb.SQL
+	replaced []string
 	// unbounded is set for rows that the source landed itself.
 	unbounded bool
 	// totals are the flow's, from which replaced rows are taken off.
@@ -170,7 +159,7 @@ func (l landing) write(ctx context.Context, role lake.Role, parts []engine.Part,
 		return err
 	}
 	if len(l.replaced) > 0 {
-		deleted, err := table.DeleteWhere(ctx, session, sqlb.F("$1 IN ($2)", sqlb.Ident(schema.SourceFile), sqlb.List(l.replaced...)))
+		deleted, err := table.DeleteWhere(ctx, session, sqlb.OneOf(schema.SourceFile, l.replaced...))
 		if err != nil {
 			return err
 		}
@@ -185,7 +174,7 @@ func (l landing) write(ctx context.Context, role lake.Role, parts []engine.Part,
 		if err != nil {
 			return err
 		}
-		query = sqlb.F("SELECT *, $1 FROM ($2) AS landed", sqlb.As(sqlb.Time(l.now), schema.IngestedAt), query)
+		query = sqlb.Extend(query, sqlb.As(sqlb.Time(l.now), schema.IngestedAt))
 		layout.From = run
 		files, err := table.Append(ctx, session, query, append(slices.Clone(columns), ingestedAt), layout)
 		if err != nil {
@@ -224,8 +213,7 @@ func (l landing) retractCut(ctx context.Context, role lake.Role, table *lake.Dra
 		if err != nil {
 			return err
 		}
-		ofFile := sqlb.F("$1 = $2", sqlb.Ident(schema.SourceFile), sqlb.String(file.File.Name))
-		found, err := table.Retract(ctx, l.batch.Session, cut, compared, ofFile)
+		found, err := table.Retract(ctx, l.batch.Session, cut, compared, sqlb.OneOf(schema.SourceFile, file.File.Name))
 		if err != nil {
 			return err
 		}
@@ -262,30 +250,4 @@ func (l landing) runs(parts []engine.Part) (runs [][]engine.Part) {
 		}
 	}
 	return runs
-}
-
-// listSnapshots records each file of a snapshot, since an empty one leaves no row in bronze.
-func (l landing) listSnapshots(ctx context.Context, files []decode.FileReport) error {
-	columns := snapshotColumns
-	var named []decode.FileReport
-	for _, f := range files { // a large query result is several files under one name, which rows must find once
-		if last := len(named) - 1; last >= 0 && named[last].File.Name == f.File.Name && named[last].File.Snapshot == f.File.Snapshot {
-			named[last].Rows += f.Rows
-		} else {
-			named = append(named, f)
-		}
-	}
-	rows := sqlb.Each(named, func(f decode.FileReport) sqlb.SQL {
-		return sqlb.F("($1)", sqlb.List(sqlb.String(f.File.Snapshot), sqlb.Time(f.File.Modified), sqlb.Int(f.Rows), sqlb.String(f.File.Name), sqlb.Time(l.now)))
-	})
-	table, err := l.batch.Tx.Table(ctx, lake.Snapshots)
-	if err != nil || len(rows) == 0 {
-		return err
-	}
-	if _, err := table.Evolve(ctx, l.batch.Session, lake.Incoming{Columns: columns, Exact: true}); err != nil {
-		return err
-	}
-	query := sqlb.F("SELECT * FROM (VALUES $1) AS listed($2)", sqlb.List(rows...), sqlb.Idents(columns.Names()...))
-	_, err = table.Append(ctx, l.batch.Session, query, columns, lake.Layout{Ordered: true})
-	return err
 }

@@ -12,7 +12,6 @@ import (
 	"ingest/internal/lake"
 	"ingest/internal/lake/delta"
 	"ingest/internal/pipeline"
-	"ingest/sources"
 )
 
 // Loss is the error of a rebuild that would give up rows which cannot be had again.
@@ -40,7 +39,7 @@ type Rebuilding struct {
 	// Flow is one of those that write the table, and Stepper what ran it.
 	Flow    *pipeline.Flow
 	Stepper Stepper
-	// Asked is set if the user asked for the rebuild, and HistoryChecked if HistoryDoubt was settled before it.
+	// Asked is set if the user asked for the rebuild, and HistoryChecked if HistoryDoubt was ruled out before it.
 	Asked, HistoryChecked bool
 }
 
@@ -152,14 +151,11 @@ type rereader interface {
 
 // filesReadAgain is nil for a flow that reads no files.
 func (r Rebuilding) filesReadAgain(ctx context.Context, tx *lake.Tx) (names map[string]bool, all bool, err error) {
-	var source sources.Source
-	switch stepper := r.Stepper.(type) {
-	case *load:
-		source = stepper.source
-	case orOnDuckDB:
-		source = stepper.source
+	l, ok := r.Stepper.(*load)
+	if !ok {
+		return nil, false, nil
 	}
-	files, ok := source.(rereader)
+	files, ok := l.source.(rereader)
 	if !ok {
 		return nil, false, nil
 	}

@@ -15,50 +15,40 @@ import (
 // origin is the hidden column, in a quarantine or beside a trace, that names the flow which wrote the row.
 var origin = schema.Field{Name: "__ingest_flow", Type: schema.Of(schema.String)}
 
-func isFrom(f *pipeline.Flow) sqlb.SQL {
-	return sqlb.F("$1 = $2", sqlb.Ident(origin.Name), sqlb.String(f.ID()))
-}
-
-// news says where a batch came from. It is zero in a replay.
-type news struct {
-	source *lake.Head
-	// progress is the flow's, with the bookmarks of the target and of malformed already moved on.
-	progress  *lake.Progress
-	malformed *lake.Changes
-	changes   *lake.Changes
-}
+func isFrom(f *pipeline.Flow) sqlb.SQL { return sqlb.OneOf(origin.Name, f.ID()) }
 
 // store writes a judged batch: what passed to the target, and what was rejected to its quarantine.
-func (r *refine) store(ctx context.Context, b *Batch, verdict *rules.Verdict, from news) error {
-	if err := r.storePassed(ctx, b, verdict, from); err != nil {
+func (r *refine) store(ctx context.Context, verdict *rules.Verdict) error {
+	if err := r.storePassed(ctx, verdict); err != nil {
 		return err
 	}
-	target, err := b.Tx.Table(ctx, lake.Target)
+	target, err := r.Tx.Table(ctx, lake.Target)
 	if err != nil {
 		return err
 	}
-	// Of the rows that feed one table, one without comments does not erase another's.
+	// Of the streams that feed one table, one without comments does not erase another's.
 	if len(r.flow.Node.Flows) == 1 || r.flow.Comment != "" || len(r.flow.ColumnComments) > 0 {
 		target.Annotate(r.flow.Comment, r.flow.ColumnComments)
 	}
-	return quarantine(ctx, b, r.flow, verdict.Rejected, verdict.RejectedColumns, verdict.Quarantined)
+	return r.quarantine(ctx, verdict.Rejected, verdict.RejectedColumns, verdict.Quarantined)
 }
 
-func (r *refine) storePassed(ctx context.Context, b *Batch, verdict *rules.Verdict, from news) error {
+func (r *refine) storePassed(ctx context.Context, verdict *rules.Verdict) error {
 	if r.Merge.IsKeyed() {
-		return r.storeKeyed(ctx, b, verdict, from)
+		return r.storeKeyed(ctx, verdict)
 	}
-	target, err := b.Tx.Table(ctx, lake.Target)
+	target, err := r.Tx.Table(ctx, lake.Target)
 	if err != nil {
 		return err
 	}
-	in, selected := r.incoming(verdict), sqlb.Idents(verdict.Columns.Names()...)
+	in := lake.Incoming{Columns: verdict.Columns, Rows: verdict.Passed, Exact: len(r.flow.Node.Flows) == 1, PartitionBy: r.flow.PartitionBy}
+	selected := sqlb.Idents(verdict.Columns.Names()...)
 	if isTraced(r.flow) {
 		in.Hidden = append(slices.Clone(trace), origin)
 		selected = sqlb.List(selected, sqlb.Idents(trace.Names()...), sqlb.As(sqlb.String(r.flow.ID()), origin.Name))
 	}
-	changes, err := target.Evolve(ctx, b.Session, in)
-	b.Report.SchemaChanges = append(b.Report.SchemaChanges, changes...)
+	changes, err := target.Evolve(ctx, r.Session, in)
+	r.Report.SchemaChanges = append(r.Report.SchemaChanges, changes...)
 	if err != nil || verdict.Written == 0 {
 		return err
 	}
@@ -67,17 +57,13 @@ func (r *refine) storePassed(ctx context.Context, b *Batch, verdict *rules.Verdi
 		selected = sqlb.List(selected, sqlb.Ident(layout.Places))
 	}
 	rows := sqlb.F("SELECT $1 FROM ($2) AS passed", selected, verdict.Passed)
-	if layout.Ordered && from.isShuffled() {
+	if layout.Ordered && r.isShuffled() {
 		rows = sqlb.F("$1 ORDER BY $2", rows, sqlb.Ident(Arrival.Name))
 	} else if layout.Ordered { // Spark turns a subquery in an expression into a join, which keeps no order
 		rows = sqlb.Either("$1", "$1 ORDER BY $2", rows, sqlb.Ident(Arrival.Name))
 	}
-	files, err := target.Append(ctx, b.Session, rows, slices.Concat(in.Columns, in.Hidden), layout)
+	files, err := target.Append(ctx, r.Session, rows, slices.Concat(in.Columns, in.Hidden), layout)
 	return checkWritten(lake.RowsIn(files), verdict.Written, err)
-}
-
-func (r *refine) incoming(verdict *rules.Verdict) lake.Incoming {
-	return lake.Incoming{Columns: verdict.Columns, Rows: verdict.Passed, Exact: len(r.flow.Node.Flows) == 1, PartitionBy: r.flow.PartitionBy}
 }
 
 func checkWritten(written, want int64, err error) error {
@@ -90,24 +76,25 @@ func checkWritten(written, want int64, err error) error {
 
 // quarantine appends rejected rows, which have the given columns and Arrival. The table is kept
 // in step with those columns even when there are none.
-func quarantine(ctx context.Context, b *Batch, f *pipeline.Flow, rows sqlb.SQL, columns schema.Schema, count int64) error {
-	b.Tx.Quarantine = f.Node.Quarantine
-	table, err := b.Tx.Table(ctx, lake.Rejected)
+func (r *refine) quarantine(ctx context.Context, rows sqlb.SQL, columns schema.Schema, count int64) error {
+	f := r.flow
+	r.Tx.Quarantine = f.Node.Quarantine
+	table, err := r.Tx.Table(ctx, lake.Rejected)
 	if err != nil {
 		return err
 	}
 	hidden := schema.Schema{Arrival, origin}
-	rows = sqlb.F("SELECT *, $1 FROM ($2) AS rejected", sqlb.As(sqlb.String(f.ID()), origin.Name), rows)
+	rows = sqlb.Extend(rows, sqlb.As(sqlb.String(f.ID()), origin.Name))
 	in := lake.Incoming{Columns: columns, Hidden: hidden, Rows: rows, Exact: len(f.Node.Flows) == 1, OrText: true}
-	if _, err := table.Evolve(ctx, b.Session, in); err != nil || count == 0 {
+	if _, err := table.Evolve(ctx, r.Session, in); err != nil || count == 0 {
 		return err
 	}
-	files, err := table.Append(ctx, b.Session, rows, slices.Concat(columns, hidden), lake.Layout{})
+	files, err := table.Append(ctx, r.Session, rows, slices.Concat(columns, hidden), lake.Layout{})
 	return checkWritten(lake.RowsIn(files), count, err)
 }
 
 // WithMalformedReason gives a bronze table's malformed records the column _failed_rules.
 func WithMalformedReason(rows sqlb.SQL, columns schema.Schema) (sqlb.SQL, schema.Schema) {
 	reason := sqlb.As(sqlb.Array(sqlb.String(rules.Malformed)), schema.FailedRules)
-	return sqlb.F("SELECT *, $1 FROM ($2) AS malformed", reason, rows), slices.Concat(rules.Unexplained(columns), rules.Explanation)
+	return sqlb.Extend(rows, reason), slices.Concat(rules.Unexplained(columns), rules.Explanation)
 }

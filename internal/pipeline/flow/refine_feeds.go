@@ -14,14 +14,14 @@ import (
 	"ingest/internal/pipeline"
 )
 
-// checkNewFeed looks at a row that first feeds a table which holds the rows of one that no longer does.
-// It may be that row under a new name, and would then repeat them.
-func (r *refine) checkNewFeed(ctx context.Context, b *Batch, source *lake.Head) error {
-	f, fed := r.flow, b.Tx.Base().Flows
+// checkNewFeed looks at a stream that first feeds a table which holds the rows of one that no longer does.
+// It may be that stream under a new name, and would then repeat them.
+func (r *refine) checkNewFeed(ctx context.Context) error {
+	f, fed := r.flow, r.Tx.Base().Flows
 	if _, known := fed[f.ID()]; known || len(fed) == 0 {
 		return nil
 	}
-	if harmless, err := r.absorbsRepeats(ctx, source); harmless || err != nil {
+	if harmless, err := r.absorbsRepeats(ctx); harmless || err != nil {
 		return err
 	}
 	for _, id := range slices.Sorted(maps.Keys(fed)) {
@@ -29,20 +29,21 @@ func (r *refine) checkNewFeed(ctx context.Context, b *Batch, source *lake.Head) 
 		if i := slices.IndexFunc(f.Node.Flows, func(other *pipeline.Flow) bool { return other.ID() == id }); i >= 0 {
 			former = f.Node.Flows[i]
 		}
-		leaves := former == nil && b.Tx.IsReset() // a rebuild keeps the rows of one that is only switched off
-		if leaves || fed[id].Totals.Written == 0 || former != nil && (former.IsEnabled() || former.Rules().Filter != f.Rules().Filter || former.SQL != f.SQL) {
+		leaves := former == nil && r.Tx.IsReset() // a rebuild keeps the rows of one that is only switched off
+		isAnother := former != nil && (former.IsEnabled() || former.Rules().Filter != r.Rules.Filter || former.SQL != f.SQL)
+		if leaves || isAnother || fed[id].Totals.Written == 0 {
 			continue
 		}
-		remedy := fmt.Sprintf("delete the row %s if it is still there, and run: ingest sync --full-refresh %s", id, f.Name)
-		repeats, err := r.readsTheSame(ctx, source, b.Tx.Base(), fed[id].Shape["source"])
+		remedy := fmt.Sprintf("delete the stream %s if it is still there, and run: ingest sync --full-refresh %s", id, f.Name)
+		repeats, err := r.readsTheSame(ctx, fed[id].Shape["source"])
 		if err != nil {
 			return err
 		}
 		if repeats {
 			return fmt.Errorf("%s already holds the rows that %s took from the same source, and %s would repeat them; "+
-				"give the row its old name back (or, if these are other rows, sync once with both rows), or %s", f.Node, id, f.Name, remedy)
+				"give the stream its old name back (or, if these are other rows, sync once with both streams), or %s", f.Node, id, f.Name, remedy)
 		}
-		b.Report.Warnings = append(b.Report.Warnings, fmt.Sprintf("%s also holds the rows of %s, which no longer feeds it; "+
+		r.Report.warn(fmt.Sprintf("%s also holds the rows of %s, which no longer feeds it; "+
 			"%s reads other records. To keep only those, %s", f.Node, id, f.Name, remedy))
 	}
 	return nil
@@ -50,18 +51,18 @@ func (r *refine) checkNewFeed(ctx context.Context, b *Batch, source *lake.Head) 
 
 // absorbsRepeats reports whether a row that arrives again changes nothing. Keys see to that, but
 // not in a history without a sequence, where each arrival is a new event.
-func (r *refine) absorbsRepeats(ctx context.Context, source *lake.Head) (bool, error) {
+func (r *refine) absorbsRepeats(ctx context.Context) (bool, error) {
 	f := r.flow
-	if len(f.Merge().DedupeKeys) > 0 || !f.Merge().History {
-		return f.Merge().IsKeyed(), nil
+	if len(r.Merge.DedupeKeys) > 0 || !r.Merge.History {
+		return r.Merge.IsKeyed(), nil
 	}
-	table, err := source.Table(ctx, f.From.Role)
-	return err == nil && hasSequence(f, table.Schema), err
+	table, err := r.source.Table(ctx, f.From.Role)
+	return err == nil && r.hasSequence(table.Schema), err
 }
 
 // readsTheSame reports whether the flow's source is another table, or has one of the same files or records.
 // If that table is gone, the rows that it gave to the target stand for it.
-func (r *refine) readsTheSame(ctx context.Context, source, target *lake.Head, other string) (bool, error) {
+func (r *refine) readsTheSame(ctx context.Context, other string) (bool, error) {
 	if strings.EqualFold(other, r.flow.From.String()) {
 		return true, nil
 	}
@@ -70,14 +71,14 @@ func (r *refine) readsTheSame(ctx context.Context, source, target *lake.Head, ot
 		return false, err
 	}
 	if !former.Has(lake.Target) {
-		former = target
+		former = r.Tx.Base()
 	}
-	if r.sourceAbilities(source).MarksFiles {
-		if shared, err := shareFile(ctx, source, former); shared || err != nil {
+	if r.sourceAbilities(r.source).MarksFiles {
+		if shared, err := shareFile(ctx, r.source, former); shared || err != nil {
 			return shared, err
 		}
 	}
-	return r.shareRecord(ctx, source, former)
+	return r.shareRecord(ctx, r.source, former)
 }
 
 func shareFile(ctx context.Context, a, b *lake.Head) (bool, error) {
@@ -98,7 +99,7 @@ func shareFile(ctx context.Context, a, b *lake.Head) (bool, error) {
 var provenance = []string{schema.SourceFile, schema.Topic, schema.Partition, schema.Offset, schema.MessageTime}
 
 // shareRecord reports whether two tables have a record with the same values and the same provenance.
-// A server's address would not tell: it has many spellings, and a new row may start where the old one ended.
+// A server's address would not tell: it has many forms, and a new stream may start where the old one ended.
 func (r *refine) shareRecord(ctx context.Context, a, b *lake.Head) (bool, error) {
 	if !a.Has(lake.Target) || !b.Has(lake.Target) {
 		return false, nil

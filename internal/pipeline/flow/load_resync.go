@@ -69,10 +69,10 @@ func (l landing) writeDifference(ctx context.Context, r *restatement, result dec
 	}
 	layout, before := lake.Layout{ClusterBy: target.flow.ClusterBy, Ordered: true}, table.Rows()
 	isCopy := sqlb.F("$1 = $2", eventOp, sqlb.String(schema.OpSnapshot))
-	if _, err := table.Append(ctx, session, rowsWhere(landed, sqlb.F("NOT $1", isCopy)), table.Schema, layout); err != nil {
+	if _, err := table.Append(ctx, session, sqlb.Where(landed, sqlb.F("NOT $1", isCopy)), table.Schema, layout); err != nil {
 		return err
 	}
-	difference, err := r.difference(ctx, l, table, rowsWhere(landed, isCopy))
+	difference, err := r.difference(ctx, l, table, sqlb.Where(landed, isCopy))
 	if err != nil {
 		return err
 	}
@@ -93,7 +93,7 @@ func (l landing) readLanded(ctx context.Context, result decode.Result, bronze sc
 	if err != nil {
 		return rows, err
 	}
-	rows = sqlb.F("SELECT *, $1 FROM ($2) AS landed", sqlb.As(sqlb.Time(l.now), schema.IngestedAt), rows)
+	rows = sqlb.Extend(rows, sqlb.As(sqlb.Time(l.now), schema.IngestedAt))
 	rows, err = l.batch.Session.Stage(ctx, sqlb.Conform(rows, append(slices.Clone(result.Schema), ingestedAt), bronze))
 	if err != nil {
 		return rows, err
@@ -103,10 +103,6 @@ func (l landing) readLanded(ctx context.Context, result decode.Result, bronze sc
 		err = fmt.Errorf("the copy has %d rows but the engine read %d, so nothing was committed; this is a fault in ingest", result.Rows, read)
 	}
 	return rows, err
-}
-
-func rowsWhere(rows, condition sqlb.SQL) sqlb.SQL {
-	return sqlb.F("SELECT * FROM ($1) AS events WHERE $2", rows, condition)
 }
 
 // difference selects the copy's rows that are new or other, and a delete for each key that it lacks.
@@ -124,12 +120,9 @@ func (r *restatement) difference(ctx context.Context, l landing, table *lake.Dra
 		return current, err
 	}
 	values := r.bronze.Where(func(f schema.Field) bool { return !f.Meta || f.Name == schema.RescuedData }).Names()
-	const joined = "SELECT a.* FROM ($1) AS a $2 JOIN ($3) AS b ON $4"
-	differing := sqlb.F(joined, copied, sqlb.F("ANTI"), current, equalIn(values))
 	// With all rows of such a key, since a filter may pick one among several.
-	upserts := sqlb.F(joined, copied, sqlb.F("SEMI"), differing, equalIn(r.keys))
-	missing := sqlb.F(joined, current, sqlb.F("ANTI"), copied, equalIn(r.keys))
-	return sqlb.UnionAll(upserts, sqlb.F("SELECT $1 FROM ($2) AS missing", r.asDelete(l), missing)), nil
+	upserts := sqlb.Matching(copied, sqlb.Lacking(copied, current, values), r.keys)
+	return sqlb.UnionAll(upserts, sqlb.Select(sqlb.Lacking(current, copied, r.keys), r.asDelete(l))), nil
 }
 
 // currentRows selects the last event of each key that has a row, with the large values that it left out.
@@ -139,8 +132,8 @@ func (r *restatement) currentRows(ctx context.Context, session *lake.Session, ta
 		return events, err
 	}
 	isTruncate := sqlb.F("$1 = $2", eventOp, sqlb.String(schema.OpTruncate))
-	lastTruncate := sqlb.F("SELECT coalesce(max($1), 0) FROM ($2) AS truncates", logSequence, rowsWhere(events, isTruncate))
-	events = rowsWhere(events, sqlb.F("NOT $1 AND $2 >= ($3)", isTruncate, logSequence, lastTruncate))
+	lastTruncate := sqlb.F("SELECT coalesce(max($1), 0) FROM ($2) AS truncates", logSequence, sqlb.Where(events, isTruncate))
+	events = sqlb.Where(events, sqlb.F("NOT $1 AND $2 >= ($3)", isTruncate, logSequence, lastTruncate))
 	partial, err := leftOutOf(ctx, session, events, r.bronze)
 	if err != nil {
 		return events, err
@@ -150,14 +143,12 @@ func (r *restatement) currentRows(ctx context.Context, session *lake.Session, ta
 		if !slices.Contains(partial, name) {
 			return sqlb.Ident(name)
 		}
-		ifCarried := sqlb.F("CASE WHEN NOT $1 THEN $2 END", lacks(leftOut, name), logSequence)
-		last := sqlb.Either("arg_max_null($1, $2)", "max_by($1, $2)", sqlb.Ident(name), ifCarried)
-		return sqlb.As(sqlb.F("$1 OVER ($2)", last, ofKey), name)
+		return sqlb.As(sqlb.F("$1 OVER ($2)", lastValue(name), ofKey), name)
 	})
 	const age = schema.HelperPrefix + "age"
 	rank := sqlb.F("row_number() OVER ($1 ORDER BY $2 DESC, $3 DESC)", ofKey, logSequence, sqlb.Ident(schema.IngestedAt))
 	ranked := sqlb.F("SELECT $1, $2 FROM ($3) AS events", sqlb.List(columns...), sqlb.As(rank, age), events)
-	return session.Stage(ctx, rowsWhere(ranked, sqlb.F("$1 = 1 AND $2 <> $3", sqlb.Ident(age), eventOp, sqlb.String(schema.OpDelete))))
+	return session.Stage(ctx, sqlb.Where(ranked, sqlb.F("$1 = 1 AND $2 <> $3", sqlb.Ident(age), eventOp, sqlb.String(schema.OpDelete))))
 }
 
 // asDelete turns a key's last row into its delete, at the copy's place and time.

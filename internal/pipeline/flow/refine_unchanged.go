@@ -2,6 +2,7 @@ package flow
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -18,8 +19,8 @@ var (
 	logSequence = sqlb.Ident(schema.ChangeSequence)
 )
 
-// FillUnchanged gives events the large values that PostgreSQL's log left out, from each key's earlier events in bronze.
-// CDC could keep such a value by itself, but the row's SQL would see NULL, and the event that had it may never have passed.
+// FillUnchanged gives events the large values that a database's log left out, from each key's earlier events in bronze.
+// CDC could keep such a value by itself, but the stream's SQL would see NULL, and the event that had it may never have passed.
 func FillUnchanged(ctx context.Context, env *Env, session *lake.Session, f *pipeline.Flow, in rules.Input) (rules.Input, error) {
 	keys := historyKeys(ctx, env, f, in.Columns)
 	if keys == nil {
@@ -44,7 +45,7 @@ func FillUnchanged(ctx context.Context, env *Env, session *lake.Session, f *pipe
 
 // historyKeys returns the columns of bronze that tell one source row's events from another's, or nil if no value needs reading back.
 func historyKeys(ctx context.Context, env *Env, f *pipeline.Flow, columns schema.Schema) []string {
-	hasSQL := f.Rules().Filter != "" || len(f.Rules().Columns)+len(f.Rules().Expectations) > 0 || f.Merge().ApplyAsDeletes+f.Merge().ApplyAsTruncates != ""
+	hasSQL := slices.ContainsFunc(slices.Collect(maps.Values(f.Expressions())), func(text string) bool { return text != "" })
 	meta := columns.Meta()
 	if !hasSQL || !f.Merge().IsCDC() || f.SQL != "" || !meta.Has(schema.ChangeUnchanged) || !meta.Has(schema.ChangeSequence) {
 		return nil
@@ -70,17 +71,18 @@ func leftOutOf(ctx context.Context, session *lake.Session, events sqlb.SQL, colu
 
 // checkLateValues asks for a rebuild when an event comes late with a value that a later one left out.
 // That one has been judged already, with an older value or none.
-func (r *refine) checkLateValues(ctx context.Context, b *Batch, in rules.Input) error {
+func (r *refine) checkLateValues(ctx context.Context, in rules.Input) error {
 	keys := historyKeys(ctx, r.env, r.flow, in.Columns)
-	if keys == nil || !readsChangeLog(r.flow) || b.Tx.IsReset() || b.Tx.Flows[r.flow.ID()].Totals.Read == 0 {
+	load := r.flow.FromLoad()
+	if keys == nil || load == nil || !load.Load.IsChangeLog || r.Tx.IsReset() || r.Tx.Flows[r.flow.ID()].Totals.Read == 0 {
 		return nil
 	}
-	bronze, _, err := r.env.rowsOf(ctx, b.Session, r.flow.From)
+	bronze, _, err := r.env.rowsOf(ctx, r.Session, r.flow.From)
 	if err != nil {
 		return err
 	}
 	read := sqlb.Ident(schema.IngestedAt)
-	least, err := engine.One(ctx, b.Session, sqlb.F("SELECT min($1), min($2) FROM ($3) AS events", logSequence, read, in.Rows))
+	least, err := engine.One(ctx, r.Session, sqlb.F("SELECT min($1), min($2) FROM ($3) AS events", logSequence, read, in.Rows))
 	if err != nil || !least[0].Valid {
 		return err
 	}
@@ -92,11 +94,11 @@ func (r *refine) checkLateValues(ctx context.Context, b *Batch, in rules.Input) 
 	earlier := sqlb.F("SELECT * FROM ($1) AS events WHERE $2 < $3", bronze, read, literal(1, schema.IngestedAt))
 	overtaking := sqlb.F("SELECT * FROM ($1) AS events WHERE $2 > $3 AND $4 IS NOT NULL",
 		earlier, logSequence, literal(0, schema.ChangeSequence), leftOut)
-	names, err := leftOutOf(ctx, b.Session, overtaking, in.Columns)
+	names, err := leftOutOf(ctx, r.Session, overtaking, in.Columns)
 	if err != nil || names == nil {
 		return err
 	}
-	changed, err := engine.Count(ctx, b.Session, sqlb.F("($1) EXCEPT ($2)",
+	changed, err := engine.Count(ctx, r.Session, sqlb.F("($1) EXCEPT ($2)",
 		lastCarried(bronze, overtaking, keys, names), lastCarried(earlier, overtaking, keys, names)))
 	if changed > 0 {
 		return Rebuild{"an event came late with a value that later ones left out"}
@@ -109,9 +111,11 @@ func inputKeys(ctx context.Context, env *Env, f *pipeline.Flow, input schema.Sch
 	for _, key := range f.Merge().Keys {
 		origins, _ := originOf(ctx, env.Parser, f, key)
 		for _, origin := range origins {
-			if column, ok := input.Find(origin); !ok {
+			column, ok := input.Find(origin)
+			if !ok {
 				return nil
-			} else if !slices.Contains(keys, column.Name) {
+			}
+			if !slices.Contains(keys, column.Name) {
 				keys = append(keys, column.Name)
 			}
 		}
@@ -125,24 +129,22 @@ func lacks(list sqlb.SQL, name string) sqlb.SQL {
 	return sqlb.F("coalesce($1, FALSE)", sqlb.Contains(list, sqlb.String(name)))
 }
 
-// equalIn joins the aliases a and b.
-func equalIn(names []string) sqlb.SQL {
-	return sqlb.And(sqlb.Each(names, func(name string) sqlb.SQL {
-		return sqlb.Same(sqlb.F("a.$1", sqlb.Ident(name)), sqlb.F("b.$1", sqlb.Ident(name)))
-	})...)
+// lastValue is the aggregate for a column's value in the last event that carried one.
+func lastValue(name string) sqlb.SQL {
+	ifCarried := sqlb.F("CASE WHEN NOT $1 THEN $2 END", lacks(leftOut, name), logSequence)
+	return sqlb.Either("arg_max_null($1, $2)", "max_by($1, $2)", sqlb.Ident(name), ifCarried)
 }
 
 // lastCarried gives, for each partial event, the value of each named column in the last event of its key that had one.
 func lastCarried(bronze, partial sqlb.SQL, keys, names []string) sqlb.SQL {
 	event := append(slices.Clone(keys), schema.ChangeSequence)
-	values := []sqlb.SQL{sqlb.Idents(event...)}
+	values, soFar := []sqlb.SQL{sqlb.Idents(event...)}, sqlb.F("PARTITION BY $1 ORDER BY $2", sqlb.Idents(keys...), logSequence)
 	for i, name := range names {
-		last := sqlb.Either("arg_max_null($1, $2)", "max_by($1, $2)", sqlb.Ident(name), sqlb.F("CASE WHEN NOT $1 THEN $2 END", lacks(leftOut, name), logSequence))
-		values = append(values, sqlb.As(sqlb.F("$1 OVER (PARTITION BY $2 ORDER BY $3)", last, sqlb.Idents(keys...), logSequence), carried(i)))
+		values = append(values, sqlb.As(sqlb.F("$1 OVER ($2)", lastValue(name), soFar), carried(i)))
 	}
-	history := sqlb.F("SELECT $1 FROM (SELECT a.* FROM ($2) AS a SEMI JOIN ($3) AS b ON $4) AS history", sqlb.List(values...), bronze, partial, equalIn(keys))
+	history := sqlb.Select(sqlb.Matching(bronze, partial, keys), values...)
 	// A feed may repeat an event.
-	return sqlb.F("SELECT DISTINCT a.* FROM ($1) AS a SEMI JOIN ($2) AS b ON $3", history, partial, equalIn(event))
+	return sqlb.Select(sqlb.Matching(history, partial, event), sqlb.F("DISTINCT *"))
 }
 
 // withCarried puts the values that were found into the rows, and takes their columns off each event's list.
@@ -162,9 +164,5 @@ func withCarried(in rules.Input, found sqlb.SQL, keys, names []string) sqlb.SQL 
 		return sqlb.F("a.$1", sqlb.Ident(f.Name))
 	})
 	return sqlb.F("SELECT $1 FROM ($2) AS a LEFT JOIN ($3) AS b ON $4", sqlb.List(selected...), in.Rows, found,
-		equalIn(append(slices.Clone(keys), schema.ChangeSequence)))
-}
-
-func readsChangeLog(f *pipeline.Flow) bool {
-	return f.FromLoad() != nil && f.FromLoad().Load.IsChangeLog
+		sqlb.Agree(append(slices.Clone(keys), schema.ChangeSequence)))
 }

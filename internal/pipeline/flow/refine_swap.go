@@ -29,18 +29,10 @@ func isTraced(f *pipeline.Flow) bool {
 
 // withTrace carries the trace past `columns`, which may change or hide what it is made of.
 func withTrace(in rules.Input) rules.Input {
-	in.Rows = sqlb.F("SELECT *, $1, $2 FROM ($3) AS traced",
-		sqlb.As(sqlb.Ident(schema.SourceFile), trace[0].Name), sqlb.As(sqlb.Ident(schema.IngestedAt), trace[1].Name), in.Rows)
+	file, at := sqlb.Ident(schema.SourceFile), sqlb.Ident(schema.IngestedAt)
+	in.Rows = sqlb.Extend(in.Rows, sqlb.As(file, trace[0].Name), sqlb.As(at, trace[1].Name))
 	in.Carry = slices.Concat(in.Carry, trace)
 	return in
-}
-
-// tally adds what a flow did to its totals.
-func tally(f *pipeline.Flow, progress *lake.Progress, counts lake.Counts) {
-	progress.Totals.Add(counts)
-	if isTraced(f) {
-		progress.Traced += counts.Written
-	}
 }
 
 // readings are the readings that came into a table of bronze, and went from it, between two bookmarks.
@@ -51,34 +43,33 @@ type readings struct {
 	came, went int64
 }
 
-func (r *refine) readingsOf(ctx context.Context, b *Batch, source *lake.Head, role lake.Role, progress *lake.Progress) (readings, error) {
-	changes, err := changesOf(ctx, source, role, progress, 0)
+func (r *refine) readingsOf(ctx context.Context, role lake.Role) (readings, error) {
+	changes, err := r.advance(ctx, role, 0)
 	if err != nil {
 		return readings{}, err
 	}
-	return r.readingsIn(ctx, b, changes)
+	return r.readingsIn(ctx, changes)
 }
 
-func (r *refine) readingsIn(ctx context.Context, b *Batch, changes *lake.Changes) (readings, error) {
+func (r *refine) readingsIn(ctx context.Context, changes *lake.Changes) (readings, error) {
 	if changes.Empty() {
 		return readings{}, nil
 	}
 	if slices.ContainsFunc(changes.Steps, func(step lake.Step) bool { return step.Foreign }) {
 		return readings{}, r.replaced() // another tool may have changed any part of a reading
 	}
-	rows, err := changes.Query(ctx, b.Session, lake.Read{})
+	rows, err := changes.Query(ctx, r.Session, lake.Read{})
 	if err != nil {
 		return readings{}, err
 	}
 	found := readings{table: changes.Table}
-	found.net, err = b.Session.Stage(ctx, sqlb.F(
-		"SELECT $1 AS __ingest_net_file, $2 AS __ingest_net_at, count(CASE WHEN $3 = $4 THEN 1 END) - count(CASE WHEN $3 <> $4 THEN 1 END) AS __ingest_net "+
-			"FROM ($5) AS changed GROUP BY $1, $2",
-		sqlb.Ident(schema.SourceFile), sqlb.Ident(schema.IngestedAt), sqlb.Ident(delta.ChangeType), sqlb.String(delta.Insert), rows))
+	net := sqlb.F("count(CASE WHEN $1 THEN 1 END) - count(CASE WHEN NOT $1 THEN 1 END)", sqlb.OneOf(delta.ChangeType, delta.Insert))
+	const byReading = "SELECT $1 AS __ingest_net_file, $2 AS __ingest_net_at, $3 AS __ingest_net FROM ($4) AS changed GROUP BY $1, $2"
+	found.net, err = r.Session.Stage(ctx, sqlb.F(byReading, sqlb.Ident(schema.SourceFile), sqlb.Ident(schema.IngestedAt), net, rows))
 	if err != nil {
 		return readings{}, err
 	}
-	sums, err := engine.One(ctx, b.Session, sqlb.F("SELECT sum(greatest(__ingest_net, 0)), sum(greatest(-__ingest_net, 0)) FROM ($1) AS net", found.net))
+	sums, err := engine.One(ctx, r.Session, sqlb.Select(found.net, sqlb.F("sum(greatest(__ingest_net, 0)), sum(greatest(-__ingest_net, 0))")))
 	if err == nil {
 		found.came, found.went = sums.Int(0), sums.Int(1)
 	}
@@ -118,64 +109,64 @@ func (r readings) unparsed(ctx context.Context, s *lake.Session) unparsed {
 	}}
 }
 
-// swap is take for news in which files were replaced. Other files' rows are not judged again.
-func (r *refine) swap(ctx context.Context, b *Batch, set *rules.Set, source *lake.Head, progress *lake.Progress) error {
-	parsed, err := r.readingsOf(ctx, b, source, lake.Target, progress)
+// swap is take for changes in which files were replaced. Other files' rows are not judged again.
+func (r *refine) swap(ctx context.Context) error {
+	parsed, err := r.readingsOf(ctx, lake.Target)
 	if err != nil {
 		return err
 	}
-	malformed, err := r.readingsOf(ctx, b, source, lake.Malformed, progress)
+	malformed, err := r.readingsOf(ctx, lake.Malformed)
 	if err != nil {
 		return err
 	}
-	b.More, b.Report.Technique = false, "swap"
-	first := nextArrival(b.Tx)
+	r.More, r.Report.Technique = false, "swap"
+	first := nextArrival(r.Tx)
 	var in *rules.Input
 	if parsed.came > 0 {
-		in = new(r.inputOf(ctx, b))
+		in = new(r.inputOf(ctx))
 		in.Columns = parsed.table.Schema
-		if in.Rows, err = parsed.newRows(ctx, b.Session, first); err != nil {
+		if in.Rows, err = parsed.newRows(ctx, r.Session, first); err != nil {
 			return err
 		}
 	}
-	if err := r.admit(ctx, b, set, in, malformed.unparsed(ctx, b.Session), news{}); err != nil {
+	if err := r.admit(ctx, in, malformed.unparsed(ctx, r.Session)); err != nil {
 		return err
 	}
 	withdrawn := lake.Counts{Read: parsed.went + malformed.went}
-	if withdrawn.Written, err = r.withdrawPassed(ctx, b, parsed); err != nil {
+	if withdrawn.Written, err = r.withdrawPassed(ctx, parsed); err != nil {
 		return err
 	}
-	rejected, err := b.Tx.Table(ctx, lake.Rejected)
+	rejected, err := r.Tx.Table(ctx, lake.Rejected)
 	if err != nil {
 		return err
 	}
 	gone := sqlb.Or(parsed.holds(went, schema.SourceFile, schema.IngestedAt), malformed.holds(went, schema.SourceFile, schema.IngestedAt))
-	withdrawn.Quarantined, err = rejected.DeleteWhere(ctx, b.Session, sqlb.And(isFrom(r.flow), gone))
-	progress.Withdrawn.Add(withdrawn)
+	withdrawn.Quarantined, err = rejected.DeleteWhere(ctx, r.Session, sqlb.And(isFrom(r.flow), gone))
+	r.progress.Withdrawn.Add(withdrawn)
 	return err
 }
 
 // withdrawPassed deletes the target's rows of the readings that went. It records the batch's
 // changes, so that readers do not take the rows that share a file with those for changed.
-func (r *refine) withdrawPassed(ctx context.Context, b *Batch, parsed readings) (int64, error) {
-	target, err := b.Tx.Table(ctx, lake.Target)
+func (r *refine) withdrawPassed(ctx context.Context, parsed readings) (int64, error) {
+	target, err := r.Tx.Table(ctx, lake.Target)
 	if err != nil || parsed.went == 0 || !target.Hidden.Has(trace[0].Name) {
 		return 0, err
 	}
-	rows, err := target.QueryFiles(ctx, b.Session, target.Files(), lake.Read{Hidden: true})
+	rows, err := target.QueryFiles(ctx, r.Session, target.Files(), lake.Read{Hidden: true})
 	if err != nil {
 		return 0, err
 	}
 	mine := func(direction int) sqlb.SQL {
 		return sqlb.And(isFrom(r.flow), parsed.holds(direction, trace[0].Name, trace[1].Name))
 	}
-	deleted, err := target.DeleteWhere(ctx, b.Session, mine(went))
+	deleted, err := target.DeleteWhere(ctx, r.Session, mine(went))
 	if err != nil || deleted == 0 {
 		return 0, err
 	}
 	as := func(change string, direction int) sqlb.SQL {
-		return sqlb.F("SELECT *, $1 FROM ($2) AS stored WHERE $3", sqlb.As(sqlb.String(change), delta.ChangeType), rows, mine(direction))
+		return sqlb.Extend(sqlb.Where(rows, mine(direction)), sqlb.As(sqlb.String(change), delta.ChangeType))
 	}
 	target.ChangeFeed = true
-	return deleted, target.RecordChanges(ctx, b.Session, sqlb.UnionAll(as(delta.Delete, went), as(delta.Insert, came)), target.Schema)
+	return deleted, target.RecordChanges(ctx, r.Session, sqlb.UnionAll(as(delta.Delete, went), as(delta.Insert, came)), target.Schema)
 }

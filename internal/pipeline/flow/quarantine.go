@@ -28,19 +28,19 @@ type Choice struct {
 // ErrNoQuarantine marks a name that means no quarantine.
 var ErrNoQuarantine = errors.New("no stream or table with a quarantine has this name")
 
-// Quarantined finds the flows whose rejected rows a name means: a row's, or all that feed a table.
+// Quarantined finds the flows whose rejected rows a name means: a stream's, or all that feed a table.
 func Quarantined(g *pipeline.Graph, name string) ([]*pipeline.Flow, error) {
 	canReject := func(f *pipeline.Flow) bool { return f.Node.Quarantine != "" }
 	flows := slices.DeleteFunc(g.FlowsOf(name), func(f *pipeline.Flow) bool { return !canReject(f) })
-	// A row's gold views have quarantines too, but its name means that of its silver table.
+	// A stream's gold views have quarantines too, but its name means that of its silver table.
 	if refines := slices.DeleteFunc(slices.Clone(flows), func(f *pipeline.Flow) bool { return f.Refine == nil }); len(refines) > 0 {
 		return refines, nil
 	}
 	if len(flows) > 0 {
 		return flows, nil
 	}
-	for _, spelling := range []string{name, lake.Quarantine + "." + name} {
-		if table, ok := g.Find(spelling); ok && table.Node.Quarantine != "" {
+	for _, written := range []string{name, lake.Quarantine + "." + name} {
+		if table, ok := g.Find(written); ok && table.Node.Quarantine != "" {
 			return table.Node.Flows, nil
 		}
 	}
@@ -54,15 +54,19 @@ func Quarantined(g *pipeline.Graph, name string) ([]*pipeline.Flow, error) {
 	return nil, fmt.Errorf("%w: %q%s", ErrNoQuarantine, name, fault.DidYouMean(name, slices.Compact(names)))
 }
 
+// failed is the condition for a quarantined row that broke a rule.
+func failed(rule string) sqlb.SQL {
+	return sqlb.Contains(sqlb.Ident(schema.FailedRules), sqlb.String(rule))
+}
+
 // condition returns the SQL that picks a flow's chosen rows.
 func (c Choice) condition(ctx context.Context, env *Env, s *lake.Session, flows []*pipeline.Flow) (sqlb.SQL, error) {
 	var conditions []sqlb.SQL
 	if flows[0].Refine != nil && len(flows) < len(flows[0].Node.Flows) {
-		ids := sqlb.Each(flows, func(f *pipeline.Flow) sqlb.SQL { return sqlb.String(f.ID()) })
-		conditions = append(conditions, sqlb.F("$1 IN ($2)", sqlb.Ident(origin.Name), sqlb.List(ids...)))
+		conditions = append(conditions, sqlb.Or(sqlb.Each(flows, isFrom)...))
 	}
 	if c.Rule != "" {
-		conditions = append(conditions, sqlb.Contains(sqlb.Ident(schema.FailedRules), sqlb.String(c.Rule)))
+		conditions = append(conditions, failed(c.Rule))
 	}
 	if len(c.IDs) > 0 {
 		conditions = append(conditions, sqlb.F("$1 IN ($2)", sqlb.Ident(Arrival.Name), sqlb.List(sqlb.Each(c.IDs, sqlb.Int)...)))
@@ -87,10 +91,7 @@ func (c Choice) condition(ctx context.Context, env *Env, s *lake.Session, flows 
 // RejectedRows returns the chosen rows of some flows of one node, with the quarantine's columns and
 // then Arrival, which is NULL where rows cannot be replayed. The error is Waiting if there is no quarantine yet.
 func RejectedRows(ctx context.Context, env *Env, s *lake.Session, flows []*pipeline.Flow, choice Choice) (sqlb.SQL, schema.Schema, error) {
-	of := pipeline.Table{Node: flows[0].Node, Role: lake.Rejected}
-	if of.Node.Load() != nil {
-		of.Role = lake.Malformed
-	}
+	of, _ := flows[0].Node.Rejected()
 	table, err := env.Table(ctx, of)
 	if err != nil {
 		return sqlb.SQL{}, nil, err
@@ -104,7 +105,7 @@ func RejectedRows(ctx context.Context, env *Env, s *lake.Session, flows []*pipel
 		rows, columns = WithMalformedReason(rows, columns)
 	}
 	if !table.Hidden.Has(Arrival.Name) {
-		rows = sqlb.F("SELECT *, $1 FROM ($2) AS rejected", sqlb.As(sqlb.Null(Arrival.Type), Arrival.Name), rows)
+		rows = sqlb.Extend(rows, sqlb.As(sqlb.Null(Arrival.Type), Arrival.Name))
 	}
 	condition, err := choice.condition(ctx, env, s, flows)
 	selected := sqlb.Idents(append(columns.Names(), Arrival.Name)...)
@@ -136,7 +137,7 @@ func chosen(ctx context.Context, env *Env, f *pipeline.Flow, b *Batch, choice Ch
 
 // Discard deletes a flow's chosen rows from quarantine, and reports them as dropped.
 func Discard(ctx context.Context, env *Env, f *pipeline.Flow, b *Batch, choice Choice) error {
-	progress, known := b.Tx.Flows[f.ID()]
+	_, known := b.Tx.Flows[f.ID()]
 	if !known || !b.Tx.Base().Has(lake.Rejected) {
 		return nil
 	}
@@ -146,47 +147,45 @@ func Discard(ctx context.Context, env *Env, f *pipeline.Flow, b *Batch, choice C
 	}
 	deleted, err := table.DeleteWhere(ctx, b.Session, condition)
 	b.Report.Technique, b.Report.Read, b.Report.Dropped = "discard", deleted, deleted
-	settle(b, f, progress)
+	newRefine(env, f, b).recordRelease()
 	return err
 }
 
-// settle moves rows that left quarantine to their new place in the flow's totals.
-func settle(b *Batch, f *pipeline.Flow, progress lake.Progress) {
-	moved := b.Report.Counts
+// recordRelease moves the rows that left quarantine to their new place in the flow's totals.
+func (r *refine) recordRelease() {
+	moved := r.Report.Counts
 	moved.Quarantined, moved.Read, moved.Rescued = moved.Quarantined-moved.Read, 0, 0
-	tally(f, &progress, moved)
-	b.Tx.Flows[f.ID()] = progress
+	r.record(r.Tx.Flows[r.flow.ID()], moved)
 }
 
 // Replay runs today's rules over a flow's chosen rows. They leave the quarantine in the same commit
 // that takes them into the target, so each moves once. Malformed records stay.
-func Replay(ctx context.Context, env *Env, f *pipeline.Flow, b *Batch, choice Choice) error {
-	progress, known := b.Tx.Flows[f.ID()]
+func Replay(ctx context.Context, env *Env, f *pipeline.Flow, b *Batch, choice Choice) (err error) {
+	_, known := b.Tx.Flows[f.ID()]
 	if !known || b.Tx.Base().Tables[lake.Rejected].Rows == 0 {
 		return nil
 	}
 	if err := env.CheckStamp(ctx, f); err != nil {
 		return err
 	}
-	r := newRefine(env, f)
+	r := newRefine(env, f, b)
 	if err := f.CheckShape(b.Tx, f.Shape()); err != nil {
 		return err
 	}
-	set, err := env.parseRules(ctx, f)
-	if err != nil {
+	if r.set, err = env.parseRules(ctx, f); err != nil {
 		return err
 	}
 	table, condition, err := chosen(ctx, env, f, b, choice)
 	if err != nil {
 		return err
 	}
-	condition = sqlb.And(condition, sqlb.F("NOT $1", sqlb.Contains(sqlb.Ident(schema.FailedRules), sqlb.String(rules.Malformed))))
-	in, err := r.replayInput(ctx, b, table, condition)
+	condition = sqlb.And(condition, sqlb.F("NOT $1", failed(rules.Malformed)))
+	in, err := r.replayInput(ctx, table, condition)
 	if err != nil {
 		return err
 	}
 	b.Report.Technique = "replay"
-	verdict, err := r.judge(ctx, b, set, in)
+	verdict, err := r.judge(ctx, in)
 	if err != nil || verdict.Read == 0 {
 		return err
 	}
@@ -194,16 +193,16 @@ func Replay(ctx context.Context, env *Env, f *pipeline.Flow, b *Batch, choice Ch
 	if err := checkWritten(deleted, verdict.Read, err); err != nil {
 		return err
 	}
-	if err := r.store(ctx, b, verdict, news{}); err != nil {
+	if err := r.store(ctx, verdict); err != nil {
 		return err
 	}
-	settle(b, f, progress)
+	r.recordRelease()
 	return nil
 }
 
 // replayInput gives quarantined rows the columns that new rows have today.
-func (r *refine) replayInput(ctx context.Context, b *Batch, table *lake.Draft, condition sqlb.SQL) (rules.Input, error) {
-	in := r.inputOf(ctx, b)
+func (r *refine) replayInput(ctx context.Context, table *lake.Draft, condition sqlb.SQL) (rules.Input, error) {
+	in := r.inputOf(ctx)
 	in.Columns = rules.ArrivedColumns(table.Schema)
 	if r.flow.SQL == "" {
 		source, err := r.env.Table(ctx, r.flow.From)
@@ -215,13 +214,13 @@ func (r *refine) replayInput(ctx context.Context, b *Batch, table *lake.Draft, c
 		})
 		in.Columns = slices.Concat(source.Schema, feed)
 	}
-	rows, err := table.QueryFiles(ctx, b.Session, table.Files(), lake.Read{Hidden: true})
+	rows, err := table.QueryFiles(ctx, r.Session, table.Files(), lake.Read{Hidden: true})
 	rows = sqlb.F("SELECT * FROM ($1) AS rejected WHERE $2", rows, condition)
 	kept := slices.Concat(rules.RejectedColumns(in.Columns)[:len(in.Columns)], in.Carry)
 	var restored []sqlb.SQL
 	for i, f := range slices.Concat(in.Columns, in.Carry) {
 		restored = append(restored, sqlb.As(sqlb.Ident(kept[i].Name), f.Name))
 	}
-	in.Rows = sqlb.F("SELECT $1 FROM ($2) AS kept", sqlb.List(restored...), sqlb.Conform(rows, slices.Concat(table.Schema, table.Hidden), kept))
+	in.Rows = sqlb.Select(sqlb.Conform(rows, slices.Concat(table.Schema, table.Hidden), kept), restored...)
 	return in, err
 }

@@ -22,7 +22,7 @@ type comparison struct {
 	isBronze bool
 	// byOffset tells records by their place in a topic, however they are decoded now.
 	byOffset bool
-	// readAgain has the files whose content was read again. Their rows may differ as much as the row's options do.
+	// readAgain has the files whose content was read again. Their rows may differ as much as the stream's options do.
 	readAgain map[string]bool
 }
 
@@ -162,7 +162,7 @@ func (c *comparison) values(table rebuiltTable) (old, now []sqlb.SQL) {
 	return old, now
 }
 
-// asText spells a value as the other side of a comparison would: the text 1.50 as a DOUBLE's 1.5.
+// asText writes a value as the other side of a comparison would: the text 1.50 as a DOUBLE's 1.5.
 func asText(value sqlb.SQL, own, other schema.Type) sqlb.SQL {
 	if own.Kind != schema.String {
 		return sqlb.Text(value)
