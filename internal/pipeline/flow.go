@@ -24,7 +24,6 @@ type Flow struct {
 	Stream                         *controltable.Stream
 	// Definition is the step as its template wrote it, for showing and comparing. Nothing runs from it.
 	Definition controltable.Row
-	Flow       templates.Flow
 
 	// The spec of the flow's Kind is set, and the others are nil. A named view has none: it is just its Query.
 	Load        *Load

@@ -62,7 +62,7 @@ func (b Builder) newFlow(stream *controltable.Stream, step templates.Flow) *Flow
 		Stream: stream, Definition: step.Row, Problems: slices.Clone(stream.Problems),
 		SQL: step.SQL, Engine: step.Engine, Once: step.Once, Protected: step.Protected,
 		PartitionBy: step.PartitionBy, ClusterBy: step.ClusterBy, Comment: step.Comment, ColumnComments: step.ColumnComments,
-		Flow: step, builder: b, origin: step.Origin,
+		builder: b, origin: step.Origin,
 	}
 	switch row := &f.Definition; step.Kind {
 	case templates.Load:

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"ingest/internal/connector/delivery"
+	"ingest/internal/engine"
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/fault"
@@ -214,9 +215,9 @@ func (d *deliver) send(ctx context.Context, b *Batch, source *lake.Head, state *
 		}
 	}
 	d.noteEngine(b)
-	engine := d.env.Duck.Session()
+	duck := d.env.Duck.Session()
 	out := outgoing{
-		Sink: d.connection, env: d.env, flow: d.flow, session: d.env.Lake.Session(engine),
+		Sink: d.connection, env: d.env, flow: d.flow, session: d.env.Lake.Session(duck),
 		source: source, changes: changes, pending: pending, cleared: cleared,
 	}
 	defer out.session.Close()
@@ -240,11 +241,13 @@ func (d *deliver) send(ctx context.Context, b *Batch, source *lake.Head, state *
 		if err := d.open(ctx); err != nil {
 			return at, err
 		}
+		stop := timed(ctx, engine.Sink)
 		err = d.sink.Deliver(ctx, sinks.Batch{
 			Number: state.Sent, ID: pending.ID, Restart: pending.Restart, Succeeds: cleared.succeeds,
 			Columns: delivery.Describe(out.columns), Changes: d.connection.SendsChanges, Keys: d.connection.Keys,
-			Rows: delivery.Rows{Session: engine, Query: query, Columns: out.columns, Changes: d.connection.SendsChanges},
+			Rows: delivery.Rows{Session: duck, Query: query, Columns: out.columns, Changes: d.connection.SendsChanges},
 		})
+		stop()
 	}
 	state.Pending, state.Home = nil, d.home()
 	return changes.Next, err

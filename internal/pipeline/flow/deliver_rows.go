@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"ingest/internal/connector/delivery"
 	"ingest/internal/engine"
@@ -97,9 +96,8 @@ func (o *outgoing) project(ctx context.Context, rows sqlb.SQL, columns, carry sc
 		return nil, err
 	}
 	if verdict.Quarantined > 0 {
-		_, cause, _ := strings.Cut(verdict.Warning, "for this: ")
 		return nil, fmt.Errorf("the filter or columns failed on %d rows, and a sink has no quarantine: %s; "+
-			"use TRY_CAST or try(…) there", verdict.Quarantined, cause)
+			"use TRY_CAST or try(…) there", verdict.Quarantined, verdict.Cause)
 	}
 	for _, key := range o.Keys {
 		if !verdict.Columns.Has(key) {

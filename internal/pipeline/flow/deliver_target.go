@@ -9,6 +9,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"ingest/internal/engine"
 	"ingest/internal/pipeline"
 	"ingest/sinks"
 )
@@ -41,6 +42,7 @@ func (d *deliver) open(ctx context.Context) error {
 	if d.sink != nil {
 		return nil
 	}
+	defer timed(ctx, engine.Sink)()
 	id, err := d.env.Lake.ID(ctx)
 	if err != nil {
 		return err

@@ -173,7 +173,7 @@ func (l *load) read(ctx context.Context, b *Batch, at sources.Position, progress
 	for {
 		undo := b.Tx.Savepoint()
 		writer := &lazyDecoder{open: func() (*decode.Batch, error) { return l.decoder(ctx, b, progress) }}
-		advance, err := l.source.Read(ctx, at, writer)
+		advance, err := timedRead(ctx, l.source, at, writer)
 		if err == nil {
 			err = l.store(ctx, b, writer.batch, progress, redefined)
 		}

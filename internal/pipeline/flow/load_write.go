@@ -23,7 +23,7 @@ var ingestedAt = schema.Field{Name: schema.IngestedAt, Type: schema.Of(schema.Ti
 func (l *load) store(ctx context.Context, b *Batch, decoded *decode.Batch, progress *lake.Progress, redefined bool) error {
 	if decoded != nil {
 		totals := progress.Totals
-		result, err := decoded.Finish(ctx)
+		result, err := timedFinish(ctx, decoded)
 		if err == nil && (len(result.Files) > 0 || result.Rows+result.MalformedRows > 0) {
 			err = l.write(ctx, b, result, &totals)
 		}

@@ -60,8 +60,8 @@ type Verdict struct {
 	// Rejected selects the rows for quarantine: RejectedColumns, then the input's Carry.
 	Rejected        sqlb.SQL
 	RejectedColumns schema.Schema
-	// Warning is set when some rows could not be computed.
-	Warning string
+	// Warning is set when some rows could not be computed, and Cause is the engine's word on one of them.
+	Warning, Cause string
 	// Failure is set when a row broke a `fail` rule. Nothing of the batch may then be committed.
 	Failure error
 
@@ -102,8 +102,8 @@ func (s *Set) judge(ctx context.Context, session engine.Session, in Input) (*Ver
 		return nil, again
 	}
 	if verdict.Quarantined > 0 { // else no row needed the value
-		cause, _, _ := strings.Cut(err.Error(), "\n")
-		verdict.Warning = "some rows were quarantined as " + ExpressionError + ", one of them for this: " + cause
+		verdict.Cause, _, _ = strings.Cut(err.Error(), "\n")
+		verdict.Warning = "some rows were quarantined as " + ExpressionError + ", one of them for this: " + verdict.Cause
 	}
 	return verdict, nil
 }

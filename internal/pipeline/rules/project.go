@@ -3,12 +3,13 @@ package rules
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"ingest/internal/engine"
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/engine/sqlparse"
@@ -250,23 +251,18 @@ func (j *judge) over(query sqlb.SQL, columns ...sqlb.SQL) sqlb.SQL {
 	return sqlb.F("SELECT $1 FROM ($2) AS $3", sqlb.List(columns...), query, sqlb.Ident(j.in.Name))
 }
 
-// The second form is for an unknown name that is also an output's.
-var unknownColumn = regexp.MustCompile(`Referenced column "(.*?)" |Column "(.*?)" referenced that exists in the SELECT clause`)
-
-var unknownTable = regexp.MustCompile(`Referenced table "(.*?)" not found`)
-
 // explainColumns replaces an engine's list of candidates, which has our helper columns in it, by the user's.
 func explainColumns(err error, columns schema.Schema) error {
-	if match := unknownTable.FindStringSubmatch(err.Error()); match != nil {
+	failure, _ := errors.AsType[engine.BindError](err)
+	switch failure.Cause {
+	case engine.UnknownQualifier:
 		return fmt.Errorf("a name that starts with %q is no column; write a column's name by itself, one of: %s",
-			match[1]+".", strings.Join(columns.Data().Names(), ", "))
-	}
-	match := unknownColumn.FindStringSubmatch(err.Error())
-	if match == nil {
+			failure.Name+".", strings.Join(columns.Data().Names(), ", "))
+	case engine.UnknownColumn:
+		return fmt.Errorf("there is no column %q%s", failure.Name, fault.DidYouMean(failure.Name, columns.Names()))
+	default:
 		return err
 	}
-	name := match[1] + match[2]
-	return fmt.Errorf("there is no column %q%s", name, fault.DidYouMean(name, columns.Names()))
 }
 
 func original(i int) string { return "__ingest_in" + strconv.Itoa(i) }

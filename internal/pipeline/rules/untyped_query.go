@@ -2,8 +2,8 @@ package rules
 
 import (
 	"context"
+	"errors"
 	"slices"
-	"strings"
 
 	"ingest/internal/engine"
 	"ingest/internal/engine/schema"
@@ -55,7 +55,7 @@ func (u *Untyped) Describe(ctx context.Context, session engine.Session, bind fun
 		if first == nil {
 			first = err
 		}
-		if !strings.Contains(err.Error(), "Could not choose a best candidate") {
+		if failure, _ := errors.AsType[engine.BindError](err); failure.Cause != engine.AmbiguousCall {
 			continue
 		}
 		rest := u.seen
