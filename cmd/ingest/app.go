@@ -120,14 +120,19 @@ func (a *app) openAs(readOnly bool) (*generic.Workspace, error) {
 	return a.workspace, nil
 }
 
-// look returns the rows as the next sync would find them, and the lake, without changing either.
+// look returns the streams as the next sync would find them, and the lake, without changing either.
 func (a *app) look(ctx context.Context) (*flow.Env, error) {
+	env, _, err := a.preview(ctx)
+	return env, err
+}
+
+// preview is look, with what applying the YAML would report.
+func (a *app) preview(ctx context.Context) (*flow.Env, controltable.Report, error) {
 	w, err := a.openReadOnly()
 	if err != nil {
-		return nil, err
+		return nil, controltable.Report{}, err
 	}
-	env, _, err := w.Preview(ctx)
-	return env, err
+	return w.Preview(ctx)
 }
 
 func (a *app) close() {

@@ -23,7 +23,7 @@ A field that both SQL and the YAML changed is a conflict, and its row stays as i
 		Args:    cobra.NoArgs,
 		RunE:    func(command *cobra.Command, _ []string) error { return a.apply(command.Context(), force) },
 	}
-	command.Flags().BoolVar(&force, "force", false, "settle conflicts with SQL edits in the YAML's favour")
+	command.Flags().BoolVar(&force, "force", false, "resolve conflicts with SQL edits in the YAML's favour")
 	return command
 })
 
@@ -48,20 +48,16 @@ func (a *app) apply(ctx context.Context, force bool) error {
 	a.printApplied(report)
 	a.warnings(report.Warnings)
 	refused := a.refusals(report)
-	metadata, err := table.Load(ctx, a.env)
+	env, err := a.workspace.Current(ctx)
 	if err != nil {
 		return err
 	}
-	env, err := a.workspace.Env(ctx, metadata)
-	if err != nil {
-		return err
-	}
-	for _, stream := range metadata.Streams {
+	for _, stream := range env.Graph.Metadata.Streams {
 		a.warnings(stream.Warnings)
 	}
 	problems := env.Graph.Problems()
 	a.problems(problems)
-	return verdict(refused, problems)
+	return exitStatus(nil, refused, len(problems) > 0)
 }
 
 func (a *app) printApplied(report controltable.Report) {
@@ -88,15 +84,4 @@ func (a *app) warnings(warnings []controltable.Problem) {
 	for _, warning := range warnings {
 		a.warn(warning.Error())
 	}
-}
-
-// verdict is the exit status of a command that has checked the metadata and printed what it found.
-func verdict(refused bool, problems []controltable.Problem) error {
-	switch {
-	case refused:
-		return exit(exitUsage)
-	case len(problems) > 0:
-		return exit(exitFailed)
-	}
-	return nil
 }

@@ -47,7 +47,8 @@ func (a *app) demo(ctx context.Context) error {
 		return err
 	}
 	for _, show := range [][2]string{
-		{"The four layers", "SELECT name, rows FROM system.tables ORDER BY list_position(['bronze', 'silver', 'quarantine', 'gold'], layer), name"},
+		{"The four layers", "SELECT name, rows FROM system.tables " +
+			"ORDER BY list_position(['bronze', 'silver', 'quarantine', 'gold'], layer), name"},
 		{"gold.revenue_by_country", "FROM gold.revenue_by_country ORDER BY revenue DESC"},
 	} {
 		fmt.Fprintf(a.stdout, "\n%s:\n", show[0])

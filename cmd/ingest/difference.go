@@ -34,10 +34,12 @@ func printDifference(w io.Writer, indent string, d controltable.Difference, rema
 func differenceLines(path string, old, next metadata.Value) (lines []string) {
 	was, is := formatValue(old), formatValue(next)
 	oldMembers, nextMembers := members(old), members(next)
-	switch bothSet := old.Kind != metadata.Null && next.Kind != metadata.Null; {
+	bothSet := old.Kind != metadata.Null && next.Kind != metadata.Null
+	eitherIsList := old.Kind == metadata.List || next.Kind == metadata.List
+	switch {
 	case was == is:
 		return nil
-	case oldMembers.Kind == metadata.Map && nextMembers.Kind == metadata.Map && (bothSet || old.Kind == metadata.List || next.Kind == metadata.List):
+	case oldMembers.Kind == metadata.Map && nextMembers.Kind == metadata.Map && (bothSet || eitherIsList):
 		for _, key := range slices.Concat(oldMembers.Keys(), nextMembers.Without(oldMembers.Keys()...).Keys()) {
 			lines = append(lines, differenceLines(path+"."+key, oldMembers.Get(key), nextMembers.Get(key))...)
 		}

@@ -18,7 +18,9 @@ var _ = register(func(a *app) *cobra.Command {
 		Short:   "Show where a table or a column comes from, and where it goes",
 		Long: `Follow a table or a column upstream to its outside sources, and downstream to its views and sinks.
 NAME is a stream, layer.table, or layer.table.column.`,
-		Example:           "  ingest lineage orders\n  ingest lineage gold.daily_revenue.revenue --upstream\n  ingest lineage silver.orders --format mermaid",
+		Example: `  ingest lineage orders
+  ingest lineage gold.daily_revenue.revenue --upstream
+  ingest lineage silver.orders --format mermaid`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeStreams,
 		RunE: func(command *cobra.Command, args []string) error {

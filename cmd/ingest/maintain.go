@@ -56,7 +56,9 @@ func (a *app) printMaintained(results []ops.Maintained, asJSON bool) error {
 	var status error
 	var total ops.Maintained
 	for _, result := range results {
-		total.Merged, total.Deleted, total.DeletedBytes = total.Merged+result.Merged, total.Deleted+result.Deleted, total.DeletedBytes+result.DeletedBytes
+		total.Merged += result.Merged
+		total.Deleted += result.Deleted
+		total.DeletedBytes += result.DeletedBytes
 		if result.Err == nil {
 			continue
 		}

@@ -28,7 +28,7 @@ func printJSON(w io.Writer, value any) error {
 	return encoder.Encode(value)
 }
 
-// printable spells out control characters, so that data cannot steer the terminal. Line ends stay.
+// printable escapes control characters, so that data cannot steer the terminal. Line ends stay.
 func printable(text string) string {
 	var out strings.Builder
 	for _, r := range text {
@@ -43,7 +43,7 @@ func printable(text string) string {
 
 func oneLine(text string) string { return strings.ReplaceAll(printable(text), "\n", `\n`) }
 
-// count spells a number with thousands separators.
+// count formats a number with thousands separators.
 func count(n int64) string {
 	text := strconv.FormatInt(n, 10)
 	for at := len(text) - 3; at > 0 && text[at-1] != '-'; at -= 3 {
@@ -52,7 +52,7 @@ func count(n int64) string {
 	return text
 }
 
-// plural spells a count of things.
+// plural formats a count of things.
 func plural[N int | int64](n N, thing string) string {
 	if n != 1 {
 		thing += "s"
@@ -60,7 +60,7 @@ func plural[N int | int64](n N, thing string) string {
 	return count(int64(n)) + " " + thing
 }
 
-// ago spells how long ago a time was, roughly.
+// ago formats how long ago a time was, roughly.
 func ago(t time.Time) string {
 	switch age := time.Since(t); {
 	case t.IsZero():

@@ -59,10 +59,7 @@ func (a *app) plan(ctx context.Context, force, asJSON bool) error {
 	// A conflict is no mistake in the metadata, so it does not fail the plan.
 	a.warnings(slices.Concat(p.Conflicts, p.Warnings))
 	a.problems(slices.Concat(p.Refusals, p.Problems))
-	if err != nil {
-		return err
-	}
-	return verdict(len(p.Refusals) > 0, p.Problems)
+	return exitStatus(err, len(p.Refusals) > 0, len(p.Problems) > 0)
 }
 
 func printPlan(w io.Writer, p *ops.Plan) {

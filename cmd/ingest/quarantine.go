@@ -84,7 +84,8 @@ func (a *app) listQuarantine(ctx context.Context, request quarantine.Request, fo
 	}
 	session := catalog.NewQuerySession(env)
 	defer session.Close()
-	rows, columns, err := flow.RejectedRows(ctx, env, session.Session, flows, flow.Choice{Rule: request.Rule, Where: request.Where, IDs: request.IDs})
+	choice := flow.Choice{Rule: request.Rule, Where: request.Where, IDs: request.IDs}
+	rows, columns, err := flow.RejectedRows(ctx, env, session.Session, flows, choice)
 	if _, none := errors.AsType[flow.Waiting](err); none {
 		fmt.Fprintln(a.stderr, "nothing is in quarantine")
 		if format == "table" {

@@ -7,8 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ingest/controltable"
-	"ingest/internal/fault"
+	"ingest/internal/ops"
 	"ingest/internal/pipeline"
 	"ingest/internal/workspace/health"
 )
@@ -25,11 +24,7 @@ and 2 if the YAML is refused.`,
 		Example:           "  ingest status\n  ingest status orders --json",
 		ValidArgsFunction: a.completeStreams,
 		RunE: func(command *cobra.Command, names []string) error {
-			w, err := a.openReadOnly()
-			if err != nil {
-				return err
-			}
-			env, report, err := w.Preview(command.Context())
+			env, report, err := a.preview(command.Context())
 			if err != nil {
 				return err
 			}
@@ -76,11 +71,7 @@ func exitStatus(err error, yamlRefused, failed bool) error {
 func streamFilter(g *pipeline.Graph, names []string) (func(string) bool, error) {
 	for _, name := range names {
 		if g.Metadata.Find(name) == nil {
-			var known []string
-			for _, stream := range g.Metadata.Streams {
-				known = append(known, stream.Name)
-			}
-			return nil, fmt.Errorf("%w %q%s", controltable.ErrNotFound, name, fault.DidYouMean(name, known))
+			return nil, ops.UnknownStream(g, name)
 		}
 	}
 	return func(stream string) bool {

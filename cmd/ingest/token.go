@@ -65,8 +65,10 @@ func (a *app) tokenCreate() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if env, _, err := a.workspace.Preview(command.Context()); err == nil && role != access.Admin && len(access.GrantsOf(env.Graph.Metadata, principal.Name)) == 0 {
-			a.warn(fmt.Sprintf("%s has no grants, and so sees no table yet; add one to metadata.yaml, such as grants: [{principal: %[1]s, layer: gold}]", principal.Name))
+		env, _, err := a.workspace.Preview(command.Context())
+		if err == nil && role != access.Admin && len(access.GrantsOf(env.Graph.Metadata, principal.Name)) == 0 {
+			a.warn(fmt.Sprintf("%s has no grants, and so sees no table yet; "+
+				"add one to metadata.yaml, such as grants: [{principal: %[1]s, layer: gold}]", principal.Name))
 		}
 		if *asJSON {
 			return printJSON(a.stdout, struct {

@@ -22,11 +22,7 @@ server is contacted. The exit status is 2 if YAML is refused, and 1 if a row is 
 		Example: "  ingest validate\n  ingest validate --env prod --json",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			w, err := a.openReadOnly()
-			if err != nil {
-				return err
-			}
-			env, report, err := w.Preview(command.Context())
+			env, report, err := a.preview(command.Context())
 			if err != nil {
 				return err
 			}
@@ -39,9 +35,7 @@ server is contacted. The exit status is 2 if YAML is refused, and 1 if a row is 
 			for _, stream := range env.Graph.Metadata.Streams {
 				warnings = append(warnings, stream.Warnings...)
 			}
-			for _, warning := range warnings {
-				a.warn(warning.Error())
-			}
+			a.warnings(warnings)
 			a.problems(problems)
 			if asJSON {
 				err = printJSON(a.stdout, struct {

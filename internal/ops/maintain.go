@@ -39,14 +39,19 @@ func Groups(ctx context.Context, env *flow.Env, names []string) ([]lake.Name, er
 			}
 		}
 		if !known {
-			var streams []string
-			for _, stream := range env.Graph.Metadata.Streams {
-				streams = append(streams, stream.Name)
-			}
-			return nil, fmt.Errorf("%w %q%s", controltable.ErrNotFound, name, fault.DidYouMean(name, streams))
+			return nil, UnknownStream(env.Graph, name)
 		}
 	}
 	return slices.DeleteFunc(all, func(group lake.Name) bool { return !chosen[group] }), nil
+}
+
+// UnknownStream returns the error for a name that no stream has, with the nearest that one does.
+func UnknownStream(g *pipeline.Graph, name string) error {
+	var names []string
+	for _, stream := range g.Metadata.Streams {
+		names = append(names, stream.Name)
+	}
+	return fmt.Errorf("%w %q%s", controltable.ErrNotFound, name, fault.DidYouMean(name, names))
 }
 
 func isWrittenBy(ctx context.Context, env *flow.Env, group lake.Name, stream string) bool {

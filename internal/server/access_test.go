@@ -225,7 +225,7 @@ func TestBeyondLoopbackTakesTokens(t *testing.T) {
 	exposed := []handlerConfig{{Listen: "0.0.0.0:1"}, {Listen: ":1"}, {Listen: "[::]:1"}, {Listen: "127.0.0.1:1", Hosts: []string{"lake.example"}}}
 	for _, config := range exposed {
 		config.Workspace = s.workspace
-		if _, err := newHandler(config); !errors.Is(err, ErrNoTokens) {
+		if _, err := newHandler(config); !errors.Is(err, errNoTokens) {
 			t.Errorf("%s %v: got %v", config.Listen, config.Hosts, err)
 		}
 	}

@@ -15,7 +15,6 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"ingest/controltable"
-	"ingest/internal/metadata/secret"
 	"ingest/internal/ops/access"
 	"ingest/internal/ops/catalog"
 	"ingest/internal/pipeline"
@@ -36,7 +35,7 @@ type call struct {
 	env *flow.Env
 }
 
-// failure is an error whose message is fit for the caller, whoever that is.
+// failure is an error whose message may be shown to any caller.
 type failure struct {
 	status   int
 	Message  string                 `json:"error"`
@@ -114,10 +113,8 @@ func (s *server) explain(principal access.Principal, err error) *failure {
 	if principal.Role != access.Admin {
 		return refuse(http.StatusInternalServerError, "the server failed; an admin who makes the same request is shown why")
 	}
-	return refuse(http.StatusInternalServerError, "%s", s.scrub(err.Error()))
+	return refuse(http.StatusInternalServerError, "%s", s.Workspace.Scrub(err.Error()))
 }
-
-func (s *server) scrub(text string) string { return s.Workspace.Scrub(secret.Mask(text)) }
 
 // reply sends a value, or only says that the caller has it already.
 func (c *call) reply(status int, value any) error {
@@ -185,16 +182,16 @@ func (c *call) namedTable() (pipeline.Table, error) {
 	return table, nil
 }
 
-// namedStream finds a row on which the caller has a role.
+// namedStream finds a stream on which the caller has a role.
 func (c *call) namedStream(name string, least access.Role) (*controltable.Stream, error) {
-	row := c.env.Graph.Metadata.Find(name)
-	if row == nil || c.scope.OnStream(row) < access.Viewer {
+	stream := c.env.Graph.Metadata.Find(name)
+	if stream == nil || c.scope.OnStream(stream) < access.Viewer {
 		return nil, refuse(http.StatusNotFound, "there is no stream %q, or it is not granted to you", name)
 	}
-	if c.scope.OnStream(row) < least {
-		return nil, refuse(http.StatusForbidden, "you are not a %s of %s", least, row.Name)
+	if c.scope.OnStream(stream) < least {
+		return nil, refuse(http.StatusForbidden, "you are not a %s of %s", least, stream.Name)
 	}
-	return row, nil
+	return stream, nil
 }
 
 func (c *call) me() error {

@@ -19,7 +19,7 @@ var (
 	plainNumber  = regexp.MustCompile(`^-?\d+(\.\d+)?(e[+-]?\d+)?$`)
 )
 
-// spreadsheetCell spells a value so that no spreadsheet takes it for a formula.
+// spreadsheetCell quotes a value so that no spreadsheet takes it for a formula.
 func spreadsheetCell(text string) string {
 	if plainNumber.MatchString(text) {
 		return text

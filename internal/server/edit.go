@@ -13,32 +13,33 @@ import (
 	"ingest/internal/pipeline/flow"
 )
 
-// proposal is an edit of one row that the caller may make. Nothing of it is written yet.
+// proposal is an edit of one stream that the caller may make. Nothing of it is written yet.
 type proposal struct {
 	name   string
 	fields controltable.Fields
-	// version is that of the row as the caller last saw it, or 0 for any.
+	// version is that of the stream as the caller last saw it, or 0 for any.
 	version int
 	outcome *controltable.Outcome
 	// after is the workspace as it would be.
 	after *flow.Env
 }
 
-// propose reads an edit of the row in the path, or a new row, and checks that the caller may make it.
+// propose reads an edit of the stream in the path, or a new stream, and checks that the caller may make it.
 func (c *call) propose(isNew bool) (*proposal, error) {
-	var row *controltable.Stream
+	var stream *controltable.Stream
 	var err error
 	if !isNew {
-		if row, err = c.namedStream(c.r.PathValue("name"), access.Steward); err != nil {
+		if stream, err = c.namedStream(c.r.PathValue("name"), access.Steward); err != nil {
 			return nil, err
 		}
 	}
-	p, err := c.readProposal(row)
+	p, err := c.readProposal(stream)
 	if err != nil {
 		return nil, err
 	}
 	config := c.Workspace.Config()
-	p.outcome, err = controltable.Preview(c.ctx, config.Dir, controltable.Proposal{Env: config.Env, Rows: []controltable.Fields{p.fields}, SkipYAML: true})
+	edit := controltable.Proposal{Env: config.Env, Rows: []controltable.Fields{p.fields}, SkipYAML: true}
+	p.outcome, err = controltable.Preview(c.ctx, config.Dir, edit)
 	if problems := problemsIn(err); len(problems) > 0 {
 		return nil, invalid(problems)
 	} else if err != nil {
@@ -58,7 +59,7 @@ func (c *call) propose(isNew bool) (*proposal, error) {
 	return p, c.checkUnclaimed(p)
 }
 
-func (c *call) readProposal(row *controltable.Stream) (*proposal, error) {
+func (c *call) readProposal(stream *controltable.Stream) (*proposal, error) {
 	var body struct {
 		Fields  controltable.Fields `json:"fields"`
 		Version int                 `json:"version"`
@@ -69,17 +70,17 @@ func (c *call) readProposal(row *controltable.Stream) (*proposal, error) {
 	if len(body.Fields) == 0 {
 		return nil, refuse(http.StatusBadRequest, `send the fields to set, as {"fields": {…}}`)
 	}
-	if err := c.scope.CheckFields(row, body.Fields); err != nil {
+	if err := c.scope.CheckFields(stream, body.Fields); err != nil {
 		return nil, err
 	}
 	p := &proposal{fields: body.Fields, version: body.Version}
 	_ = json.Unmarshal(p.fields["name"], &p.name) // anything but text leaves it empty
 	switch {
-	case row != nil && p.fields["name"] != nil && p.name != row.Name:
+	case stream != nil && p.fields["name"] != nil && p.name != stream.Name:
 		return nil, invalid([]controltable.Problem{{Field: "name", Message: "a row's name is its identity; add a new row instead"}})
-	case row != nil:
-		p.name = row.Name
-		p.fields["name"], _ = json.Marshal(row.Name) // text always can be
+	case stream != nil:
+		p.name = stream.Name
+		p.fields["name"], _ = json.Marshal(stream.Name) // text always can be
 	case p.name == "" || p.name != strings.TrimSpace(p.name):
 		return nil, invalid([]controltable.Problem{{Field: "name", Message: "a stream needs a name, without spaces"}})
 	case c.env.Graph.Metadata.Find(p.name) != nil:
@@ -88,7 +89,7 @@ func (c *call) readProposal(row *controltable.Stream) (*proposal, error) {
 	return p, nil
 }
 
-// checkUnclaimed keeps a steward from taking over the data of a row that was deleted.
+// checkUnclaimed keeps a steward from taking over the data of a stream that was deleted.
 func (c *call) checkUnclaimed(p *proposal) error {
 	for _, f := range p.after.Graph.FlowsOf(p.name) {
 		if _, declared := c.env.Graph.Find(f.Node.String()); declared || c.scope.IsAdmin() || !f.Node.IsStored() {
@@ -122,7 +123,7 @@ func invalid(problems []controltable.Problem) *failure {
 	return f
 }
 
-// probe tries a row's SQL and that of its readers, and returns the problems of the whole graph with theirs.
+// probe tries a stream's SQL and that of its readers, and returns the problems of the whole graph with theirs.
 func probe(ctx context.Context, env *flow.Env, name string) (*flow.Findings, error) {
 	found, err := flow.ProbeAround(ctx, env, env.Graph.FlowsOf(name))
 	found.Problems = append(env.Graph.Problems(), found.Problems...)
@@ -148,15 +149,16 @@ func (c *call) try(p *proposal) (*flow.Findings, error) {
 func (c *call) vetted(p *proposal, problems []controltable.Problem) []controltable.Problem {
 	out := []controltable.Problem{}
 	for _, problem := range problems {
-		problem.Place, problem.Message = "", c.scope.Redact(c.scrub(problem.Message))
+		problem.Place, problem.Message = "", c.scope.Redact(c.Workspace.Scrub(problem.Message))
 		_, err := c.namedStream(problem.Stream, access.Viewer)
+		field, _, _ := strings.Cut(problem.Field, ".")
 		switch {
 		case c.scope.IsAdmin():
 		case problem.Stream != p.name && err != nil:
 			problem = controltable.Problem{Message: "this affects a stream that is not granted to you; ask an admin"}
 		case problem.Stream != p.name:
 			problem.Message = "this stream would no longer be valid"
-		case problem.Field != "" && !c.scope.SeesField(p.outcome.After.Find(p.name), problem.Field, nil) && p.fields[strings.Split(problem.Field, ".")[0]] == nil:
+		case problem.Field != "" && !c.scope.SeesField(p.outcome.After.Find(p.name), problem.Field, nil) && p.fields[field] == nil:
 			problem.Message = c.scope.Message(nil, problem.Message)
 		}
 		if !slices.Contains(out, problem) {
@@ -185,20 +187,16 @@ func (c *call) save(isNew bool) error {
 	} else if len(found.Problems) > 0 {
 		return invalid(found.Problems)
 	}
-	table, err := c.Workspace.Control()
-	if err != nil {
-		return err
-	}
 	status := http.StatusCreated
 	if isNew {
-		err = table.InsertFields(c.ctx, c.scope.Name, p.fields)
+		err = c.table.InsertFields(c.ctx, c.scope.Name, p.fields)
 	} else if status, err = http.StatusOK, c.checkVersion(p); err == nil {
-		err = table.Update(c.ctx, c.scope.Name, p.name, p.fields)
+		err = c.table.Update(c.ctx, c.scope.Name, p.name, p.fields)
 	}
 	if err != nil {
 		return err
 	}
-	revisions, err := c.revisions(p.name)
+	revisions, err := c.table.History(c.ctx, p.name)
 	if err != nil {
 		return err
 	}
@@ -209,9 +207,10 @@ func (c *call) save(isNew bool) error {
 }
 
 func (c *call) checkVersion(p *proposal) error {
-	revisions, err := c.revisions(p.name)
+	revisions, err := c.table.History(c.ctx, p.name)
 	if err != nil || p.version == 0 || p.version == len(revisions) || len(revisions) == 0 {
 		return err
 	}
-	return refuse(http.StatusConflict, "%s has changed %s since you opened it; reload it and make your change again", revisions[len(revisions)-1].Actor, p.name)
+	actor := revisions[len(revisions)-1].Actor
+	return refuse(http.StatusConflict, "%s has changed %s since you opened it; reload it and make your change again", actor, p.name)
 }

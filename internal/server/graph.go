@@ -30,8 +30,8 @@ type node struct {
 	Seconds float64 `json:"seconds,omitempty"`
 }
 
-// brokenRow is a row so wrong that it makes no table.
-type brokenRow struct {
+// invalidStream is a stream so wrong that it makes no table.
+type invalidStream struct {
 	Stream string `json:"stream"`
 	Detail string `json:"detail"`
 }
@@ -47,18 +47,19 @@ func (c *call) graph() error {
 	if err != nil {
 		return err
 	}
-	broken := []brokenRow{}
-	for i, row := range c.env.Graph.Metadata.Streams {
-		if len(c.env.Graph.Invalid[row.Name]) == 0 {
+	broken := []invalidStream{}
+	for i, stream := range c.env.Graph.Metadata.Streams {
+		if len(c.env.Graph.Invalid[stream.Name]) == 0 {
 			continue
 		}
-		if status := now.flows[eventlog.StatusKey(row.Name, "")]; !status.Healthy && c.scope.OnStream(&c.env.Graph.Metadata.Streams[i]) >= access.Viewer {
-			broken = append(broken, brokenRow{row.Name, c.scope.Message(nil, status.Detail)})
+		status := now.flows[eventlog.StatusKey(stream.Name, "")]
+		if !status.Healthy && c.scope.OnStream(&c.env.Graph.Metadata.Streams[i]) >= access.Viewer {
+			broken = append(broken, invalidStream{stream.Name, c.scope.Message(nil, status.Detail)})
 		}
 	}
 	return c.reply(http.StatusOK, struct {
-		Nodes   []node      `json:"nodes"`
-		Invalid []brokenRow `json:"invalid"`
+		Nodes   []node          `json:"nodes"`
+		Invalid []invalidStream `json:"invalid"`
 	}{c.nodes(now), broken})
 }
 
@@ -105,17 +106,18 @@ func (c *call) run() error {
 	}
 	streams := []string{}
 	for _, name := range request.Streams {
-		row, err := c.namedStream(name, access.Steward)
+		stream, err := c.namedStream(name, access.Steward)
 		if err != nil {
 			return err
 		}
-		if !*row.Enabled {
-			return refuse(http.StatusConflict, "%s is disabled; enable it first", row.Name)
+		if !*stream.Enabled {
+			return refuse(http.StatusConflict, "%s is disabled; enable it first", stream.Name)
 		}
-		streams = append(streams, row.Name)
+		streams = append(streams, stream.Name)
 	}
 	if len(streams) == 0 && !c.scope.IsAdmin() {
-		for _, f := range c.env.Graph.Flows(func(f *pipeline.Flow) bool { return f.IsEnabled() && c.scope.On(f.Node.Target()) >= access.Steward }) {
+		mayRun := func(f *pipeline.Flow) bool { return f.IsEnabled() && c.scope.On(f.Node.Target()) >= access.Steward }
+		for _, f := range c.env.Graph.Flows(mayRun) {
 			streams = append(streams, f.Name)
 		}
 		slices.Sort(streams)
@@ -135,12 +137,13 @@ func (c *call) run() error {
 
 // auditRun records who asked, since the service may fold several requests into one run.
 func (c *call) auditRun(streams []string) error {
-	events := []eventlog.Event{{Level: eventlog.Info, Kind: requestKind, Message: c.scope.Name + " asked for a run of every stream"}}
-	if len(streams) > 0 {
-		events = nil
+	message := c.scope.Name + " asked for a run"
+	if len(streams) == 0 {
+		streams, message = []string{""}, message+" of every stream"
 	}
+	var events []eventlog.Event
 	for _, stream := range streams {
-		events = append(events, eventlog.Event{Stream: stream, Level: eventlog.Info, Kind: requestKind, Message: c.scope.Name + " asked for a run"})
+		events = append(events, eventlog.Event{Stream: stream, Level: eventlog.Info, Kind: requestKind, Message: message})
 	}
 	return c.events.Add(c.ctx, events...)
 }

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"sync"
 
+	"ingest/controltable"
 	"ingest/generic"
 	"ingest/internal/ops/access"
 	"ingest/internal/workspace/eventlog"
@@ -29,14 +30,15 @@ type handlerConfig struct {
 	Health http.Handler
 }
 
-// ErrNoTokens is the error of a server that other machines could reach, and that has no token which can be revoked.
-var ErrNoTokens = errors.New("that takes a token which can be revoked; " +
+// errNoTokens is the error of a server that other machines could reach, and that has no token which can be revoked.
+var errNoTokens = errors.New("that takes a token which can be revoked; " +
 	"run `ingest token create NAME --role admin` first, or listen on 127.0.0.1")
 
 type server struct {
 	handlerConfig
-	door   door
+	guard  hostGuard
 	tokens access.Tokens
+	table  *controltable.Table
 	events *eventlog.Log
 	state  *state
 	// editing makes the check of an edit and its writing one step.
@@ -49,12 +51,17 @@ func newHandler(config handlerConfig) (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &server{handlerConfig: config, door: newDoor(config.Listen, config.Hosts), tokens: access.NewTokens(db), events: eventlog.New(db)}
+	table, err := config.Workspace.Control()
+	if err != nil {
+		return nil, err
+	}
+	s := &server{handlerConfig: config, table: table, tokens: access.NewTokens(db), events: eventlog.New(db)}
+	s.guard = newHostGuard(config.Listen, config.Hosts)
 	s.state = &state{workspace: config.Workspace, db: db, events: s.events}
 	if some, err := s.tokens.Any(context.Background()); err != nil {
 		return nil, err
-	} else if !some && !s.door.private {
-		return nil, fmt.Errorf("there are no tokens, and %s is served beyond loopback: %w", config.Listen, ErrNoTokens)
+	} else if !some && !s.guard.private {
+		return nil, fmt.Errorf("there are no tokens, and %s is served beyond loopback: %w", config.Listen, errNoTokens)
 	}
 	mux := http.NewServeMux()
 	for _, r := range routes {
@@ -67,5 +74,5 @@ func newHandler(config handlerConfig) (http.Handler, error) {
 		mux.Handle("GET /healthz", config.Health)
 	}
 	mux.Handle("/", pages())
-	return s.door.guard(mux), nil
+	return s.guard.wrap(mux), nil
 }

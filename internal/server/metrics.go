@@ -15,7 +15,7 @@ type metrics struct {
 	registry                                       *prometheus.Registry
 	runs, rows, seconds, checks                    *prometheus.CounterVec
 	healthy, tableRows, quarantined, lastData, lag *prometheus.GaugeVec
-	// shown are the flows that have gauges, so that those of a row that is gone can be removed.
+	// shown are the flows that have gauges, so that those of a stream that is gone can be removed.
 	shown map[[2]string]bool
 }
 

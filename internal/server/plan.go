@@ -11,7 +11,7 @@ import (
 	"ingest/internal/pipeline/flow"
 )
 
-// preview is the plan for one row.
+// preview is the plan for one stream.
 type preview struct {
 	ops.PlannedStream
 	// Columns are those that each of its tables would have, where they can be told.

@@ -90,7 +90,8 @@ func (c *call) ruleQuality(since time.Time) ([]ruleQuality, error) {
 	points, actions := map[[3]string][]point{}, map[[3]string]string{}
 	for _, run := range runs {
 		if key := [3]string{run.Target, run.Stream, run.Name}; run.Passed+run.Failed > 0 {
-			points[key], actions[key] = append(points[key], point{Time: run.Started, Runs: 1, Checked: run.Passed + run.Failed, Failed: run.Failed}), run.Action
+			points[key] = append(points[key], point{Time: run.Started, Runs: 1, Checked: run.Passed + run.Failed, Failed: run.Failed})
+			actions[key] = run.Action
 		}
 	}
 	rules := []ruleQuality{}
@@ -137,7 +138,8 @@ func (c *call) tableQuality(since time.Time) ([]tableQuality, error) {
 	tables := []tableQuality{}
 	for _, n := range c.nodes(now) {
 		if table, _ := c.env.Graph.Find(n.Name); table.Node.Kind != templates.View {
-			tables = append(tables, tableQuality{n.Name, n.Layer, n.Status, n.LastData, table.Node.Flows[0].Definition.Freshness, failures[n.Name], seriesOf(points[n.Name])})
+			freshness := table.Node.Flows[0].Definition.Freshness
+			tables = append(tables, tableQuality{n.Name, n.Layer, n.Status, n.LastData, freshness, failures[n.Name], seriesOf(points[n.Name])})
 		}
 	}
 	return tables, err

@@ -123,7 +123,9 @@ func (c *call) fill(page *rejectedPage, table pipeline.Table, limit, offset int)
 	if err != nil {
 		return err
 	}
-	counts, err := session.Rows(c.ctx, sqlb.F("SELECT rule, count(*) FROM (SELECT unnest($1) AS rule FROM ($2)) GROUP BY 1 ORDER BY 2 DESC, 1", sqlb.Ident(schema.FailedRules), all))
+	failed := sqlb.Ident(schema.FailedRules)
+	failures := sqlb.F("SELECT unnest($1) AS rule FROM ($2)", failed, all)
+	counts, err := session.Rows(c.ctx, sqlb.F("SELECT rule, count(*) FROM ($1) GROUP BY 1 ORDER BY 2 DESC, 1", failures))
 	if err != nil {
 		return err
 	}
@@ -137,8 +139,8 @@ func (c *call) fill(page *rejectedPage, table pipeline.Table, limit, offset int)
 	if page.Matching, err = engine.Count(c.ctx, session, rows); err != nil {
 		return err
 	}
-	failed := sqlb.Ident(schema.FailedRules)
-	page.Page, err = c.gridOf(session, sqlb.F("SELECT * REPLACE ($1 AS $2) FROM ($3 LIMIT $4 OFFSET $5)", sqlb.JSON(failed), failed, rows, sqlb.Int(limit), sqlb.Int(offset)))
+	rows = sqlb.F("$1 LIMIT $2 OFFSET $3", rows, sqlb.Int(limit), sqlb.Int(offset))
+	page.Page, err = c.gridOf(session, sqlb.F("SELECT * REPLACE ($1 AS $2) FROM ($3)", sqlb.JSON(failed), failed, rows))
 	return err
 }
 
@@ -182,7 +184,8 @@ func (c *call) act(do func(context.Context, *generic.Workspace, quarantine.Reque
 	if err != nil {
 		return err
 	}
-	if err := c.applyYAML(); err != nil {
+	// The YAML that changed goes in under the server's name, so that the history does not give it to the caller.
+	if _, err := c.Workspace.ApplyYAML(c.ctx, workspace.Actor()); err != nil {
 		return err
 	}
 	// Once begun, it is finished and logged even if the caller leaves.
@@ -190,19 +193,10 @@ func (c *call) act(do func(context.Context, *generic.Workspace, quarantine.Reque
 	if errors.Is(err, workspace.ErrBusy) {
 		return refuse(http.StatusConflict, "a run is writing to this table; try again when it has finished")
 	} else if err != nil {
-		return refuse(http.StatusConflict, "%s", c.scope.Message(table.Node.Flows[0], c.scrub(err.Error())))
+		return refuse(http.StatusConflict, "%s", c.scope.Message(table.Node.Flows[0], c.Workspace.Scrub(err.Error())))
 	}
 	if !c.scope.IsAdmin() && len(outcome.Warnings) > 0 { // they may be about the YAML of any stream
 		outcome.Warnings = []string{"There were warnings, which only an admin can read."}
 	}
 	return c.reply(http.StatusOK, outcome)
-}
-
-// applyYAML takes in the YAML that changed under the server's name, so that the history does not give it to the caller.
-func (c *call) applyYAML() error {
-	table, err := c.Workspace.Control()
-	if err == nil {
-		_, err = table.Apply(c.ctx, workspace.Actor(), false)
-	}
-	return err
 }

@@ -15,7 +15,7 @@ type route struct {
 var routes = []route{
 	{"GET", "/me", access.Viewer, (*call).me},
 	{"GET", "/graph", access.Viewer, (*call).graph},
-	{"GET", "/tables/{name}", access.Viewer, (*call).table},
+	{"GET", "/tables/{name}", access.Viewer, (*call).describeTable},
 	{"GET", "/tables/{name}/rows", access.Viewer, (*call).tableRows},
 	{"GET", "/tables/{name}/runs", access.Viewer, (*call).tableRuns},
 	{"GET", "/lineage/{name}", access.Viewer, (*call).lineage},

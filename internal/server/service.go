@@ -38,16 +38,16 @@ const shutdownGrace = 3 * time.Second
 
 type service struct {
 	Config
-	metrics  *metrics
-	requests chan generic.Request
-	janitor  *janitor
+	metrics     *metrics
+	requests    chan generic.Request
+	compactions *compactions
 	// unhealthy counts the flows that were so at the last check.
 	unhealthy atomic.Int64
 }
 
 // Run serves until the context ends.
 func Run(ctx context.Context, config Config) error {
-	s := &service{Config: config, metrics: newMetrics(), requests: make(chan generic.Request, 100), janitor: newJanitor()}
+	s := &service{Config: config, metrics: newMetrics(), requests: make(chan generic.Request, 100), compactions: newCompactions()}
 	// Mistakes that stop everything are reported before anything listens.
 	if _, _, err := config.Workspace.Apply(ctx, workspace.Actor()); err != nil {
 		return err
@@ -82,7 +82,7 @@ func Run(ctx context.Context, config Config) error {
 		return s.Workspace.Serve(ctx, generic.ServeOptions{Requests: s.requests, OnRun: s.ran, OnNotice: s.notice})
 	})
 	group.Go(func() error { return s.watchHealth(ctx) })
-	group.Go(func() error { return s.keepTidy(ctx) })
+	group.Go(func() error { return s.keepMaintained(ctx) })
 	group.Go(func() error { return server.Serve(listener) })
 	<-ctx.Done()
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
@@ -106,7 +106,7 @@ func (s *service) startToken(ctx context.Context, address net.Addr) (string, err
 		return "", err
 	}
 	some, err := access.NewTokens(db).AnyAdmin(ctx)
-	if some || err != nil || !IsPrivate(address.String(), s.Hosts) {
+	if some || err != nil || !isPrivate(address.String(), s.Hosts) {
 		return "", err
 	}
 	return access.NewToken(), nil
@@ -146,7 +146,7 @@ func (s *service) ran(result generic.Result) {
 			log.Error("flow failed", "error", f.Error)
 		}
 		if f.Changed {
-			s.janitor.changed(f.Target)
+			s.compactions.changed(f.Target)
 			log.Info("flow", "technique", f.Technique, "read", f.Read, "written", f.Written, "dropped", f.Dropped,
 				"quarantined", f.Quarantined, "filtered", f.Filtered, "rescued", f.Rescued, "seconds", f.Seconds)
 		}

@@ -18,8 +18,8 @@ const (
 	surveyLife = 250 * time.Millisecond
 	// headLife bounds how long a change that logs no event, such as a run on another host, goes unseen.
 	headLife = 30 * time.Second
-	// mostNews is how many events are worth reading to spare opening every table.
-	mostNews = 5000
+	// mostEvents is how many events are worth reading to spare opening every table.
+	mostEvents = 5000
 )
 
 // state keeps what is costly to work out for a thousand streams: the graph, and each table's head.
@@ -56,22 +56,14 @@ func (s *state) current(ctx context.Context) (*flow.Env, error) {
 	if err != nil || revision == s.revision {
 		return s.env, err
 	}
-	table, err := s.workspace.Control()
-	if err != nil {
-		return nil, err
-	}
-	metadata, err := table.Load(ctx, s.workspace.Config().Env)
-	if err != nil {
-		return nil, err
-	}
-	env, err := s.workspace.Env(ctx, metadata)
+	env, err := s.workspace.Current(ctx)
 	if err == nil {
 		s.revision, s.env = revision, env
 	}
 	return env, err
 }
 
-// survey opens only the tables that are being written, or that the event log has news of.
+// survey opens only the tables that are being written, or that the event log has new events of.
 func (s *state) survey(ctx context.Context, env *flow.Env) (*survey, error) {
 	s.surveying.Lock()
 	defer s.surveying.Unlock()
@@ -79,15 +71,15 @@ func (s *state) survey(ctx context.Context, env *flow.Env) (*survey, error) {
 	if last == nil || last.env.Graph != env.Graph || time.Since(last.headsAt) > headLife {
 		last = &survey{env: env.Over(env.Graph), headsAt: time.Now()}
 	}
-	news, err := s.events.Events(ctx, eventlog.Filter{After: last.lastEvent, Limit: mostNews})
-	if err != nil || len(news) == 0 && time.Since(last.at) < surveyLife {
+	recent, err := s.events.Events(ctx, eventlog.Filter{After: last.lastEvent, Limit: mostEvents})
+	if err != nil || len(recent) == 0 && time.Since(last.at) < surveyLife {
 		return last, err
 	}
-	next := &survey{env: last.env, headsAt: last.headsAt, lastEvent: last.lastEvent, flows: map[string]health.Flow{}, runs: map[string]eventlog.FlowRun{}}
-	if len(news) == mostNews {
+	next := &survey{env: last.env, headsAt: last.headsAt, lastEvent: last.lastEvent}
+	if len(recent) == mostEvents {
 		next.env = env.Over(env.Graph)
 	}
-	for _, event := range news {
+	for _, event := range recent {
 		next.forget(event.Target)
 		next.lastEvent = event.ID
 	}
@@ -114,6 +106,7 @@ func (s *survey) take(ctx context.Context, events *eventlog.Log) error {
 	if err != nil {
 		return err
 	}
+	s.flows, s.runs = map[string]health.Flow{}, map[string]eventlog.FlowRun{}
 	for _, f := range flows {
 		s.flows[eventlog.StatusKey(f.Stream, f.Target)] = f
 	}

@@ -28,7 +28,7 @@ type formTemplate struct {
 	Params   []string `json:"params,omitempty"`
 }
 
-// form describes a row's fields, and says what the caller may put in a new one.
+// form describes a stream's fields, and says what the caller may put in a new one.
 func (c *call) form() error {
 	var answer struct {
 		Fields    []formField    `json:"fields"`
@@ -53,26 +53,18 @@ func (c *call) form() error {
 	return c.reply(http.StatusOK, answer)
 }
 
-func (c *call) revisions(name string) ([]controltable.Revision, error) {
-	table, err := c.Workspace.Control()
-	if err != nil {
-		return nil, err
-	}
-	return table.History(c.ctx, name)
-}
-
 func (c *call) stream() error {
-	row, err := c.namedStream(c.r.PathValue("name"), access.Viewer)
+	stream, err := c.namedStream(c.r.PathValue("name"), access.Viewer)
 	if err != nil {
 		return err
 	}
-	revisions, err := c.revisions(row.Name)
+	revisions, err := c.table.History(c.ctx, stream.Name)
 	if err != nil {
 		return err
 	}
-	fields, withheld := row.Written(), []string{}
+	fields, withheld := stream.Written(), []string{}
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if name != "name" && !c.scope.SeesField(row, name, fields[name]) {
+		if name != "name" && !c.scope.SeesField(stream, name, fields[name]) {
 			delete(fields, name)
 			withheld = append(withheld, name)
 		}
@@ -83,7 +75,7 @@ func (c *call) stream() error {
 		File     string              `json:"file,omitempty"`
 		Editable []string            `json:"editable"`
 		Withheld []string            `json:"withheld"`
-	}{fields, len(revisions), row.File, c.scope.Editable(row), withheld})
+	}{fields, len(revisions), stream.File, c.scope.Editable(stream), withheld})
 }
 
 type revision struct {
@@ -95,27 +87,27 @@ type revision struct {
 }
 
 func (c *call) history() error {
-	row, err := c.namedStream(c.r.PathValue("name"), access.Viewer)
+	stream, err := c.namedStream(c.r.PathValue("name"), access.Viewer)
 	if err != nil {
 		return err
 	}
-	all, err := c.revisions(row.Name)
+	all, err := c.table.History(c.ctx, stream.Name)
 	if err != nil {
 		return err
 	}
 	revisions := []revision{}
 	for _, r := range slices.Backward(all) {
-		revisions = append(revisions, revision{r.Version, r.At, r.Actor, r.Action, shown(c.scope, row, r.Changes)})
+		revisions = append(revisions, revision{r.Version, r.At, r.Actor, r.Action, shown(c.scope, stream, r.Changes)})
 	}
 	return c.ok("revisions", revisions)
 }
 
 // shown hides the values of the fields that are outside a scope.
-func shown(scope *access.Scope, row *controltable.Stream, changes []controltable.Difference) []controltable.Difference {
+func shown(scope *access.Scope, stream *controltable.Stream, changes []controltable.Difference) []controltable.Difference {
 	changes = append([]controltable.Difference{}, changes...)
 	for i := range changes {
 		for _, value := range []*json.RawMessage{&changes[i].Old, &changes[i].New} {
-			if *value != nil && !scope.SeesField(row, changes[i].Field, *value) {
+			if *value != nil && !scope.SeesField(stream, changes[i].Field, *value) {
 				*value = json.RawMessage(`"` + access.Hidden + `"`)
 			}
 		}

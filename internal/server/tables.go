@@ -15,7 +15,7 @@ import (
 // requestKind is the kind of the events that say who asked for a run.
 const requestKind = "request"
 
-func (c *call) table() error {
+func (c *call) describeTable() error {
 	table, err := c.namedTable()
 	if err != nil {
 		return err

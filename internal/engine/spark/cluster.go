@@ -1,4 +1,4 @@
-// Package spark is the engine for rows with engine: spark. It sends SQL through Spark Connect;
+// Package spark is the engine for streams with engine: spark. It sends SQL through Spark Connect;
 // Spark reads and writes files in folders that it shares with this machine.
 package spark
 
@@ -9,9 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 )
-
-// ErrUnseen marks the error of a statement whose files Spark and this machine do not both see.
-var ErrUnseen = errPathUnseen
 
 // settings include all that results depend on, so that a cluster's own defaults change none.
 var settings = map[string]string{

@@ -160,9 +160,9 @@ func (src *source) asCSV(parts []engine.Part) error {
 		if err != nil {
 			return err
 		}
-		all = lineCount{all.broken || count.broken, all.returns || count.returns, all.odd || count.odd}
+		all = lineCount{all.broken || count.broken, all.returns || count.returns, all.irregular || count.irregular}
 	}
-	if all.odd || all.broken && all.returns {
+	if all.irregular || all.broken && all.returns {
 		return misread("carriage returns or NUL characters inside CSV values")
 	}
 	src.format, src.options = "csv", map[string]string{
@@ -177,7 +177,7 @@ func (src *source) asCSV(parts []engine.Part) error {
 }
 
 // lineCount says whether some row spans lines, whether any line ends in CR LF, and whether there is a NUL or another CR.
-type lineCount struct{ broken, returns, odd bool }
+type lineCount struct{ broken, returns, irregular bool }
 
 func countLines(part engine.Part) (count lineCount, err error) {
 	file, err := os.Open(part.Path)
@@ -198,7 +198,7 @@ func countLines(part engine.Part) (count lineCount, err error) {
 		chunk := buffer[1 : 1+n]
 		lines, returns = lines+bytes.Count(chunk, []byte("\n")), returns+bytes.Count(chunk, []byte("\r"))
 		pairs, last = pairs+bytes.Count(buffer[:1+n], []byte("\r\n")), buffer[n]
-		count.odd = count.odd || bytes.IndexByte(chunk, 0) >= 0
+		count.irregular = count.irregular || bytes.IndexByte(chunk, 0) >= 0
 	}
 	if last != '\n' {
 		lines++
@@ -206,7 +206,7 @@ func countLines(part engine.Part) (count lineCount, err error) {
 	if part.Header {
 		lines--
 	}
-	return lineCount{broken: int64(lines) != part.Rows, returns: returns > 0, odd: count.odd || returns != pairs}, nil
+	return lineCount{broken: int64(lines) != part.Rows, returns: returns > 0, irregular: count.irregular || returns != pairs}, nil
 }
 
 // asParquet accepts a file only if Spark, left to itself, finds the declared types in it.

@@ -13,7 +13,7 @@ import (
 	"ingest/internal/engine/sqlb"
 )
 
-// Rows implements engine.Session. Values that are not nested are spelled as DuckDB spells them.
+// Rows implements engine.Session. Values that are not nested are formatted as DuckDB formats them.
 func (s *Session) Rows(ctx context.Context, query sqlb.SQL) ([]engine.Row, error) {
 	columns, err := s.Describe(ctx, query)
 	if err != nil {
@@ -28,7 +28,7 @@ func (s *Session) Rows(ctx context.Context, query sqlb.SQL) ([]engine.Row, error
 	for _, row := range rows {
 		for i, value := range row {
 			if value.Valid {
-				row[i].String = respell(value.String, columns[i].Type.Kind)
+				row[i].String = asDuckDB(value.String, columns[i].Type.Kind)
 			}
 		}
 	}
@@ -42,30 +42,30 @@ func asText(value sqlb.SQL, t schema.Type) sqlb.SQL {
 	return sqlb.Text(value)
 }
 
-func respell(text string, kind schema.Kind) string {
+func asDuckDB(text string, kind schema.Kind) string {
 	switch kind {
 	case schema.Timestamp:
 		return text + "+00"
 	case schema.Float32:
-		return respellFloat(text, 32)
+		return floatAsDuckDB(text, 32)
 	case schema.Float64:
-		return respellFloat(text, 64)
+		return floatAsDuckDB(text, 64)
 	case schema.Binary:
 		raw, _ := hex.DecodeString(text)
-		var spelled []byte
+		var escaped []byte
 		for _, b := range raw {
 			if b < ' ' || b > '~' || strings.IndexByte(`\'"`, b) >= 0 {
-				spelled = fmt.Appendf(spelled, `\x%02X`, b)
+				escaped = fmt.Appendf(escaped, `\x%02X`, b)
 			} else {
-				spelled = append(spelled, b)
+				escaped = append(escaped, b)
 			}
 		}
-		return string(spelled)
+		return string(escaped)
 	}
 	return text
 }
 
-func respellFloat(text string, bits int) string {
+func floatAsDuckDB(text string, bits int) string {
 	value, _ := strconv.ParseFloat(text, bits)
 	switch size := math.Abs(value); {
 	case math.IsNaN(value) || math.IsInf(value, 0):

@@ -124,7 +124,7 @@ func (s *Session) Write(ctx context.Context, query sqlb.SQL, to engine.Output) (
 	if err := s.connect(ctx); err != nil {
 		return nil, err
 	}
-	counted, err := s.server.WriteParquet(ctx, sqlRelation(to.Storable(query)), "file:"+to.Dir, to.PartitionKeys(), writeOptions(to))
+	counted, err := s.server.WriteParquet(ctx, sqlRelation(to.Storable(query)), to)
 	if counted == uncounted {
 		counted, err = s.countIn(ctx, to)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -13,6 +14,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/google/uuid"
 
 	"ingest/internal/engine"
 	"ingest/internal/engine/duck"
@@ -230,11 +233,28 @@ func testErrors(e *engines) {
 			e.Errorf("a mistake in %s gave %#v", name, err)
 		}
 	}
+	// A value that holds the words of other errors is still only a bad value.
+	const words = "[PATH_NOT_FOUND] stopped SparkContext ExecutorLostFailure: No space left on device"
+	var logged strings.Builder
+	verbose := engine.WithLog(e.Context(), slog.New(slog.NewTextHandler(&logged, &slog.HandlerOptions{Level: slog.LevelDebug})))
+	_, err := e.spark.Rows(verbose, sqlb.F("SELECT CAST(concat(id, $1) AS INT) AS n FROM range(1)", sqlb.String(words)))
+	if _, ok := errors.AsType[engine.ValueError](err); !ok {
+		e.Errorf("a misleading value gave %#v", err)
+	}
+	if log := logged.String(); strings.Count(log, "engine=spark seconds=") != 2 || strings.Count(log, "FROM range(1)") != 2 {
+		e.Errorf("the log has:\n%s", log)
+	}
 	files := e.write(e.duck, sqlb.F("SELECT 1 AS a"), engine.Output{})
 	rows := must(e.spark.Scan(e.Context(), scanOf(files, columnsOf("a int"))))
 	_ = os.Remove(files[0].Path)
 	if _, err := e.spark.Rows(e.Context(), rows); !errors.Is(err, ErrUnseen) {
 		e.Errorf("a file that Spark cannot see gave %v", err)
+	}
+	// A restarted server is one that knows the session under another incarnation.
+	server := e.spark.(*Session).server
+	stale := &connectSession{address: server.address, conn: server.conn, id: server.id, incarnation: uuid.NewString()}
+	if _, err := stale.Texts(e.Context(), sqlRelation(sqlb.F("SELECT 'a'"))); !fault.IsTransient(err) || !stale.Lost() {
+		e.Errorf("a session that the server has lost gave %v", err)
 	}
 }
 

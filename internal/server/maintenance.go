@@ -17,16 +17,18 @@ const (
 	vacuumPace   = time.Hour
 )
 
-// janitor knows which tables are due for compaction.
-type janitor struct {
+// compactions knows which tables are due for compaction.
+type compactions struct {
 	mu      sync.Mutex
 	changes map[string]int
 	due     chan struct{}
 }
 
-func newJanitor() *janitor { return &janitor{changes: map[string]int{}, due: make(chan struct{}, 1)} }
+func newCompactions() *compactions {
+	return &compactions{changes: map[string]int{}, due: make(chan struct{}, 1)}
+}
 
-func (j *janitor) changed(table string) {
+func (j *compactions) changed(table string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.changes[table]++
@@ -38,7 +40,7 @@ func (j *janitor) changed(table string) {
 	}
 }
 
-func (j *janitor) take() (tables []lake.Name) {
+func (j *compactions) take() (tables []lake.Name) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for table, changes := range j.changes {
@@ -52,8 +54,8 @@ func (j *janitor) take() (tables []lake.Name) {
 	return tables
 }
 
-// keepTidy compacts the tables that change often, and now and then maintains them all.
-func (s *service) keepTidy(ctx context.Context) error {
+// keepMaintained compacts the tables that change often, and now and then maintains them all.
+func (s *service) keepMaintained(ctx context.Context) error {
 	pace := min(vacuumPace, max(s.Retain, time.Minute))
 	vacuum := time.NewTimer(time.Minute)
 	for {
@@ -61,8 +63,8 @@ func (s *service) keepTidy(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-s.janitor.due:
-			err = s.maintain(ctx, ops.Maintenance{Groups: s.janitor.take(), Retain: -1, Wait: true})
+		case <-s.compactions.due:
+			err = s.maintain(ctx, ops.Maintenance{Groups: s.compactions.take(), Retain: -1, Wait: true})
 		case <-vacuum.C:
 			err = s.maintain(ctx, ops.Maintenance{Retain: s.Retain, Wait: true})
 			vacuum.Reset(pace)
@@ -74,7 +76,7 @@ func (s *service) keepTidy(ctx context.Context) error {
 }
 
 func (s *service) maintain(ctx context.Context, m ops.Maintenance) error {
-	env, err := s.current(ctx)
+	env, err := s.Workspace.Current(ctx)
 	if err == nil && m.Retain >= 0 {
 		m.Groups, err = ops.Groups(ctx, env, nil)
 	}

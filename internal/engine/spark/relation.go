@@ -10,7 +10,11 @@ import (
 )
 
 // planRelation is a plan that gives rows.
-type planRelation struct{ encoded message }
+type planRelation struct {
+	encoded message
+	// text is the query, or the kind of files, that the plan starts from. It is for the log.
+	text string
+}
 
 // The kinds of spark.connect.Relation. Each that has an input has it in field 1.
 const (
@@ -25,8 +29,9 @@ const (
 	kindCatalog     = 200
 )
 
-func relation(kind protowire.Number, body message) planRelation {
-	return planRelation{nest(body, kind)}
+// then returns a plan whose body has r as its input.
+func (r planRelation) then(kind protowire.Number, body message) planRelation {
+	return planRelation{nest(body, kind), r.text}
 }
 
 func (r planRelation) asInput() message { return nest(r.encoded, 1) }
@@ -35,7 +40,8 @@ func expression(e sqlb.SQL) message { return nest(message(e.In(sqlb.Spark)), 4, 
 
 // sqlRelation is a query's rows.
 func sqlRelation(query sqlb.SQL) planRelation {
-	return relation(kindSQL, message{}.withText(1, query.In(sqlb.Spark)))
+	text := query.In(sqlb.Spark)
+	return planRelation{nest(message(text), kindSQL, 1), text}
 }
 
 // filesRelation reads files in a format. With no columns, Spark infers them.
@@ -45,7 +51,7 @@ func filesRelation(format string, columns schema.Schema, options map[string]stri
 		declared := sqlb.Each(columns, func(f schema.Field) sqlb.SQL { return sqlb.F("$1 $2", sqlb.Ident(f.Name), sqlb.Type(f.Type)) })
 		source = source.withText(2, sqlb.List(declared...).In(sqlb.Spark))
 	}
-	return relation(kindRead, nest(source, 2))
+	return planRelation{nest(source, kindRead, 2), "/* a scan of " + format + " files */"}
 }
 
 // Select computes columns.
@@ -54,17 +60,17 @@ func (r planRelation) Select(columns ...sqlb.SQL) planRelation {
 	for _, column := range columns {
 		body = body.with(3, expression(column))
 	}
-	return relation(kindProject, body)
+	return r.then(kindProject, body)
 }
 
 // Rename names the columns by position.
 func (r planRelation) Rename(names ...string) planRelation {
-	return relation(kindRename, r.asInput().withText(2, names...))
+	return r.then(kindRename, r.asInput().withText(2, names...))
 }
 
 // InOneTask has one task read all the rows.
 func (r planRelation) InOneTask() planRelation {
-	return relation(kindRepartition, r.asInput().withNumber(2, 1))
+	return r.then(kindRepartition, r.asInput().withNumber(2, 1))
 }
 
 // Sort orders the rows within each task, or across all of them.
@@ -74,7 +80,7 @@ func (r planRelation) Sort(across bool, keys ...sqlb.SQL) planRelation {
 	for _, key := range keys {
 		body = body.with(2, nest(expression(key), 1).withNumber(2, ascending).withNumber(3, nullsFirst))
 	}
-	return relation(kindSort, body)
+	return r.then(kindSort, body)
 }
 
 // unionRelation joins relations by position, as a shallow tree.
@@ -84,7 +90,7 @@ func unionRelation(relations []planRelation) planRelation {
 		return relations[0]
 	}
 	left, right := unionRelation(relations[:len(relations)/2]), unionRelation(relations[len(relations)/2:])
-	return relation(kindSetOp, left.asInput().with(2, right.encoded).withNumber(3, union).withNumber(4, 1))
+	return left.then(kindSetOp, left.asInput().with(2, right.encoded).withNumber(3, union).withNumber(4, 1))
 }
 
 // storedAs maps the kinds of spark.connect.DataType that have no parameters to those that hold their values.

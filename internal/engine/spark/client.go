@@ -107,8 +107,16 @@ func (s *connectSession) Close() error {
 // The fields of spark.connect.Plan.
 const planRows, planCommand = 1, 2
 
-// execute runs a plan, and returns the server's replies.
-func (s *connectSession) execute(ctx context.Context, plan message) ([]message, error) {
+// execute runs a plan, and returns the server's replies. The log shows it as a statement.
+func (s *connectSession) execute(ctx context.Context, statement string, plan message) (replies []message, err error) {
+	err = engine.Trace(ctx, "spark", statement, func() error {
+		replies, err = s.run(ctx, plan)
+		return err
+	})
+	return replies, err
+}
+
+func (s *connectSession) run(ctx context.Context, plan message) ([]message, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -127,7 +135,7 @@ func (s *connectSession) execute(ctx context.Context, plan message) ([]message, 
 		drop()
 	})()
 	replies, err := s.stream(call, s.request().with(3, plan).withText(4, "ingest").withText(6, operation).withText(8, s.incarnation))
-	return replies, s.explain(ctx, err)
+	return replies, s.classify(ctx, err)
 }
 
 func (s *connectSession) stream(ctx context.Context, request message) (replies []message, err error) {
@@ -157,9 +165,13 @@ const replyRows, replyObserved = 2, 6
 
 // Describe returns a relation's columns, as the lake would store them.
 func (s *connectSession) Describe(ctx context.Context, r planRelation) (schema.Schema, error) {
-	reply, err := s.call(ctx, "AnalyzePlan", s.request().with(4, nest(r.encoded, 1, planRows)).withText(17, s.incarnation))
+	var reply message
+	err := engine.Trace(ctx, "spark", "DESCRIBE "+r.text, func() (err error) {
+		reply, err = s.call(ctx, "AnalyzePlan", s.request().with(4, nest(r.encoded, 1, planRows)).withText(17, s.incarnation))
+		return s.classify(ctx, err)
+	})
 	if err != nil {
-		return nil, s.explain(ctx, err)
+		return nil, err
 	}
 	t, err := decodeType(reply.at(2, 1))
 	return t.Fields, err
@@ -167,7 +179,7 @@ func (s *connectSession) Describe(ctx context.Context, r planRelation) (schema.S
 
 // Texts runs a relation whose columns are all text, and returns its rows.
 func (s *connectSession) Texts(ctx context.Context, r planRelation) ([]engine.Row, error) {
-	replies, err := s.execute(ctx, nest(r.encoded, planRows))
+	replies, err := s.execute(ctx, r.text, nest(r.encoded, planRows))
 	if err != nil {
 		return nil, err
 	}
@@ -207,7 +219,7 @@ func appendRows(rows []engine.Row, stream []byte) ([]engine.Row, error) {
 
 // CreateView names a relation within the session.
 func (s *connectSession) CreateView(ctx context.Context, name string, r planRelation) error {
-	_, err := s.execute(ctx, nest(r.asInput().withText(2, name), planCommand, 3))
+	_, err := s.execute(ctx, "CREATE TEMP VIEW "+name+" AS "+r.text, nest(r.asInput().withText(2, name), planCommand, 3))
 	return err
 }
 
@@ -217,7 +229,7 @@ func (s *connectSession) DropViews(names []string) {
 	defer cancel()
 	const dropTempView = 15
 	for _, name := range names {
-		if _, err := s.execute(ctx, nest(message(name), planRows, kindCatalog, dropTempView, 1)); err != nil {
+		if _, err := s.run(ctx, nest(message(name), planRows, kindCatalog, dropTempView, 1)); err != nil {
 			return
 		}
 	}
@@ -227,11 +239,13 @@ func (s *connectSession) DropViews(names []string) {
 const uncounted = -1
 
 // WriteParquet stores a relation in an empty folder, and returns how many rows its tasks wrote.
-func (s *connectSession) WriteParquet(ctx context.Context, r planRelation, dir string, partitionBy []string, options map[string]string) (int64, error) {
+func (s *connectSession) WriteParquet(ctx context.Context, r planRelation, to engine.Output) (int64, error) {
 	const writeOperation, appending, long = 2, 1, 7
-	counted := relation(kindObserve, r.asInput().withText(2, uuid.NewString()).with(3, expression(sqlb.F("count(1) AS written"))))
-	write := counted.asInput().withText(2, "parquet").withText(3, dir).withNumber(5, appending).withText(7, partitionBy...).withMap(9, options)
-	replies, err := s.execute(ctx, nest(write, planCommand, writeOperation))
+	counted := r.then(kindObserve, r.asInput().withText(2, uuid.NewString()).with(3, expression(sqlb.F("count(1) AS written"))))
+	dir := "file:" + to.Dir
+	write := counted.asInput().withText(2, "parquet").withText(3, dir).withNumber(5, appending).
+		withText(7, to.PartitionKeys()...).withMap(9, writeOptions(to))
+	replies, err := s.execute(ctx, "INSERT INTO DIRECTORY '"+dir+"' "+r.text, nest(write, planCommand, writeOperation))
 	if err != nil {
 		return 0, err
 	}

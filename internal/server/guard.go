@@ -13,8 +13,8 @@ import (
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// door turns away the requests that another site could make a browser send.
-type door struct {
+// hostGuard turns away the requests that another site could make a browser send.
+type hostGuard struct {
 	// private is set if only this machine can reach the server.
 	private bool
 	// anyAddress accepts an IP address as a host. Only a name can be rebound to another address.
@@ -22,8 +22,8 @@ type door struct {
 	names      []string
 }
 
-func newDoor(listen string, hosts []string) door {
-	d := door{anyAddress: !isLoopback(hostOf(listen)), names: []string{hostOf(listen)}}
+func newHostGuard(listen string, hosts []string) hostGuard {
+	d := hostGuard{anyAddress: !isLoopback(hostOf(listen)), names: []string{hostOf(listen)}}
 	d.private = !d.anyAddress
 	for _, host := range hosts {
 		d.names, d.private = append(d.names, hostOf(host)), d.private && isLoopback(hostOf(host))
@@ -34,8 +34,8 @@ func newDoor(listen string, hosts []string) door {
 	return d
 }
 
-// IsPrivate reports whether only this machine can reach a server with an address and some further names.
-func IsPrivate(listen string, hosts []string) bool { return newDoor(listen, hosts).private }
+// isPrivate reports whether only this machine can reach a server with an address and some further names.
+func isPrivate(listen string, hosts []string) bool { return newHostGuard(listen, hosts).private }
 
 func hostOf(address string) string {
 	if host, _, err := net.SplitHostPort(address); err == nil {
@@ -49,12 +49,12 @@ func isLoopback(host string) bool {
 	return host == "localhost" || err == nil && address.IsLoopback()
 }
 
-func (d door) knows(host string) bool {
+func (d hostGuard) knows(host string) bool {
 	_, notAddress := netip.ParseAddr(host)
 	return isLoopback(host) || d.anyAddress && notAddress == nil || host != "" && slices.Contains(d.names, host)
 }
 
-func (d door) guard(next http.Handler) http.Handler {
+func (d hostGuard) wrap(next http.Handler) http.Handler {
 	origins := http.NewCrossOriginProtection()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()

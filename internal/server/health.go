@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"ingest/internal/fault"
-	"ingest/internal/pipeline/flow"
 	"ingest/internal/workspace/health"
 )
 
@@ -15,26 +14,13 @@ const (
 	lagPace = time.Minute
 )
 
-// current returns the rows as they are applied.
-func (s *service) current(ctx context.Context) (*flow.Env, error) {
-	table, err := s.Workspace.Control()
-	if err != nil {
-		return nil, err
-	}
-	metadata, err := table.Load(ctx, s.Workspace.Config().Env)
-	if err != nil {
-		return nil, err
-	}
-	return s.Workspace.Env(ctx, metadata)
-}
-
 // watchHealth keeps the gauges current, and alerts on missed freshness.
 func (s *service) watchHealth(ctx context.Context) error {
 	var askedServers time.Time
 	for {
 		started, askServers := time.Now(), time.Since(askedServers) > lagPace
 		// What keeps the metadata from loading is reported by the schedules.
-		if env, err := s.current(ctx); err == nil {
+		if env, err := s.Workspace.Current(ctx); err == nil {
 			if flows, err := health.Check(ctx, env, func(string) bool { return true }, askServers); err == nil {
 				s.unhealthy.Store(s.metrics.gauge(flows, askServers))
 				s.Workspace.Notifier().Health(env, flows)
