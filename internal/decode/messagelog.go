@@ -1,7 +1,6 @@
 package decode
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"os"
@@ -37,7 +36,7 @@ const (
 	deletedKey
 )
 
-// messageLog keeps a batch's messages until the schema is settled. Each entry is a brace, the message's own
+// messageLog keeps a batch's messages until the schema is known. Each entry is a brace, the message's own
 // columns as JSON members, its value, and a line feed. A plain object's brace is replaced by a comma, which
 // makes its entry a line of a part, and a chunk of them a part that needs no second pass.
 type messageLog struct {
@@ -50,9 +49,9 @@ type messageLog struct {
 
 	skipped int64
 	deletes bool
-	// The last time spelled, to the second.
-	second      int64
-	spelledTime []byte
+	// The last time formatted, to the second.
+	second   int64
+	timeText []byte
 }
 
 type chunk struct {
@@ -175,10 +174,10 @@ func (l *messageLog) appendEnvelope(dst []byte, m *sources.Message) []byte {
 		dst = jsontext.AppendString(append(dst, `,"`+schema.MessageKey+`":`...), jsontext.Printable(record.View(m.Key)))
 	}
 	if second := m.Time.Unix(); !m.Time.IsZero() && second >= 0 && second < lastSecond {
-		if l.spelledTime == nil || second != l.second {
-			l.second, l.spelledTime = second, m.Time.UTC().AppendFormat(l.spelledTime[:0], `,"`+schema.MessageTime+`":"2006-01-02T15:04:05`)
+		if l.timeText == nil || second != l.second {
+			l.second, l.timeText = second, m.Time.UTC().AppendFormat(l.timeText[:0], `,"`+schema.MessageTime+`":"2006-01-02T15:04:05`)
 		}
-		dst = strconv.AppendInt(append(dst, l.spelledTime...), 1e6+int64(m.Time.Nanosecond()/1000), 10)
+		dst = strconv.AppendInt(append(dst, l.timeText...), 1e6+int64(m.Time.Nanosecond()/1000), 10)
 		dst[len(dst)-7] = '.' // in place of the 1 that kept the zeros
 		dst = append(dst, 'Z', '"')
 	}
@@ -218,22 +217,6 @@ func (l *messageLog) splices(t *table) bool {
 	return clean && !l.batch.alwaysRewrite
 }
 
-var chunkBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
-
-// takeFile reads a chunk's file. The last reading removes it, so that the disk never holds the batch twice.
-func takeFile(path string, buffer *bytes.Buffer, isLast bool) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	buffer.Reset()
-	buffer.Grow(chunkBytes + chunkBytes/8)
-	if _, err = buffer.ReadFrom(file); err == nil && isLast {
-		err = os.Remove(path)
-	}
-	return buffer.Bytes(), errors.Join(err, file.Close())
-}
-
 // replay makes another pass over a chunk.
 func (l *messageLog) replay(ctx context.Context, piece *piece, p *pass) (err error) {
 	c, reader, splice := l.chunks[piece], l.reader.fresh(), p.encoder != nil && l.splices(p.table)
@@ -247,9 +230,11 @@ func (l *messageLog) replay(ctx context.Context, piece *piece, p *pass) (err err
 			p.out.adopt(c.spool, p.rows, c.longest)
 			return nil
 		}
-		buffer := chunkBuffers.Get().(*bytes.Buffer)
-		defer chunkBuffers.Put(buffer)
-		if data, err = takeFile(c.spool.file.Name(), buffer, p.encoder != nil); err != nil {
+		data, err = os.ReadFile(c.spool.file.Name())
+		if err == nil && p.encoder != nil { // so that the disk never holds the batch twice
+			err = os.Remove(c.spool.file.Name())
+		}
+		if err != nil {
 			return own(err)
 		}
 	}
