@@ -44,7 +44,7 @@ var (
 	// unsortedDate matches dates that do not start with the year, or whose parts have no fixed width, and 12-hour times.
 	unsortedDate = regexp.MustCompile(`(?i)^\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})($|[ T,])|^\d{4}[-/.](\d[-/.]\d|\d\d[-/.]\d($|[ T]))|` +
 		`^(\w{3,9},? )?(\d\d?[- ])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-,. ]+\d|:\d\d ?[ap]m$`)
-	numbered  = regexp.MustCompile(`^([\w #/-]*?)([1-9]\d*)(\.\d+)?$`)
+	numbered  = regexp.MustCompile(`^([\w #/-]*?)([1-9]\d*)(\.\d+)? *$`) // char(n) is padded
 	zonedTime = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)[ T][\d:.]+ ?(Z|[+-][\d:]+)$`)
 )
 
