@@ -13,7 +13,7 @@ import (
 	"ingest/internal/engine/schema"
 )
 
-// mostDigits bounds a decimal, whose spelling takes more than linear time.
+// mostDigits bounds a decimal, whose formatting takes more than linear time.
 const mostDigits = 4000
 
 // logicalTypes are keyed by logical and underlying type. Delta Lake has no time of day, so that is text.
@@ -53,7 +53,7 @@ func (n *node) applyLogicalType(object map[string]any) {
 	n.logical, n.scale = logical, scale
 }
 
-// formatWhole spells an int or a long.
+// formatWhole gives the text of an int or a long.
 func (n *node) formatWhole(value int64) string {
 	const day, clock = 24 * 60 * 60, "15:04:05.999999999"
 	var at time.Time
@@ -101,7 +101,8 @@ func (d *decoder) bytesValue(n *node, raw string) record.Value {
 		value = record.Value{Kind: record.Object, Type: &n.declared}
 		for i, field := range durationType.Fields {
 			amount := strconv.FormatUint(uint64(binary.LittleEndian.Uint32([]byte(raw[4*i:]))), 10)
-			value.Fields = append(value.Fields, record.Field{Name: field.Name, Value: record.Value{Kind: record.Typed, Type: &wholeType, Text: amount}})
+			part := record.Value{Kind: record.Typed, Type: &wholeType, Text: amount}
+			value.Fields = append(value.Fields, record.Field{Name: field.Name, Value: part})
 		}
 	}
 	return value

@@ -1,6 +1,6 @@
-// Package avro reads Avro container files and single datums.
+// Package avro reads Avro container files, and the messages of a schema registry: Avro, Protobuf or JSON.
 //
-// It reads with the writer's schema alone, so it ignores defaults, aliases and the rules for names,
+// It reads Avro with the writer's schema alone, so it ignores defaults, aliases and the rules for names,
 // which real files break. Numbers go straight to their digits.
 //
 // It does not use hamba/avro, which refuses such files, reads some damaged ones as if they were whole,

@@ -151,10 +151,10 @@ func (s *source) drain(ctx context.Context, c cursor, chunks <-chan chunk, out s
 				return false, err
 			}
 		}
-		next := chunk.Next
-		for _, message := range chunk.Messages {
+		next, taken := chunk.Next, chunk.Messages
+		for i, message := range chunk.Messages {
 			if messages <= 0 || bytes <= 0 {
-				next, more = message.Offset, true
+				next, taken, more = message.Offset, taken[:i], true
 				break
 			}
 			if err := out.Message(ctx, message); err != nil {
@@ -162,6 +162,9 @@ func (s *source) drain(ctx context.Context, c cursor, chunks <-chan chunk, out s
 			}
 			messages--
 			bytes -= int64(len(message.Key) + len(message.Value))
+		}
+		if len(taken) > 0 && read.Last != nil {
+			read.remember(p.Index, fingerprintOf(taken[len(taken)-1]))
 		}
 		if next > c.next(p) {
 			c.move(p, chunk.positionAt(next))

@@ -28,6 +28,8 @@ type topicCursor struct {
 	// Since holds a time for each partition, in milliseconds since 1970, or 0 if none is known.
 	// No unread tombstone of a stored key had begun its retention by then.
 	Since []int64 `json:"since,omitempty"`
+	// Last is kept for each partition of a topic that has no ID.
+	Last []fingerprint `json:"last,omitempty"`
 	// TombstoneRetention is the topic's delete.retention.ms at the last commit, if it is compacted and the stream applies deletes.
 	TombstoneRetention *int64 `json:"tombstone_retention,omitempty"`
 }
@@ -59,6 +61,13 @@ func (c cursor) move(p kafkaconn.Partition, to kafkaconn.Position) {
 	topic.Next[p.Index], topic.Epochs[p.Index] = to.Offset, to.Epoch
 }
 
+// remember keeps the fingerprint of a partition's last message, if the topic has them.
+func (t topicCursor) remember(partition int32, last fingerprint) {
+	if t.Last != nil {
+		t.Last[partition] = last
+	}
+}
+
 // samePositions reports whether two cursors differ in nothing but times.
 func (c cursor) samePositions(other cursor) bool {
 	return maps.EqualFunc(c.Topics, other.Topics, func(a, b topicCursor) bool {
@@ -72,6 +81,11 @@ var unknownEpoch = kafkaconn.Epoch{Number: kafkaconn.NoEpoch}
 func (t topicCursor) grown(partitions int) topicCursor {
 	partitions = max(partitions, len(t.Next))
 	t.Next, t.Epochs, t.Since = padded(t.Next, partitions, 0), padded(t.Epochs, partitions, unknownEpoch), padded(t.Since, partitions, 0)
+	if t.ID == "" {
+		t.Last = padded(t.Last, partitions, fingerprint{})
+	} else {
+		t.Last = nil
+	}
 	return t
 }
 

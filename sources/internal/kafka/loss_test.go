@@ -31,7 +31,7 @@ func rewrite(t *testing.T, broker *testkit.Broker, history string) {
 	broker.Recreate("t", 1)
 	for _, letter := range strings.Split(history, "") {
 		if letter != "|" {
-			broker.Produce("t", 0, letter)
+			broker.Send(&kgo.Record{Topic: "t", Value: []byte(letter), Timestamp: noon})
 		} else if err := broker.Fake.MoveTopicPartition("t", 0, broker.Fake.LeaderFor("t", 0)); err != nil {
 			t.Fatal(err)
 		}

@@ -33,6 +33,8 @@ type source struct {
 	now       survey
 	// emptyTails holds the partitions whose last offsets were compacted away.
 	emptyTails map[kafkaconn.Partition]emptyTail
+	// recognized holds the partitions whose fingerprint has been checked.
+	recognized map[kafkaconn.Partition]bool
 	cleanups   cleanups
 	// opened is when the first survey began.
 	opened time.Time
@@ -44,7 +46,7 @@ type source struct {
 func open(ctx context.Context, config sources.Config) (sources.Source, error) {
 	s := &source{
 		config: config, options: config.Options.(*options),
-		emptyTails: map[kafkaconn.Partition]emptyTail{}, warned: map[string]bool{},
+		emptyTails: map[kafkaconn.Partition]emptyTail{}, recognized: map[kafkaconn.Partition]bool{}, warned: map[string]bool{},
 	}
 	address, err := kafkaconn.Parse(config.URL)
 	if err != nil {

@@ -86,7 +86,9 @@ func TestInterleavedTransactionsInAnyBatches(t *testing.T) {
 		topic := broker.Topic("t", 1)
 		producers := []*testkit.Producer{broker.Transactional(), broker.Transactional(), broker.Transactional()}
 		open := make([][]string, len(producers))
-		var written []string
+		// A partition that was never written refuses a batch that overtakes the first.
+		written := []string{"first"}
+		broker.Produce(topic, 0, written...)
 		aborted := map[string]bool{}
 		end := func(p int) {
 			if open[p] != nil && random.IntN(2) == 0 {
@@ -247,8 +249,9 @@ func TestRecreatedTopic(t *testing.T) {
 		versions *kversion.Versions
 		after    []string
 	}{
-		"by its id, though it is longer": {kversion.Stable(), []string{"x", "y", "z"}},
-		"by its end, on an old broker":   {kversion.V2_1_0(), []string{"x"}},
+		"by its id, though it is longer":   {kversion.Stable(), []string{"x", "y", "z"}},
+		"by its last message, without ids": {kversion.V2_1_0(), []string{"x", "y", "z"}},
+		"by its end, on an old broker":     {kversion.V2_1_0(), []string{"x"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			broker := testkit.StartFakeKafka(t, kfake.MaxVersions(c.versions))
@@ -262,6 +265,16 @@ func TestRecreatedTopic(t *testing.T) {
 			s.set(`"on_data_loss": "continue"`).gives(c.after...)
 			s.set(`"on_data_loss": "fail"`).gives()
 		})
+	}
+}
+
+func TestABrokerWithoutIDsGoesOnWithTheSameTopic(t *testing.T) {
+	broker := testkit.StartFakeKafka(t, kfake.MaxVersions(kversion.V2_1_0()))
+	s := newStream(t, broker.URL(broker.Topic("t", 2)), `"max_batch_messages": 2`)
+	for range 3 {
+		broker.Produce("t", 0, "a", "b", "c")
+		broker.Produce("t", 1, "d")
+		s.gives("a", "b", "c", "d")
 	}
 }
 

@@ -236,6 +236,7 @@ func (s *source) checkEpochs(ctx context.Context, c cursor, now survey) error {
 			return err
 		}
 		c.move(p, kafkaconn.Position{Offset: from, Epoch: unknownEpoch})
+		c.Topics[p.Topic].remember(p.Index, fingerprint{})
 	}
 	return nil
 }
@@ -246,7 +247,7 @@ func (s *source) signOfRecreation(ctx context.Context, read topicCursor, topic k
 		return fmt.Sprintf("its id was %s and is now %s", read.ID, topic.ID), nil
 	}
 	if read.shrunk(topic, now.ends) == "" {
-		return "", nil
+		return s.replacedMessage(ctx, read, topic, now)
 	}
 	// The survey may be older than the cursor, and a new leader's end may lag for a moment. Look again.
 	if err := fault.Sleep(ctx, 200*time.Millisecond); err != nil {
