@@ -28,7 +28,7 @@ type Connector struct {
 var connectors sync.Map
 
 // Register makes a connector serve the targets that start with scheme://.
-// Paths have the scheme "file". Any target has the scheme "delta" when that is the row's format.
+// Paths have the scheme "file". Any target has the scheme "delta" when that is the stream's format.
 func Register(scheme string, connector Connector) {
 	secret.DeclareOptions(connector.Options)
 	connectors.Store(scheme, connector)

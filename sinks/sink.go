@@ -40,7 +40,7 @@ type Batch struct {
 // Column is a column of a batch.
 type Column struct {
 	Name string
-	// Type is a SQL type name as DuckDB spells it, such as BIGINT, DECIMAL(12,2) or VARCHAR[].
+	// Type is a SQL type name as DuckDB formats it, such as BIGINT, DECIMAL(12,2) or VARCHAR[].
 	Type string
 }
 
@@ -70,7 +70,7 @@ type Config struct {
 	// URL is the row's target, with secrets filled in. A relative path is relative to Dir.
 	URL string
 	Dir string
-	// Format is the row's format, perhaps empty.
+	// Format is the stream's format, perhaps empty.
 	Format string
 	// PartitionBy is the row's partition_by.
 	PartitionBy []string

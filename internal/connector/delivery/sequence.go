@@ -18,7 +18,8 @@ func CheckSequence(config sinks.Config, batch sinks.Batch, last int64) error {
 	case last < batch.Number:
 		cause = fmt.Sprintf("it has batch %d, but batch %d is next: it was restored from a backup", last, batch.Number)
 	default:
-		cause = fmt.Sprintf("it already has a batch %d, but batch %d is next: the lake was restored from a backup, or a copy of it writes here too", last, batch.Number)
+		cause = fmt.Sprintf("it already has a batch %d, but batch %d is next: the lake was restored from a backup, "+
+			"or a copy of it writes here too", last, batch.Number)
 	}
 	return fmt.Errorf("%s. To send the whole table again, run: ingest sync --full-refresh %s", cause, config.Stream)
 }

@@ -8,7 +8,7 @@ import (
 	"ingest/internal/engine/sqlb"
 )
 
-// text spells a value as sinks.Row says, and is NULL for NULL. DuckDB's to_json is used only for
+// text formats a value as sinks.Row says, and is NULL for NULL. DuckDB's to_json is used only for
 // strings: it rounds decimals through DOUBLE, and writes NaN, which is not JSON.
 func text(value sqlb.SQL, t schema.Type, depth int) sqlb.SQL {
 	item := sqlb.Ident("__item" + strconv.Itoa(depth))
@@ -50,14 +50,14 @@ func enclose(value sqlb.SQL, opener, closer string, inside sqlb.SQL) sqlb.SQL {
 	return sqlb.F("CASE WHEN $1 IS NOT NULL THEN $2 || $3 || $4 END", value, sqlb.String(opener), inside, sqlb.String(closer))
 }
 
-// jsonText spells a value as JSON, and is never NULL.
+// jsonText formats a value as JSON, and is never NULL.
 func jsonText(value sqlb.SQL, t schema.Type, depth int) sqlb.SQL {
-	spelled := text(value, t, depth)
+	formatted := text(value, t, depth)
 	switch t.Kind {
 	case schema.Float32, schema.Float64:
-		spelled = sqlb.F("CASE WHEN isfinite($1) THEN $2 ELSE $3 END", value, sqlb.Text(value), sqlb.JSON(spelled))
+		formatted = sqlb.F("CASE WHEN isfinite($1) THEN $2 ELSE $3 END", value, sqlb.Text(value), sqlb.JSON(formatted))
 	case schema.String, schema.Binary, schema.Date, schema.Timestamp:
-		spelled = sqlb.JSON(spelled)
+		formatted = sqlb.JSON(formatted)
 	}
-	return sqlb.F("coalesce($1, 'null')", spelled)
+	return sqlb.F("coalesce($1, 'null')", formatted)
 }

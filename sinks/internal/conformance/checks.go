@@ -42,7 +42,7 @@ func takesOnce(t *Trial) {
 	t.Has("id", counting(4)...)
 }
 
-// values are SQL expressions, and how sinks.Row spells them.
+// values are SQL expressions, and how sinks.Row formats them.
 var values = [][2]string{
 	{"TRUE", "true"},
 	{"(-128)::TINYINT", "-128"},
@@ -68,7 +68,8 @@ var values = [][2]string{
 	{"[]::VARCHAR[]", "[]"},
 	{"MAP {1: ['x'], 2: NULL}", `{"1":["x"],"2":null}`},
 	{
-		`{'a"': '1234567890123456789.01'::DECIMAL(21,2), 'at': TIMESTAMPTZ '2026-03-01 12:00:00+00', l: [{s: 'q"', f: 'inf'::DOUBLE, b: 'a'::BLOB}, NULL]}`,
+		`{'a"': '1234567890123456789.01'::DECIMAL(21,2), 'at': TIMESTAMPTZ '2026-03-01 12:00:00+00', ` +
+			`l: [{s: 'q"', f: 'inf'::DOUBLE, b: 'a'::BLOB}, NULL]}`,
 		`{"a\"":1234567890123456789.01,"at":"2026-03-01T12:00:00Z","l":[{"s":"q\"","f":"Infinity","b":"YQ=="},null]}`,
 	},
 }

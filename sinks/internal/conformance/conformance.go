@@ -23,7 +23,7 @@ type Fixture struct {
 	Config    sinks.Config
 	// Read returns a table's rows, or a log's messages in order.
 	Read func() []Record
-	// Same reports whether a value that Read gave stands for one that was sent, spelled as in sinks.Row.
+	// Same reports whether a value that Read gave stands for one that was sent, formatted as in sinks.Row.
 	// It is asked only if the two differ, and may be nil.
 	Same func(t schema.Type, sent, read string) bool
 	// AtLeastOnce is set if a batch may arrive again, with the same Record.IDs. A restart then removes nothing.

@@ -119,8 +119,9 @@ func (s *sink) earlierFiles(ctx context.Context, batch sinks.Batch, name string)
 	}
 	// Without its ID, a batch's name sorts before all files of its number, and after those of lower ones.
 	if last := slices.Max(names); last > s.Name(sinks.Batch{Number: batch.Number}) {
-		return nil, fmt.Errorf("%s is already there, but batch %d is next: the lake was restored from a backup, or a copy of it writes here too. "+
-			"To replace the sink's files with the whole table, run: ingest sync --full-refresh %s", s.Store.Locate(last), batch.Number, s.config.Stream)
+		return nil, fmt.Errorf("%s is already there, but batch %d is next: the lake was restored from a backup, "+
+			"or a copy of it writes here too. To replace the sink's files with the whole table, run: ingest sync --full-refresh %s",
+			s.Store.Locate(last), batch.Number, s.config.Stream)
 	}
 	return nil, nil
 }

@@ -105,11 +105,11 @@ func (d *attempt) split() (keys, values []Column) {
 	return keys, values
 }
 
-// Join spells something for each column from its quoted name.
-func Join(columns []Column, separator string, spell func(name string, column Column) string) string {
+// Join formats something for each column from its quoted name.
+func Join(columns []Column, separator string, format func(name string, column Column) string) string {
 	parts := make([]string, len(columns))
 	for i, column := range columns {
-		parts[i] = spell(Quote(column.Stored.Name), column)
+		parts[i] = format(Quote(column.Stored.Name), column)
 	}
 	return strings.Join(parts, separator)
 }

@@ -58,7 +58,8 @@ type watched struct {
 }
 
 func (w watched) Deliver(ctx context.Context, batch sinks.Batch) error {
-	return fault.Watch(ctx, max(w.settings.ConnectTimeout, time.Second), w.probe, func(ctx context.Context) error { return w.Sink.Deliver(ctx, batch) })
+	deliver := func(ctx context.Context) error { return w.Sink.Deliver(ctx, batch) }
+	return fault.Watch(ctx, max(w.settings.ConnectTimeout, time.Second), w.probe, deliver)
 }
 
 func (w watched) Survey(ctx context.Context) (survey sinks.Survey, err error) {
@@ -133,7 +134,8 @@ func resolve(ctx context.Context, tx Tx, table string) (space, bare string, err 
 	if len(parts) == 2 {
 		space = parts[0]
 	}
-	err = tx.QueryRowContext(ctx, `SELECT coalesce(nspname, nullif($3, ''), current_schema(), 'public'), coalesce(relname, $4) FROM (SELECT 1) AS one
+	err = tx.QueryRowContext(ctx, `SELECT coalesce(nspname, nullif($3, ''), current_schema(), 'public'), coalesce(relname, $4)
+		FROM (SELECT 1) AS one
 		LEFT JOIN (pg_class c JOIN pg_namespace n ON n.oid = relnamespace) ON c.oid = coalesce(to_regclass($1), to_regclass($2))`,
 		parts.Sanitize(), strings.ToLower(parts.Sanitize()), space, bare).Scan(&space, &bare)
 	return space, bare, err
@@ -144,7 +146,7 @@ func (postgresDialect) Columns(ctx context.Context, tx Tx, names Names) (map[str
 		WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped`, names.Table)
 }
 
-// typeNames are spelled as format_type does.
+// typeNames are as format_type gives them.
 var typeNames = map[schema.Kind]string{
 	schema.Null: "text", schema.String: "text", schema.Binary: "bytea", schema.Bool: "boolean",
 	schema.Int8: "smallint", schema.Int16: "smallint", schema.Int32: "integer", schema.Int64: "bigint",
@@ -183,7 +185,8 @@ func (postgresDialect) Signature(columns []Column) string {
 func (postgresDialect) Explain(err error) error {
 	refusal, refused := errors.AsType[*pgconn.PgError](err)
 	if !refused {
-		if _, unreachable := errors.AsType[*pgconn.ConnectError](err); unreachable || errors.Is(err, io.ErrUnexpectedEOF) || pgconn.SafeToRetry(err) {
+		_, unreachable := errors.AsType[*pgconn.ConnectError](err)
+		if unreachable || errors.Is(err, io.ErrUnexpectedEOF) || pgconn.SafeToRetry(err) {
 			return fault.Transient(err)
 		}
 		return err
@@ -197,7 +200,8 @@ func (postgresDialect) Explain(err error) error {
 	case class == "28":
 		return fmt.Errorf("%w; check the user and password in the target", err)
 	case code == "42501":
-		return fmt.Errorf("%w; the user needs TEMPORARY on the database, and to read and write the table and %s (CREATE on the schema, to make them)", err, Ledger)
+		return fmt.Errorf("%w; the user needs TEMPORARY on the database, and to read and write the table and %s "+
+			"(CREATE on the schema, to make them)", err, Ledger)
 	case code == "22021", code == "22P05":
 		return fmt.Errorf("%w; PostgreSQL cannot store the character NUL: remove it in the sink's columns, as in replace(note, chr(0), '')", err)
 	case class == "22", class == "23":

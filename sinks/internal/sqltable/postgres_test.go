@@ -58,7 +58,8 @@ func TestPostgres(t *testing.T) {
 	t.Run("a table that the user made", func(t *testing.T) {
 		f, db := fixture(t)
 		trial := conformance.NewTrial(t, f)
-		_, err := db.Exec(`CREATE TABLE t (id int PRIMARY KEY, amount numeric(6,2), code varchar(3), at timestamp(0), tags int[], u uuid, theirs text DEFAULT 'new');
+		_, err := db.Exec(`CREATE TABLE t (id int PRIMARY KEY, amount numeric(6,2), code varchar(3), at timestamp(0),
+			tags int[], u uuid, theirs text DEFAULT 'new');
 			INSERT INTO t (id, theirs) VALUES (1, 'kept')`)
 		trial.Must(err)
 		const u = "00000000-0000-0000-0000-000000000001"

@@ -111,7 +111,8 @@ func (d sqliteDialect) Retype(ctx context.Context, tx Tx, names Names, column St
 	value := name
 	if to == "REAL" {
 		var changed string
-		err := tx.QueryRowContext(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE typeof(%[1]s) = 'integer' AND %[1]s <> CAST(%[1]s AS REAL)", name, names.Table)).Scan(&changed)
+		const inexact = "SELECT %s FROM %s WHERE typeof(%[1]s) = 'integer' AND %[1]s <> CAST(%[1]s AS REAL)"
+		err := tx.QueryRowContext(ctx, fmt.Sprintf(inexact, name, names.Table)).Scan(&changed)
 		if err == nil {
 			return Inexact(Stored{Name: column.Name, Type: to}, changed)
 		} else if !errors.Is(err, sql.ErrNoRows) {
@@ -120,10 +121,12 @@ func (d sqliteDialect) Retype(ctx context.Context, tx Tx, names Names, column St
 	} else if to == "TEXT" && t.Scale > 0 {
 		// Padded with zeros as new values will be, so that the two still compare equal.
 		pointed := fmt.Sprintf("(%s || iif(instr(%[1]s, '.'), '', '.'))", name)
-		value = fmt.Sprintf("iif(%s LIKE '%%e%%', %[1]s, substr(%[2]s || '%[3]s', 1, instr(%[2]s, '.') + %[4]d))", name, pointed, strings.Repeat("0", t.Scale), t.Scale)
+		padded := fmt.Sprintf("substr(%s || '%s', 1, instr(%[1]s, '.') + %[3]d)", pointed, strings.Repeat("0", t.Scale), t.Scale)
+		value = fmt.Sprintf("iif(%s LIKE '%%e%%', %[1]s, %s)", name, padded)
 	}
 	var makeIndex string
-	if err := tx.QueryRowContext(ctx, "SELECT coalesce(max(sql), 'SELECT 1') FROM sqlite_master WHERE name = $1", index).Scan(&makeIndex); err != nil {
+	const definition = "SELECT coalesce(max(sql), 'SELECT 1') FROM sqlite_master WHERE name = $1"
+	if err := tx.QueryRowContext(ctx, definition, index).Scan(&makeIndex); err != nil {
 		return err
 	}
 	alter := "ALTER TABLE " + names.Table

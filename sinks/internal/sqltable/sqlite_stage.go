@@ -81,7 +81,7 @@ func bind(value string, t schema.Type, into affinity) (bound any, exact bool) {
 	case t.Kind == schema.Binary:
 		bytes, err := base64.StdEncoding.AppendDecode([]byte{}, []byte(value))
 		return bytes, err == nil
-	case t.Kind == schema.Timestamp: // as SQLite's datetime() spells UTC, which also sorts rightly
+	case t.Kind == schema.Timestamp: // as SQLite's datetime() formats UTC, which also sorts rightly
 		return strings.Replace(strings.TrimSuffix(value, "Z"), "T", " ", 1), true
 	case into == text || into == none && (!t.IsNumber() || t.Precision > exactDigits):
 		return value, true

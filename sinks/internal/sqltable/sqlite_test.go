@@ -46,7 +46,8 @@ func TestConformance(t *testing.T) {
 func TestATableThatTheUserMade(t *testing.T) {
 	f, db := fixture(t)
 	trial := conformance.NewTrial(t, f)
-	_, err := db.Exec(`CREATE TABLE T (ID INTEGER PRIMARY KEY, amount DECIMAL(30,2) CHECK (amount > 0), theirs TEXT DEFAULT 'new') WITHOUT ROWID;
+	_, err := db.Exec(`CREATE TABLE T (ID INTEGER PRIMARY KEY, amount DECIMAL(30,2) CHECK (amount > 0),
+		theirs TEXT DEFAULT 'new') WITHOUT ROWID;
 		INSERT INTO t VALUES (1, 1, 'kept')`)
 	trial.Must(err)
 	trial.Deliver(trial.Changes("SELECT range AS id, 2.50::DECIMAL(30,2) AS amount, FALSE FROM range(1, 3)", "id"))

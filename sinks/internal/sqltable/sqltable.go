@@ -27,7 +27,7 @@ type Dialect interface {
 	Columns(ctx context.Context, tx Tx, names Names) (map[string]Stored, error)
 	// CheckName refuses a column's name that the database would change.
 	CheckName(column string) error
-	// TypeFor spells the type that a new column gets.
+	// TypeFor returns the type that a new column gets.
 	TypeFor(t schema.Type) string
 	// Retype gives a column that the sink made the type for t.
 	Retype(ctx context.Context, tx Tx, names Names, column Stored, t schema.Type) error
@@ -38,7 +38,7 @@ type Dialect interface {
 	RowID() []string
 	// Signature is an expression that is equal for equal rows.
 	Signature(columns []Column) string
-	// Explain adds the way out to an error, and marks it if it may pass.
+	// Explain adds the way out to an error, and marks it if it is transient.
 	Explain(err error) error
 }
 

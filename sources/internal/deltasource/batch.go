@@ -102,10 +102,12 @@ func (b *batch) takeCommit(ctx context.Context) error {
 	case b.options.OnChange == feed:
 		return b.takeChanges(ctx, c)
 	case b.options.OnChange == skip:
-		b.config.Warn(fmt.Sprintf("version %d (%s) updates or deletes rows, and is skipped with any rows that it adds, as options.on_change says", b.next.Version, c.operation))
+		b.config.Warn(fmt.Sprintf("version %d (%s) updates or deletes rows, and is skipped with any rows that it adds, as options.on_change says",
+			b.next.Version, c.operation))
 		return b.take(ctx, nil, "")
 	}
-	return fmt.Errorf("version %d (%s) of the Delta table %s updates or deletes rows; set options.on_change to feed (read it as change events, for cdc_keys) or skip, or %s",
+	return fmt.Errorf("version %d (%s) of the Delta table %s updates or deletes rows; "+
+		"set options.on_change to feed (read it as change events, for cdc_keys) or skip, or %s",
 		b.next.Version, c.operation, b.log.Store.Locate(""), startOver)
 }
 
@@ -136,7 +138,7 @@ func (b *batch) readCommit(ctx context.Context) (commit, error) {
 func (b *batch) take(ctx context.Context, files []delta.File, op string) error {
 	for ; b.next.File < len(files); b.next.File++ {
 		file := files[b.next.File]
-		if !b.fits(file.Size) {
+		if !b.hasRoomFor(file.Size) {
 			return errFull
 		}
 		local, err := b.fetch(ctx, file)
@@ -156,7 +158,7 @@ func (b *batch) take(ctx context.Context, files []delta.File, op string) error {
 	return nil
 }
 
-func (b *batch) fits(size int64) bool {
+func (b *batch) hasRoomFor(size int64) bool {
 	return len(b.files) == 0 || len(b.files) < b.options.MaxFiles && b.bytes+size <= int64(b.options.MaxBytes)
 }
 
@@ -166,7 +168,8 @@ func (b *batch) fetch(ctx context.Context, file delta.File) (string, error) {
 	}
 	local, release, err := b.log.Store.Local(ctx, file.Key())
 	if errors.Is(err, fs.ErrNotExist) && b.next.Snapshot && b.next.Version == b.latest.Version {
-		return "", b.refuse(fmt.Errorf("a data file of its newest version is missing (%w); restore it, or have the table's owner repair the log", err))
+		return "", b.refuse(fmt.Errorf("a data file of its newest version is missing (%w); "+
+			"restore it, or have the table's owner repair the log", err))
 	}
 	if err != nil {
 		return "", b.explainGap(err)

@@ -35,7 +35,7 @@ func (b *batch) takeChanges(ctx context.Context, c commit) error {
 			size += file.Size
 		}
 	}
-	if !b.fits(size) {
+	if !b.hasRoomFor(size) {
 		return errFull
 	}
 	var events []sqlb.SQL
@@ -93,7 +93,8 @@ func (b *batch) eventsOf(ctx context.Context, file delta.File, op sqlb.SQL) (sql
 	if file.PartitionValues == nil && len(b.latest.Metadata.PartitionColumns) > 0 {
 		return sqlb.SQL{}, b.refuse(fmt.Errorf("version %d does not say which partition it removed; %s", b.next.Version, startOver))
 	}
-	added := []sqlb.SQL{sqlb.As(op, schema.ChangeOp), sqlb.As(sqlb.Cast(sqlb.Int(b.next.Version), schema.DecimalOf(schema.MaxPrecision, 0)), schema.ChangeSequence)}
+	sequence := sqlb.Cast(sqlb.Int(b.next.Version), schema.DecimalOf(schema.MaxPrecision, 0))
+	added := []sqlb.SQL{sqlb.As(op, schema.ChangeOp), sqlb.As(sequence, schema.ChangeSequence)}
 	replaced := []string{schema.ChangeOp, schema.ChangeSequence, delta.ChangeType}
 	for _, constant := range b.partitionValues(file) {
 		column, _ := b.columns.Find(constant.Name)
@@ -124,7 +125,8 @@ func (b *batch) land(ctx context.Context, events sqlb.SQL) (string, error) {
 		return "", err
 	}
 	local := filepath.Join(dir, fmt.Sprintf("changes-%d.parquet", b.next.Version))
-	db := duck.New(duck.Config{MemoryLimit: feedMemory, SpillDir: func() (string, error) { return strings.TrimSuffix(local, ".parquet"), nil }})
+	spillDir := func() (string, error) { return strings.TrimSuffix(local, ".parquet"), nil }
+	db := duck.New(duck.Config{MemoryLimit: feedMemory, SpillDir: spillDir})
 	defer db.Close()
 	session := db.Session()
 	defer session.Close()

@@ -25,17 +25,18 @@ const (
 	feed = "feed"
 )
 
-const startOver = "run sync --full-refresh --reread to load the table as it is now, with --allow-loss to give up the rows that it no longer has"
+const startOver = "run sync --full-refresh --reread to load the table as it is now, " +
+	"with --allow-loss to give up the rows that it no longer has"
 
 // Options are the settings of a Delta source.
 type Options struct {
 	storage.BucketOptions
-	OnChange string        `option:"on_change" choices:"fail|skip|feed" doc:"What to do at a version that updates or deletes rows: stop, skip that version, or read it as change events."`
+	OnChange string        `option:"on_change" choices:"fail|skip|feed" doc:"What to do at a version that updates or deletes rows."`
 	MaxFiles int           `option:"max_files" doc:"The most data files in one batch."`
 	MaxBytes metadata.Size `option:"max_bytes" doc:"The most bytes of data files in one batch."`
 }
 
-// DefaultOptions returns the options of a row that sets none.
+// DefaultOptions returns the options of a stream that sets none.
 func DefaultOptions() *Options { return &Options{OnChange: fail, MaxFiles: 10_000, MaxBytes: 1e9} }
 
 // Check reports an option that cannot work.
@@ -61,7 +62,8 @@ func Connector() sources.Connector {
 				return nil, err
 			}
 			options := config.Options.(*Options)
-			store, err := storage.OpenStore(strings.TrimPrefix(config.URL, "delta://"), storage.StoreConfig{Dir: dir, Options: options.BucketOptions})
+			location := strings.TrimPrefix(config.URL, "delta://")
+			store, err := storage.OpenStore(location, storage.StoreConfig{Dir: dir, Options: options.BucketOptions})
 			if err != nil {
 				return nil, err
 			}
@@ -93,7 +95,7 @@ func New(ctx context.Context, store storage.Store, config sources.Config, option
 func (s *Source) look(ctx context.Context) error {
 	latest, err := s.log.Snapshot(ctx, delta.Latest)
 	if errors.Is(err, delta.ErrNoTable) {
-		return fmt.Errorf("the source %w; correct the row's source or format", err)
+		return fmt.Errorf("the source %w; correct the stream's source or format", err)
 	}
 	if err != nil {
 		return err

@@ -72,7 +72,7 @@ func (u *upstream) run(commands ...string) {
 	}
 }
 
-// rows spells each row as its declared columns' values, with | between.
+// rows formats each row as its declared columns' values, with | between.
 func (u *upstream) rows(file sources.File, _ []byte) ([]string, error) {
 	session := u.db.Session()
 	defer session.Close()
@@ -87,12 +87,13 @@ func (u *upstream) rows(file sources.File, _ []byte) ([]string, error) {
 		}
 		return sqlb.F("coalesce($1, 'NULL')", sqlb.Text(value))
 	})
-	rows, err := session.Rows(u.Context(), sqlb.F("SELECT concat_ws('|', $1) FROM read_parquet($2, hive_partitioning = false)", sqlb.List(values...), sqlb.LiteralPath(file.Path)))
-	var spelled []string
+	const joined = "SELECT concat_ws('|', $1) FROM read_parquet($2, hive_partitioning = false)"
+	rows, err := session.Rows(u.Context(), sqlb.F(joined, sqlb.List(values...), sqlb.LiteralPath(file.Path)))
+	var formatted []string
 	for _, row := range slices.Concat(rows...) {
-		spelled = append(spelled, row.String)
+		formatted = append(formatted, row.String)
 	}
-	return spelled, err
+	return formatted, err
 }
 
 // sync runs once, and checks the rows that it loads, in any order, and the words of its error.
@@ -106,7 +107,8 @@ func (u *upstream) sync(want string, problem ...string) {
 	}
 	slices.Sort(u.lake.Records)
 	got := strings.Join(u.lake.Records, " ")
-	if got != want || (err != nil) != (len(problem) > 0) || slices.ContainsFunc(problem, func(word string) bool { return !strings.Contains(err.Error(), word) }) {
+	isMissing := func(word string) bool { return !strings.Contains(err.Error(), word) }
+	if got != want || (err != nil) != (len(problem) > 0) || slices.ContainsFunc(problem, isMissing) {
 		u.Fatalf("got %q, %v; want %q, %q", got, err, want, problem)
 	}
 }
@@ -137,14 +139,16 @@ func TestTablesThatDeltaRSWrites(t *testing.T) {
 
 func partitions(u *upstream) {
 	u.options.MaxFiles = 1
-	u.run(`write({"code": ["007", "a b/c%", None], "id": [1, 2, 3], "day": [datetime.date(2026, 1, 2)] * 3, "at": [datetime.datetime(2026, 1, 2, 3)] * 3}, partition_by=["day", "code"])`)
+	u.run(`write({"code": ["007", "a b/c%", None], "id": [1, 2, 3], "day": [datetime.date(2026, 1, 2)] * 3, ` +
+		`"at": [datetime.datetime(2026, 1, 2, 3)] * 3}, partition_by=["day", "code"])`)
 	u.sync("007|1|2026-01-02|2026-01-02 03:00:00 NULL|3|2026-01-02|2026-01-02 03:00:00 a b/c%|2|2026-01-02|2026-01-02 03:00:00")
 }
 
 func maintenance(u *upstream) {
 	u.run(`write({"id": [1]})`, `write({"id": [2]})`, `table().delete("id = 1")`)
 	u.sync("2")
-	u.run(`write({"id": [3]})`, `table().optimize.compact()`, `table().create_checkpoint()`, `write({"id": [4], "v": ["new"]}, schema_mode="merge")`)
+	u.run(`write({"id": [3]})`, `table().optimize.compact()`, `table().create_checkpoint()`,
+		`write({"id": [4], "v": ["new"]}, schema_mode="merge")`)
 	u.sync("3 4|new")
 }
 
@@ -163,7 +167,8 @@ func updates(u *upstream) {
 
 func changeFeed(u *upstream) {
 	u.options.OnChange, u.config.Keys = feed, []string{"id"}
-	u.run(`write({"id": [1, 2, 3], "p": [7, 7, 8], "v": ["a", "b", "c"]}, partition_by=["p"], configuration={"delta.enableChangeDataFeed": "true"})`)
+	u.run(`write({"id": [1, 2, 3], "p": [7, 7, 8], "v": ["a", "b", "c"]}, partition_by=["p"], ` +
+		`configuration={"delta.enableChangeDataFeed": "true"})`)
 	u.sync("1|7|a|snapshot|0 2|7|b|snapshot|0 3|8|c|snapshot|0")
 	u.run(`table().update({"v": "'z'"}, predicate="id = 1")`, `table().update({"id": "9"}, predicate="id = 2")`, `table().delete("p = 8")`)
 	u.sync("1|7|z|update|1 2|7|b|delete|2 3|8|c|delete|3 9|7|b|update|2")
@@ -178,7 +183,8 @@ func int96Feed(u *upstream) {
 	u.options.OnChange = feed
 	u.run(`at = datetime.datetime(2026, 1, 2, 3); utc = at.replace(tzinfo=datetime.timezone.utc)`,
 		`write({"at": [utc], "all": [[utc]], "local": [at]})`,
-		`import pyarrow.parquet as pq; file = table().file_uris()[0]; pq.write_table(pq.read_table(file), file, use_deprecated_int96_timestamps=True)`)
+		`import pyarrow.parquet as pq; file = table().file_uris()[0]; `+
+			`pq.write_table(pq.read_table(file), file, use_deprecated_int96_timestamps=True)`)
 	u.sync("2026-01-02 03:00:00|['2026-01-02 03:00:00']|2026-01-02 03:00:00|snapshot|0")
 	u.run(`table().delete()`)
 	u.sync("2026-01-02 03:00:00+00|['2026-01-02 03:00:00+00']|2026-01-02 03:00:00|delete|1")

@@ -97,14 +97,14 @@ func (b *batch) holdFailed(u unit) (failed bool) {
 
 // mustLoad reports whether a unit has content to load. If it has not, it is held or its marks are brought up to date.
 func (b *batch) mustLoad(u unit) bool {
-	hasNews := slices.ContainsFunc(u.files, func(file *candidate) bool {
+	hasNewContent := slices.ContainsFunc(u.files, func(file *candidate) bool {
 		return !file.same && (file.previous == nil || file.previous.isRowless() || file.grown || b.config.Snapshots || b.readsRewritten())
 	})
 	first := u.files[0]
-	if hasNews || first.sentAgain {
+	if hasNewContent || first.sentAgain {
 		if successor := b.successorOf(u); successor == "" {
 			return b.canReplace(u)
-		} else if hasNews {
+		} else if hasNewContent {
 			b.held[first.Name] = hold{first.Version, errRollsBack(u, successor)}
 			return false
 		}

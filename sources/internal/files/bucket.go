@@ -135,7 +135,7 @@ func (s *store) listSingle(ctx context.Context) ([]Entry, error) {
 	}
 	// A bucket has no empty folders, so a mistyped source cannot be told from one that waits for data.
 	if s.archive == nil && s.warn != nil {
-		s.warn(fmt.Sprintf("there is nothing at %s; if there should be, correct the row's source", s.bucket))
+		s.warn(fmt.Sprintf("there is nothing at %s; if there should be, correct the stream's source", s.bucket))
 		s.warn = nil
 	}
 	return nil, nil

@@ -82,12 +82,15 @@ func fixture(archive string) func(*testing.T) conformance.Fixture {
 
 func testWhatASourceTakes(t *testing.T) {
 	f := newFolder(t)
-	for i, path := range []string{"in/a.csv", "in/a.csv.old", "in/r[1].csv", "in/x=1/b c+.csv", "in/_staging/c.csv", "in/d.csv.part", "in2/e.csv",
-		"in/lake/_ingest/lake.json", "in/lake/bronze/t/part.csv"} {
+	for i, path := range []string{
+		"in/a.csv", "in/a.csv.old", "in/r[1].csv", "in/x=1/b c+.csv", "in/_staging/c.csv", "in/d.csv.part", "in2/e.csv",
+		"in/lake/_ingest/lake.json", "in/lake/bronze/t/part.csv",
+	} {
 		f.write(path, "record-00000"+string(rune('0'+i)))
 	}
 	for source, want := range map[string]string{
-		"in": "0 1 2 3", "in/": "0 1 2 3", "in/a.csv": "0", "in/?.csv": "0", "in/**/*.csv": "0 2 3", `in/r\[1\].csv`: "2", "in*/e.*": "6", "typo": "",
+		"in": "0 1 2 3", "in/": "0 1 2 3", "in/a.csv": "0", "in/?.csv": "0", "in/**/*.csv": "0 2 3",
+		`in/r\[1\].csv`: "2", "in*/e.*": "6", "typo": "",
 	} {
 		if got := strings.ReplaceAll(f.sync(&conformance.Lake{T: t}, f.config(source, "")), "record-00000", ""); got != want {
 			t.Errorf("%s gave %q, want %q", source, got, want)

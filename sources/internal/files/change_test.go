@@ -117,7 +117,8 @@ func TestSnapshots(t *testing.T) {
 	w.says(w.unreadable, "snapshot landing/2", "landing/2/b")
 	w.says(w.warnings, "landing/4/b.part")
 	first := w.batches[0].Handed
-	if len(first) != 2 || first[0].Snapshot != first[1].Snapshot || first[0].Modified != first[1].Modified || first[0].Snapshot == w.handed[2].Snapshot {
+	if len(first) != 2 || first[0].Snapshot != first[1].Snapshot || first[0].Modified != first[1].Modified ||
+		first[0].Snapshot == w.handed[2].Snapshot {
 		t.Fatalf("got %+v", w.handed)
 	}
 	third := w.handed[2]

@@ -16,7 +16,7 @@ type batch struct {
 	units []unit
 	// changed has the stamps of the files whose new content is not loaded.
 	changed map[string]string
-	// rewritten are those of them that the row has yet to say what to do with.
+	// rewritten are those of them that the stream has yet to say what to do with.
 	rewritten []error
 	// added names the files that are read for the first time.
 	added []string

@@ -73,7 +73,9 @@ func TestRespellingAndMovingRereadNothing(t *testing.T) {
 	w.says(w.handed[0].Name+" "+w.handed[1].Name, "landing/a.csv landing/caf%E9.csv")
 	alias := filepath.Join(t.TempDir(), "alias")
 	w.must(os.Symlink(w.config.Dir, alias))
-	for _, w.config.URL = range []string{"./landing/", "landing/*.csv", "landing/a.csv", ".", w.path("landing"), alias + "/landing", "landing/../landing"} {
+	for _, w.config.URL = range []string{
+		"./landing/", "landing/*.csv", "landing/a.csv", ".", w.path("landing"), alias + "/landing", "landing/../landing",
+	} {
 		w.sync("")
 	}
 	moved := filepath.Join(t.TempDir(), "moved")

@@ -34,7 +34,7 @@ func Connector() sources.Connector {
 
 // folder is the Store of this machine's disk.
 type folder struct {
-	source    string // as the row spells it
+	source    string // as the stream has it
 	workspace string
 	root      string
 	// only is the name of the file in root, if the source is one file.
@@ -93,7 +93,7 @@ func (f *folder) locate() error {
 		f.pattern, err = NewPattern(glob)
 		return err
 	case glob != "" || !info.Mode().IsRegular():
-		return fmt.Errorf("the source %s cannot be read: %s is not a folder or a plain file; correct the row's source", f.source, f.root)
+		return fmt.Errorf("the source %s cannot be read: %s is not a folder or a plain file; correct the stream's source", f.source, f.root)
 	}
 	f.root, f.only = filepath.Dir(f.root), filepath.Base(f.root)
 	return nil
@@ -101,13 +101,14 @@ func (f *folder) locate() error {
 
 func (f *folder) explain(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("the source %s does not exist (there is no %s); create it, or correct the row's source", f.source, filepath.Join(f.root, f.only))
+		return fmt.Errorf("the source %s does not exist (there is no %s); create it, or correct the stream's source",
+			f.source, filepath.Join(f.root, f.only))
 	}
 	return fmt.Errorf("the source %s cannot be read: %w", f.source, err)
 }
 
 // chooseNames names files relative to the workspace where they are in it, so that it can be moved.
-// Others are named as the row spells them, and are known by the other spelling too.
+// Others are named as the stream has them, relative or absolute, and are known by the other form too.
 func (f *folder) chooseNames() {
 	relative, inside := within(f.workspace, f.root)
 	if real, really := within(resolved(f.workspace), resolved(f.root)); !inside && really {

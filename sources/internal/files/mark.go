@@ -33,7 +33,7 @@ type state string
 
 const (
 	loaded   state = ""
-	rowless  state = "n" // it had no records, so it is read again when it or the row's settings change
+	rowless  state = "n" // it had no records, so it is read again when it or the stream's settings change
 	unparsed state = "e" // as rowless, but the first release may have quarantined records of it
 	unended  state = "u" // it is to be archived, but its last line has no break
 	changed  state = "c" // at stamp, its content is not what was read
@@ -97,7 +97,8 @@ func parseMark(name, stored string) (mark, error) {
 			return mark{parts[1], state(parts[2]), parts[3], size, at, strings.Join(parts[6:], "")}, nil
 		}
 	}
-	return mark{}, fmt.Errorf("the record of reading %s is damaged, or was written by a newer ingest; upgrade, or run sync --full-refresh --reread", name)
+	return mark{}, fmt.Errorf("the record of reading %s is damaged, or was written by a newer ingest; "+
+		"upgrade, or run sync --full-refresh --reread", name)
 }
 
 // Digest hashes content as sources.FileResult.Digest does.
@@ -106,10 +107,10 @@ func Digest(content io.Reader) (string, error) {
 	if _, err := io.Copy(hash, content); err != nil {
 		return "", err
 	}
-	return spell(hash), nil
+	return hexSum(hash), nil
 }
 
-func spell(hash *xxh3.Hasher) string {
+func hexSum(hash *xxh3.Hasher) string {
 	sum := hash.Sum128().Bytes()
 	return hex.EncodeToString(sum[:])
 }
@@ -129,7 +130,7 @@ func digestPrefixes(path string, sizes []int64) (map[int64]string, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		digests[size], at = spell(hash), size
+		digests[size], at = hexSum(hash), size
 	}
 	return digests, nil
 }

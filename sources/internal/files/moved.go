@@ -139,7 +139,9 @@ func (b *batch) keepsContent(ctx context.Context, entry Entry, scratch scratcher
 
 // prefixesOf returns the digests of a file's prefixes, and its size. They are nil for a file that cannot be read,
 // which is reported when it is loaded.
-func (b *batch) prefixesOf(ctx context.Context, entry Entry, unpack bool, sizes []int64, scratch scratcher) (map[int64]string, int64, error) {
+func (b *batch) prefixesOf(
+	ctx context.Context, entry Entry, unpack bool, sizes []int64, scratch scratcher,
+) (map[int64]string, int64, error) {
 	local, err := b.store.Fetch(ctx, entry, scratch)
 	size := entry.Size
 	if local != "" && unpack {
@@ -183,7 +185,9 @@ func (b *batch) suspects(entry Entry, gone departures) []*departure {
 func (b *batch) originOf(ctx context.Context, entry Entry, gone departures, scratch scratcher) (from *departure, isWhole bool, err error) {
 	suspects := b.suspects(entry, gone)
 	for _, unpack := range []bool{false, true} {
-		tried := slices.DeleteFunc(slices.Clone(suspects), func(d *departure) bool { return wasPackedSince(d.labelOr(d.name), entry.Name) != unpack })
+		tried := slices.DeleteFunc(slices.Clone(suspects), func(d *departure) bool {
+			return wasPackedSince(d.labelOr(d.name), entry.Name) != unpack
+		})
 		if len(tried) == 0 {
 			continue
 		}
@@ -197,7 +201,8 @@ func (b *batch) originOf(ctx context.Context, entry Entry, gone departures, scra
 		}
 		tried = slices.DeleteFunc(tried, func(d *departure) bool { return digests[d.size] != d.digest })
 		slices.SortFunc(tried, func(x, y *departure) int {
-			return cmp.Or(cmp.Compare(y.size, x.size), cmp.Compare(sharedEnd(y.name, entry.Name), sharedEnd(x.name, entry.Name)), cmp.Compare(x.name, y.name))
+			byLikeness := cmp.Compare(sharedEnd(y.name, entry.Name), sharedEnd(x.name, entry.Name))
+			return cmp.Or(cmp.Compare(y.size, x.size), byLikeness, cmp.Compare(x.name, y.name))
 		})
 		for _, d := range tried {
 			if place, err := b.placeInArchive(ctx, d.name, d.mark); place == "" || err != nil || b.config.Snapshots {
@@ -257,15 +262,15 @@ func (b *batch) sharesLabel(file *candidate) bool {
 	return b.labels[label] > min(len(file.previous.label), 1)
 }
 
-// abridge spells the first few of some pairs of names.
+// abridge formats the first few of some pairs of names.
 func abridge(pairs map[string]string, format string) string {
 	const most = 5
-	var spelled []string
+	var formatted []string
 	for _, name := range slices.Sorted(maps.Keys(pairs))[:min(len(pairs), most)] {
-		spelled = append(spelled, fmt.Sprintf(format, name, pairs[name]))
+		formatted = append(formatted, fmt.Sprintf(format, name, pairs[name]))
 	}
 	if len(pairs) > most {
-		spelled = append(spelled, fmt.Sprintf("and %d more", len(pairs)-most))
+		formatted = append(formatted, fmt.Sprintf("and %d more", len(pairs)-most))
 	}
-	return strings.Join(spelled, ", ")
+	return strings.Join(formatted, ", ")
 }

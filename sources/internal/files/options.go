@@ -18,13 +18,13 @@ const (
 // Options are the settings of every source of files.
 type Options struct {
 	MinAge   time.Duration `option:"min_age" doc:"Leave a file until it has not been modified for this long."`
-	OnChange string        `option:"on_change" choices:"fail|warn|append|replace" doc:"What to do when a file that was read is rewritten: fail, ignore it with a warning, read it again, or swap its rows."`
+	OnChange string        `option:"on_change" choices:"fail|warn|append|replace" doc:"What to do when a file that was read is rewritten."`
 	MaxFiles int           `option:"max_files" doc:"The most files in one batch."`
 	MaxBytes metadata.Size `option:"max_bytes" doc:"The most bytes of files in one batch. A larger file is a batch of its own."`
 	Archive  string        `option:"archive" doc:"A folder to move files to once their rows are committed."`
 }
 
-// DefaultOptions returns the options of a row that sets none.
+// DefaultOptions returns the options of a stream that sets none.
 func DefaultOptions() *Options {
 	return &Options{OnChange: fail, MaxFiles: 10_000, MaxBytes: 1e9}
 }
@@ -37,9 +37,11 @@ func (o *Options) Check(config sources.Config) error {
 	case o.MaxBytes < 1:
 		return metadata.OptionError{Name: "max_bytes", Message: "must be at least 1"}
 	case o.OnChange == replace && o.Archive != "":
-		return metadata.OptionError{Name: "on_change", Message: "replace does not go with options.archive, under which a file that arrives again is a new one; remove one of the two"}
+		return metadata.OptionError{Name: "on_change", Message: "replace does not go with options.archive, " +
+			"under which a file that arrives again is a new one; remove one of the two"}
 	case o.OnChange == replace && config.Snapshots:
-		return metadata.OptionError{Name: "on_change", Message: "replace does not go with cdc_from: snapshots, under which changed content is the next snapshot; remove it"}
+		return metadata.OptionError{Name: "on_change", Message: "replace does not go with cdc_from: snapshots, " +
+			"under which changed content is the next snapshot; remove it"}
 	}
 	return nil
 }

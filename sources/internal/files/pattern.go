@@ -67,7 +67,7 @@ func (p Pattern) Wants(file string) bool {
 	return p.glob == ""
 }
 
-// hiveNull is how Hive and Spark spell NULL in a folder's name.
+// hiveNull is how Hive and Spark write NULL in a folder's name.
 const hiveNull = "__HIVE_DEFAULT_PARTITION__"
 
 // constants returns the columns that a file's key=value folders give. The innermost of a key counts.

@@ -211,7 +211,8 @@ func testRemoteChange(r *remote) {
 	for next, want := range map[string]string{large + "more": large + "more", "less": ""} {
 		r.write("in/a.csv", next)
 		content, err := fetch()
-		if moved := store.Archive(r.Context(), listed[0], "a.csv"); content != want || !errors.Is(err, ErrChanged) || !errors.Is(moved, ErrChanged) {
+		moved := store.Archive(r.Context(), listed[0], "a.csv")
+		if content != want || !errors.Is(err, ErrChanged) || !errors.Is(moved, ErrChanged) {
 			r.Errorf("fetched %d bytes, %v; archiving gave %v", len(content), err, moved)
 		}
 	}

@@ -31,7 +31,7 @@ type Source struct {
 	followed, watched bool
 
 	// held has the files that are not tried again while they keep their version. It is not
-	// stored, so every run tries them once, with the row's options as they are then.
+	// stored, so every run tries them once, with the stream's options as they are then.
 	held map[string]hold
 	// cutShort has the files that could not be read to their end, and of which only whole lines are tried.
 	cutShort map[string]hold

@@ -38,7 +38,7 @@ var ErrChanged = errors.New("the file changed")
 
 // Entry is one listed file.
 type Entry struct {
-	// Name is the file's identity and its _source_file, however the source is spelled.
+	// Name is the file's identity and its _source_file, however the source is written.
 	Name string
 	// Alias, if set, is another name under which it may have been read.
 	Alias string

@@ -55,7 +55,7 @@ func follow(from *url.URL, link string) (*url.URL, error) {
 
 func escape(text string) string { return strings.ReplaceAll(url.QueryEscape(text), "+", "%20") }
 
-// without removes a parameter. The others keep their order and spelling, which a signature may cover.
+// without removes a parameter. The others keep their order and encoding, which a signature may cover.
 func without(u *url.URL, name string) *url.URL {
 	changed := *u
 	changed.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(u.RawQuery, "&"), func(pair string) bool {

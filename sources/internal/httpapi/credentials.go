@@ -70,9 +70,9 @@ func (c *client) loadCredentials(login *url.Userinfo) {
 func (c *credentials) hide(values ...string) {
 	const shortest = 4 // hiding less would garble messages
 	for _, value := range values {
-		for _, spelling := range []string{value, escape(value), url.QueryEscape(value), strings.Trim(strconv.Quote(value), `"`)} {
-			if len(value) >= shortest && !slices.Contains(c.hidden, spelling) {
-				c.hidden = append(c.hidden, spelling)
+		for _, form := range []string{value, escape(value), url.QueryEscape(value), strings.Trim(strconv.Quote(value), `"`)} {
+			if len(value) >= shortest && !slices.Contains(c.hidden, form) {
+				c.hidden = append(c.hidden, form)
 			}
 		}
 	}

@@ -27,7 +27,7 @@ type cursorState struct {
 	From  string  `json:"from"`
 	Scale scale   `json:"scale,omitempty"`
 	Floor *string `json:"floor,omitempty"`
-	// Layout is how the records spell a time.
+	// Layout is how the records write a time.
 	Layout string `json:"layout,omitempty"`
 	// Under is the highest text seen below the floor, since no step can be taken down from a text.
 	Under string          `json:"under,omitempty"`
@@ -64,9 +64,9 @@ type sieve struct {
 	kept      []sighting
 	afterTrim int
 
-	present bool
-	names   []string
-	unfit   string
+	present    bool
+	names      []string
+	unreadable string
 	// counted is set if the pages go by offset or number.
 	counted bool
 }
@@ -188,7 +188,7 @@ func (v *sieve) place(it *item) (at *point, err error) {
 	at, on, layout := measure(strings.Clone(value.Text), v.options.CursorFormat)
 	switch {
 	case at == nil || value.Kind != record.String && value.Kind != record.Number:
-		v.unfit = cmp.Or(strings.Clone(value.Text), "a list or an object")
+		v.unreadable = cmp.Or(strings.Clone(value.Text), "a list or an object")
 		return nil, nil
 	case v.state.Scale == "":
 		v.state.Scale, v.state.Layout = on, layout
@@ -236,11 +236,11 @@ func (v *sieve) checkCursors() error {
 	switch {
 	case v.names != nil && !v.present && v.state.Scale == "":
 		return fmt.Errorf("options.cursor: no record has %q%s", name, fault.DidYouMean(name, v.names))
-	case v.unfit != "" && v.state.Scale == "":
+	case v.unreadable != "" && v.state.Scale == "":
 		return fmt.Errorf("options.cursor: %s is %q, neither a number nor an ISO 8601 time; "+
-			"if it grows in the order of its bytes, set options.cursor_format: text", name, v.excerpt([]byte(v.unfit)))
-	case v.unfit != "":
-		v.warn(fmt.Sprintf("the cursor %s is %q in some record, which is read as if it had none", name, v.excerpt([]byte(v.unfit))))
+			"if it grows in the order of its bytes, set options.cursor_format: text", name, v.excerpt([]byte(v.unreadable)))
+	case v.unreadable != "":
+		v.warn(fmt.Sprintf("the cursor %s is %q in some record, which is read as if it had none", name, v.excerpt([]byte(v.unreadable))))
 	}
 	return nil
 }

@@ -87,7 +87,7 @@ func after(seconds int) string {
 }
 
 func TestTiesAndLateRecordsArriveOnce(t *testing.T) {
-	for settings, spell := range map[string]func(int) any{
+	for settings, format := range map[string]func(int) any{
 		`,"lookback":"10s"`: func(n int) any { return after(n) },
 		`,"lookback":10`:    func(n int) any { return n + 10 },
 		`,"lookback":"10s","cursor_format":"epoch_s"`:  func(n int) any { return noon.Unix() + int64(n) },
@@ -100,7 +100,7 @@ func TestTiesAndLateRecordsArriveOnce(t *testing.T) {
 			var fresh []int
 			for range random.IntN(5) {
 				now += random.IntN(2) * random.IntN(7)
-				at := spell(now - random.IntN(2)*random.IntN(11))
+				at := format(now - random.IntN(2)*random.IntN(11))
 				if random.IntN(20) == 0 {
 					at = ""
 				}

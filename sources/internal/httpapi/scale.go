@@ -78,7 +78,7 @@ func pointOf(t time.Time) *point {
 	return &point{number: seconds.Add(seconds, new(big.Rat).SetInt64(t.Unix()))}
 }
 
-// timeLayouts pairs each spelling that is read with the one to ask in. Fractions of a second need no layout.
+// timeLayouts pairs each layout that is read with the one to ask in. Fractions of a second need no layout.
 var timeLayouts = [][2]string{
 	{time.RFC3339, time.RFC3339}, {"2006-01-02T15:04:05Z0700", time.RFC3339}, {"2006-01-02T15:04:05Z07", time.RFC3339},
 	{"2006-01-02 15:04:05Z07:00", time.RFC3339}, {"2006-01-02 15:04:05Z07", time.RFC3339}, {"2006-01-02 15:04:05 -0700", time.RFC3339},
@@ -128,7 +128,7 @@ func (s scale) distance(lookback string) (*big.Rat, error) {
 		"if it counts time, set options.cursor_format to epoch_s or epoch_ms", lookback)
 }
 
-// below spells a value one step under a floor, since an API may take "since" to mean "after".
+// below formats a value one step under a floor, since an API may take "since" to mean "after".
 // It returns "" if there is no such value to ask for.
 func (s scale) below(floor *point, format, layout string) string {
 	step := floor.less(big.NewRat(1, 1)).whole()

@@ -105,7 +105,7 @@ func (s *source) Read(ctx context.Context, at sources.Position, out sources.Writ
 
 func (s *source) Ack(context.Context, sources.Position) error { return nil }
 
-// public makes an error fit to leave the connector: it names the source, and holds no secret.
+// public prepares an error to leave the connector: it names the source, and holds no secret.
 func (s *source) public(err error) error {
 	if err == nil || errors.Is(err, context.Canceled) {
 		return err
