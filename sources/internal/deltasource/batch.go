@@ -20,7 +20,7 @@ import (
 
 // batch is the work of one Read.
 type batch struct {
-	*Source
+	*tableSource
 	out  sources.Writer
 	next cursor
 	// columns are the table's as of next.

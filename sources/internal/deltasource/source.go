@@ -36,8 +36,8 @@ type Options struct {
 	MaxBytes metadata.Size `option:"max_bytes" doc:"The most bytes of data files in one batch."`
 }
 
-// DefaultOptions returns the options of a stream that sets none.
-func DefaultOptions() *Options { return &Options{OnChange: fail, MaxFiles: 10_000, MaxBytes: 1e9} }
+// defaultOptions returns the options of a stream that sets none.
+func defaultOptions() *Options { return &Options{OnChange: fail, MaxFiles: 10_000, MaxBytes: 1e9} }
 
 // Check reports an option that cannot work.
 func (o *Options) Check(config sources.Config) error {
@@ -55,7 +55,7 @@ func (o *Options) Check(config sources.Config) error {
 // Connector opens tables on this machine or in a bucket.
 func Connector() sources.Connector {
 	return sources.Connector{
-		Options: func() any { return DefaultOptions() },
+		Options: func() any { return defaultOptions() },
 		Open: func(ctx context.Context, config sources.Config) (sources.Source, error) {
 			dir, err := filepath.Abs(config.Dir)
 			if err != nil {
@@ -67,13 +67,13 @@ func Connector() sources.Connector {
 			if err != nil {
 				return nil, err
 			}
-			return New(ctx, store, config, options)
+			return newSource(ctx, store, config, options)
 		},
 	}
 }
 
-// Source reads one table.
-type Source struct {
+// tableSource reads one table.
+type tableSource struct {
 	log     delta.Log
 	config  sources.Config
 	options *Options
@@ -83,16 +83,16 @@ type Source struct {
 	releases []func()
 }
 
-// New opens the table at the root of a store.
-func New(ctx context.Context, store storage.Store, config sources.Config, options *Options) (sources.Source, error) {
-	s := &Source{log: delta.Log{Store: store}, config: config, options: options}
+// newSource opens the table at the root of a store.
+func newSource(ctx context.Context, store storage.Store, config sources.Config, options *Options) (sources.Source, error) {
+	s := &tableSource{log: delta.Log{Store: store}, config: config, options: options}
 	if err := errors.Join(options.Check(config), s.look(ctx)); err != nil {
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *Source) look(ctx context.Context) error {
+func (s *tableSource) look(ctx context.Context) error {
 	latest, err := s.log.Snapshot(ctx, delta.Latest)
 	if errors.Is(err, delta.ErrNoTable) {
 		return fmt.Errorf("the source %w; correct the stream's source or format", err)
@@ -104,7 +104,7 @@ func (s *Source) look(ctx context.Context) error {
 	return s.refuse(latest.CheckReadable())
 }
 
-func (s *Source) refuse(err error) error {
+func (s *tableSource) refuse(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -122,7 +122,7 @@ type cursor struct {
 
 const cursorFormat = 1
 
-func (s *Source) cursorAt(at sources.Position) (cursor, error) {
+func (s *tableSource) cursorAt(at sources.Position) (cursor, error) {
 	if at.Cursor == nil {
 		return cursor{Format: cursorFormat, Table: s.latest.Metadata.ID, Version: s.latest.Version, Snapshot: true}, nil
 	}
@@ -137,7 +137,7 @@ func (s *Source) cursorAt(at sources.Position) (cursor, error) {
 }
 
 // Read hands over the next data files.
-func (s *Source) Read(ctx context.Context, at sources.Position, out sources.Writer) (sources.Advance, error) {
+func (s *tableSource) Read(ctx context.Context, at sources.Position, out sources.Writer) (sources.Advance, error) {
 	const poll = 500 * time.Millisecond
 	s.release()
 	deadline := time.Now().Add(s.config.Wait)
@@ -153,7 +153,7 @@ func (s *Source) Read(ctx context.Context, at sources.Position, out sources.Writ
 	if err = errors.Join(err, ctx.Err()); err != nil || from.Version > s.latest.Version {
 		return sources.Advance{}, err
 	}
-	b := batch{Source: s, out: out, next: from}
+	b := batch{tableSource: s, out: out, next: from}
 	if err := b.fill(ctx); err != nil {
 		return sources.Advance{}, err
 	}
@@ -162,21 +162,21 @@ func (s *Source) Read(ctx context.Context, at sources.Position, out sources.Writ
 }
 
 // Lag counts the versions that wait to be read.
-func (s *Source) Lag(_ context.Context, at sources.Position) (int64, string, error) {
+func (s *tableSource) Lag(_ context.Context, at sources.Position) (int64, string, error) {
 	c, err := s.cursorAt(at)
 	return s.latest.Version + 1 - c.Version, "versions", err
 }
 
 // Ack has nothing to tell a table.
-func (s *Source) Ack(context.Context, sources.Position) error { return nil }
+func (s *tableSource) Ack(context.Context, sources.Position) error { return nil }
 
 // Close frees the last batch's files.
-func (s *Source) Close() error {
+func (s *tableSource) Close() error {
 	s.release()
 	return nil
 }
 
-func (s *Source) release() {
+func (s *tableSource) release() {
 	for _, release := range s.releases {
 		release()
 	}

@@ -53,7 +53,7 @@ type upstream struct {
 }
 
 func (tools *tools) newUpstream(t *testing.T) *upstream {
-	u := &upstream{T: t, tools: tools, options: DefaultOptions()}
+	u := &upstream{T: t, tools: tools, options: defaultOptions()}
 	u.config = sources.Config{URL: "up", Dir: t.TempDir(), Options: u.options, Warn: func(m string) { u.warnings += m }}
 	u.lake = conformance.Lake{T: t, Decode: u.rows}
 	u.run(fmt.Sprintf("path = %q", u.path("")))

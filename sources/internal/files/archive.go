@@ -30,13 +30,13 @@ type moved struct {
 }
 
 // Ack moves the files that the lake holds to the archive, if there is one.
-func (s *Source) Ack(ctx context.Context, at sources.Position) error {
+func (s *fileSource) Ack(ctx context.Context, at sources.Position) error {
 	if s.options.Archive == "" {
 		return nil
 	}
-	kept := make([]Entry, 0, len(s.listing))
+	kept := make([]fileEntry, 0, len(s.listing))
 	var problem error
-	b := batch{Source: s, known: at.Marks}
+	b := batch{fileSource: s, known: at.Marks}
 	for rest := s.listing; len(rest) > 0; {
 		_, entries := b.nextUnit(rest)
 		rest = rest[len(entries):]
@@ -60,7 +60,7 @@ func (s *Source) Ack(ctx context.Context, at sources.Position) error {
 }
 
 // isFinished reports whether all of a file is loaded, and nothing says that more is to come.
-func (s *Source) isFinished(stored string, entry Entry) bool {
+func (s *fileSource) isFinished(stored string, entry fileEntry) bool {
 	read, err := parseMark(entry.Name, stored)
 	if err != nil || entry.archived || !s.isCurrent(stored, entry) {
 		return false
@@ -71,7 +71,7 @@ func (s *Source) isFinished(stored string, entry Entry) bool {
 	return !mayGoOn && !s.isOpen(entry)
 }
 
-func (s *Source) archive(ctx context.Context, entry Entry, stored string) (isMoved bool, err error) {
+func (s *fileSource) archive(ctx context.Context, entry fileEntry, stored string) (isMoved bool, err error) {
 	place := entry.Path
 	err = s.store.Archive(ctx, entry, place)
 	// The later names are needed only after a crash in the middle of a move that copies.
@@ -84,7 +84,7 @@ func (s *Source) archive(ctx context.Context, entry Entry, stored string) (isMov
 	case err == nil:
 		s.archived[entry.Name] = moved{stored, place, entry.Modified}
 		return true, nil
-	case errors.Is(err, ErrChanged), errors.Is(err, fs.ErrNotExist):
+	case errors.Is(err, errChanged), errors.Is(err, fs.ErrNotExist):
 		return false, nil
 	}
 	return false, fmt.Errorf("%s is loaded, but cannot be moved to options.archive; the next sync tries again: %w", entry.Name, err)
@@ -133,7 +133,7 @@ func (b *batch) watchArchive(ctx context.Context) error {
 	if !inPlace || b.options.Archive == "" || b.watched || len(b.marks) > 0 {
 		return nil
 	}
-	b.listing = slices.DeleteFunc(b.listing, func(entry Entry) bool { return entry.archived })
+	b.listing = slices.DeleteFunc(b.listing, func(entry fileEntry) bool { return entry.archived })
 	listed := make(map[string]bool, len(b.listing))
 	for _, entry := range b.listing {
 		listed[entry.Name], listed[entry.Alias] = true, true
@@ -162,7 +162,7 @@ func (b *batch) watchArchive(ctx context.Context) error {
 	return nil
 }
 
-func (b *batch) watch(entry Entry, read mark) {
+func (b *batch) watch(entry fileEntry, read mark) {
 	isAsRead := read.state != changed && read.stamp != "" && entry.Modified.UnixMicro() == read.snapshotTime
 	switch {
 	case errors.Is(entry.Err, fs.ErrNotExist), isAsRead && time.Since(entry.Modified) >= watchedFor:

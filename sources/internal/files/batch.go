@@ -77,12 +77,12 @@ func (b *batch) holdFailed(u unit) (failed bool) {
 		switch {
 		case file.err == nil:
 			continue
-		case errors.Is(b.faultAtEnd(file.Entry), errOpen):
-			b.holdBusy(file.Entry)
-		case b.faultAtEnd(file.Entry) != nil:
+		case errors.Is(b.faultAtEnd(file.fileEntry), errOpen):
+			b.holdBusy(file.fileEntry)
+		case b.faultAtEnd(file.fileEntry) != nil:
 			b.held[file.Name] = b.cutShort[file.Name]
-		case errors.Is(file.err, ErrChanged):
-			b.holdBusy(file.Entry)
+		case errors.Is(file.err, errChanged):
+			b.holdBusy(file.fileEntry)
 		case errors.Is(file.err, fs.ErrNotExist):
 			b.held[file.Name] = hold{version: file.Version}
 		case len(u.files) > 1:
@@ -145,8 +145,8 @@ func (b *batch) replaces(file *candidate) bool {
 }
 
 func (b *batch) setMark(file *candidate, read mark) {
-	read.stamp = b.stampFor(file.Entry, read.state)
-	if b.faultAtEnd(file.Entry) != nil {
+	read.stamp = b.stampFor(file.fileEntry, read.state)
+	if b.faultAtEnd(file.fileEntry) != nil {
 		read.stamp = "" // its end is yet to be read
 	}
 	if file.archived {
@@ -208,15 +208,15 @@ func (b *batch) record(u unit, modified time.Time, results []sources.FileResult)
 			b.added = append(b.added, file.Name)
 		}
 		b.setMark(file, read)
-		switch cause := b.faultAtEnd(file.Entry); {
+		switch cause := b.faultAtEnd(file.fileEntry); {
 		case errors.Is(cause, errOpen):
-			b.holdBusy(file.Entry)
+			b.holdBusy(file.fileEntry)
 		case cause != nil:
 			b.held[file.Name] = hold{file.Version, cause}
 		case file.partial:
-			b.warnBusy(file.Entry)
+			b.warnBusy(file.fileEntry)
 		default:
-			b.handed = append(b.handed, file.Entry)
+			b.handed = append(b.handed, file.fileEntry)
 		}
 	}
 	return nil
@@ -229,13 +229,13 @@ func (b *batch) judgeResult(file *candidate, result sources.FileResult) error {
 	switch {
 	case fault.IsTransient(err):
 		return err
-	case mayBeCut && b.isOpen(file.Entry):
+	case mayBeCut && b.isOpen(file.fileEntry):
 		b.cutShort[file.Name] = hold{file.Version, errOpen}
 		return fmt.Errorf("%s is still being written: %w", file.Name, sources.ErrAgain)
 	case err == nil:
 	case file.partial:
-		file.err = ErrChanged
-	case !b.store.Intact(file.Entry):
+		file.err = errChanged
+	case !b.store.Intact(file.fileEntry):
 		return fmt.Errorf("%s changed while it was being read: %w", file.Name, sources.ErrAgain)
 	case file.grown:
 		b.cutShort[file.Name] = hold{file.Version, err}

@@ -18,14 +18,14 @@ import (
 // Access lets two structs named Options be embedded together.
 type Access = storage.BucketOptions
 
-// BucketOptions are those of any source of files, and those that reach a bucket.
-type BucketOptions struct {
+// bucketOptions are those of any source of files, and those that reach a bucket.
+type bucketOptions struct {
 	Options
 	Access
 }
 
 // Check reports a URL or an option that cannot work.
-func (o *BucketOptions) Check(config sources.Config) error {
+func (o *bucketOptions) Check(config sources.Config) error {
 	if _, err := open(config, o); err != nil {
 		return err
 	}
@@ -36,39 +36,39 @@ func (o *BucketOptions) Check(config sources.Config) error {
 func BucketConnector() sources.Connector {
 	return sources.Connector{
 		Kind: "files", MarksFiles: true,
-		Options: func() any { return &BucketOptions{Options: *DefaultOptions()} },
+		Options: func() any { return &bucketOptions{Options: *defaultOptions()} },
 		Open: func(ctx context.Context, config sources.Config) (sources.Source, error) {
-			options := config.Options.(*BucketOptions)
+			options := config.Options.(*bucketOptions)
 			s, err := open(config, options)
 			if err != nil {
 				return nil, err
 			}
-			return New(ctx, s, config, &options.Options)
+			return newSource(ctx, s, config, &options.Options)
 		},
 	}
 }
 
-// store implements files.Store.
-type store struct {
+// bucketStore implements fileStore.
+type bucketStore struct {
 	bucket, archive *storage.Bucket
 	// root is the source's folder, and lead how every key that the pattern matches starts.
 	root, lead string
-	pattern    Pattern
+	pattern    pathPattern
 	// single is the key of the source if it turns out to be one object, and not a folder.
 	single string
 	warn   func(string)
 }
 
-func open(config sources.Config, options *BucketOptions) (*store, error) {
+func open(config sources.Config, options *bucketOptions) (*bucketStore, error) {
 	location, err := storage.ParseLocation(config.URL, options.Access)
 	if err != nil {
 		return nil, err
 	}
-	s := &store{bucket: location.Open(), root: location.Folder(), lead: location.Folder(), warn: config.Warn}
+	s := &bucketStore{bucket: location.Open(), root: location.Folder(), lead: location.Folder(), warn: config.Warn}
 	if at := strings.IndexAny(location.Path, `*?[{\`); at >= 0 {
 		s.lead = location.Path[:at]
 		s.root, _ = path.Split(s.lead)
-		if s.pattern, err = NewPattern(strings.TrimSuffix(location.Path[len(s.root):], "/")); err != nil {
+		if s.pattern, err = newPattern(strings.TrimSuffix(location.Path[len(s.root):], "/")); err != nil {
 			return nil, err
 		}
 	} else if !strings.HasSuffix(location.Path, "/") {
@@ -88,7 +88,7 @@ func open(config sources.Config, options *BucketOptions) (*store, error) {
 	return s, nil
 }
 
-func (s *store) List(ctx context.Context) ([]Entry, error) {
+func (s *bucketStore) List(ctx context.Context) ([]fileEntry, error) {
 	listed, err := s.bucket.List(ctx, s.lead, true)
 	if err != nil {
 		return nil, err
@@ -96,7 +96,7 @@ func (s *store) List(ctx context.Context) ([]Entry, error) {
 	if len(listed) == 0 {
 		return s.listSingle(ctx)
 	}
-	var entries []Entry
+	var entries []fileEntry
 	for _, object := range withoutLakes(listed, s.root) {
 		relative := object.Key[len(s.root):]
 		if strings.HasPrefix(relative, "_delta_log/") {
@@ -123,14 +123,14 @@ func withoutLakes(listed []storage.BucketObject, root string) []storage.BucketOb
 	})
 }
 
-func (s *store) listSingle(ctx context.Context) ([]Entry, error) {
+func (s *bucketStore) listSingle(ctx context.Context) ([]fileEntry, error) {
 	if s.single != "" {
 		listed, err := s.bucket.List(ctx, s.single, false)
 		if err != nil {
 			return nil, err
 		}
 		if i := slices.IndexFunc(listed, func(o storage.BucketObject) bool { return o.Key == s.single }); i >= 0 {
-			return []Entry{s.entry(listed[i], path.Base(s.single))}, nil
+			return []fileEntry{s.entry(listed[i], path.Base(s.single))}, nil
 		}
 	}
 	// A bucket has no empty folders, so a mistyped source cannot be told from one that waits for data.
@@ -141,23 +141,23 @@ func (s *store) listSingle(ctx context.Context) ([]Entry, error) {
 	return nil, nil
 }
 
-func (s *store) inArchive(object storage.BucketObject) bool {
+func (s *bucketStore) inArchive(object storage.BucketObject) bool {
 	return s.archive != nil && strings.HasPrefix(s.bucket.URL(object.Key), s.archive.URL(s.archive.Folder()))
 }
 
 // The time is part of a version, so that the same content, uploaded again, is looked at again.
-func (s *store) entry(object storage.BucketObject, relative string) Entry {
-	return Entry{
+func (s *bucketStore) entry(object storage.BucketObject, relative string) fileEntry {
+	return fileEntry{
 		Name: s.bucket.URL(object.Key), Path: relative, Size: object.Size, Modified: object.Modified,
 		Version: fmt.Sprint(object.Modified.UnixMilli(), " ", object.Size, " ", object.Tag),
 	}
 }
 
-func (s *store) keyAndTag(entry Entry) (key, tag string) {
+func (s *bucketStore) keyAndTag(entry fileEntry) (key, tag string) {
 	return strings.TrimPrefix(entry.Name, s.bucket.URL("")), strings.SplitN(entry.Version, " ", 3)[2]
 }
 
-func (s *store) Fetch(ctx context.Context, entry Entry, scratch func() (string, error)) (string, error) {
+func (s *bucketStore) Fetch(ctx context.Context, entry fileEntry, scratch func() (string, error)) (string, error) {
 	dir, err := scratch()
 	if err != nil {
 		return "", err
@@ -169,15 +169,15 @@ func (s *store) Fetch(ctx context.Context, entry Entry, scratch func() (string, 
 
 func translate(err error) error {
 	if errors.Is(err, storage.ErrChanged) {
-		return ErrChanged
+		return errChanged
 	}
 	return err
 }
 
-func (s *store) Intact(Entry) bool { return true }
+func (s *bucketStore) Intact(fileEntry) bool { return true }
 
 // Archive copies through this machine, which alone keeps both conditions on every kind of server.
-func (s *store) Archive(ctx context.Context, entry Entry, to string) error {
+func (s *bucketStore) Archive(ctx context.Context, entry fileEntry, to string) error {
 	to = s.archive.Folder() + to
 	if err := s.archive.Vacant(ctx, to); err != nil {
 		return err
@@ -194,12 +194,12 @@ func (s *store) Archive(ctx context.Context, entry Entry, to string) error {
 	return translate(s.bucket.Delete(ctx, key, tag))
 }
 
-func (s *store) Archived(ctx context.Context, path string, size int64) (digest string, err error) {
+func (s *bucketStore) Archived(ctx context.Context, path string, size int64) (digest string, err error) {
 	err = s.archive.Read(ctx, s.archive.Folder()+path, "", func(content io.Reader) (err error) {
-		digest, err = Digest(io.LimitReader(content, size))
+		digest, err = digestOf(io.LimitReader(content, size))
 		return err
 	})
 	return digest, err
 }
 
-func (s *store) Close() error { return nil }
+func (s *bucketStore) Close() error { return nil }

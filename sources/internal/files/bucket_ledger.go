@@ -6,11 +6,11 @@ import (
 	"io"
 )
 
-var _ Ledgers = (*store)(nil)
+var _ ledgerStore = (*bucketStore)(nil)
 
-func (s *store) InArchive(name string) string { return s.archive.URL(s.archive.Folder() + name) }
+func (s *bucketStore) InArchive(name string) string { return s.archive.URL(s.archive.Folder() + name) }
 
-func (s *store) ReadLedger(ctx context.Context, name string) (content []byte, err error) {
+func (s *bucketStore) ReadLedger(ctx context.Context, name string) (content []byte, err error) {
 	err = s.archive.Read(ctx, s.archive.Folder()+name, "", func(object io.Reader) (err error) {
 		content, err = io.ReadAll(object)
 		return err
@@ -18,6 +18,6 @@ func (s *store) ReadLedger(ctx context.Context, name string) (content []byte, er
 	return content, err
 }
 
-func (s *store) WriteLedger(ctx context.Context, name string, content []byte) error {
+func (s *bucketStore) WriteLedger(ctx context.Context, name string, content []byte) error {
 	return s.archive.Put(ctx, s.archive.Folder()+name, bytes.NewReader(content))
 }

@@ -37,7 +37,7 @@ func (f *newBucketFolder) write(path, content string) {
 }
 
 func (f *newBucketFolder) config(source, archive string) sources.Config {
-	options := BucketConnector().Options().(*BucketOptions)
+	options := BucketConnector().Options().(*bucketOptions)
 	options.MaxFiles = 3
 	if archive != "" {
 		options.Archive = f.String() + archive
@@ -118,7 +118,7 @@ func testChangedAfterListing(t *testing.T) {
 	f := newFolder(t)
 	f.write("in/a.csv", "old")
 	config := f.config("in", "done")
-	s, err := open(config, config.Options.(*BucketOptions))
+	s, err := open(config, config.Options.(*bucketOptions))
 	f.must(err)
 	listed, err := s.List(t.Context())
 	f.must(err)
@@ -126,7 +126,7 @@ func testChangedAfterListing(t *testing.T) {
 	key, tag := s.keyAndTag(listed[0])
 	_, fetchErr := s.Fetch(t.Context(), listed[0], func() (string, error) { return t.TempDir(), nil })
 	for _, err := range []error{fetchErr, s.Archive(t.Context(), listed[0], "a.csv"), translate(f.Delete(t.Context(), key, tag))} {
-		if !errors.Is(err, ErrChanged) {
+		if !errors.Is(err, errChanged) {
 			t.Errorf("got %v", err)
 		}
 	}

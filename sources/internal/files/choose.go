@@ -10,7 +10,7 @@ import (
 
 // batch is the work of one Read.
 type batch struct {
-	*Source
+	*fileSource
 	known map[string]string // the position's marks
 	marks map[string]string // those that this batch sets
 	units []unit
@@ -32,7 +32,7 @@ type unit struct {
 
 // candidate is a file that may have to be read.
 type candidate struct {
-	Entry
+	fileEntry
 	// previous is nil for a new file.
 	previous *mark
 	local    string
@@ -73,7 +73,7 @@ func (b *batch) choose() (more bool, err error) {
 }
 
 // nextUnit returns the first file, or with snapshots all the files of its first-level folder.
-func (b *batch) nextUnit(listing []Entry) (name string, entries []Entry) {
+func (b *batch) nextUnit(listing []fileEntry) (name string, entries []fileEntry) {
 	first := listing[0]
 	folder, below, nested := strings.Cut(first.Path, "/")
 	if !b.config.Snapshots || !nested {
@@ -87,7 +87,7 @@ func (b *batch) nextUnit(listing []Entry) (name string, entries []Entry) {
 }
 
 // consider returns a unit with no files if there is nothing to do for it now.
-func (b *batch) consider(name string, entries []Entry) (unit, error) {
+func (b *batch) consider(name string, entries []fileEntry) (unit, error) {
 	due := false
 	for i := range entries {
 		due = !b.isCurrent(b.markOf(&entries[i]), entries[i]) || due
@@ -101,7 +101,7 @@ func (b *batch) consider(name string, entries []Entry) (unit, error) {
 			b.warnLongWait(name, entry)
 			return unit{}, nil
 		}
-		file := &candidate{Entry: entry}
+		file := &candidate{fileEntry: entry}
 		if stored := b.markOf(&entry); stored != "" {
 			previous, err := parseMark(entry.Name, stored)
 			if err != nil {
@@ -117,20 +117,20 @@ func (b *batch) consider(name string, entries []Entry) (unit, error) {
 }
 
 // markOf returns an entry's stored mark, if any. An entry that was read under its alias keeps that name.
-func (b *batch) markOf(entry *Entry) string {
+func (b *batch) markOf(entry *fileEntry) string {
 	if b.known[entry.Name] == "" && entry.Alias != "" && b.known[entry.Alias] != "" {
 		entry.Name = entry.Alias
 	}
 	return b.known[entry.Name]
 }
 
-func (b *batch) isReady(entry Entry) bool {
+func (b *batch) isReady(entry fileEntry) bool {
 	young := b.options.MinAge > 0 && b.listedAt.Sub(entry.Modified) < b.options.MinAge
 	return entry.Err == nil && !young && !b.isHeld(entry) && !unpack.Unfinished(entry.Path)
 }
 
 // warnLongWait reports a wait that may not end by itself.
-func (b *batch) warnLongWait(unit string, entry Entry) {
+func (b *batch) warnLongWait(unit string, entry fileEntry) {
 	var message string
 	switch {
 	case b.warned[entry.Name] != "":
@@ -148,7 +148,7 @@ func (b *batch) warnLongWait(unit string, entry Entry) {
 
 // needsLook reports whether a file's content has to be examined, and notes it if it is known to have changed.
 func (b *batch) needsLook(file *candidate) bool {
-	previous, stamp := file.previous, stampOf(file.Entry)
+	previous, stamp := file.previous, stampOf(file.fileEntry)
 	// An empty file may be an upload that has begun.
 	if previous == nil || previous.isRowless() {
 		return file.Size > 0
@@ -167,7 +167,7 @@ func (b *batch) readsRewritten() bool {
 // noteChanged reports a file whose new content is not loaded. An empty one has none.
 func (b *batch) noteChanged(file *candidate) {
 	if b.options.OnChange != fail || file.Size == 0 {
-		b.changed[file.Name] = stampOf(file.Entry)
+		b.changed[file.Name] = stampOf(file.fileEntry)
 		return
 	}
 	b.rewritten = append(b.rewritten, fmt.Errorf("%s was rewritten after it was read, and the new content is not loaded; "+

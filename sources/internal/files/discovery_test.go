@@ -163,7 +163,7 @@ func TestRefusedSources(t *testing.T) {
 
 // BenchmarkOneNewFile reports what finding one new file among many costs, over a bare listing with sizes and times.
 func BenchmarkOneNewFile(b *testing.B) {
-	config := sources.Config{URL: ".", Dir: b.TempDir(), Options: DefaultOptions()}
+	config := sources.Config{URL: ".", Dir: b.TempDir(), Options: defaultOptions()}
 	at := sources.Position{Marks: map[string]string{}}
 	for i := range 100_001 {
 		name := fmt.Sprintf("%06d.csv", i)
@@ -171,7 +171,7 @@ func BenchmarkOneNewFile(b *testing.B) {
 			b.Fatal(err)
 		}
 		if info, _ := os.Stat(filepath.Join(config.Dir, name)); i > 0 {
-			at.Marks[name] = mark{stamp: stampOf(Entry{Version: versionOf(info)})}.String()
+			at.Marks[name] = mark{stamp: stampOf(fileEntry{Version: versionOf(info)})}.String()
 		}
 	}
 	var listing, reading time.Duration

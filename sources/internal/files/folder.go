@@ -20,26 +20,26 @@ import (
 func Connector() sources.Connector {
 	return sources.Connector{
 		Kind: "files", MarksFiles: true,
-		Options: func() any { return DefaultOptions() },
+		Options: func() any { return defaultOptions() },
 		Open: func(ctx context.Context, config sources.Config) (sources.Source, error) {
 			options := config.Options.(*Options)
 			store, err := openFolder(config, options.Archive)
 			if err != nil {
 				return nil, err
 			}
-			return New(ctx, store, config, options)
+			return newSource(ctx, store, config, options)
 		},
 	}
 }
 
-// folder is the Store of this machine's disk.
+// folder is the fileStore of this machine's disk.
 type folder struct {
 	source    string // as the stream has it
 	workspace string
 	root      string
 	// only is the name of the file in root, if the source is one file.
 	only    string
-	pattern Pattern
+	pattern pathPattern
 	archive string
 	// prefix and alias go before a file's path to make its names.
 	prefix, alias string
@@ -79,7 +79,7 @@ func (f *folder) absolute(path string) string {
 // locate splits the source into a folder and what to take from it. What exists is never a glob.
 func (f *folder) locate() error {
 	literal, glob := filepath.ToSlash(filepath.Clean(f.source)), ""
-	for IsGlob(literal) && !exists(f.absolute(literal)) {
+	for isGlob(literal) && !exists(f.absolute(literal)) {
 		literal, glob = path.Dir(literal), path.Join(path.Base(literal), glob)
 	}
 	f.root = f.absolute(literal)
@@ -90,7 +90,7 @@ func (f *folder) locate() error {
 	case err != nil:
 		return f.explain(err)
 	case info.IsDir():
-		f.pattern, err = NewPattern(glob)
+		f.pattern, err = newPattern(glob)
 		return err
 	case glob != "" || !info.Mode().IsRegular():
 		return fmt.Errorf("the source %s cannot be read: %s is not a folder or a plain file; correct the stream's source", f.source, f.root)
@@ -151,15 +151,15 @@ func exists(path string) bool {
 	return err == nil
 }
 
-func (f *folder) locateEntry(entry Entry) string {
+func (f *folder) locateEntry(entry fileEntry) string {
 	if entry.archived {
 		return filepath.Join(f.archive, filepath.FromSlash(entry.Path))
 	}
 	return filepath.Join(f.root, filepath.FromSlash(entry.Path))
 }
 
-func (f *folder) entry(path string, info fs.FileInfo) Entry {
-	entry := Entry{Name: f.prefix + path, Path: path}
+func (f *folder) entry(path string, info fs.FileInfo) fileEntry {
+	entry := fileEntry{Name: f.prefix + path, Path: path}
 	if f.alias != "" {
 		entry.Alias = printable(f.alias + path)
 	}
@@ -170,19 +170,19 @@ func (f *folder) entry(path string, info fs.FileInfo) Entry {
 }
 
 // check returns a file's details if it is as it was listed.
-func (f *folder) check(entry Entry) (fs.FileInfo, error) {
+func (f *folder) check(entry fileEntry) (fs.FileInfo, error) {
 	info, err := os.Stat(f.locateEntry(entry))
 	if err == nil && versionOf(info) != entry.Version {
-		return nil, ErrChanged
+		return nil, errChanged
 	}
 	return info, err
 }
 
 // Fetch returns the file itself, once the clock has moved on from its last change. Until then it
 // could be written again and keep its version.
-func (f *folder) Fetch(ctx context.Context, entry Entry, _ func() (string, error)) (string, error) {
+func (f *folder) Fetch(ctx context.Context, entry fileEntry, _ func() (string, error)) (string, error) {
 	info, err := f.check(entry)
-	if errors.Is(err, ErrChanged) {
+	if errors.Is(err, errChanged) {
 		return f.locateEntry(entry), err
 	} else if err != nil {
 		return "", err
@@ -197,7 +197,7 @@ func (f *folder) Fetch(ctx context.Context, entry Entry, _ func() (string, error
 	return f.locateEntry(entry), err
 }
 
-func (f *folder) Intact(entry Entry) bool {
+func (f *folder) Intact(entry fileEntry) bool {
 	_, err := f.check(entry)
 	return err == nil
 }

@@ -16,17 +16,17 @@ type scratcher func() (string, error)
 
 // examine fetches a file, and compares it with what was read before.
 func (b *batch) examine(ctx context.Context, file *candidate, scratch scratcher) (err error) {
-	file.local, err = b.store.Fetch(ctx, file.Entry, scratch)
-	isBusy := errors.Is(err, ErrChanged) && file.local != "" && !b.config.Snapshots
-	if isCut := err == nil && b.faultAtEnd(file.Entry) != nil; isCut && b.config.Snapshots {
-		return ErrChanged
+	file.local, err = b.store.Fetch(ctx, file.fileEntry, scratch)
+	isBusy := errors.Is(err, errChanged) && file.local != "" && !b.config.Snapshots
+	if isCut := err == nil && b.faultAtEnd(file.fileEntry) != nil; isCut && b.config.Snapshots {
+		return errChanged
 	} else if isBusy || isCut {
 		err = file.copyWholeLines(isBusy, scratch)
 	}
 	if err != nil || file.previous == nil {
 		return err
 	}
-	if b.options.Archive != "" && !file.archived && file.previous.stamp != stampOf(file.Entry) {
+	if b.options.Archive != "" && !file.archived && file.previous.stamp != stampOf(file.fileEntry) {
 		place, err := b.placeInArchive(ctx, file.Name, *file.previous)
 		if err != nil {
 			return err
@@ -56,10 +56,10 @@ func (b *batch) compare(ctx context.Context, file *candidate, scratch scratcher)
 	isKept := digests[previous.size] == previous.digest
 	file.same, file.grown = isKept && file.Size == previous.size, isKept && file.Size > previous.size && !b.config.Snapshots
 	if file.partial && !file.grown {
-		return ErrChanged
+		return errChanged
 	}
-	if !file.grown && !b.store.Intact(file.Entry) {
-		return ErrChanged
+	if !file.grown && !b.store.Intact(file.fileEntry) {
+		return errChanged
 	}
 	return err
 }
@@ -86,7 +86,7 @@ func unpacked(ctx context.Context, path, name string, scratch scratcher) (string
 }
 
 // copyWholeLines swaps a file for a private copy of the whole lines that it had when it was listed, so that a log
-// which never rests is read all the same. The error is ErrChanged if there are none, or it does more than grow.
+// which never rests is read all the same. The error is errChanged if there are none, or it does more than grow.
 func (file *candidate) copyWholeLines(mustGrow bool, scratch scratcher) error {
 	source, err := os.Open(file.local)
 	if err != nil {
@@ -99,7 +99,7 @@ func (file *candidate) copyWholeLines(mustGrow bool, scratch scratcher) error {
 	}
 	end := afterLastBreak(source, file.Size)
 	if end == 0 || mustGrow && info.Size() <= file.Size {
-		return ErrChanged
+		return errChanged
 	}
 	dir, err := scratch()
 	if err != nil {
@@ -109,13 +109,13 @@ func (file *candidate) copyWholeLines(mustGrow bool, scratch scratcher) error {
 	if err != nil {
 		return err
 	}
-	digest, err := Digest(io.TeeReader(io.NewSectionReader(source, 0, end), copied))
+	digest, err := digestOf(io.TeeReader(io.NewSectionReader(source, 0, end), copied))
 	if err = errors.Join(err, copied.Close()); err != nil {
 		return err
 	}
 	again, err := digestPrefixes(file.local, []int64{end})
 	if err == nil && again[end] != digest {
-		return ErrChanged
+		return errChanged
 	}
 	file.local, file.Size, file.partial = copied.Name(), end, true
 	return err
@@ -138,7 +138,7 @@ func afterLastBreak(file *os.File, before int64) int64 {
 // errOpen is why the end of a file is not read while its writer may go on.
 var errOpen = errors.New("it is open for writing")
 
-func (s *Source) isOpen(entry Entry) bool {
+func (s *fileSource) isOpen(entry fileEntry) bool {
 	switch store := s.store.(type) {
 	case *folder:
 		isOpen, _ := isOpenForWriting(store.locateEntry(entry))
@@ -151,7 +151,7 @@ func (s *Source) isOpen(entry Entry) bool {
 }
 
 // releaseClosed lets the ends of files be read whose writers have closed them without another byte.
-func (s *Source) releaseClosed() {
+func (s *fileSource) releaseClosed() {
 	for _, entry := range s.listing {
 		if len(s.cutShort) > 0 && errors.Is(s.faultAtEnd(entry), errOpen) && !s.isOpen(entry) {
 			delete(s.cutShort, entry.Name)
@@ -161,7 +161,7 @@ func (s *Source) releaseClosed() {
 }
 
 // faultAtEnd returns why a file is not read to its end, if that has been tried.
-func (s *Source) faultAtEnd(entry Entry) error {
+func (s *fileSource) faultAtEnd(entry fileEntry) error {
 	if tried := s.cutShort[entry.Name]; tried.version == entry.Version {
 		return tried.err
 	}

@@ -23,8 +23,8 @@ import (
 // A lake that is put back from a backup has forgotten the files that were archived since, and the source no longer
 // has them. So each batch of files has a serial, which the lake keeps as the cursor, and the archive in a ledger.
 
-// Ledgers is a Store that can keep small files of ingest's own in its archive.
-type Ledgers interface {
+// ledgerStore is a fileStore that can keep small files of ingest's own in its archive.
+type ledgerStore interface {
 	// ReadLedger gives an error that matches fs.ErrNotExist if there is none.
 	ReadLedger(ctx context.Context, name string) ([]byte, error)
 	WriteLedger(ctx context.Context, name string, content []byte) error
@@ -59,29 +59,29 @@ func serialOf(at sources.Position) int64 {
 	return cursor.Serial
 }
 
-// archiving is a Source with an archive.
+// archiving is a source with an archive.
 type archiving struct {
-	*Source
-	ledgers Ledgers
+	*fileSource
+	ledgers ledgerStore
 	name    string
 	// ledger is nil until it has been read and found no newer than the lake.
 	ledger *ledger
 }
 
 // withLedger returns the source itself if it has no archive.
-func (s *Source) withLedger() sources.Source {
-	ledgers, ok := s.store.(Ledgers)
+func (s *fileSource) withLedger() sources.Source {
+	ledgers, ok := s.store.(ledgerStore)
 	if !ok || s.options.Archive == "" {
 		return s
 	}
-	return &archiving{Source: s, ledgers: ledgers, name: fmt.Sprintf(".ingest-%016x", xxh3.HashString(s.config.Identity))}
+	return &archiving{fileSource: s, ledgers: ledgers, name: fmt.Sprintf(".ingest-%016x", xxh3.HashString(s.config.Identity))}
 }
 
 func (a *archiving) Read(ctx context.Context, at sources.Position, out sources.Writer) (sources.Advance, error) {
 	if err := a.checkLedger(ctx, at); err != nil {
 		return sources.Advance{}, err
 	}
-	advance, err := a.Source.Read(ctx, at, out)
+	advance, err := a.fileSource.Read(ctx, at, out)
 	if err == nil && len(a.handed) > 0 {
 		advance.Cursor, err = json.Marshal(archiveCursor{max(serialOf(at)+1, time.Now().UnixMicro())})
 	}
@@ -93,7 +93,7 @@ func (a *archiving) Ack(ctx context.Context, at sources.Position) error {
 		return nil // Read reports it, and nothing is moved meanwhile
 	}
 	before := maps.Clone(a.archived)
-	err := a.Source.Ack(ctx, at)
+	err := a.fileSource.Ack(ctx, at)
 	files := a.ledger.Files
 	for _, name := range slices.Sorted(maps.Keys(a.archived)) {
 		if file := a.archived[name]; before[name] != file {

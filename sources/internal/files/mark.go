@@ -45,7 +45,9 @@ const (
 	radix          = 36
 )
 
-func stampOf(entry Entry) string { return strconv.FormatUint(xxh3.HashString(entry.Version), radix) }
+func stampOf(entry fileEntry) string {
+	return strconv.FormatUint(xxh3.HashString(entry.Version), radix)
+}
 
 func (m mark) isRowless() bool { return m.state == rowless || m.state == unparsed }
 
@@ -62,7 +64,7 @@ func (m mark) String() string {
 }
 
 // stampFor returns the stamp of a mark in some state that is current.
-func (s *Source) stampFor(entry Entry, of state) string {
+func (s *fileSource) stampFor(entry fileEntry, of state) string {
 	if (mark{state: of}).isRowless() && !s.config.Snapshots {
 		entry.Version += " " + s.config.Settings
 	}
@@ -70,7 +72,7 @@ func (s *Source) stampFor(entry Entry, of state) string {
 }
 
 // isCurrent reports, without parsing all of it, whether a mark says that an entry is loaded as it stands.
-func (s *Source) isCurrent(stored string, entry Entry) bool {
+func (s *fileSource) isCurrent(stored string, entry fileEntry) bool {
 	if !strings.HasPrefix(stored, markFormat) && !strings.HasPrefix(stored, labelledFormat) {
 		return false
 	}
@@ -101,8 +103,8 @@ func parseMark(name, stored string) (mark, error) {
 		"upgrade, or run sync --full-refresh --reread", name)
 }
 
-// Digest hashes content as sources.FileResult.Digest does.
-func Digest(content io.Reader) (string, error) {
+// digestOf hashes content as sources.FileResult.Digest does.
+func digestOf(content io.Reader) (string, error) {
 	hash := xxh3.New()
 	if _, err := io.Copy(hash, content); err != nil {
 		return "", err

@@ -19,8 +19,8 @@ func (f *folder) Archived(_ context.Context, path string, size int64) (string, e
 	return digests[size], err
 }
 
-func (f *folder) archivedEntry(_ context.Context, name, place string) Entry {
-	entry := Entry{Name: name, Path: place, archived: true}
+func (f *folder) archivedEntry(_ context.Context, name, place string) fileEntry {
+	entry := fileEntry{Name: name, Path: place, archived: true}
 	info, err := os.Stat(f.locateEntry(entry))
 	entry.Err = err
 	if err == nil {
@@ -29,7 +29,7 @@ func (f *folder) archivedEntry(_ context.Context, name, place string) Entry {
 	return entry
 }
 
-func (f *folder) Archive(_ context.Context, entry Entry, to string) error {
+func (f *folder) Archive(_ context.Context, entry fileEntry, to string) error {
 	from := f.locateEntry(entry)
 	to = filepath.Join(f.archive, filepath.FromSlash(to))
 	if err := os.MkdirAll(filepath.Dir(to), 0o777); err != nil {
@@ -59,17 +59,17 @@ func keepIfSame(before fs.FileInfo, from, to string) error {
 	if err := renameNew(to, from); err != nil {
 		return errors.New("it changed as it was moved, and " + to + " has content that was not read; move that back under another name")
 	}
-	return ErrChanged
+	return errChanged
 }
 
 // moveByCopy serves where a rename cannot, such as across disks. The copy is durable before the original goes.
-func (f *folder) moveByCopy(entry Entry, from, to string) error {
+func (f *folder) moveByCopy(entry fileEntry, from, to string) error {
 	if exists(to) {
 		return fs.ErrExist
 	}
 	// What is written after the copy would be lost.
 	if _, isKnown := isOpenForWriting(from); !isKnown && time.Since(entry.Modified).Abs() < longestPause {
-		return ErrChanged
+		return errChanged
 	}
 	copied, err := copyBeside(from, to, entry)
 	defer os.Remove(copied)
@@ -77,7 +77,7 @@ func (f *folder) moveByCopy(entry Entry, from, to string) error {
 		return err
 	}
 	if !f.Intact(entry) {
-		return ErrChanged
+		return errChanged
 	}
 	if err := renameNew(copied, to); errors.Is(err, fs.ErrExist) {
 		return err
@@ -92,7 +92,7 @@ func (f *folder) moveByCopy(entry Entry, from, to string) error {
 		return err
 	}
 	if err = errors.Join(dir.Sync(), dir.Close()); err == nil && !f.Intact(entry) {
-		err = ErrChanged
+		err = errChanged
 	}
 	if err == nil {
 		err = os.Remove(from)
@@ -103,7 +103,7 @@ func (f *folder) moveByCopy(entry Entry, from, to string) error {
 	return err
 }
 
-func copyBeside(from, to string, entry Entry) (string, error) {
+func copyBeside(from, to string, entry fileEntry) (string, error) {
 	original, err := os.Open(from)
 	if err != nil {
 		return "", err

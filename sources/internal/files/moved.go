@@ -72,17 +72,17 @@ func (b *batch) followMoves(ctx context.Context, scratch scratcher) (found bool,
 	}
 	if !b.config.Snapshots {
 		// What a rotated log gained is older than what its successor has.
-		slices.SortStableFunc(b.listing, func(x, y Entry) int { return cmp.Compare(min(len(moves[y.Name]), 1), min(len(moves[x.Name]), 1)) })
+		slices.SortStableFunc(b.listing, func(x, y fileEntry) int { return cmp.Compare(min(len(moves[y.Name]), 1), min(len(moves[x.Name]), 1)) })
 	}
 	b.config.Warn("what was read under a former name is not read again: " + abridge(moves, "%s was %s"))
 	return true, nil
 }
 
 // survey returns the files whose content is not known under their names, and the content that has left its name.
-func (b *batch) survey(ctx context.Context, scratch scratcher) (arrivals []Entry, gone departures, err error) {
+func (b *batch) survey(ctx context.Context, scratch scratcher) (arrivals []fileEntry, gone departures, err error) {
 	gone = departures{bySize: map[int64][]*departure{}, byStem: map[string][]*departure{}}
 	listed := make(map[string]bool, len(b.listing))
-	var stale []Entry
+	var stale []fileEntry
 	for _, entry := range b.listing {
 		stored := b.markOf(&entry)
 		listed[entry.Name] = true
@@ -128,7 +128,7 @@ func (d *departures) add(name, stored string, replaced bool) {
 }
 
 // keepsContent reports whether a file still starts with what was read of it. One that cannot be examined may.
-func (b *batch) keepsContent(ctx context.Context, entry Entry, scratch scratcher) (bool, error) {
+func (b *batch) keepsContent(ctx context.Context, entry fileEntry, scratch scratcher) (bool, error) {
 	read, err := parseMark(entry.Name, b.known[entry.Name])
 	if err != nil || read.isRowless() {
 		return false, err
@@ -140,7 +140,7 @@ func (b *batch) keepsContent(ctx context.Context, entry Entry, scratch scratcher
 // prefixesOf returns the digests of a file's prefixes, and its size. They are nil for a file that cannot be read,
 // which is reported when it is loaded.
 func (b *batch) prefixesOf(
-	ctx context.Context, entry Entry, unpack bool, sizes []int64, scratch scratcher,
+	ctx context.Context, entry fileEntry, unpack bool, sizes []int64, scratch scratcher,
 ) (map[int64]string, int64, error) {
 	local, err := b.store.Fetch(ctx, entry, scratch)
 	size := entry.Size
@@ -158,7 +158,7 @@ func (b *batch) prefixesOf(
 }
 
 // suspects returns the departures that a file may be, or start with.
-func (b *batch) suspects(entry Entry, gone departures) []*departure {
+func (b *batch) suspects(entry fileEntry, gone departures) []*departure {
 	_, isLocal := b.store.(*folder)
 	sameStem := gone.byStem[stemOf(entry.Name)]
 	found := slices.Concat(gone.bySize[entry.Size], gone.replaced[:min(len(gone.replaced), mostSizes)])
@@ -182,7 +182,9 @@ func (b *batch) suspects(entry Entry, gone departures) []*departure {
 }
 
 // originOf returns the departure that a file has the most of, if any, and whether that is all that it has.
-func (b *batch) originOf(ctx context.Context, entry Entry, gone departures, scratch scratcher) (from *departure, isWhole bool, err error) {
+func (b *batch) originOf(
+	ctx context.Context, entry fileEntry, gone departures, scratch scratcher,
+) (from *departure, isWhole bool, err error) {
 	suspects := b.suspects(entry, gone)
 	for _, unpack := range []bool{false, true} {
 		tried := slices.DeleteFunc(slices.Clone(suspects), func(d *departure) bool {

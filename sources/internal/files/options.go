@@ -24,8 +24,8 @@ type Options struct {
 	Archive  string        `option:"archive" doc:"A folder to move files to once their rows are committed."`
 }
 
-// DefaultOptions returns the options of a stream that sets none.
-func DefaultOptions() *Options {
+// defaultOptions returns the options of a stream that sets none.
+func defaultOptions() *Options {
 	return &Options{OnChange: fail, MaxFiles: 10_000, MaxBytes: 1e9}
 }
 

@@ -13,22 +13,22 @@ import (
 	"ingest/sources"
 )
 
-// Pattern says which paths beneath a source's folder belong to it. The zero value takes all but skipped names.
-type Pattern struct {
+// pathPattern says which paths beneath a source's folder belong to it. The zero value takes all but skipped names.
+type pathPattern struct {
 	glob string
 	// levels is the glob by folder level, as far as that can be told.
 	levels []string
 }
 
-// IsGlob reports whether a path has characters that a glob gives a meaning.
-func IsGlob(path string) bool { return strings.ContainsAny(path, "*?[{") }
+// isGlob reports whether a path has characters that a glob gives a meaning.
+func isGlob(path string) bool { return strings.ContainsAny(path, "*?[{") }
 
-// NewPattern takes a glob relative to the source's folder. A folder that it matches is taken whole.
-func NewPattern(glob string) (Pattern, error) {
+// newPattern takes a glob relative to the source's folder. A folder that it matches is taken whole.
+func newPattern(glob string) (pathPattern, error) {
 	if !doublestar.ValidatePattern(glob) {
-		return Pattern{}, fmt.Errorf("%q is not a valid pattern; close its brackets, or put \\ before them", glob)
+		return pathPattern{}, fmt.Errorf("%q is not a valid pattern; close its brackets, or put \\ before them", glob)
 	}
-	pattern := Pattern{glob: glob}
+	pattern := pathPattern{glob: glob}
 	for level := range strings.SplitSeq(glob, "/") {
 		if level == "" || level == "**" || !doublestar.ValidatePattern(level) {
 			break
@@ -39,7 +39,7 @@ func NewPattern(glob string) (Pattern, error) {
 }
 
 // Enters reports whether a folder may hold wanted files.
-func (p Pattern) Enters(folder string) bool {
+func (p pathPattern) Enters(folder string) bool {
 	for i, name := range strings.Split(folder, "/") {
 		if unpack.Skipped(name) || i < len(p.levels) && !doublestar.MatchUnvalidated(p.levels[i], name) {
 			return false
@@ -50,7 +50,7 @@ func (p Pattern) Enters(folder string) bool {
 
 // Wants reports whether a file is to be listed. Unfinished ones are, though they are not read,
 // because they hold back the snapshot that they are part of.
-func (p Pattern) Wants(file string) bool {
+func (p pathPattern) Wants(file string) bool {
 	if unpack.Unfinished(file) {
 		file = strings.TrimSuffix(file, path.Ext(file))
 	}

@@ -6,7 +6,7 @@ import (
 )
 
 // ReadAgain tells, by _source_file, whether later marks have the content of each file in some marks, under any name.
-func (s *Source) ReadAgain(before, after map[string]string) map[string]bool {
+func (s *fileSource) ReadAgain(before, after map[string]string) map[string]bool {
 	unclaimed := map[string]int{}
 	for name, stored := range after {
 		if digest := digestIn(stored); digest != digestIn(before[name]) {

@@ -28,7 +28,7 @@ type sftpFolder struct {
 	root string
 	// only is the name of the file in root, if the source is one file.
 	only    string
-	pattern Pattern
+	pattern pathPattern
 	archive string
 	// listedAt is when versions were last taken.
 	listedAt atomic.Pointer[time.Time]
@@ -68,7 +68,7 @@ func (f *sftpFolder) locate(c *sftp.Client, archive string) error {
 		f.archive = absolute(archive)
 	}
 	var glob string
-	for f.root = absolute(f.path); IsGlob(f.root) && !existsOn(c, f.root); {
+	for f.root = absolute(f.path); isGlob(f.root) && !existsOn(c, f.root); {
 		f.root, glob = path.Dir(f.root), path.Join(path.Base(f.root), glob)
 	}
 	info, err := c.Stat(f.root)
@@ -84,7 +84,7 @@ func (f *sftpFolder) locate(c *sftp.Client, archive string) error {
 		return fmt.Errorf("the source %s is a Delta table, whose files also hold deleted rows; copy it to a folder or a bucket, "+
 			"and set format: delta", f.url(f.root))
 	case info.IsDir():
-		if f.pattern, err = NewPattern(glob); err != nil {
+		if f.pattern, err = newPattern(glob); err != nil {
 			return err
 		}
 	case glob != "":
@@ -130,8 +130,8 @@ func (t sftpTree) resolve(name string) string {
 	return cmp.Or(real, name)
 }
 
-func (f *sftpFolder) entry(relative string, info fs.FileInfo) Entry {
-	listed := Entry{Name: f.url(strings.TrimSuffix(f.root, "/") + "/" + relative), Path: relative}
+func (f *sftpFolder) entry(relative string, info fs.FileInfo) fileEntry {
+	listed := fileEntry{Name: f.url(strings.TrimSuffix(f.root, "/") + "/" + relative), Path: relative}
 	if info != nil {
 		listed.Size, listed.Modified, listed.Version = info.Size(), info.ModTime(), remoteVersion(info)
 	}
@@ -143,7 +143,7 @@ func remoteVersion(info fs.FileInfo) string {
 	return fmt.Sprint(info.ModTime().Unix(), " ", info.Size())
 }
 
-func (f *sftpFolder) List(ctx context.Context) (entries []Entry, err error) {
+func (f *sftpFolder) List(ctx context.Context) (entries []fileEntry, err error) {
 	defer func() { f.listedAt.Store(new(time.Now())) }()
 	err = f.do(ctx, func(c *sftp.Client) (err error) {
 		if entries, err = f.list(ctx, sftpTree{f, c}); err != nil {
@@ -156,7 +156,7 @@ func (f *sftpFolder) List(ctx context.Context) (entries []Entry, err error) {
 	return entries, err
 }
 
-func (f *sftpFolder) list(ctx context.Context, t sftpTree) ([]Entry, error) {
+func (f *sftpFolder) list(ctx context.Context, t sftpTree) ([]fileEntry, error) {
 	if f.only == "" {
 		var barred []string
 		if f.archive != "" {
@@ -170,21 +170,21 @@ func (f *sftpFolder) list(ctx context.Context, t sftpTree) ([]Entry, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return []Entry{f.entry(f.only, info)}, nil
+	return []fileEntry{f.entry(f.only, info)}, nil
 }
 
-func (f *sftpFolder) locateEntry(listed Entry) string {
+func (f *sftpFolder) locateEntry(listed fileEntry) string {
 	if listed.archived {
 		return path.Join(f.archive, listed.Path)
 	}
 	return path.Join(f.root, listed.Path)
 }
 
-// checkVersion fails with ErrChanged unless a file is as it was listed.
-func checkVersion(c *sftp.Client, name string, listed Entry) error {
+// checkVersion fails with errChanged unless a file is as it was listed.
+func checkVersion(c *sftp.Client, name string, listed fileEntry) error {
 	info, err := c.Stat(name)
 	if err == nil && remoteVersion(info) != listed.Version {
-		return ErrChanged
+		return errChanged
 	}
 	return err
 }
@@ -197,7 +197,7 @@ const (
 )
 
 // Fetch downloads a file once it has kept its version for a tick, which also shows most uploads that are under way.
-func (f *sftpFolder) Fetch(ctx context.Context, listed Entry, scratch func() (string, error)) (string, error) {
+func (f *sftpFolder) Fetch(ctx context.Context, listed fileEntry, scratch func() (string, error)) (string, error) {
 	if time.Since(listed.Modified).Abs() < mostSkew {
 		if err := fault.Sleep(ctx, max(0, remoteTick-time.Since(*f.listedAt.Load()))); err != nil {
 			return "", err
@@ -220,13 +220,13 @@ func (f *sftpFolder) Fetch(ctx context.Context, listed Entry, scratch func() (st
 		return "", err
 	}
 	if hasGrown {
-		return local.Name(), ErrChanged
+		return local.Name(), errChanged
 	}
 	return local.Name(), nil
 }
 
 // download copies a file. If it has grown since it was listed, the copy is sound as far as the listed size.
-func (f *sftpFolder) download(c *sftp.Client, listed Entry, local *os.File) (hasGrown bool, err error) {
+func (f *sftpFolder) download(c *sftp.Client, listed fileEntry, local *os.File) (hasGrown bool, err error) {
 	name := f.locateEntry(listed)
 	remote, err := c.Open(name)
 	if err != nil {
@@ -239,7 +239,7 @@ func (f *sftpFolder) download(c *sftp.Client, listed Entry, local *os.File) (has
 	switch {
 	case err == nil && size != listed.Size:
 		return false, fmt.Errorf("the server sent %d bytes of a file that it lists with %d", size, listed.Size)
-	case !errors.Is(err, ErrChanged) || size <= listed.Size:
+	case !errors.Is(err, errChanged) || size <= listed.Size:
 		return false, err
 	}
 	// It may have been replaced in the middle of the copy.
@@ -247,9 +247,9 @@ func (f *sftpFolder) download(c *sftp.Client, listed Entry, local *os.File) (has
 	if err != nil {
 		return false, err
 	}
-	copied, err := Digest(io.NewSectionReader(local, 0, listed.Size))
+	copied, err := digestOf(io.NewSectionReader(local, 0, listed.Size))
 	if err == nil && copied != again {
-		err = ErrChanged
+		err = errChanged
 	}
 	return true, err
 }
@@ -261,7 +261,7 @@ func remoteDigest(c *sftp.Client, name string, size int64) (string, error) {
 	}
 	defer remote.Close()
 	// Large reads are made as several requests at once.
-	return Digest(bufio.NewReaderSize(io.LimitReader(remote, size), 1<<20))
+	return digestOf(bufio.NewReaderSize(io.LimitReader(remote, size), 1<<20))
 }
 
-func (f *sftpFolder) Intact(Entry) bool { return true }
+func (f *sftpFolder) Intact(fileEntry) bool { return true }

@@ -14,7 +14,7 @@ import (
 )
 
 // Archive renames on the server. SFTP's own rename never overwrites, but not every server keeps to that.
-func (f *sftpFolder) Archive(ctx context.Context, listed Entry, to string) error {
+func (f *sftpFolder) Archive(ctx context.Context, listed fileEntry, to string) error {
 	from, to := f.locateEntry(listed), path.Join(f.archive, to)
 	return f.do(ctx, func(c *sftp.Client) error {
 		if err := c.MkdirAll(path.Dir(to)); err != nil { // not wrapped: it must not pass for a file that is gone
@@ -26,13 +26,13 @@ func (f *sftpFolder) Archive(ctx context.Context, listed Entry, to string) error
 		if err := renameVacant(c, from, to); err != nil {
 			return err
 		}
-		if err := checkVersion(c, to, listed); !errors.Is(err, ErrChanged) {
+		if err := checkVersion(c, to, listed); !errors.Is(err, errChanged) {
 			return nil // a link may lead nowhere now, and some servers hide what is archived
 		}
 		if err := renameVacant(c, to, from); err != nil {
 			return fmt.Errorf("it changed as it was moved, and %s has content that was not read; move that back under another name", f.url(to))
 		}
-		return ErrChanged
+		return errChanged
 	})
 }
 
@@ -57,8 +57,8 @@ func (f *sftpFolder) Archived(ctx context.Context, place string, size int64) (di
 	return digest, err
 }
 
-func (f *sftpFolder) archivedEntry(ctx context.Context, name, place string) Entry {
-	listed := Entry{Name: name, Path: place, archived: true}
+func (f *sftpFolder) archivedEntry(ctx context.Context, name, place string) fileEntry {
+	listed := fileEntry{Name: name, Path: place, archived: true}
 	listed.Err = f.do(ctx, func(c *sftp.Client) error {
 		info, err := c.Stat(f.locateEntry(listed))
 		if err == nil {

@@ -29,14 +29,14 @@ type sftpOptions struct {
 func SFTPConnector() sources.Connector {
 	return sources.Connector{
 		Kind: "files", MarksFiles: true,
-		Options: func() any { return &sftpOptions{Options: *DefaultOptions(), Timeout: 30 * time.Second} },
+		Options: func() any { return &sftpOptions{Options: *defaultOptions(), Timeout: 30 * time.Second} },
 		Open: func(ctx context.Context, config sources.Config) (sources.Source, error) {
 			options := config.Options.(*sftpOptions)
 			store, err := openSFTP(ctx, config, options)
 			if err != nil {
 				return nil, err
 			}
-			return New(ctx, store, config, &options.Options)
+			return newSource(ctx, store, config, &options.Options)
 		},
 	}
 }

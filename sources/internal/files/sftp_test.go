@@ -212,7 +212,7 @@ func testRemoteChange(r *remote) {
 		r.write("in/a.csv", next)
 		content, err := fetch()
 		moved := store.Archive(r.Context(), listed[0], "a.csv")
-		if content != want || !errors.Is(err, ErrChanged) || !errors.Is(moved, ErrChanged) {
+		if content != want || !errors.Is(err, errChanged) || !errors.Is(moved, errChanged) {
 			r.Errorf("fetched %d bytes, %v; archiving gave %v", len(content), err, moved)
 		}
 	}

@@ -16,14 +16,14 @@ import (
 	"ingest/sources"
 )
 
-// Source reads a Store.
-type Source struct {
-	store   Store
+// fileSource reads a fileStore.
+type fileSource struct {
+	store   fileStore
 	config  sources.Config
 	options *Options
 
 	// listing is sorted by name, but for files that have moved. It is kept until all that is in it has been read.
-	listing  []Entry
+	listing  []fileEntry
 	listedAt time.Time
 	listTook time.Duration
 	drained  bool
@@ -40,7 +40,7 @@ type Source struct {
 	// archived has the files moved away, until the position forgets them.
 	archived map[string]moved
 	// handed are the files of the last batch.
-	handed []Entry
+	handed []fileEntry
 }
 
 type hold struct {
@@ -49,12 +49,12 @@ type hold struct {
 	err error
 }
 
-// New lists a store, and closes it when the source is closed or cannot be opened.
-func New(ctx context.Context, store Store, config sources.Config, options *Options) (sources.Source, error) {
+// newSource lists a store, and closes it when the source is closed or cannot be opened.
+func newSource(ctx context.Context, store fileStore, config sources.Config, options *Options) (sources.Source, error) {
 	if config.Warn == nil {
 		config.Warn = func(string) {}
 	}
-	s := &Source{
+	s := &fileSource{
 		store: store, config: config, options: options,
 		held: map[string]hold{}, warned: map[string]string{}, archived: map[string]moved{}, cutShort: map[string]hold{},
 	}
@@ -70,7 +70,7 @@ func New(ctx context.Context, store Store, config sources.Config, options *Optio
 	return s.withLedger(), nil
 }
 
-func (s *Source) list(ctx context.Context) error {
+func (s *fileSource) list(ctx context.Context) error {
 	began := time.Now()
 	listing, err := s.store.List(ctx)
 	if err != nil {
@@ -85,7 +85,7 @@ func (s *Source) list(ctx context.Context) error {
 			listing[i].Name, listing[i].Alias = scrub(listing[i].Name), scrub(listing[i].Alias)
 		}
 	}
-	slices.SortFunc(listing, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(listing, func(a, b fileEntry) int { return strings.Compare(a.Name, b.Name) })
 	s.listing, s.listedAt, s.listTook, s.drained = listing, time.Now(), time.Since(began), false
 	s.followed, s.watched = false, false
 	s.releaseClosed()
@@ -93,7 +93,7 @@ func (s *Source) list(ctx context.Context) error {
 }
 
 // Read hands over the next files.
-func (s *Source) Read(ctx context.Context, at sources.Position, out sources.Writer) (sources.Advance, error) {
+func (s *fileSource) Read(ctx context.Context, at sources.Position, out sources.Writer) (sources.Advance, error) {
 	s.handed = nil
 	deadline := time.Now().Add(s.config.Wait)
 	for {
@@ -123,8 +123,8 @@ func (s *Source) Read(ctx context.Context, at sources.Position, out sources.Writ
 	}
 }
 
-func (s *Source) readListed(ctx context.Context, at sources.Position, out sources.Writer) (sources.Advance, error) {
-	b := batch{Source: s, known: at.Marks, marks: map[string]string{}}
+func (s *fileSource) readListed(ctx context.Context, at sources.Position, out sources.Writer) (sources.Advance, error) {
+	b := batch{fileSource: s, known: at.Marks, marks: map[string]string{}}
 	b.forgetArchived()
 	if err := b.watchArchive(ctx); err != nil {
 		return sources.Advance{}, err
@@ -162,7 +162,7 @@ func (s *Source) readListed(ctx context.Context, at sources.Position, out source
 }
 
 // Verify fails if a file changed while the batch was being read.
-func (s *Source) Verify(context.Context) error {
+func (s *fileSource) Verify(context.Context) error {
 	var err error
 	for _, entry := range s.handed {
 		if !s.store.Intact(entry) {
@@ -174,7 +174,7 @@ func (s *Source) Verify(context.Context) error {
 }
 
 // Lag counts the files that wait to be read.
-func (s *Source) Lag(_ context.Context, at sources.Position) (int64, string, error) {
+func (s *fileSource) Lag(_ context.Context, at sources.Position) (int64, string, error) {
 	var waiting int64
 	for _, entry := range s.listing {
 		if at.Marks[entry.Name] == "" && at.Marks[entry.Alias] == "" && entry.Size > 0 && !unpack.Unfinished(entry.Path) {
@@ -185,27 +185,27 @@ func (s *Source) Lag(_ context.Context, at sources.Position) (int64, string, err
 }
 
 // Close closes the store.
-func (s *Source) Close() error { return s.store.Close() }
+func (s *fileSource) Close() error { return s.store.Close() }
 
-func (s *Source) holdBusy(entry Entry) {
+func (s *fileSource) holdBusy(entry fileEntry) {
 	if !s.isHeld(entry) {
 		s.held[entry.Name] = hold{version: entry.Version}
 		s.warnBusy(entry)
 	}
 }
 
-func (s *Source) warnBusy(entry Entry) {
+func (s *fileSource) warnBusy(entry fileEntry) {
 	s.config.Warn(entry.Name + " is still being written, so what is not loaded is left for the next sync; " +
 		"set options.min_age to wait for slow uploads")
 }
 
-func (s *Source) isHeld(entry Entry) bool {
+func (s *fileSource) isHeld(entry fileEntry) bool {
 	hold, found := s.held[entry.Name]
 	return found && hold.version == entry.Version
 }
 
 // unreadable names the listed files that cannot be read, and forgets the holds that have lapsed.
-func (s *Source) unreadable() []error {
+func (s *fileSource) unreadable() []error {
 	var problems []error
 	still := map[string]hold{}
 	for _, entry := range s.listing {
@@ -226,7 +226,7 @@ func (s *Source) unreadable() []error {
 }
 
 // warnChanged reports changed files, given with their stamps, once for each time that the source is opened.
-func (s *Source) warnChanged(stamps map[string]string) {
+func (s *fileSource) warnChanged(stamps map[string]string) {
 	const mostNamed = 10
 	maps.DeleteFunc(stamps, func(name, stamp string) bool { return s.warned[name] == stamp })
 	if len(stamps) == 0 {

@@ -9,35 +9,35 @@ import (
 	"unicode/utf8"
 )
 
-// Store is where one source's files are: a folder, a bucket, or an SFTP server. Its methods may be called concurrently.
-type Store interface {
+// fileStore is where one source's files are: a folder, a bucket, or an SFTP server. Its methods may be called concurrently.
+type fileStore interface {
 	// List returns the source's files in any order, leaving out the archive's and those that its
-	// Pattern does not want. A missing source is an error that names it.
-	List(ctx context.Context) ([]Entry, error)
+	// pattern does not want. A missing source is an error that names it.
+	List(ctx context.Context) ([]fileEntry, error)
 	// Fetch returns the path of a file on this machine with the content that was listed. If that
-	// is gone, the error matches ErrChanged or fs.ErrNotExist. With ErrChanged, the path may be that of the file as it is now.
-	Fetch(ctx context.Context, entry Entry, scratch func() (string, error)) (string, error)
+	// is gone, the error matches errChanged or fs.ErrNotExist. With errChanged, the path may be that of the file as it is now.
+	Fetch(ctx context.Context, entry fileEntry, scratch func() (string, error)) (string, error)
 	// Intact reports whether what Fetch returned still has that content. A private copy always has.
-	Intact(entry Entry) bool
+	Intact(entry fileEntry) bool
 	// Archive moves a listed file to a path beneath the archive. It never overwrites (fs.ErrExist),
-	// and never moves content other than that listed (ErrChanged).
-	Archive(ctx context.Context, entry Entry, to string) error
-	// Archived returns the Digest of the first so many bytes of a file beneath the archive, or an error that matches fs.ErrNotExist.
+	// and never moves content other than that listed (errChanged).
+	Archive(ctx context.Context, entry fileEntry, to string) error
+	// Archived returns the digest of the first so many bytes of a file beneath the archive, or an error that matches fs.ErrNotExist.
 	Archived(ctx context.Context, path string, size int64) (string, error)
 	Close() error
 }
 
-// fileSystem is a Store whose files are written in place, so that a writer may go on after one is moved.
+// fileSystem is a fileStore whose files are written in place, so that a writer may go on after one is moved.
 type fileSystem interface {
 	// archivedEntry lists the file at a place in the archive.
-	archivedEntry(ctx context.Context, name, place string) Entry
+	archivedEntry(ctx context.Context, name, place string) fileEntry
 }
 
-// ErrChanged says that a file is no longer as it was listed.
-var ErrChanged = errors.New("the file changed")
+// errChanged says that a file is no longer as it was listed.
+var errChanged = errors.New("the file changed")
 
-// Entry is one listed file.
-type Entry struct {
+// fileEntry is one listed file.
+type fileEntry struct {
 	// Name is the file's identity and its _source_file, however the source is written.
 	Name string
 	// Alias, if set, is another name under which it may have been read.

@@ -26,7 +26,7 @@ func versionOf(info fs.FileInfo) string {
 	return string(version[:])
 }
 
-func (f *folder) List(ctx context.Context) ([]Entry, error) {
+func (f *folder) List(ctx context.Context) ([]fileEntry, error) {
 	if f.only != "" {
 		return f.listOne()
 	}
@@ -62,7 +62,7 @@ func (f *folder) stat(path string) (fs.FileInfo, error) { return os.Stat(path) }
 
 func (f *folder) resolve(path string) string { return resolved(path) }
 
-func (f *folder) listOne() ([]Entry, error) {
+func (f *folder) listOne() ([]fileEntry, error) {
 	info, err := os.Stat(filepath.Join(f.root, f.only))
 	if errors.Is(err, fs.ErrNotExist) && f.archive != "" {
 		return nil, nil
@@ -70,7 +70,7 @@ func (f *folder) listOne() ([]Entry, error) {
 	if err != nil {
 		return nil, f.explain(err)
 	}
-	return []Entry{f.entry(f.only, info)}, nil
+	return []fileEntry{f.entry(f.only, info)}, nil
 }
 
 // tree is a file system, on this machine or another.
@@ -81,11 +81,11 @@ type tree interface {
 	// resolve follows the links in a path.
 	resolve(path string) string
 	// entry takes a path beneath the source's folder. info is nil for what cannot be examined.
-	entry(path string, info fs.FileInfo) Entry
+	entry(path string, info fs.FileInfo) fileEntry
 }
 
 // walk lists a folder, but for the paths that are barred. Neither has links in it.
-func walk(ctx context.Context, t tree, root string, pattern Pattern, barred []string) ([]Entry, error) {
+func walk(ctx context.Context, t tree, root string, pattern pathPattern, barred []string) ([]fileEntry, error) {
 	w := walker{tree: t, ctx: ctx, pattern: pattern, realRoot: root, barred: map[string]bool{}}
 	for _, path := range barred {
 		w.barred[path] = true
@@ -101,11 +101,11 @@ func walk(ctx context.Context, t tree, root string, pattern Pattern, barred []st
 // listed anyway adds nothing.
 type walker struct {
 	tree
-	pattern  Pattern
+	pattern  pathPattern
 	ctx      context.Context
 	realRoot string
 	barred   map[string]bool
-	entries  []Entry
+	entries  []fileEntry
 	links    []link
 	// taken has the real paths of the files listed and of the folders entered through links.
 	// It is nil until a link is followed.

@@ -31,7 +31,7 @@ type workspace struct {
 }
 
 func newWorkspace(t *testing.T, source string) *workspace {
-	w := &workspace{T: t, options: DefaultOptions()}
+	w := &workspace{T: t, options: defaultOptions()}
 	w.config = sources.Config{URL: source, Dir: t.TempDir(), Options: w.options, Warn: func(m string) { w.warnings += m + "\n" }}
 	w.lake = conformance.Lake{T: t, Decode: func(file sources.File, content []byte) ([]string, error) {
 		if w.whileReading != nil {
