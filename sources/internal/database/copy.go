@@ -27,34 +27,51 @@ type Copy struct {
 	Scan         func(query string, each func(Row) error) error
 }
 
-// Key holds a row's values of Copy.Order, by column.
-type Key map[string]string
+// Remaining is the range of keys that a first copy has yet to read. Each bound has the values of Copy.Order, by column.
+type Remaining struct {
+	After map[string]string `json:"after"`
+	// Until is the highest key when the copy began. The log brings the rows above it.
+	Until map[string]string `json:"until"`
+}
 
 // Restate says that the lake has rows of the table already. The batch's copy is then whole, and bronze takes only its
 // difference from them. So the batch must also have all the changes before the copy that the lake will ever get.
 func (l *Landing) Restate() { l.restating = true }
 
-// Copy lands the rows after a key, or from the first if that is nil. If the batch cannot take all, it returns the last one's.
-func (l *Landing) Copy(c Copy, after Key) (last Key, err error) {
+// Copy lands the remaining rows, or all if that is nil. If the batch cannot take them, it returns what still remains.
+//
+// A later batch may show a change that the log then repeats. Only cdc_keys make those one row, so without them the copy is whole.
+func (l *Landing) Copy(c Copy, remaining *Remaining) (*Remaining, error) {
 	if err := l.beginCopy(c); err != nil {
 		return nil, err
 	}
 	order := c.pagingColumns()
-	if l.restating || order == nil {
+	if l.restating || order == nil || remaining == nil && !l.isKeyed {
 		return nil, c.Scan(c.Select(), l.Row)
 	}
+	var rest Remaining
+	if remaining != nil {
+		rest = *remaining
+	}
+	query := c.Server.First(c.Select()+c.within(order, rest)+c.orderBy(order, ""), int(l.maxRows))
 	var rows int64
-	err = c.Scan(c.page(order, after, int(l.maxRows)), func(row Row) error {
+	err := c.Scan(query, func(row Row) error {
 		rows++
 		if rows == l.maxRows {
-			last = Key{}
-			for _, i := range order {
-				last[c.Columns[i].Name] = string(row[i])
-			}
+			rest.After = c.keyOf(order, row)
 		}
 		return l.Row(row)
 	})
-	return last, err
+	if err != nil || rows < l.maxRows {
+		return nil, err
+	}
+	if remaining == nil {
+		err = c.Scan(c.Server.First(c.Select()+c.orderBy(order, " DESC"), 1), func(row Row) error {
+			rest.Until = c.keyOf(order, row)
+			return nil
+		})
+	}
+	return &rest, err
 }
 
 func (l *Landing) beginCopy(c Copy) error {
@@ -92,20 +109,37 @@ func (c Copy) pagingColumns() (order []int) {
 	return order
 }
 
-// page selects the next rows. If the table's key is no longer the one that the copy began with, it starts from the first.
-func (c Copy) page(order []int, after Key, rows int) string {
-	var columns, values []string
+func (c Copy) keyOf(order []int, row Row) map[string]string {
+	key := map[string]string{}
 	for _, i := range order {
-		columns = append(columns, c.Columns[i].Select)
-		if value, known := after[c.Columns[i].Name]; known {
-			values = append(values, c.Server.Literal(c.Columns[i], value))
+		key[c.Columns[i].Name] = string(row[i])
+	}
+	return key
+}
+
+func (c Copy) orderBy(order []int, direction string) string {
+	var terms []string
+	for _, i := range order {
+		terms = append(terms, c.Columns[i].Select+direction)
+	}
+	return " ORDER BY " + strings.Join(terms, ", ")
+}
+
+// within returns the WHERE clause for a range. It leaves out a bound that is not of the table's present key.
+func (c Copy) within(order []int, r Remaining) string {
+	clause := " WHERE 1 = 1"
+	for negation, bound := range map[string]map[string]string{"": r.After, "NOT ": r.Until} {
+		var columns, values []string
+		for _, i := range order {
+			if value, known := bound[c.Columns[i].Name]; known {
+				columns, values = append(columns, c.Columns[i].Select), append(values, c.Server.Literal(c.Columns[i], value))
+			}
+		}
+		if len(columns) == len(order) && len(bound) == len(order) {
+			clause += " AND " + negation + "(" + c.beyond(columns, values) + ")"
 		}
 	}
-	query := c.Select()
-	if len(values) == len(columns) && len(after) == len(columns) {
-		query += " WHERE " + c.beyond(columns, values)
-	}
-	return c.Server.First(query+" ORDER BY "+strings.Join(columns, ", "), rows)
+	return clause
 }
 
 func (c Copy) beyond(columns, values []string) string {

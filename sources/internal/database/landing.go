@@ -35,6 +35,7 @@ type Landing struct {
 	// measured has the digits of the Measured columns, by name.
 	measured map[string]*digits
 
+	isKeyed    bool
 	generation uint64
 	time       []byte
 	restating  bool
@@ -61,7 +62,7 @@ type landed struct {
 
 func (s *source) newLanding(out sources.Writer) *Landing {
 	return &Landing{
-		out: out, maxRows: s.stream.Options.MaxRows, measured: map[string]*digits{},
+		out: out, maxRows: s.stream.Options.MaxRows, isKeyed: len(s.stream.Keys) > 0, measured: map[string]*digits{},
 		as: sources.File{Name: s.name(), Format: "csv", Modified: time.Now()},
 	}
 }

@@ -13,8 +13,8 @@ import (
 	"ingest/sources/internal/database"
 )
 
-// copyTable lands the table, or a batch of its rows after a key, as of one place in the log, which it returns.
-func (f *follower) copyTable(ctx context.Context, after database.Key, to *database.Landing) (at cursor, err error) {
+// copyTable lands the table, or a batch of its remaining rows, as of one place in the log, which it returns.
+func (f *follower) copyTable(ctx context.Context, rest *database.Remaining, to *database.Landing) (at cursor, err error) {
 	err = f.atOnePlace(ctx, func(conn *sql.Conn, p place) error {
 		t, err := f.describeTable(ctx, conn)
 		if err != nil {
@@ -32,7 +32,7 @@ func (f *follower) copyTable(ctx context.Context, after database.Key, to *databa
 		if c.Order, c.Time, err = primaryKeyAndTime(ctx, conn, t); err != nil {
 			return err
 		}
-		at.After, err = to.Copy(c, after)
+		at.Remaining, err = to.Copy(c, rest)
 		return err
 	})
 	return at, err

@@ -27,8 +27,8 @@ type cursor struct {
 	Copied []database.Definition `json:"copied"`
 	// Cascaded names a table whose changes may have reached this one's rows, unlogged, since they were copied.
 	Cascaded string `json:"cascaded,omitempty"`
-	// After is the last row's key while the first copy is under way.
-	After database.Key `json:"after,omitempty"`
+	// Remaining is set while the first copy is under way.
+	Remaining *database.Remaining `json:"remaining,omitempty"`
 }
 
 type follower struct {
@@ -93,7 +93,7 @@ func (f *follower) Read(ctx context.Context, stored []byte, to *database.Landing
 	if stored != nil && at.place == f.idleSince {
 		from = f.idle
 	}
-	if f.stream.Wait > 0 && at.After == nil {
+	if f.stream.Wait > 0 && at.Remaining == nil {
 		if moved, err := f.await(ctx, from.place); !moved {
 			return nil, false, err
 		}
@@ -106,7 +106,7 @@ func (f *follower) Read(ctx context.Context, stored []byte, to *database.Landing
 	var reached cursor
 	if stored == nil {
 		reached, err = f.begin(ctx, to)
-		more = reached.After != nil
+		more = reached.Remaining != nil
 	} else {
 		reached, more, err = f.catchUp(ctx, from, to)
 	}
@@ -172,10 +172,10 @@ func (f *follower) catchUp(ctx context.Context, at cursor, to *database.Landing)
 	if _, err := f.behind(ctx, at); err != nil {
 		return at, false, err
 	}
-	if at.After != nil {
+	if at.Remaining != nil {
 		// These rows are ahead of the position. The changes between still follow, and sort before them.
-		copied, err := f.copyTable(ctx, at.After, to)
-		at.After = copied.After
+		copied, err := f.copyTable(ctx, at.Remaining, to)
+		at.Remaining = copied.Remaining
 		return at, true, err
 	}
 	if at.rank() > f.target.rank() { // a copy is newer than the target

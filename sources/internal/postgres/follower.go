@@ -24,8 +24,8 @@ type cursor struct {
 	// Claimed is what the claim held when the position was read. The server cannot go back from that by itself.
 	Claimed lsn `json:"claimed,omitempty"`
 	definition
-	// After is the last row's key while the first copy is under way.
-	After database.Key `json:"after,omitempty"`
+	// Remaining is set while the first copy is under way.
+	Remaining *database.Remaining `json:"remaining,omitempty"`
 }
 
 type follower struct {
@@ -86,14 +86,14 @@ func (f *follower) Read(ctx context.Context, stored []byte, to *database.Landing
 	if stored == nil {
 		_ = f.Close() // the batch that began it was thrown away
 		reached, err = f.join(ctx, to)
-		more = reached.After != nil
+		more = reached.Remaining != nil
 	} else {
 		reached, more, err = f.advance(ctx, at, to)
 	}
 	if err != nil {
 		return nil, false, err
 	}
-	if stored != nil && at.After == nil && to.IsEmpty() && reached.equal(at.definition) {
+	if stored != nil && at.Remaining == nil && to.IsEmpty() && reached.equal(at.definition) {
 		return nil, false, f.stayIdle(ctx, at.LSN, reached.LSN)
 	}
 	next, err = json.Marshal(reached)
@@ -106,7 +106,7 @@ func (f *follower) advance(ctx context.Context, at cursor, to *database.Landing)
 		return at, false, err
 	}
 	at.Claimed = claimed
-	if at.After != nil {
+	if at.Remaining != nil {
 		return f.continueCopy(ctx, at, to)
 	}
 	if f.stream.Wait > 0 {

@@ -52,7 +52,7 @@ func (f *follower) join(ctx context.Context, to *database.Landing) (cursor, erro
 		return at, err
 	}
 	at.LSN, at.Born, at.definition = s.at, s.at, s.definition
-	at.After, err = f.copyFrom(ctx, s, nil, to)
+	at.Remaining, err = f.copyFrom(ctx, s, nil, to)
 	return at, err
 }
 

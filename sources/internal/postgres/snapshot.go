@@ -75,18 +75,20 @@ func (s *snapshot) close(ctx context.Context) {
 }
 
 // copyFrom lands a batch of a snapshot's rows. If more remain, it keeps the snapshot for them.
-func (f *follower) copyFrom(ctx context.Context, s *snapshot, after database.Key, to *database.Landing) (database.Key, error) {
+func (f *follower) copyFrom(
+	ctx context.Context, s *snapshot, rest *database.Remaining, to *database.Landing,
+) (*database.Remaining, error) {
 	s.copy.Scan = func(query string, each func(database.Row) error) error {
 		return copyOut(ctx, s.conn, query, s.copy.Columns, each)
 	}
-	last, err := to.Copy(s.copy, after)
-	if err != nil || last == nil {
+	rest, err := to.Copy(s.copy, rest)
+	if err != nil || rest == nil {
 		s.close(ctx)
 		return nil, err
 	}
 	f.kept = s
 	f.lend(1)
-	return last, nil
+	return rest, nil
 }
 
 // takeKept returns the snapshot that the last batch left open, if any.
@@ -122,11 +124,11 @@ func (f *follower) continueCopy(ctx context.Context, at cursor, to *database.Lan
 		}
 		f.target = max(f.target, s.at)
 	}
-	at.After, err = f.copyFrom(ctx, s, at.After, to)
+	at.Remaining, err = f.copyFrom(ctx, s, at.Remaining, to)
 	if wasKept && sqlState(err) == idleTooLong {
 		err = fault.Transient(err)
 	}
-	return at, at.After != nil || s.at > at.LSN, err
+	return at, at.Remaining != nil || s.at > at.LSN, err
 }
 
 // copyAgain lands the whole table, with the changes up to it, for values that the log lacks.

@@ -21,8 +21,8 @@ type cursor struct {
 	Version int64                 `json:"tracked"`
 	Object  int64                 `json:"object"`
 	Copied  []database.Definition `json:"copied"`
-	// After is the last row's key while the first copy is under way.
-	After database.Key `json:"after,omitempty"`
+	// Remaining is set while the first copy is under way.
+	Remaining *database.Remaining `json:"remaining,omitempty"`
 }
 
 // tracker follows a table through Change Tracking, which keeps the key of each changed row.
@@ -57,12 +57,12 @@ func (t *tracker) Read(ctx context.Context, stored []byte, to *database.Landing)
 		now, err = t.read(ctx, tx, at, stored == nil, to)
 		return err
 	})
-	t.idle = to.IsEmpty() && at.After == nil
+	t.idle = to.IsEmpty() && at.Remaining == nil
 	if err != nil || stored != nil && t.idle && now.Version == at.Version {
 		return nil, false, err
 	}
 	next, err = json.Marshal(now)
-	return next, now.After != nil || at.After != nil, err
+	return next, now.Remaining != nil || at.Remaining != nil, err
 }
 
 // check reports a missing setting, with the SQL that fixes it.
@@ -124,10 +124,10 @@ func (t *tracker) read(ctx context.Context, tx *sql.Tx, at cursor, first bool, t
 	}
 	switch {
 	case first:
-		now.After, err = to.Copy(c, nil)
+		now.Remaining, err = to.Copy(c, nil)
 		return now, err
-	case at.After != nil: // these rows are ahead of the position; the changes between still follow, and sort before them
-		at.After, err = to.Copy(c, at.After)
+	case at.Remaining != nil: // these rows are ahead of the position; the changes between still follow, and sort before them
+		at.Remaining, err = to.Copy(c, at.Remaining)
 		return at, err
 	}
 	to.SetTime(seen)
