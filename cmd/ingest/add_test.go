@@ -55,8 +55,10 @@ func TestAddTopics(t *testing.T) {
 	send("shop.log", "", "started")
 	send("other", "", "{}")
 	shown := r.adds([]string{broker.URL("shop.*"), "--write"},
-		"keyed by user", "format: json\n    cdc_keys: [sku]", "format: debezium\n    cdc_keys: [shop, \"no\"]", "format: text", broker.URL("shop.orders"))
-	if strings.Contains(shown, "other") || strings.Contains(shown, "[user]") || len(broker.GroupOffsets("ingest.shop_clicks", "shop.clicks")) > 0 {
+		"keyed by user", "format: json\n    cdc_keys: [sku]", "format: debezium\n    cdc_keys: [shop, \"no\"]",
+		"format: text", broker.URL("shop.orders"))
+	if strings.Contains(shown, "other") || strings.Contains(shown, "[user]") ||
+		len(broker.GroupOffsets("ingest.shop_clicks", "shop.clicks")) > 0 {
 		t.Errorf("got:\n%s", shown)
 	}
 	r.run(0, "sync")
@@ -67,13 +69,16 @@ func TestAddAPostgresSchema(t *testing.T) {
 	t.Parallel()
 	url, db := testkit.Postgres(t).Database(t)
 	r := &rig{t, t.TempDir()}
-	_, err := db.Exec(`CREATE SCHEMA sales; CREATE TABLE sales."Order Lines" (line int, "order no" int, n numeric(5,2), PRIMARY KEY ("order no", line));
+	_, err := db.Exec(`CREATE SCHEMA sales;
+		CREATE TABLE sales."Order Lines" (line int, "order no" int, n numeric(5,2), PRIMARY KEY ("order no", line));
 		INSERT INTO sales."Order Lines" VALUES (1, 2, 3.5); CREATE TABLE sales.notes (note text); CREATE TABLE public.other (id int)`)
 	r.must(err)
-	shown := r.adds([]string{url, "--table", "sales.*", "--write"}, "name: order_lines", "cdc_keys: [order_no, line]", "DECIMAL(5,2)", "no primary key", "_PASSWORD}@")
+	shown := r.adds([]string{url, "--table", "sales.*", "--write"}, "name: order_lines",
+		"cdc_keys: [order_no, line]", "DECIMAL(5,2)", "no primary key", "_PASSWORD}@")
 	shown += r.adds([]string{url, "--table", `sales."Order Lines"`, "--json"}, `"cdc_keys":["order_no","line"]`, `"sample":[["1","2","3.50"]]`)
 	var traces int
-	r.must(db.QueryRow("SELECT (SELECT count(*) FROM pg_replication_slots WHERE database = current_database()) + (SELECT count(*) FROM pg_publication)").Scan(&traces))
+	r.must(db.QueryRow("SELECT (SELECT count(*) FROM pg_replication_slots WHERE database = current_database()) + " +
+		"(SELECT count(*) FROM pg_publication)").Scan(&traces))
 	r.storesNo(testkit.DatabasePassword, "")
 	if traces > 0 || strings.Contains(shown, testkit.DatabasePassword) || strings.Contains(shown, "name: other") {
 		t.Errorf("%d slots and publications after:\n%s", traces, shown)

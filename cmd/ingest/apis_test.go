@@ -63,7 +63,8 @@ func TestAPISnapshots(t *testing.T) {
 	serve(`{"id":1,"n":12345678901234567890123}`, `{"id":2,"n":5}, 7`)
 	r.run(0, "sync")
 	r.run(0, "sync")
-	r.want("SELECT id, n, _source_file FROM bronze.keyed", "1,12345678901234567890123,"+api.URL+"/${file:key}/users", "2,5,"+api.URL+"/${file:key}/users")
+	r.want("SELECT id, n, _source_file FROM bronze.keyed", "1,12345678901234567890123,"+api.URL+"/${file:key}/users",
+		"2,5,"+api.URL+"/${file:key}/users")
 	r.want("SELECT _raw FROM quarantine.plain", "7")
 
 	serve(`{"id":2,"n":6}`, `{"id":3,`)
@@ -149,7 +150,8 @@ func (o *org) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer o.mu.Unlock()
 	locator, isMore := strings.CutPrefix(r.URL.Path, "/services/data/v61.0/query/01g-")
 	switch query := soql.FindStringSubmatch(r.FormValue("q")); {
-	case r.URL.Path == "/services/oauth2/token" && r.PostFormValue("client_secret") == "s3cret&+" && r.PostFormValue("grant_type") == "client_credentials":
+	case r.URL.Path == "/services/oauth2/token" && r.PostFormValue("client_secret") == "s3cret&+" &&
+		r.PostFormValue("grant_type") == "client_credentials":
 		fmt.Fprintf(w, `{"access_token":"00D!s3cret%d","token_type":"Bearer","issued_at":"1"}`, o.session)
 	case r.Header.Get("Authorization") != fmt.Sprint("Bearer 00D!s3cret", o.session):
 		http.Error(w, `[{"message":"Session expired or invalid","errorCode":"INVALID_SESSION_ID"}]`, http.StatusUnauthorized)
@@ -202,14 +204,16 @@ func TestSalesforceStandIn(t *testing.T) {
 	o := &org{}
 	server := httptest.NewServer(o)
 	defer server.Close()
-	row := "streams: [{name: %s, template: salesforce, source: '" + server.URL + "', params: {object: Account, client_id: app, client_secret: '${file:key}'%s}}]"
+	row := "streams: [{name: %s, template: salesforce, source: '" + server.URL +
+		"', params: {object: Account, client_id: app, client_secret: '${file:key}'%s}}]"
 	r := newRig(t, fmt.Sprintf(row, "accounts", ""))
 	r.write("key", "s3cret&+")
 	r.run(0, "sync")
 	a, b, c := account{"001a", "Acme", 0, false}, account{"001b", "Bolt", 5000, false}, account{"001c", "Cog", 5000, false}
 	o.set(a, b, c)
 	r.run(0, "sync")
-	r.want("SELECT Id, Name, Owner, SystemModstamp = TIMESTAMPTZ '2024-03-01 12:00:00Z' FROM silver.accounts WHERE Id = '001a'", "001a,Acme,{'Alias': ann},true")
+	r.want("SELECT Id, Name, Owner, SystemModstamp = TIMESTAMPTZ '2024-03-01 12:00:00Z' FROM silver.accounts WHERE Id = '001a'",
+		"001a,Acme,{'Alias': ann},true")
 
 	late, tied := account{"001d", "Dyn", 4900, false}, account{"001e", "Eel", 5000, false}
 	o.set(late, c, tied, account{"001a", "Acme 2", 5001, false}, account{"001b", "Bolt", 5002, true})

@@ -73,7 +73,8 @@ func (s *site) check() {
 	s.Helper()
 	r := s.host()
 	r.want(`SELECT count(*), count(DISTINCT id), (SELECT count(*) FROM bronze.events), (SELECT sum(events) FROM gold.totals)
-		FROM (SELECT id FROM silver.events UNION ALL SELECT id FROM quarantine.events)`, fmt.Sprintf("%[1]d,%[1]d,%[1]d,%d", 10*s.files, 9*s.files))
+		FROM (SELECT id FROM silver.events UNION ALL SELECT id FROM quarantine.events)`,
+		fmt.Sprintf("%[1]d,%[1]d,%[1]d,%d", 10*s.files, 9*s.files))
 	r.run(0, "verify")
 }
 
@@ -188,7 +189,8 @@ func testIdleRequests(s *site) {
 func testRefusedBucket(s *site) {
 	s.land(1)
 	r := s.host()
-	s.Set(testkit.When(func(r *http.Request) bool { return r.Method == http.MethodPut }, func(http.ResponseWriter, *http.Request, http.Handler) {}))
+	s.Set(testkit.When(func(r *http.Request) bool { return r.Method == http.MethodPut },
+		func(http.ResponseWriter, *http.Request, http.Handler) {}))
 	r.syncFails("does not honour conditional writes")
 	s.Set(nil)
 	s.Setenv("AWS_SECRET_ACCESS_KEY", "hunter2")

@@ -70,7 +70,8 @@ func snapshotFloor(b *testing.B, url string) (copying, loading time.Duration) {
 	dir := b.TempDir()
 	defer os.RemoveAll(dir)
 	file := filepath.Join(dir, "orders.csv")
-	psql := exec.Command(testkit.PostgresProgram(b, "psql"), "--no-psqlrc", "--output", file, "--command", "COPY orders TO STDOUT (FORMAT csv)", url)
+	psql := exec.Command(testkit.PostgresProgram(b, "psql"), "--no-psqlrc",
+		"--output", file, "--command", "COPY orders TO STDOUT (FORMAT csv)", url)
 	began := time.Now()
 	if output, err := psql.CombinedOutput(); err != nil {
 		b.Fatalf("psql: %v\n%s", err, output)

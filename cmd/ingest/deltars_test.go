@@ -44,7 +44,8 @@ func landAwkward(t *testing.T, dir string, batch int) {
 		if batch >= 20 {
 			price, later = price+".25", fmt.Sprintf(`{"x":%d}`, id)
 		}
-		fmt.Fprintf(&lines, `{"id":%d,"region":%s,"text":"%s%03d","ts":"2026-01-0%dT10:00:00.%06dZ","price":%s,"later":%s,"never":null,"tags":["a",null]}`+"\n",
+		fmt.Fprintf(&lines, `{"id":%d,"region":%s,"text":"%s%03d",`+
+			`"ts":"2026-01-0%dT10:00:00.%06dZ","price":%s,"later":%s,"never":null,"tags":["a",null]}`+"\n",
 			id, region, strings.Repeat("é", 25+id%12), id, 1+id%2, 1+id*997, price, later)
 	}
 	if err := os.WriteFile(filepath.Join(dir, "landing", fmt.Sprintf("%03d.json", batch)), []byte(lines.String()), 0o666); err != nil {
@@ -96,7 +97,8 @@ func TestDeltaRSReadsEveryTable(t *testing.T) {
 	// And we carry on after delta-rs has deleted rows and written a checkpoint of its own.
 	script("delete")
 	sync(53, 54)
-	if got := mustRun(t, dir, "query", "--format", "csv", "SELECT min(id), max(id), count(day), count_if(even) FROM silver.parts"); !strings.HasSuffix(got, "\n10,107,98,49\n") {
+	got := mustRun(t, dir, "query", "--format", "csv", "SELECT min(id), max(id), count(day), count_if(even) FROM silver.parts")
+	if !strings.HasSuffix(got, "\n10,107,98,49\n") {
 		t.Errorf("got %s", got)
 	}
 }

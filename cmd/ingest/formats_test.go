@@ -53,7 +53,9 @@ func writeAvro(dir string) error {
 	if err != nil {
 		return err
 	}
-	row := map[string]any{"id": 1, "code": "007", "never": nil, "price": big.NewRat(25, 2), "attributes": map[string]string{"k": "v"}, "lines": []int64{1, 2}}
+	row := map[string]any{
+		"id": 1, "code": "007", "never": nil, "price": big.NewRat(25, 2), "attributes": map[string]string{"k": "v"}, "lines": []int64{1, 2},
+	}
 	err = errors.Join(encoder.Encode(row), encoder.Close())
 	archive := zip.NewWriter(&packed)
 	for _, name := range []string{"a.avro", "x/b.avro", "__MACOSX/._a.avro"} {

@@ -43,7 +43,8 @@ func (a *app) history(ctx context.Context, name string, asJSON bool) error {
 		fmt.Fprintln(a.stderr, "No row has been written yet.")
 	}
 	for _, r := range revisions {
-		fmt.Fprintln(a.stdout, oneLine(fmt.Sprintf("%s version %d: %s by %s at %s", r.Stream, r.Version, r.Action, r.Actor, r.At.Format(time.RFC3339))))
+		fmt.Fprintln(a.stdout, oneLine(fmt.Sprintf("%s version %d: %s by %s at %s",
+			r.Stream, r.Version, r.Action, r.Actor, r.At.Format(time.RFC3339))))
 		for _, d := range r.Changes {
 			printDifference(a.stdout, "    ", d, "")
 		}

@@ -82,9 +82,11 @@ func printPlan(w io.Writer, p *ops.Plan) {
 	}
 	switch {
 	case len(p.Streams) > 0:
-		fmt.Fprintf(w, "\n%s to change (%s). `ingest apply` or the next sync applies the YAML.\n", plural(len(p.Streams), "stream"), strings.Join(summary, ", "))
+		fmt.Fprintf(w, "\n%s to change (%s). `ingest apply` or the next sync applies the YAML.\n",
+			plural(len(p.Streams), "stream"), strings.Join(summary, ", "))
 	case len(p.Conflicts) > 0:
-		fmt.Fprintf(w, "%s with SQL edits, and no other change. `ingest plan --force` shows what the YAML would change.\n", plural(len(p.Conflicts), "conflict"))
+		fmt.Fprintf(w, "%s with SQL edits, and no other change. `ingest plan --force` shows what the YAML would change.\n",
+			plural(len(p.Conflicts), "conflict"))
 	case len(p.Definitions)+len(p.Refusals) == 0:
 		fmt.Fprintln(w, "No changes: the control table has all of the YAML.")
 	}
@@ -156,7 +158,8 @@ func effectOn(t ops.PlannedTable) string {
 	case t.Class == controltable.Recompute:
 		return fmt.Sprintf("recomputes its %s from %s", holds, reads)
 	case t.Kind == "load":
-		return fmt.Sprintf("needs a full refresh of its %s, from the source; stops until `ingest sync --full-refresh --reread %s`", holds, t.Stream)
+		return fmt.Sprintf("needs a full refresh of its %s, from the source; stops until `ingest sync --full-refresh --reread %s`",
+			holds, t.Stream)
 	case t.Action == "follow":
 		return fmt.Sprintf("needs a full refresh of its %s: with its source's, or by `ingest sync --full-refresh %s`", holds, t.Stream)
 	}

@@ -56,7 +56,8 @@ func (p *progress) redraw() {
 	}
 	frames := []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
 	p.frame++
-	line := []rune(fmt.Sprintf("%c %.0fs, %d done: %s", frames[p.frame%len(frames)], time.Since(p.started).Seconds(), p.ended, strings.Join(names, ", ")))
+	line := []rune(fmt.Sprintf("%c %.0fs, %d done: %s", frames[p.frame%len(frames)], time.Since(p.started).Seconds(), p.ended,
+		strings.Join(names, ", ")))
 	if columns, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil && columns > 2 && len(line) >= columns {
 		line = append(line[:columns-2], '…')
 	}
@@ -115,7 +116,8 @@ func (p *progress) flow(f generic.Flow) {
 	}
 	for _, rule := range f.Expectations {
 		if rule.Action == "warn" && rule.Failed > 0 && f.Status == generic.OK {
-			p.warn(fmt.Sprintf("%s: rule %s failed on %s of %s, which were kept", f.Stream, rule.Name, count(rule.Failed), plural(rule.Passed+rule.Failed, "row")))
+			p.warn(fmt.Sprintf("%s: rule %s failed on %s of %s, which were kept",
+				f.Stream, rule.Name, count(rule.Failed), plural(rule.Passed+rule.Failed, "row")))
 		}
 	}
 }

@@ -123,7 +123,8 @@ rows that today's rules drop or filter leave it; the rest, and malformed records
 		Example: "  ingest quarantine replay orders && ingest sync",
 	}
 	return a.quarantineAction(command, request, quarantine.Replay, func(o quarantine.Outcome) string {
-		return fmt.Sprintf("replayed %s: %d written, %d still in quarantine, %d dropped, %d filtered", plural(o.Read, "row"), o.Written, o.Quarantined, o.Dropped, o.Filtered)
+		return fmt.Sprintf("replayed %s: %d written, %d still in quarantine, %d dropped, %d filtered",
+			plural(o.Read, "row"), o.Written, o.Quarantined, o.Dropped, o.Filtered)
 	})
 }
 

@@ -52,7 +52,8 @@ var _ = register(func(a *app) *cobra.Command {
 
 func formatFlag(command *cobra.Command, format *string) {
 	command.Flags().StringVar(format, "format", "table", "table, csv or json")
-	_ = command.RegisterFlagCompletionFunc("format", cobra.FixedCompletions([]string{"table", "csv", "json"}, cobra.ShellCompDirectiveNoFileComp))
+	_ = command.RegisterFlagCompletionFunc("format",
+		cobra.FixedCompletions([]string{"table", "csv", "json"}, cobra.ShellCompDirectiveNoFileComp))
 }
 
 func (a *app) query(ctx context.Context, text, format string, asOf catalog.AsOf) error {

@@ -33,7 +33,8 @@ func TestEveryReleasesWorkspaceOpensWholeAndCarriesOn(t *testing.T) {
 					t.Errorf("%s is\n%s\nbut was\n%s", table.Name(), got, want)
 				}
 			}
-			if got := mustRun(t, dir, "history", "by_sql") + mustRun(t, dir, "token", "list"); !strings.Contains(got, "insert") || !strings.Contains(got, "reader") {
+			got := mustRun(t, dir, "history", "by_sql") + mustRun(t, dir, "token", "list")
+			if !strings.Contains(got, "insert") || !strings.Contains(got, "reader") {
 				t.Errorf("the history or the token is lost:\n%s", got)
 			}
 
@@ -42,7 +43,8 @@ func TestEveryReleasesWorkspaceOpensWholeAndCarriesOn(t *testing.T) {
 			place(t, dir, "people/3.csv", "k,name,day\n1,Bo,3\n3,Di,3\n")
 			mustRun(t, dir, "sync")
 			mustRun(t, dir, "verify")
-			if got := query("SELECT count(*) = (SELECT count(*) FROM silver.events), count(*) = count(DISTINCT id) FROM 'out/**/*.json'"); !strings.HasSuffix(got, "\ntrue,true\n") {
+			got = query("SELECT count(*) = (SELECT count(*) FROM silver.events), count(*) = count(DISTINCT id) FROM 'out/**/*.json'")
+			if !strings.HasSuffix(got, "\ntrue,true\n") {
 				t.Errorf("the sink lost or repeated rows: %s", got)
 			}
 			carried := map[string]string{}

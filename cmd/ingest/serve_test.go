@@ -196,13 +196,16 @@ func TestServe(t *testing.T) {
 
 	await(t, func() string { return s.get("/healthz") }, `"status":"ok"`)
 	await(t, func() string { return s.get("/metrics") },
-		`ingest_rows_total{outcome="quarantined",stream="live",target="silver.live"} 5`, `ingest_flow_healthy{stream="quiet",target="bronze.quiet"} 0`)
+		`ingest_rows_total{outcome="quarantined",stream="live",target="silver.live"} 5`,
+		`ingest_flow_healthy{stream="quiet",target="bronze.quiet"} 0`)
 	s.stop(t)
-	if log := s.log.String(); strings.Count(log, "has no schedule: manual; set schedule") != 1 || strings.Count(log, "has no schedule: forgotten;") != 1 {
+	log := s.log.String()
+	if strings.Count(log, "has no schedule: manual; set schedule") != 1 || strings.Count(log, "has no schedule: forgotten;") != 1 {
 		t.Errorf("want each row without a schedule named once in:\n%s", log)
 	}
 	// A row keeps to its own schedule, and one without any is not run.
-	if got := answer(dir, "SELECT n, (SELECT count(*) FROM system.tables WHERE name LIKE '%manual') FROM gold.yearly")(); !strings.HasSuffix(got, "\n2,0\n") {
+	got := answer(dir, "SELECT n, (SELECT count(*) FROM system.tables WHERE name LIKE '%manual') FROM gold.yearly")()
+	if !strings.HasSuffix(got, "\n2,0\n") {
 		t.Errorf("got %s", got)
 	}
 	mustRun(t, dir, "verify")
@@ -277,7 +280,8 @@ streams:
 		}
 		got = append(got, event.EventType+" "+filepath.Base(filepath.Dir(event.Outputs[0].Name))+"<"+filepath.Base(event.Inputs[0].Name))
 	}
-	if want := "START bronze<landing, COMPLETE bronze<landing, START silver<s, COMPLETE silver<s, START gold<s, FAIL gold<s"; strings.Join(got, ", ") != want {
+	want := "START bronze<landing, COMPLETE bronze<landing, START silver<s, COMPLETE silver<s, START gold<s, FAIL gold<s"
+	if strings.Join(got, ", ") != want {
 		t.Errorf("got %v", got)
 	}
 }

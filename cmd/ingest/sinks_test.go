@@ -117,7 +117,8 @@ func TestSinksFollowTheirSources(t *testing.T) {
 		r.equal("pg", r.texts(postgres, "SELECT id || ',' || v FROM t"), current)
 		r.equal("pg_events", r.texts(postgres, "SELECT concat_ws(',', id, v, seq) FROM events"), events)
 		r.equal("pg_repeats", r.texts(postgres, "SELECT v FROM repeats"), repeats)
-		r.equal("lite_history", r.texts(lite, "SELECT concat_ws(',', id, v, __START_AT, coalesce(__END_AT, '')) FROM history"), r.rows("FROM silver.history"))
+		r.equal("lite_history", r.texts(lite, "SELECT concat_ws(',', id, v, __START_AT, coalesce(__END_AT, '')) FROM history"),
+			r.rows("FROM silver.history"))
 		r.equal("lite_open", r.texts(lite, "SELECT id || ',' || double FROM open"), r.rows("SELECT id, v * 2 FROM silver.t WHERE v > 2"))
 		r.equal("lite_values", r.texts(lite, "SELECT v FROM vs"), slices.Compact(slices.Clone(repeats)))
 		r.equal("lite_counts", r.texts(lite, "SELECT v || ',' || n FROM counts"), r.rows("FROM gold.counts"))
@@ -225,7 +226,8 @@ func TestASinkSplitsABacklogThatVacuumSpared(t *testing.T) {
 	r.run(0, "sync")
 	r.run(0, "maintain", "--retain", "0")
 	r.run(0, "sync")
-	r.want("SELECT count(*), sum(id) FROM read_parquet('"+r.path("blocked/out/*")+"', filename = TRUE) GROUP BY filename", "1000001,1000000", "5,13")
+	r.want("SELECT count(*), sum(id) FROM read_parquet('"+r.path("blocked/out/*")+"', filename = TRUE) GROUP BY filename",
+		"1000001,1000000", "5,13")
 }
 
 func TestSinksInABucket(t *testing.T) {

@@ -19,7 +19,8 @@ import (
 var portableScripts = map[string]string{
 	"core": "long_partitions expectations expression_error fail_action lake_is_truth renames replay",
 	"cdc": "arrival_layouts arrival_shared filter_leaves filter_plain_feed filter_unchanged " +
-		"backfill arrival_order changed_settings debezium dedupe late_events replay_and_drift rules_and_keys snapshot_rejects snapshot_times snapshots ties_and_truncates unchanged_values",
+		"backfill arrival_order changed_settings debezium dedupe late_events replay_and_drift " +
+		"rules_and_keys snapshot_rejects snapshot_times snapshots ties_and_truncates unchanged_values",
 	"gold":  "chain explain late_and_deleted streaming_changes streaming_join view_rules",
 	"files": "changed_file csv_values cut_records drift malformed paths spreadsheet_export",
 }

@@ -156,7 +156,8 @@ func testValidateOnSpark(t *testing.T) {
 func testSparkWithBucketLake(t *testing.T) {
 	testkit.StartS3(t).Use(t)
 	shared := t.TempDir()
-	metadata := fmt.Sprintf("lake: %s\nspark_shared: %s\nstreams: [{name: s, source: landing, format: json, engine: spark, filter: id > 1}]", testkit.S3Folder(), shared)
+	metadata := fmt.Sprintf("lake: %s\nspark_shared: %s\nstreams: [{name: s, source: landing, format: json, engine: spark, filter: id > 1}]",
+		testkit.S3Folder(), shared)
 	r := newRig(t, metadata)
 	r.write("landing/1.json", "{\"id\":1}\n{\"id\":2}\n")
 	r.run(0, "sync")
@@ -166,7 +167,8 @@ func testSparkWithBucketLake(t *testing.T) {
 
 func TestUnreachableSparkFailsOnlyItsStream(t *testing.T) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	r := newRig(t, fmt.Sprintf("spark: sc://%s\nstreams: [{name: far, source: in.csv, engine: spark}, {name: near, source: in.csv}]", listener.Addr()))
+	r := newRig(t, fmt.Sprintf("spark: sc://%s\nstreams: [{name: far, source: in.csv, engine: spark}, {name: near, source: in.csv}]",
+		listener.Addr()))
 	r.must(errors.Join(err, listener.Close()))
 	r.write("in.csv", "id\n1\n")
 	r.syncFails("far", "cannot reach Spark Connect at "+listener.Addr().String(), "engine: duckdb")

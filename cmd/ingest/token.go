@@ -113,7 +113,9 @@ func (a *app) tokenList() *cobra.Command {
 }
 
 func (a *app) tokenRevoke() *cobra.Command {
-	command := &cobra.Command{Use: "revoke NAME", Short: "End a token at once", Example: "  ingest token revoke finance", Args: cobra.ExactArgs(1)}
+	command := &cobra.Command{
+		Use: "revoke NAME", Short: "End a token at once", Example: "  ingest token revoke finance", Args: cobra.ExactArgs(1),
+	}
 	command.RunE = a.withTokens(func(command *cobra.Command, args []string, tokens access.Tokens) error {
 		if err := tokens.Revoke(command.Context(), workspace.Actor(), args[0]); err != nil {
 			return err

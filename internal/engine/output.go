@@ -73,7 +73,7 @@ func (o Output) Collect() ([]File, error) {
 	return files, err
 }
 
-// ReadLongValues fills in the partition values that the files' folders could not spell. Only text is that long.
+// ReadLongValues fills in the partition values that the files' folders could not write. Only text is that long.
 func (o Output) ReadLongValues(ctx context.Context, s Session, files []File) error {
 	const index = schema.HelperPrefix + "file"
 	for i, name := range o.PartitionBy {

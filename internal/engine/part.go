@@ -9,7 +9,7 @@ import (
 // PartFormat is a format that every engine reads without guessing.
 type PartFormat uint8
 
-// The formats of parts. Text is UTF-8 with no byte order mark. Dates and timestamps are spelled
+// The formats of parts. Text is UTF-8 with no byte order mark. Dates and timestamps are written
 // as in ISO 8601, with T or a space, and are in UTC unless they have an offset.
 const (
 	// JSONLines has one object a line. Decimals may be strings, as NaN and the infinities are. Bytes are base64.

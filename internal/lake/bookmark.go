@@ -65,7 +65,7 @@ func ParseInputKey(key string) (Name, Role) {
 // Rebuilt reports whether the group was rebuilt or dropped after a bookmark was taken.
 func (h *Head) Rebuilt(since Bookmark) bool { return since.Epoch != "" && since.Epoch != h.Epoch }
 
-// Changed reports, without reading anything, whether a table has news after a bookmark.
+// Changed reports, without reading anything, whether a table has changed since a bookmark.
 func (h *Head) Changed(role Role, since Bookmark) bool {
 	pin, ok := h.Tables[role]
 	return h.contradicts(role, since) || ok && (since.Epoch != h.Epoch || since.Files != 0 || pin.Changed > since.Version)
@@ -140,13 +140,13 @@ func (p Pin) commitAt(version int64) string {
 // shortestTrail covers a reader that is a few batches behind.
 const shortestTrail = 3
 
-// after returns the pin one log entry on. News says whether flows downstream must look at the entry.
-func (p Pin) after(version int64, actions []delta.Action, news bool) Pin {
+// after returns the pin one log entry on. Relevant says whether flows downstream must look at the entry.
+func (p Pin) after(version int64, actions []delta.Action, relevant bool) Pin {
 	if version != p.Version+1 {
 		p.Trail = nil
 	}
 	p.Version = version
-	if news {
+	if relevant {
 		p.Changed = version
 	}
 	p.Trail = append(slices.Clone(p.Trail), commitID(actions))

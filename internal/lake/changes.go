@@ -216,7 +216,9 @@ func (c *Changes) Query(ctx context.Context, s *Session, read Read) (sqlb.SQL, e
 			sources = append(sources, source{step.Feed, columns, "", step.Version})
 			continue
 		}
-		sources = append(sources, source{step.Removed, step.before, delta.Delete, step.Version}, source{step.Added, step.after, delta.Insert, step.Version})
+		sources = append(sources,
+			source{step.Removed, step.before, delta.Delete, step.Version},
+			source{step.Added, step.after, delta.Insert, step.Version})
 	}
 	return c.query(ctx, s, sources, read, true)
 }

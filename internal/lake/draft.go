@@ -28,8 +28,8 @@ type Draft struct {
 
 type entry struct {
 	actions []delta.Action
-	// news is whether flows downstream must look at it.
-	news bool
+	// relevant is whether flows downstream must look at it.
+	relevant bool
 }
 
 func newDraft(tx *Tx, table *Table, snapshot *delta.Snapshot) *Draft {

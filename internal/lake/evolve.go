@@ -160,7 +160,8 @@ func (e *evolution) choose(ctx context.Context, old, incoming schema.Field) (sch
 			return t, err
 		}
 	}
-	values, err := engine.Count(ctx, e.session, sqlb.F("SELECT 1 FROM ($1) AS stored WHERE $2 IS NOT NULL LIMIT 1", rows, sqlb.Ident(old.Name)))
+	values, err := engine.Count(ctx, e.session,
+		sqlb.F("SELECT 1 FROM ($1) AS stored WHERE $2 IS NOT NULL LIMIT 1", rows, sqlb.Ident(old.Name)))
 	if err != nil || values == 0 {
 		e.allNull = append(e.allNull, old.Name)
 		return incoming.Type, err
@@ -170,7 +171,8 @@ func (e *evolution) choose(ctx context.Context, old, incoming schema.Field) (sch
 	}
 	remedy := "cast it in columns, or rebuild the table with sync --full-refresh (for bronze, with --reread)"
 	if !e.in.Exact {
-		remedy = "cast it to one type in the columns of each row that feeds the table, and if that is not the stored type, run sync --full-refresh"
+		remedy = "cast it to one type in the columns of each row that feeds the table, " +
+			"and if that is not the stored type, run sync --full-refresh"
 	}
 	return schema.Type{}, typeConflict{fmt.Errorf("column %s is stored as %s but the new rows have %s, "+
 		"and no type keeps the values of both; %s", old.Name, old.Type, incoming.Type, remedy)}

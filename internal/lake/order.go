@@ -71,7 +71,9 @@ func isUnordered(file delta.File) bool { return file.Tags[orderTag] == orderLost
 func (t *Table) HasPlaces() bool { return t.Hidden.Has(Place.Name) }
 
 // keepOrder gives rows their Place, if the layout would lose their order. tag returns the orderTag of the files that they make.
-func (d *Draft) keepOrder(ctx context.Context, s *Session, query sqlb.SQL, layout Layout) (_ sqlb.SQL, tag func([]delta.File) string, err error) {
+func (d *Draft) keepOrder(
+	ctx context.Context, s *Session, query sqlb.SQL, layout Layout,
+) (_ sqlb.SQL, tag func([]delta.File) string, err error) {
 	isKept := len(d.PartitionBy)+len(layout.ClusterBy) == 0 && !d.HasPlaces()
 	switch {
 	case layout.OrderLost:

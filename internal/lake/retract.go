@@ -23,7 +23,8 @@ func (d *Draft) Retract(ctx context.Context, s *Session, rows sqlb.SQL, columns 
 	if len(files) == 0 {
 		return 0, nil
 	}
-	kinds, err := s.Stage(ctx, sqlb.F("SELECT $1, count(*) AS __ingest_copies FROM ($2) AS retracted GROUP BY $1", sqlb.Idents(columns...), rows))
+	kinds, err := s.Stage(ctx, sqlb.F("SELECT $1, count(*) AS __ingest_copies FROM ($2) AS retracted GROUP BY $1",
+		sqlb.Idents(columns...), rows))
 	if err != nil {
 		return 0, err
 	}
@@ -69,11 +70,12 @@ func (d *Draft) lastCopies(
 	}
 	value := func(name string) sqlb.SQL { return sqlb.F("a.$1", sqlb.Ident(name)) }
 	equal := sqlb.Each(columns, func(name string) sqlb.SQL { return sqlb.Same(value(name), sqlb.F("b.$1", sqlb.Ident(name))) })
-	return s.Rows(ctx, sqlb.F(`SELECT __ingest_file, $1 FROM (
-		SELECT __ingest_file, $1, __ingest_copies, row_number() OVER (PARTITION BY $2 ORDER BY $1 DESC) AS __ingest_copy
-		FROM (SELECT * FROM ($3) AS stored WHERE $4) AS a JOIN ($5) AS b ON $6
-	) AS copies WHERE __ingest_copy <= __ingest_copies`,
-		sqlb.Ident(retractPlace), sqlb.List(sqlb.Each(columns, value)...), stored, condition, kinds, sqlb.And(equal...)))
+	place := sqlb.Ident(retractPlace)
+	candidates := sqlb.F("SELECT * FROM ($1) AS stored WHERE $2", stored, condition)
+	matches := sqlb.F("($1) AS a JOIN ($2) AS b ON $3", candidates, kinds, sqlb.And(equal...))
+	fromLast := sqlb.F("row_number() OVER (PARTITION BY $1 ORDER BY $2 DESC)", sqlb.List(sqlb.Each(columns, value)...), place)
+	copies := sqlb.F("SELECT __ingest_file, $1, __ingest_copies, $2 AS __ingest_copy FROM $3", place, fromLast, matches)
+	return s.Rows(ctx, sqlb.F("SELECT __ingest_file, $1 FROM ($2) AS copies WHERE __ingest_copy <= __ingest_copies", place, copies))
 }
 
 // deleteAt rewrites a file, whose rows are numbered from first, without those at some places.
@@ -89,7 +91,8 @@ func (d *Draft) deleteAt(ctx context.Context, s *Session, file delta.File, first
 		return err
 	}
 	// An engine may make a join of a long list, which keeps no order.
-	_, err = d.replace(ctx, s, []delta.File{file}, sqlb.F("SELECT $1 FROM ($2) AS stored WHERE NOT $3 ORDER BY $4", names, rows, isGone, place))
+	_, err = d.replace(ctx, s, []delta.File{file},
+		sqlb.F("SELECT $1 FROM ($2) AS stored WHERE NOT $3 ORDER BY $4", names, rows, isGone, place))
 	return err
 }
 

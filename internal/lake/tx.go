@@ -236,7 +236,7 @@ func (tx *Tx) seal(head *Head, operation string) ([]commit, map[Role]*delta.Snap
 		draft.seal(true)
 		// A rebuild starts from the end of a table's log, which after a restore may not be what is pinned.
 		if len(draft.sealed) == 0 && head.Has(role) && draft.base.Version >= 0 && draft.base.Version != head.Tables[role].Version {
-			draft.sealed = []entry{{news: true}}
+			draft.sealed = []entry{{relevant: true}}
 		}
 		if len(draft.sealed) == 0 {
 			continue
@@ -256,7 +256,7 @@ func (tx *Tx) seal(head *Head, operation string) ([]commit, map[Role]*delta.Snap
 			}, entry.actions...)
 			snapshot = snapshot.Next(actions)
 			commits = append(commits, commit{role, snapshot.Version, actions})
-			pin = pin.after(snapshot.Version, actions, entry.news)
+			pin = pin.after(snapshot.Version, actions, entry.relevant)
 			if slices.ContainsFunc(actions, changesRows) {
 				pin.ChangedAt = head.Time
 			}

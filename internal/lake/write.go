@@ -55,7 +55,8 @@ func (d *Draft) Append(ctx context.Context, s *Session, query sqlb.SQL, columns 
 	if len(layout.ClusterBy) > 0 {
 		query, layout.Ordered = sqlb.F("SELECT * FROM ($1) AS clustered ORDER BY $2", query, sqlb.Idents(layout.ClusterBy...)), true
 	}
-	files, err := d.write(ctx, s, query, engine.Output{Columns: stored, Ordered: layout.Ordered, Small: layout.Small, From: layout.From}, "", d.tx.nextName)
+	output := engine.Output{Columns: stored, Ordered: layout.Ordered, Small: layout.Small, From: layout.From}
+	files, err := d.write(ctx, s, query, output, "", d.tx.nextName)
 	var order string
 	if tagOf != nil {
 		order = tagOf(files)
@@ -110,7 +111,8 @@ func (d *Draft) DeleteWhere(ctx context.Context, s *Session, condition sqlb.SQL)
 	if err != nil {
 		return 0, err
 	}
-	matches, err := s.Rows(ctx, sqlb.F("SELECT __ingest_file, count(*) FROM ($1) AS candidates WHERE $2 GROUP BY __ingest_file", rows, condition))
+	matches, err := s.Rows(ctx, sqlb.F("SELECT __ingest_file, count(*) FROM ($1) AS candidates WHERE $2 GROUP BY __ingest_file",
+		rows, condition))
 	if err != nil {
 		return 0, err
 	}
@@ -177,7 +179,9 @@ func (t *Table) checkColumns(setting string, names []string) error {
 }
 
 // write has the engine write a query's rows, and moves the files into the table's folder.
-func (t *Table) write(ctx context.Context, s *Session, query sqlb.SQL, out engine.Output, folder string, stem func() string) ([]delta.File, error) {
+func (t *Table) write(
+	ctx context.Context, s *Session, query sqlb.SQL, out engine.Output, folder string, stem func() string,
+) ([]delta.File, error) {
 	var err error
 	if out.Dir, err = s.TempDir(); err != nil {
 		return nil, err
@@ -218,26 +222,26 @@ func (t *Table) write(ctx context.Context, s *Session, query sqlb.SQL, out engin
 func (t *Table) placeInPartition(s *Session, file *delta.File, local engine.File) (folder string) {
 	file.PartitionValues = map[string]*string{}
 	for i, column := range t.PartitionBy {
-		value, spelled := local.Partition[i], "__HIVE_DEFAULT_PARTITION__"
+		value, encoded := local.Partition[i], "__HIVE_DEFAULT_PARTITION__"
 		file.PartitionValues[column] = nil
 		if value.String != "" {
 			file.PartitionValues[column] = &value.String
-			spelled = folderName(value.String)
+			encoded = folderName(value.String)
 		} else if value.Valid && s.Warn != nil {
 			s.Warn(fmt.Sprintf("the partition column %s holds empty text, which other Delta readers see as NULL; "+
 				"ingest keeps it. Use nullif(%s, '') in columns to make all agree", column, column))
 		}
-		folder += folderName(column) + "=" + spelled + "/"
+		folder += folderName(column) + "=" + encoded + "/"
 	}
 	return folder
 }
 
-// folderName spells a partition's column or value. Folder names are limited, and readers take both from the log.
+// folderName encodes a partition's column or value. Folder names are limited, and readers take both from the log.
 func folderName(text string) string {
 	const longest = 120
-	spelled := storage.PlainFolder(strings.ReplaceAll(url.QueryEscape(text), "+", "%20"))
-	if len(spelled) > longest {
-		return strings.ReplaceAll(spelled[:longest], "%", "_")
+	encoded := storage.PlainFolder(strings.ReplaceAll(url.QueryEscape(text), "+", "%20"))
+	if len(encoded) > longest {
+		return strings.ReplaceAll(encoded[:longest], "%", "_")
 	}
-	return spelled
+	return encoded
 }

@@ -13,14 +13,16 @@ import (
 
 func TestValuesKeepTheirText(t *testing.T) {
 	for yaml, want := range map[string]string{
-		"a: 1.90\nb: 007\nc: 0x1F\nd: 2026-01-02\ne: no\nf: True\ng: 12345678901234567890123\nh: 1_000": `{"a":1.90,"b":"007","c":"0x1F","d":"2026-01-02","e":"no","f":true,"g":12345678901234567890123,"h":"1_000"}`,
-		"a: &x {b: 1, c: 2}\nd: {c: 3, <<: *x}":                                                         `{"a":{"b":1,"c":2},"d":{"c":3,"b":1}}`,
-		"a: &x {k: 1}\nb: &y {k: 2, m: 2}\nc: {<<: [*x, *y]}":                                           `{"a":{"k":1},"b":{"k":2,"m":2},"c":{"k":1,"m":2}}`,
-		"a: {b: ${root}/x, c: ${env:HOME}, d: {{ p }}}":                                                 `{"a":{"b":"${root}/x","c":"${env:HOME}","d":"{{ p }}"}}`,
-		"---\na: it's fine # don't worry\nb: x > 1 # (or 2)\n---\n":                                     `{"a":"it's fine","b":"x > 1"}`,
-		"a: !!str 5\nb: a != 1\nc: \"! x\"":                                                             `{"a":"5","b":"a != 1","c":"! x"}`,
-		"a:\tb\t# tabs may separate":                                                                    `{"a":"b"}`,
-		"# nothing\n":                                                                                   `null`,
+		"a: 1.90\nb: 007\nc: 0x1F":                                  `{"a":1.90,"b":"007","c":"0x1F"}`,
+		"d: 2026-01-02\ne: no\nf: True":                             `{"d":"2026-01-02","e":"no","f":true}`,
+		"g: 12345678901234567890123\nh: 1_000":                      `{"g":12345678901234567890123,"h":"1_000"}`,
+		"a: &x {b: 1, c: 2}\nd: {c: 3, <<: *x}":                     `{"a":{"b":1,"c":2},"d":{"c":3,"b":1}}`,
+		"a: &x {k: 1}\nb: &y {k: 2, m: 2}\nc: {<<: [*x, *y]}":       `{"a":{"k":1},"b":{"k":2,"m":2},"c":{"k":1,"m":2}}`,
+		"a: {b: ${root}/x, c: ${env:HOME}, d: {{ p }}}":             `{"a":{"b":"${root}/x","c":"${env:HOME}","d":"{{ p }}"}}`,
+		"---\na: it's fine # don't worry\nb: x > 1 # (or 2)\n---\n": `{"a":"it's fine","b":"x > 1"}`,
+		"a: !!str 5\nb: a != 1\nc: \"! x\"":                         `{"a":"5","b":"a != 1","c":"! x"}`,
+		"a:\tb\t# tabs may separate":                                `{"a":"b"}`,
+		"# nothing\n":                                               `null`,
 	} {
 		if v, errs := ParseYAML([]byte(yaml)); errs != nil || string(v.JSON()) != want {
 			t.Errorf("%q\n got %s %v\nwant %s", yaml, v.JSON(), errs, want)

@@ -146,7 +146,7 @@ func appendQuoted(out []byte, text string) []byte {
 	return append(out, '"')
 }
 
-// IsNumber reports whether text is a number as JSON spells it.
+// IsNumber reports whether text is a number as JSON writes it.
 func IsNumber(text string) bool {
 	isDigit := func(c byte) bool { return c >= '0' && c <= '9' }
 	return text != "" && (text[0] == '-' || isDigit(text[0])) && isDigit(text[len(text)-1]) && json.Valid([]byte(text))

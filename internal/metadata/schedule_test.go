@@ -9,7 +9,10 @@ import (
 func TestNext(t *testing.T) {
 	for _, c := range []struct{ name, line, from, want string }{
 		{"UTC by default", "30 2 * * *", "2026-03-28T03:00:00Z", "03-29T02:30 03-30T02:30"},
-		{"a skipped time runs as the clocks jump", "CRON_TZ=Europe/Berlin 30 2 * * *", "2026-03-28T00:00:00Z", "03-28T01:30 03-29T01:00 03-30T00:30"},
+		{
+			"a skipped time runs as the clocks jump", "CRON_TZ=Europe/Berlin 30 2 * * *",
+			"2026-03-28T00:00:00Z", "03-28T01:30 03-29T01:00 03-30T00:30",
+		},
 		{"several skipped times run once", "TZ=Europe/Berlin 0,30 2,3 * * *", "2026-03-29T00:00:00Z", "03-29T01:00 03-29T01:30 03-30T00:00"},
 		{"a repeated time runs once", "TZ=America/New_York 30 1 * * *", "2026-10-31T12:00:00Z", "11-01T05:30 11-02T06:30"},
 		{"asked during the repeat", "TZ=America/New_York 30 1 * * *", "2026-11-01T06:10:00Z", "11-02T06:30"},

@@ -53,7 +53,7 @@ func Quoted(text string) string { return "'" + strings.ReplaceAll(text, "'", "''
 
 var outOfComment = strings.NewReplacer("\n", " ", "\r", " ", "*", "* ", "/", "/ ")
 
-// Spliced spells text for the place that follows before, so that it neither ends a quote or a comment
+// Spliced writes text for the place that follows before, so that it neither ends a quote or a comment
 // that is open there, nor starts a comment, as -5 would after a minus.
 func Spliced(before, text string) string {
 	switch open := scanSQL(before, func(int) {}); {

@@ -103,7 +103,8 @@ func (r *yamlReader) checkPlain(node *yaml.Node, inFlow bool) {
 	}
 	switch rest := r.after(node); {
 	case strings.HasPrefix(rest, "#") && (quote != 0 || strings.Contains(rest, ")")):
-		r.fail(node, "YAML takes the # for the start of a comment, which cuts the value to `%s`; put the whole value in double quotes", node.Value)
+		r.fail(node, "YAML takes the # for the start of a comment, which cuts the value to `%s`; put the whole value in double quotes",
+			node.Value)
 	case inFlow && strings.HasPrefix(rest, ","):
 		r.fail(node, "inside [ ] or { } a comma ends a value, which cuts this one to `%s`; put the whole value in double quotes", node.Value)
 	}

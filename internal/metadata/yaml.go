@@ -22,7 +22,9 @@ const (
 // YAML would read differently from how it looks. After a syntax error the value is null.
 func ParseYAML(data []byte) (Value, []Error) {
 	if len(data) > MaxBytes {
-		return Value{}, []Error{{Position{1, 1}, fmt.Sprintf("the file is larger than %d MiB; split it into files under metadata/", MaxBytes>>20)}}
+		return Value{}, []Error{
+			{Position{1, 1}, fmt.Sprintf("the file is larger than %d MiB; split it into files under metadata/", MaxBytes>>20)},
+		}
 	}
 	text := toUTF8(data)
 	r := yamlReader{lines: strings.Split(text, "\n"), open: map[*yaml.Node]bool{}, seen: map[Error]bool{}}
@@ -157,7 +159,7 @@ func (r *yamlReader) value(node *yaml.Node, inFlow bool, depth int) Value {
 	return v
 }
 
-// scalarKind leaves as text whatever JSON would spell differently, such as 007, 0x1F or a date.
+// scalarKind leaves as text whatever JSON would write differently, such as 007, 0x1F or a date.
 func scalarKind(node *yaml.Node) Kind {
 	switch tag := node.ShortTag(); {
 	case tag == "!!null":

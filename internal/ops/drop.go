@@ -102,7 +102,9 @@ func (d *Drop) Run(ctx context.Context, w *generic.Workspace, env *flow.Env, act
 		if err := env.Lake.Drop(ctx, group); err != nil {
 			return err
 		}
-		events = append(events, eventlog.Event{Stream: d.Name, Target: group.String(), Level: eventlog.Warning, Kind: "drop", Message: "dropped by " + actor})
+		events = append(events, eventlog.Event{
+			Stream: d.Name, Target: group.String(), Level: eventlog.Warning, Kind: "drop", Message: "dropped by " + actor,
+		})
 	}
 	log, err := w.Events()
 	if err != nil {

@@ -154,7 +154,10 @@ func flowsByRow(g *pipeline.Graph) map[string][]*pipeline.Flow {
 
 // newStream lists the fields that change as they are written, then those that only a variable changes.
 func newStream(stream controltable.Stream, old controltable.Row, changes []controltable.Change) PlannedStream {
-	s := PlannedStream{Name: stream.Name, Action: "indirect", File: stream.File, Fields: []controltable.Difference{}, Tables: []PlannedTable{}, Downstream: []PlannedTable{}, Rules: []PlannedRule{}}
+	s := PlannedStream{
+		Name: stream.Name, Action: "indirect", File: stream.File, Fields: []controltable.Difference{}, Tables: []PlannedTable{},
+		Downstream: []PlannedTable{}, Rules: []PlannedRule{},
+	}
 	for _, change := range changes {
 		s.Fields = append(s.Fields, change.Fields...)
 	}

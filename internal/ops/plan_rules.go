@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"ingest/controltable"
 	"ingest/internal/engine"
@@ -104,19 +103,20 @@ func (p *planner) judge(ctx context.Context, session *lake.Session, f *pipeline.
 
 // noteOnErrors counts the rows on which an expression fails, since they are in no rule's count.
 func noteOnErrors(ctx context.Context, session *lake.Session, verdict *rules.Verdict) (string, error) {
-	_, cause, warns := strings.Cut(verdict.Warning, ": ")
-	if !warns || verdict.Quarantined == 0 {
+	if verdict.Cause == "" || verdict.Quarantined == 0 {
 		return "", nil
 	}
 	n, err := engine.Count(ctx, session, rejectedFor(verdict, rules.ExpressionError))
 	if err != nil || n == 0 {
 		return "", err
 	}
-	return fmt.Sprintf("an expression fails on %d of all %d rows, which would be quarantined as %s: %s", n, verdict.Read, rules.ExpressionError, cause), nil
+	return fmt.Sprintf("an expression fails on %d of all %d rows, which would be quarantined as %s: %s",
+		n, verdict.Read, rules.ExpressionError, verdict.Cause), nil
 }
 
 func rejectedFor(verdict *rules.Verdict, reason string) sqlb.SQL {
-	return sqlb.F("SELECT * FROM ($1) AS judged WHERE $2", verdict.Rejected, sqlb.Contains(sqlb.Ident(schema.FailedRules), sqlb.String(reason)))
+	return sqlb.F("SELECT * FROM ($1) AS judged WHERE $2", verdict.Rejected,
+		sqlb.Contains(sqlb.Ident(schema.FailedRules), sqlb.String(reason)))
 }
 
 // input returns all the rows that the flow would take if it started again.
@@ -145,7 +145,8 @@ func examples(ctx context.Context, session *lake.Session, verdict *rules.Verdict
 		return !f.Meta || slices.Contains([]string{schema.SourceFile, schema.Topic, schema.Partition, schema.Offset}, f.Name)
 	}).Names()
 	rows, err := session.Rows(ctx, sqlb.F("SELECT substring($1, 1, $2) FROM ($3) AS rejected LIMIT $4",
-		sqlb.JSON(sqlb.Struct(shown, sqlb.Each(shown, sqlb.Ident))), sqlb.Int(longestExample), rejectedFor(verdict, rule), sqlb.Int(mostExamples)))
+		sqlb.JSON(sqlb.Struct(shown, sqlb.Each(shown, sqlb.Ident))), sqlb.Int(longestExample), rejectedFor(verdict, rule),
+		sqlb.Int(mostExamples)))
 	texts := make([]string, len(rows))
 	for i, row := range rows {
 		texts[i] = row[0].String

@@ -33,7 +33,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// summary spells the classes of a stream's fields, tables and readers, and what its rules reject.
+// summary writes the classes of a stream's fields, tables and readers, and what its rules reject.
 func summary(s ops.PlannedStream) string {
 	var parts []string
 	for _, d := range s.Fields {
@@ -74,10 +74,14 @@ func TestProposedRows(t *testing.T) {
 		},
 		{
 			"a", "scd_type", `2`,
-			"scd_type: needs full refresh; change silver.a: needs full refresh, 5 from 6; follow named: recompute, 0 from 5; follow gold.total: recompute, 1 from 5",
+			"scd_type: needs full refresh; change silver.a: needs full refresh, 5 from 6; " +
+				"follow named: recompute, 0 from 5; follow gold.total: recompute, 1 from 5",
 		},
 		{"named", "sql", `"FROM silver.a LIMIT 1"`, "sql: recompute; change named: recompute, 0 from 5; follow gold.total: recompute, 1 from 5"},
-		{"total", "expectations", `[{"name": "r", "expr": "total < 0"}]`, "expectations: recompute; change gold.total: recompute, 1 from 5; 1 of 1 fail, 1 shown"},
+		{
+			"total", "expectations", `[{"name": "r", "expr": "total < 0"}]`,
+			"expectations: recompute; change gold.total: recompute, 1 from 5; 1 of 1 fail, 1 shown",
+		},
 		{"total", "target", `"sums"`, "target: recompute; create gold.sums: recompute, 0 from 5; leave gold.total: cosmetic, 1 from 5"},
 		{
 			"streamed", "sql", `"SELECT id + 1 AS k, n FROM bronze.raw"`,

@@ -35,7 +35,9 @@ func closed(properties object) object {
 func JSONSchema() ([]byte, error) {
 	file := controltable.FileFields()
 	root := objectSchema(file)
-	settings := objectSchema(slices.DeleteFunc(slices.Clone(file), func(f controltable.Field) bool { return f.Type != controltable.Text && f.Name != "vars" }))
+	settings := objectSchema(slices.DeleteFunc(slices.Clone(file), func(f controltable.Field) bool {
+		return f.Type != controltable.Text && f.Name != "vars"
+	}))
 	settings["additionalProperties"] = true
 	properties := root["properties"].(object)
 	for _, f := range file {
@@ -121,9 +123,11 @@ func rowSchema(fields []controltable.Field) object {
 		}
 		cases = append(cases, object{
 			"if": object{
-				"required":   []string{g.field},
-				"properties": object{g.field: object{"pattern": "^(" + regexp.QuoteMeta(urls[0]) + strings.Join(append([]string{""}, urls[1:]...), "|") + ")://"}},
-				"not":        object{"required": []string{"format"}, "properties": object{"format": object{"const": "delta"}}},
+				"required": []string{g.field},
+				"properties": object{
+					g.field: object{"pattern": "^(" + regexp.QuoteMeta(urls[0]) + strings.Join(append([]string{""}, urls[1:]...), "|") + ")://"},
+				},
+				"not": object{"required": []string{"format"}, "properties": object{"format": object{"const": "delta"}}},
 			},
 			"then": optionsOf(func(other group) bool {
 				return other.title == g.title || other.schemes == nil && other.field == g.field

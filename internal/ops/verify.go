@@ -102,7 +102,8 @@ func checkFile(ctx context.Context, env *flow.Env, table *lake.Table, file delta
 		return fmt.Errorf("%w; %s", err, remedy)
 	}
 	if found.Size != file.Size || found.Rows() != file.Rows() {
-		return fmt.Errorf("%s has %d bytes and %d rows, but the log says %d and %d; %s", paths[0], found.Size, found.Rows(), file.Size, file.Rows(), remedy)
+		return fmt.Errorf("%s has %d bytes and %d rows, but the log says %d and %d; %s",
+			paths[0], found.Size, found.Rows(), file.Size, file.Rows(), remedy)
 	}
 	if !deep {
 		return nil

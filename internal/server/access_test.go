@@ -24,7 +24,8 @@ func (s *site) tablesOf(who string) string {
 
 func TestGrantsChooseTablesAndNewOnesInheritThem(t *testing.T) {
 	s, runs := newShop(t)
-	s.expect("admin", "POST /streams", `{"fields":{"name":"later","template":"materialized_view","tags":["Sales"],"sql":"SELECT 1 AS one"}}`, 201)
+	s.expect("admin", "POST /streams", `{"fields":{"name":"later","template":"materialized_view","tags":["Sales"],"sql":"SELECT 1 AS one"}}`,
+		201)
 	for who, want := range map[string]string{
 		"stranger": "",
 		"viewer":   "bronze.orders gold.totals silver.orders sink.export",
@@ -99,7 +100,8 @@ func TestStewardCannotReachBeyondTheGrants(t *testing.T) {
 	}
 	s.expect("admin", "GET /streams/orders", "", 200, `"version":1`)
 	s.expect("steward", "PATCH /streams/orders", `{"fields":`+rule("amount >= ${least}")+`}`, 200)
-	s.expect("steward", "PATCH /streams/orders", `{"fields":{"gold":[{"name":"a","sql":"FROM silver.orders"},{"name":"b","sql":"FROM gold.a"}]}}`, 200)
+	s.expect("steward", "PATCH /streams/orders",
+		`{"fields":{"gold":[{"name":"a","sql":"FROM silver.orders"},{"name":"b","sql":"FROM gold.a"}]}}`, 200)
 	s.expect("steward", "PATCH /streams/totals", `{"fields":{"comment":"All of it.","enabled":false}}`, 200)
 	s.expect("steward", "PATCH /streams/totals", `{"fields":{"enabled":true}}`, 403, "!secret")
 }
@@ -123,7 +125,9 @@ func TestRowsOfAnInputStayWithItsGrant(t *testing.T) {
 	s.write("orders/2.csv", "id,amount,note,card\n5,1,new,card-5\n")
 	s.expect("admin", "PATCH /streams/orders", `{"fields":{"expectations":[{"name":"big","expr":"amount > 5","action":"fail"}]}}`, 200)
 	s.sync("orders")
-	for _, call := range []string{"GET /graph", "GET /tables/silver.orders", "GET /tables/silver.orders/runs", "GET /events?table=silver.orders"} {
+	for _, call := range []string{
+		"GET /graph", "GET /tables/silver.orders", "GET /tables/silver.orders/runs", "GET /events?table=silver.orders",
+	} {
 		s.expect("viewer", call, "", 200, "new")
 		s.expect("polisher", call, "", 200, "withheld", "!card-", "!1.csv", "!2.csv")
 	}
@@ -222,7 +226,9 @@ func TestLoopbackTakesATokenAlsoWhenThereIsNone(t *testing.T) {
 func TestBeyondLoopbackTakesTokens(t *testing.T) {
 	s := newWorkspace(t, t.TempDir(), map[string]string{"metadata.yaml": "streams: []\n"})
 	// New binds nothing: these addresses are only what it is told.
-	exposed := []handlerConfig{{Listen: "0.0.0.0:1"}, {Listen: ":1"}, {Listen: "[::]:1"}, {Listen: "127.0.0.1:1", Hosts: []string{"lake.example"}}}
+	exposed := []handlerConfig{
+		{Listen: "0.0.0.0:1"}, {Listen: ":1"}, {Listen: "[::]:1"}, {Listen: "127.0.0.1:1", Hosts: []string{"lake.example"}},
+	}
 	for _, config := range exposed {
 		config.Workspace = s.workspace
 		if _, err := newHandler(config); !errors.Is(err, errNoTokens) {

@@ -28,7 +28,8 @@ type browser struct {
 func newBrowser(t *testing.T, url string) *browser {
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(testkit.Program(t, "chromium", "chromium-browser", "google-chrome")), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
-	for flag := range strings.FieldsSeq("disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync hide-scrollbars") {
+	for flag := range strings.FieldsSeq("disable-gpu disable-quic no-first-run disable-background-networking " +
+		"disable-component-update disable-sync hide-scrollbars") {
 		options = append(options, chromedp.Flag(flag, true))
 	}
 	allocator, release := chromedp.NewExecAllocator(context.Background(), options...)
@@ -107,7 +108,8 @@ func (b *browser) sees(texts ...string) {
 // click presses, with the mouse, the last link or button whose text starts so.
 func (b *browser) click(text string) {
 	b.t.Helper()
-	find := "[...document.querySelectorAll('a, button, summary')].findLast((e) => e.checkVisibility() && e.innerText.startsWith(" + quoted(text) + "))"
+	find := "[...document.querySelectorAll('a, button, summary')].findLast((e) => e.checkVisibility() && e.innerText.startsWith(" +
+		quoted(text) + "))"
 	b.until(find)
 	at := act(b, chromedp.Evaluate[[]float64](`{ const e = `+find+`; e.scrollIntoView({block: 'center'});
 		const r = e.getBoundingClientRect(); [r.x + r.width / 2, r.y + r.height / 2] }`))

@@ -77,7 +77,8 @@ func (c *call) identify() (access.Principal, error) {
 	scheme, token, _ := strings.Cut(c.r.Header.Get("Authorization"), " ")
 	token = strings.TrimSpace(token)
 	if !strings.EqualFold(scheme, "Bearer") || token == "" {
-		return access.Principal{}, refuse(http.StatusUnauthorized, "send a token, as Authorization: Bearer TOKEN; `ingest token create` makes one")
+		return access.Principal{}, refuse(http.StatusUnauthorized,
+			"send a token, as Authorization: Bearer TOKEN; `ingest token create` makes one")
 	}
 	if subtle.ConstantTimeCompare([]byte(token), []byte(c.StartToken)) == 1 {
 		return access.Principal{Name: workspace.Actor(), Role: access.Admin}, nil
@@ -205,7 +206,8 @@ func (c *call) me() error {
 
 func (c *call) metrics() error {
 	if !c.scope.SeesSystem() {
-		return refuse(http.StatusForbidden, "metrics name every stream, so they take an admin, or the grant {principal: %s, layer: system}", c.scope.Name)
+		return refuse(http.StatusForbidden, "metrics name every stream, so they take an admin, or the grant {principal: %s, layer: system}",
+			c.scope.Name)
 	}
 	c.Metrics.ServeHTTP(c.w, c.r)
 	return nil

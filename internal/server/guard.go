@@ -69,7 +69,8 @@ func (d hostGuard) wrap(next http.Handler) http.Handler {
 		foreign := (site == "cross-site" || site == "same-site") && r.URL.Path != "/"
 		switch {
 		case !d.knows(hostOf(r.Host)):
-			writeError(w, refuse(http.StatusForbidden, "this server does not answer to the name %q; if that is its name, pass it to `ingest serve --host`", hostOf(r.Host)))
+			writeError(w, refuse(http.StatusForbidden,
+				"this server does not answer to the name %q; if that is its name, pass it to `ingest serve --host`", hostOf(r.Host)))
 		case foreign || origins.Check(r) != nil:
 			writeError(w, refuse(http.StatusForbidden, "a request from another site is refused"))
 		default:

@@ -17,7 +17,9 @@ import (
 func TestOnboardSeeARuleFailFixItAndReplay(t *testing.T) {
 	s := newSite(t, map[string]string{"metadata.yaml": "streams: []\n", "landing/1.csv": "id,amount\n41,10\n42,0\n43,-5\n"})
 	b := newBrowser(t, s.signInAddress())
-	for page, text := range map[string]string{"quality": "Nothing to measure", "quarantine": "Nothing is in quarantine", "events": "No events yet", "search?q=x": "Nothing matches"} {
+	for page, text := range map[string]string{
+		"quality": "Nothing to measure", "quarantine": "Nothing is in quarantine", "events": "No events yet", "search?q=x": "Nothing matches",
+	} {
 		b.open(page, text)
 		b.shoot("empty-" + page[:6])
 	}
@@ -182,14 +184,18 @@ func TestPagesOfTheDemo(t *testing.T) {
 	b.sees("Would warn of")
 	b.shoot("edit")
 
-	s.write("landing/orders/late.json", `{"order_id":null,"customer_id":"n/a","channel":"web","quantity":1,"amount":5.00,"ordered_at":"2026-04-01T00:00:00Z","coupon":"A"}`+"\n")
-	s.write("metadata/more.yaml", "streams:\n  - {name: returns, source: landing/customers, freshness: 1ms, pipeline: support}\n  - {name: typo, template: medalion, source: x}\n")
+	s.write("landing/orders/late.json", `{"order_id":null,"customer_id":"n/a","channel":"web","quantity":1,"amount":5.00,`+
+		`"ordered_at":"2026-04-01T00:00:00Z","coupon":"A"}`+"\n")
+	s.write("metadata/more.yaml", "streams:\n  - {name: returns, source: landing/customers, freshness: 1ms, pipeline: support}\n"+
+		"  - {name: typo, template: medalion, source: x}\n")
 	s.sync()
 	b.open("", "silver.orders failed", "typo is invalid")
 	b.shoot("failing-pipeline")
 	b.do(chromedp.Click("button.theme"))
 	for _, page := range [][3]string{
-		{"pipeline", "", "Blocked"}, {"table", "table/silver.orders?tab=runs", "has_id"}, {"quality", "quality", "Rescued values"}, {"missing", "table/silver.nope", "Not found"},
+		{"pipeline", "", "Blocked"}, {
+			"table", "table/silver.orders?tab=runs", "has_id",
+		}, {"quality", "quality", "Rescued values"}, {"missing", "table/silver.nope", "Not found"},
 	} {
 		b.open(page[1], page[2])
 		b.shoot("failing-dark-" + page[0])

@@ -40,7 +40,9 @@ func (c *call) plan(isNew bool) error {
 	if err != nil {
 		return err
 	}
-	answer := preview{PlannedStream: ops.PlannedStream{Name: p.name, Action: "none"}, Problems: append([]controltable.Problem{}, found.Problems...)}
+	answer := preview{
+		PlannedStream: ops.PlannedStream{Name: p.name, Action: "none"}, Problems: append([]controltable.Problem{}, found.Problems...),
+	}
 	if i := slices.IndexFunc(whole.Streams, func(s ops.PlannedStream) bool { return s.Name == p.name }); i >= 0 {
 		answer.PlannedStream = whole.Streams[i]
 	}

@@ -111,7 +111,8 @@ func TestEveryRouteAgainstEveryRole(t *testing.T) {
 
 func TestManualListsTheRoutes(t *testing.T) {
 	var documented, served []string
-	for _, row := range regexp.MustCompile("(?m)^\\| `([A-Z]+ /[^`]*)` \\| (\\w+) \\|").FindAllStringSubmatch(string(must(os.ReadFile("../../docs/api.md"))), -1) {
+	manual := string(must(os.ReadFile("../../docs/api.md")))
+	for _, row := range regexp.MustCompile("(?m)^\\| `([A-Z]+ /[^`]*)` \\| (\\w+) \\|").FindAllStringSubmatch(manual, -1) {
 		documented = append(documented, row[1]+" "+row[2])
 	}
 	for _, r := range routes {

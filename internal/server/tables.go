@@ -99,7 +99,9 @@ func (c *call) eventLog() error {
 	if err := errors.Join(err, badBefore); err != nil {
 		return err
 	}
-	filter := eventlog.Filter{Stream: c.param("stream"), Target: c.param("table"), Level: c.param("level"), Before: int64(before), Limit: limit}
+	filter := eventlog.Filter{
+		Stream: c.param("stream"), Target: c.param("table"), Level: c.param("level"), Before: int64(before), Limit: limit,
+	}
 	if !slices.Contains([]string{"", eventlog.Info, eventlog.Warning, eventlog.Error}, filter.Level) {
 		return refuse(http.StatusBadRequest, "level must be info, warning or error")
 	}

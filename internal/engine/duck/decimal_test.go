@@ -15,8 +15,9 @@ func TestWideDecimalsKeepEveryDigit(t *testing.T) {
 	columns := schema.Schema{{Name: "a", Type: schema.DecimalOf(38, 0)}, {Name: "b", Type: schema.DecimalOf(38, 2)}}
 	const whole, fraction = "-99999999999999999999999999999999999999", "10000000000000000.01"
 	for format, content := range map[engine.PartFormat]string{
-		engine.CSV:       whole + "," + fraction + "\n1.5e3,-9999999999999999.99\n7.0,1e20\n,\n",
-		engine.JSONLines: `{"a":` + whole + `,"b":"` + fraction + "\"}\n" + `{"a":1.5e3,"b":"-9999999999999999.99"}` + "\n" + `{"a":7.0,"b":1e20}` + "\n{}\n",
+		engine.CSV: whole + "," + fraction + "\n1.5e3,-9999999999999999.99\n7.0,1e20\n,\n",
+		engine.JSONLines: `{"a":` + whole + `,"b":"` + fraction + "\"}\n" + `{"a":1.5e3,"b":"-9999999999999999.99"}` + "\n" +
+			`{"a":7.0,"b":1e20}` + "\n{}\n",
 	} {
 		part := engine.Part{Path: filepath.Join(t.TempDir(), "part"), Format: format, Delimiter: ','}
 		for _, f := range columns {

@@ -54,7 +54,8 @@ func readAlike(parts []engine.Part, columns schema.Schema) sqlb.SQL {
 	})
 	query := sqlb.F("SELECT $1 FROM $2 AS part", sqlb.List(selected...), reader(parts))
 	if first.Sliced {
-		return sqlb.F("$1 WHERE part.file_row_number >= $2 AND part.file_row_number < $3", query, sqlb.Int(first.First), sqlb.Int(first.First+first.Rows))
+		return sqlb.F("$1 WHERE part.file_row_number >= $2 AND part.file_row_number < $3",
+			query, sqlb.Int(first.First), sqlb.Int(first.First+first.Rows))
 	}
 	return query
 }

@@ -147,7 +147,8 @@ func (s *Session) Write(ctx context.Context, query sqlb.SQL, to engine.Output) (
 	case len(to.PartitionBy) > 0:
 		layout = sqlb.F("PARTITION_BY ($1)", sqlb.Idents(to.PartitionKeys()...))
 	case to.Ordered:
-		target, layout = filepath.Join(to.Dir, "data.parquet"), sqlb.F("PRESERVE_ORDER true, USE_TMP_FILE false, ROW_GROUP_SIZE $1", sqlb.Int(groupRows(to.From)))
+		target = filepath.Join(to.Dir, "data.parquet")
+		layout = sqlb.F("PRESERVE_ORDER true, USE_TMP_FILE false, ROW_GROUP_SIZE $1", sqlb.Int(groupRows(to.From)))
 	case to.Small:
 		layout = sqlb.F("PRESERVE_ORDER false, FILE_SIZE_BYTES '8MB'")
 	}

@@ -65,7 +65,8 @@ func TestUntypedColumnsStayUntyped(t *testing.T) {
 	s := open(t)
 	query := sqlb.F("SELECT NULL AS a, {k: 1, n: NULL} AS s, [] AS l, [{n: NULL}] AS ls")
 	want := must(s.Describe(t.Context(), query))
-	if got := schema.StructOf(want...).String(); got != `STRUCT("a" "NULL", "s" STRUCT("k" INTEGER, "n" "NULL"), "l" "NULL"[], "ls" STRUCT("n" "NULL")[])` {
+	got := schema.StructOf(want...).String()
+	if got != `STRUCT("a" "NULL", "s" STRUCT("k" INTEGER, "n" "NULL"), "l" "NULL"[], "ls" STRUCT("n" "NULL")[])` {
 		t.Fatal(got)
 	}
 	files := write(t, s, query, engine.Output{})
@@ -83,7 +84,8 @@ func TestWriteKeepsWideSumsAndPartitionValues(t *testing.T) {
 		FROM (VALUES ('a/b=c'), (NULL), ('NULL')) t(p) GROUP BY ALL`), engine.Output{PartitionBy: []string{"p", "ts"}})
 	var got string
 	for _, file := range files {
-		got += fmt.Sprint(file.Partition, show(must(s.Rows(t.Context(), sqlb.F("SELECT total FROM read_parquet($1)", sqlb.LiteralPath(file.Path))))))
+		got += fmt.Sprint(file.Partition, show(must(s.Rows(t.Context(),
+			sqlb.F("SELECT total FROM read_parquet($1)", sqlb.LiteralPath(file.Path))))))
 	}
 	const rest = " {2026-01-02 03:04:05.000000 true}]9007199254740993|\n"
 	if want := "[{ false}" + rest + "[{NULL true}" + rest + "[{a/b=c true}" + rest; got != want {
@@ -107,7 +109,8 @@ func TestALargeFileIsScannedOnce(t *testing.T) {
 	s := open(t)
 	files := write(t, s, sqlb.F("SELECT i, md5(i::VARCHAR) AS filler FROM range(200000) t(i)"), engine.Output{Ordered: true})
 	rows := must(s.Scan(t.Context(), engine.Scan{
-		Files: []engine.ScanFile{{Path: files[0].Path, First: 5}}, Columns: schema.Schema{{Name: "i", Type: schema.Of(schema.Int64)}}, Ordinal: "n",
+		Files: []engine.ScanFile{{Path: files[0].Path, First: 5}}, Columns: schema.Schema{{Name: "i", Type: schema.Of(schema.Int64)}},
+		Ordinal: "n",
 	}))
 	got := must(engine.One(t.Context(), s, sqlb.F("SELECT count(*), count_if(n = i + 5) FROM ($1)", rows)))
 	if !isLarge(files[0].Path) || got.Int(0) != 200000 || got.Int(1) != 200000 {

@@ -15,7 +15,7 @@ func Unscaled(raw []byte) *big.Int {
 	return digits
 }
 
-// FormatDecimal spells digits × 10^-scale, with no exponent and with every place of the scale.
+// FormatDecimal writes digits × 10^-scale, with no exponent and with every place of the scale.
 func FormatDecimal(digits *big.Int, scale int) string {
 	return decimal.NewFromBigInt(digits, int32(-scale)).StringFixed(int32(max(scale, 0)))
 }

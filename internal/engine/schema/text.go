@@ -13,7 +13,7 @@ var kindNames = [...]string{
 	Float32: "FLOAT", Float64: "DOUBLE", String: "VARCHAR", Binary: "BLOB", Date: "DATE", Timestamp: "TIMESTAMPTZ",
 }
 
-// String spells the type as DuckDB does. Parse reads it back.
+// String writes the type as DuckDB does. Parse reads it back.
 func (t Type) String() string {
 	switch t.Kind {
 	case Decimal:

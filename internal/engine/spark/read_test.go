@@ -45,7 +45,8 @@ func testJSON(e *engines) {
 	columns := columnsOf(`i bigint, f double, d decimal(38,2), "s.t" varchar, b blob, day date, ts timestamptz, n null,
 		o struct(ts timestamptz, l bigint[], n null), m map(bigint, date), _corrupt_record varchar`)
 	lines := []string{
-		`{"i":-9223372036854775808,"f":0.1,"d":"123456789012345678901234567890.12","s.t":"\u0000\ud83d\ude00\r\n\\","b":"AP8=","day":"0001-01-01"}`,
+		`{"i":-9223372036854775808,"f":0.1,"d":"123456789012345678901234567890.12",` +
+			`"s.t":"\u0000\ud83d\ude00\r\n\\","b":"AP8=","day":"0001-01-01"}`,
 		`{}`,
 		`{"f":"NaN","d":1.5,"s.t":"","ts":"2026-01-02T03:04:05.123456+02:00","o":{"ts":"2026-01-02","l":[1,null]},"_corrupt_record":"x"}`,
 		`{"f":"-Infinity","ts":"2026-01-02 03:04:05","o":{},"m":{"7":"2026-02-28"},"I":5,"other":[1]}` + "\r",

@@ -162,7 +162,8 @@ func testOrder(e *engines) {
 
 func testTypes(e *engines) {
 	query := sqlb.F(`SELECT * FROM (VALUES
-		(true, 1::TINYINT, 1e10::DOUBLE, 0.1::FLOAT, 12.5::DECIMAL(38,3), 'é"\' || chr(10), '\x00a\xFF'::BLOB, DATE '1500-03-01', TIMESTAMPTZ '1500-03-01 01:02:03.000004'),
+		(true, 1::TINYINT, 1e10::DOUBLE, 0.1::FLOAT, 12.5::DECIMAL(38,3), 'é"\' || chr(10),
+			'\x00a\xFF'::BLOB, DATE '1500-03-01', TIMESTAMPTZ '1500-03-01 01:02:03.000004'),
 		(NULL, NULL, 'nan', '-inf', 0, '', '', DATE '9999-12-31', TIMESTAMPTZ '2026-01-01'),
 		(false, -1, 1.5e-7, 1e20, -0.001, NULL, NULL, NULL, NULL)) t(a, b, c, d, e, f, g, h, i)`)
 	columns := must(e.duck.Describe(e.Context(), query))
@@ -276,7 +277,9 @@ func testCancel(e *engines) {
 func testTry(e *engines) {
 	e.agree(func(engine.Session) (sqlb.SQL, error) {
 		var tried []sqlb.SQL
-		for i, value := range []sqlb.SQL{sqlb.F("CAST(x AS INT)"), sqlb.F("CAST(x AS INT) BETWEEN 0 AND 5"), sqlb.F("nullif(CAST(x AS INT) + 2147483646, 0)")} {
+		for i, value := range []sqlb.SQL{
+			sqlb.F("CAST(x AS INT)"), sqlb.F("CAST(x AS INT) BETWEEN 0 AND 5"), sqlb.F("nullif(CAST(x AS INT) + 2147483646, 0)"),
+		} {
 			tried = append(tried, sqlb.As(sqlb.Try(value), fmt.Sprint("value", i)), sqlb.As(sqlb.Fails(value), fmt.Sprint("fails", i)))
 		}
 		return sqlb.F("SELECT $1 FROM (VALUES ('1'), ('two'), (NULL), ('3')) t(x)", sqlb.List(tried...)), nil
@@ -302,7 +305,8 @@ func testLostConnection(t *testing.T, host string) {
 	if _, err := first.server.Texts(t.Context(), slow); !fault.IsTransient(err) {
 		t.Errorf("a cut connection gave %v", err)
 	}
-	if zone := must(engine.One(t.Context(), open(t, cluster).spark, sqlb.F("SELECT current_timezone()"))); zone[0].String != "UTC" || len(cluster.opened) != 2 {
+	zone := must(engine.One(t.Context(), open(t, cluster).spark, sqlb.F("SELECT current_timezone()")))
+	if zone[0].String != "UTC" || len(cluster.opened) != 2 {
 		t.Errorf("session %d is in %v", len(cluster.opened), zone)
 	}
 }

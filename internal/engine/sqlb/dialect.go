@@ -11,7 +11,7 @@ var sparkNames = map[schema.Kind]string{
 	schema.Null: "VOID", schema.String: "STRING", schema.Binary: "BINARY", schema.Timestamp: "TIMESTAMP",
 }
 
-// Type spells a type.
+// Type writes a type.
 func Type(t schema.Type) SQL { return pair(t.String(), sparkType(t)) }
 
 func sparkType(t schema.Type) string {

@@ -2,7 +2,7 @@
 //
 // Text enters a statement in four ways only: a constant format, a quoted identifier, a quoted
 // literal, or an expression that sqlparse has checked. Formats keep to what both
-// dialects read; what they spell differently is a function in dialect.go.
+// dialects read; what they write differently is a function in dialect.go.
 package sqlb
 
 import (

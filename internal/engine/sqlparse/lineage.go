@@ -350,7 +350,8 @@ func (t tracer) expression(n node) (from []Origin) {
 		case below.class() == "POSITIONAL_REFERENCE" && whole(below["index"]) <= len(t.all):
 			from = merge(from, t.all[max(whole(below["index"]), 1)-1].From)
 		case isMethodCall(below):
-			from = merge(from, t.column(slices.DeleteFunc([]string{below.text("catalog"), below.text("schema")}, func(s string) bool { return s == "" })))
+			path := slices.DeleteFunc([]string{below.text("catalog"), below.text("schema")}, func(s string) bool { return s == "" })
+			from = merge(from, t.column(path))
 		case strings.HasSuffix(below.kind(), "_NODE"):
 			from = merge(from, origins(t.query(below)))
 			return false

@@ -36,10 +36,12 @@ func TestQueryLineage(t *testing.T) {
 		"SELECT item, q.name.upper() u, to_json(q) j FROM silver.p q, unnest(who) t(item)":                 "item=p.who u=p.name j=p.name+p.who",
 		"SELECT max(COLUMNS('^(id|n)$')) FROM silver.o":                                                    "id=o.id n=o.n",
 		"PIVOT silver.o ON who IN (1, 2) USING sum(n)":                                                     "id=o.id 1=o.n+o.who 2=o.n+o.who",
-		"FROM silver.o UNPIVOT (val FOR kind IN (who, n))":                                                 "id=o.id kind=o.n+o.who val=o.n+o.who",
-		"WITH RECURSIVE r(a, b) AS (SELECT id, n FROM silver.o UNION ALL SELECT b, b FROM r) FROM r":       "a=o.id+o.n b=o.n",
-		"SELECT a, u.b FROM silver.unbuilt u":                                                              "a=unbuilt.a b=unbuilt.b",
-		"VALUES (1, 2)":                                                                                    "col0= col1=",
+
+		"FROM silver.o UNPIVOT (val FOR kind IN (who, n))": "id=o.id kind=o.n+o.who val=o.n+o.who",
+
+		"WITH RECURSIVE r(a, b) AS (SELECT id, n FROM silver.o UNION ALL SELECT b, b FROM r) FROM r": "a=o.id+o.n b=o.n",
+		"SELECT a, u.b FROM silver.unbuilt u":                                                        "a=unbuilt.a b=unbuilt.b",
+		"VALUES (1, 2)":                                                                              "col0= col1=",
 	} {
 		q, err := New(db()).Query(t.Context(), text, sqlb.DuckDB)
 		if err != nil {

@@ -17,8 +17,10 @@ var mutations = flag.Int("mutations", 600, "texts in TestMutatedSQL")
 func TestMutatedSQL(t *testing.T) {
 	var texts [][]string
 	for _, text := range []string{
-		"WITH c(a) AS (FROM silver.o AT (VERSION => 1)) SELECT DISTINCT ON (a) a, sum(b) FILTER (a > 1) OVER w FROM c WINDOW w AS (PARTITION BY a)",
-		"SELECT silver.o.id, (FROM v) FROM silver.o LEFT JOIN x: gold.p USING (id), unnest(l) u(i) GROUP BY 1, (a, b) UNION ALL BY NAME VALUES (1)",
+		"WITH c(a) AS (FROM silver.o AT (VERSION => 1)) SELECT DISTINCT ON (a) a, " +
+			"sum(b) FILTER (a > 1) OVER w FROM c WINDOW w AS (PARTITION BY a)",
+		"SELECT silver.o.id, (FROM v) FROM silver.o LEFT JOIN x: gold.p USING (id), unnest(l) u(i) " +
+			"GROUP BY 1, (a, b) UNION ALL BY NAME VALUES (1)",
 		"* EXCLUDE (a) REPLACE (b + 1 AS b) RENAME (c AS d)", "x: list_transform(l, lambda i: i.f())", "`a` RLIKE \"b\\\"\" AS c",
 		"PIVOT v ON a IN (1, 'b') USING sum(c)", "FROM v UNPIVOT (a FOR b IN (c, d))", "SELECT $a$'$a$, E'\\'' /* /* */ */ --", "DESCRIBE v",
 		"SELECT a, count(*) FROM (TABLE v) t JOIN silver.o ON a = b WHERE a::DATE > 1 GROUP BY ALL HAVING max(b) > 1 ORDER BY 1",

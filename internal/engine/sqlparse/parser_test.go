@@ -100,7 +100,8 @@ func TestBindKeepsNamesAndRows(t *testing.T) {
 			t.Errorf("%s: %v", text, err)
 			continue
 		}
-		if got := strings.Join(slices.Sorted(slices.Values(q.Tables())), " "); got != strings.Join(slices.Sorted(strings.FieldsSeq(tables)), " ") {
+		got := strings.Join(slices.Sorted(slices.Values(q.Tables())), " ")
+		if got != strings.Join(slices.Sorted(strings.FieldsSeq(tables)), " ") {
 			t.Errorf("%s reads %q, want %q", text, got, tables)
 		}
 		bound, err := q.Bind(byName)
@@ -271,7 +272,9 @@ func TestStatement(t *testing.T) {
 			t.Errorf("%s: no %q in the result", text, want)
 		}
 	}
-	for _, text := range []string{"DELETE FROM gold.x", "WITH a AS (SELECT 1) INSERT INTO x FROM a", "EXPLAIN ANALYZE DROP TABLE x", "SET threads=1"} {
+	for _, text := range []string{
+		"DELETE FROM gold.x", "WITH a AS (SELECT 1) INSERT INTO x FROM a", "EXPLAIN ANALYZE DROP TABLE x", "SET threads=1",
+	} {
 		_, err := New(db()).Statement(t.Context(), text)
 		wantError(t, text, err, "only a SELECT")
 	}
@@ -308,16 +311,19 @@ func TestSpark(t *testing.T) {
 }
 
 func TestListsCoverTheCatalog(t *testing.T) {
-	const windowsOnly names = `cume_dist dense_rank fill first_value lag last_value lead nth_value ntile percent_rank rank rank_dense row_number`
+	const windowsOnly names = `cume_dist dense_rank fill first_value lag last_value lead ` +
+		`nth_value ntile percent_rank rank rank_dense row_number`
 	list := func(condition string) []string {
-		text, err := db().Text(t.Context(), sqlb.Checked("SELECT string_agg(DISTINCT function_name, ' ') FROM duckdb_functions() WHERE "+condition))
+		query := sqlb.Checked("SELECT string_agg(DISTINCT function_name, ' ') FROM duckdb_functions() WHERE " + condition)
+		text, err := db().Text(t.Context(), query)
 		if err != nil {
 			t.Fatal(err)
 		}
 		return strings.Fields(text)
 	}
 	calls := func(set names) string {
-		return `function_type = 'macro' AND regexp_matches(macro_definition, '\b(` + strings.Join(strings.Fields(string(set)), "|") + `)\b"?(\(|$| )')`
+		return `function_type = 'macro' AND regexp_matches(macro_definition, '\b(` + strings.Join(strings.Fields(string(set)), "|") +
+			`)\b"?(\(|$| )')`
 	}
 	for _, name := range list("function_type = 'aggregate' OR " + calls(aggregates) + " AND macro_definition NOT LIKE '%SELECT%'") {
 		if !aggregates.has(name) && !windowsOnly.has(name) {

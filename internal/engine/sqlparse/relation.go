@@ -167,7 +167,7 @@ func (v Value) canonical() string {
 	return text.String()
 }
 
-// NativeType spells a type by the name that the engine itself gave it.
+// NativeType writes a type by the name that the engine itself gave it.
 func NativeType(name string) sqlb.SQL { return sqlb.Checked(name) }
 
 // Mentions reports whether the result may depend on a column of this name in a table that the

@@ -64,7 +64,7 @@ func (s *shaping) of(q *Query) Relation {
 	}
 	h := &shaper{s, q, map[int][]node{}, map[int]node{}, map[int]bool{}}
 	q.tree.walk(func(n node) bool {
-		if reason := obstacle(n); reason != "" {
+		if reason := whyNotIncremental(n); reason != "" {
 			s.refuse("%s", reason)
 		}
 		h.index(n)
@@ -76,8 +76,8 @@ func (s *shaping) of(q *Query) Relation {
 	return h.query(q.all(), nil)
 }
 
-// obstacle names what in this node makes a change of one row reach rows that cannot be found cheaply.
-func obstacle(n node) string {
+// whyNotIncremental names what in this node makes a change of one row reach rows that cannot be found cheaply.
+func whyNotIncremental(n node) string {
 	switch kind := cmp.Or(n.class(), n.kind()); {
 	case kind == "SUBQUERY" && n.class() != "":
 		return "it has a subquery in an expression; a join can be refreshed incrementally"

@@ -138,7 +138,7 @@ func (f File) Key() string {
 	return f.Path
 }
 
-// EncodePath spells a path inside the table's folder as the log does.
+// EncodePath writes a path inside the table's folder as the log does.
 func EncodePath(key string) string {
 	return strings.ReplaceAll((&url.URL{Path: key}).EscapedPath(), ":", "%3A")
 }

@@ -67,7 +67,8 @@ func (c *checkpointLayout) scalar(name string, repetition parquet.FieldRepetitio
 }
 
 func (c *checkpointLayout) add(name string, t reflect.Type, path []reflect.StructField) {
-	const required, optional, repeated = parquet.FieldRepetitionType_REQUIRED, parquet.FieldRepetitionType_OPTIONAL, parquet.FieldRepetitionType_REPEATED
+	const required, optional, repeated = parquet.FieldRepetitionType_REQUIRED, parquet.FieldRepetitionType_OPTIONAL,
+		parquet.FieldRepetitionType_REPEATED
 	t = withoutPointer(t)
 	switch t.Kind() {
 	case reflect.Struct:

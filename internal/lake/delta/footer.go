@@ -161,7 +161,7 @@ func compareBounds(t parquet.Type, a, b []byte) int {
 	return bytes.Compare(a, b)
 }
 
-// formatBound returns a bound as JSON, rounded outwards, or nil if it cannot be spelled safely.
+// formatBound returns a bound as JSON, rounded outwards, or nil if it cannot be written safely.
 func formatBound(t schema.Type, physical parquet.Type, raw []byte, upper bool) json.RawMessage {
 	fixed := len(raw) == 4 || len(raw) == 8
 	switch {

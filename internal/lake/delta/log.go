@@ -151,7 +151,8 @@ func (l Log) snapshotByListing(ctx context.Context, version int64) (*Snapshot, e
 	}
 	snapshot, err := l.Advance(ctx, start, version)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, errors.Join(fmt.Errorf("version %d of %s cannot be read, because part of its log was cleaned up or lost: %w", version, where, err), damage)
+		return nil, errors.Join(fmt.Errorf("version %d of %s cannot be read, because part of its log was cleaned up or lost: %w",
+			version, where, err), damage)
 	}
 	return snapshot, err
 }

@@ -108,7 +108,7 @@ func (t *jsonType) parse() (schema.Type, error) {
 	return schema.StructOf(fields...), nil
 }
 
-// EncodeSchema spells columns as a schemaString.
+// EncodeSchema writes columns as a schemaString.
 func EncodeSchema(columns schema.Schema) string {
 	text, _ := json.Marshal(toJSONType(schema.StructOf(columns...)))
 	return string(text)

@@ -74,7 +74,8 @@ var (
 )
 
 func lacking(feature string) error {
-	return fmt.Errorf("it uses the Delta feature %s, which ingest lacks; have its owner turn the feature off, or export it as Parquet", feature)
+	return fmt.Errorf("it uses the Delta feature %s, which ingest lacks; have its owner turn the feature off, or export it as Parquet",
+		feature)
 }
 
 // CheckReadable refuses, by name, a feature without which we would read wrong rows.

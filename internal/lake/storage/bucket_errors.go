@@ -2,6 +2,7 @@ package storage
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"ingest/internal/fault"
 )
@@ -64,8 +67,18 @@ func (b *Bucket) explain(verb, key string, err error) error {
 	return fmt.Errorf("%s: the server answered %s", what, said)
 }
 
+// credentialsError is a failure to find out who is asking, before any request for an object.
+type credentialsError struct{ error }
+
+func (e credentialsError) Unwrap() error { return e.error }
+
+func isAboutCredentials(err error) bool {
+	_, is := errors.AsType[credentialsError](err)
+	return is
+}
+
 func (b *Bucket) explainSilence(what string, err error) error {
-	if strings.Contains(err.Error(), "get identity") {
+	if isAboutCredentials(err) {
 		return fmt.Errorf("%s: there are no usable credentials (%s); %s", what, b.redact(innermost(err).Error()), b.provider.access)
 	}
 	if errors.Is(err, errStalled) { // marked as a timeout, so that a flow does not sit through it again at once
@@ -78,8 +91,10 @@ func (b *Bucket) explainSilence(what string, err error) error {
 		cause = innermost(err)
 	}
 	// The request's own context is ended only by its watchdog.
-	unsent := strings.Contains(err.Error(), "request send failed") && !strings.Contains(err.Error(), "tls:")
-	if dropped || unsent || fault.IsTransient(err) || errors.Is(err, context.Canceled) {
+	_, unsent := errors.AsType[*smithyhttp.RequestSendError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	if dropped || unsent && !untrusted && !notTLS || fault.IsTransient(err) || errors.Is(err, context.Canceled) {
 		return fault.Transient(fmt.Errorf("%s: no answer (%s); check the endpoint and the network", what, b.redact(cause.Error())))
 	}
 	return fmt.Errorf("%s: %s", what, b.redact(err.Error()))

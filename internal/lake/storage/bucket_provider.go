@@ -17,7 +17,7 @@ type provider struct {
 	// answer finds the server's reply in an error. A refusal or an unknown host
 	// must not pass for a missing object, which would make a table look new.
 	answer func(err error) (answer, bool)
-	// rewritten matches what the first release spelled otherwise in the keys that it wrote. It may be nil.
+	// rewritten matches what the first release encoded differently in the keys that it wrote. It may be nil.
 	rewritten *regexp.Regexp
 	// access says where credentials come from.
 	access string

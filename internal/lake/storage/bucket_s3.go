@@ -50,6 +50,9 @@ func openS3(ctx context.Context, l Location) (driver, error) {
 	if l.keys.id != "" {
 		config.Credentials = credentials.NewStaticCredentialsProvider(l.keys.id, l.keys.secret, l.keys.token)
 	}
+	if provider := config.Credentials; provider != nil && !aws.IsCredentialsProvider(provider, aws.AnonymousCredentials{}) {
+		config.Credentials = markedCredentials{provider}
+	}
 	style := cmp.Or(l.params.Get("use_path_style"), l.params.Get("s3ForcePathStyle"))
 	pathStyle, err := strconv.ParseBool(cmp.Or(style, "true"))
 	if err != nil {
@@ -77,6 +80,17 @@ func openS3(ctx context.Context, l Location) (driver, error) {
 		}
 	}
 	return s3Driver{client, l}, nil
+}
+
+// markedCredentials gives a provider's errors a type, which the SDK does not.
+type markedCredentials struct{ aws.CredentialsProvider }
+
+func (m markedCredentials) Retrieve(ctx context.Context) (aws.Credentials, error) {
+	found, err := m.CredentialsProvider.Retrieve(ctx)
+	if err != nil {
+		err = credentialsError{err}
+	}
+	return found, err
 }
 
 // s3Driver's tags are ETags.
@@ -147,7 +161,7 @@ func (d s3Driver) remove(ctx context.Context, key, tag string) error {
 func s3Answer(err error) (answer, bool) {
 	response, found := errors.AsType[*smithyhttp.ResponseError](err)
 	// A 404 from a credential service says nothing about the object.
-	if !found || response.HTTPStatusCode() == 0 || strings.Contains(err.Error(), "get identity") {
+	if !found || response.HTTPStatusCode() == 0 || isAboutCredentials(err) {
 		return answer{}, false
 	}
 	reply := answer{status: response.HTTPStatusCode()}

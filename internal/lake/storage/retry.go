@@ -6,7 +6,7 @@ import (
 	"ingest/internal/fault"
 )
 
-// WithRetries tries each operation again after a fault that may pass. A Create whose first try
+// WithRetries tries each operation again after a transient error. A Create whose first try
 // succeeded unheard then reports that the key is taken: callers read it back to tell.
 func WithRetries(store Store) Store { return retrying{store} }
 

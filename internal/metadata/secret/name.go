@@ -19,9 +19,10 @@ var (
 	databaseLogin = regexp.MustCompile(`^(?:postgres|postgresql|mysql|mariadb|sqlserver):[^?\s]*$`)
 	urlParameter  = regexp.MustCompile(`([?&;]([\w.-]+)=)([^&;\s"']+)`)
 	// Drivers' own connection strings are no sources, but they get pasted in, and then quoted by the error.
-	keywordPassword = regexp.MustCompile(`(?i)(\b(?:host|server|data source|dbname|user|user id|uid)=[^"\n]*?[ ;](?:password|pwd)=)('[^']*'|[^;\s"]+)()`)
-	azureKey        = regexp.MustCompile(`(?i)(\b(?:AccountKey|SharedAccessKey|SharedAccessSignature)=)([^;\s"]+)()`)
-	mysqlPassword   = regexp.MustCompile(`(\w:)([^\s"]+?)(@(?:tcp|unix)\()`)
+	keywordPassword = regexp.MustCompile(`(?i)(\b(?:host|server|data source|dbname|user|user id|uid)=[^"\n]*?` +
+		`[ ;](?:password|pwd)=)('[^']*'|[^;\s"]+)()`)
+	azureKey      = regexp.MustCompile(`(?i)(\b(?:AccountKey|SharedAccessKey|SharedAccessSignature)=)([^;\s"]+)()`)
+	mysqlPassword = regexp.MustCompile(`(\w:)([^\s"]+?)(@(?:tcp|unix)\()`)
 )
 
 // IsName reports whether a URL's parameter or a header usually holds a credential.

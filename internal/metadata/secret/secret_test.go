@@ -26,7 +26,9 @@ func TestASecretReachesItsPlaceAndNoMessage(t *testing.T) {
 		t.Errorf("got the password %q at %q", password, address.Host)
 	}
 	quoted, _ := json.Marshal(awkward)
-	for _, message := range []string{"cannot reach " + resolved, "refused: " + awkward, url.QueryEscape(awkward), address.String(), string(quoted)} {
+	for _, message := range []string{
+		"cannot reach " + resolved, "refused: " + awkward, url.QueryEscape(awkward), address.String(), string(quoted),
+	} {
 		if scrubbed := vault.Scrub(message); strings.Contains(scrubbed, "rd") {
 			t.Errorf("%s shows the secret", scrubbed)
 		}

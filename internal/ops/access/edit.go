@@ -55,7 +55,8 @@ func (s *Scope) SeesField(row *controltable.Stream, field string, value json.Raw
 	}
 	// A field that shapes a table belongs to that table.
 	return !slices.ContainsFunc(s.Graph.FlowsOf(row.Name), func(f *pipeline.Flow) bool {
-		return !s.Sees(f.Node.Target()) && slices.ContainsFunc([]string{"sql", "filter", "columns", "expectations", "schema"}, func(own string) bool {
+		shaping := []string{"sql", "filter", "columns", "expectations", "schema"}
+		return !s.Sees(f.Node.Target()) && slices.ContainsFunc(shaping, func(own string) bool {
 			return strings.HasPrefix(f.Origin(own)+".", field+".")
 		})
 	})

@@ -72,7 +72,8 @@ func (s *Scope) Highest() Role {
 // On returns the principal's role on a table.
 func (s *Scope) On(table pipeline.Table) Role {
 	return s.roleWhere(func(grant controltable.Grant) bool {
-		return grant.Layer == table.Layer() || slices.ContainsFunc(table.Node.Flows, func(f *pipeline.Flow) bool { return coversRow(grant, f.Stream) })
+		isCovered := func(f *pipeline.Flow) bool { return coversRow(grant, f.Stream) }
+		return grant.Layer == table.Layer() || slices.ContainsFunc(table.Node.Flows, isCovered)
 	})
 }
 

@@ -113,7 +113,10 @@ func (c *Catalog) project(ctx context.Context, f *pipeline.Flow, row []made, col
 			continue // the flow's status has the error
 		}
 		// An entry may use an earlier one's result, unless the input has a column of that name.
-		scope := slices.Concat(row, slices.DeleteFunc(slices.Clone(columns), func(m made) bool { _, shadowed := named(row, m.Name); return shadowed }))
+		scope := slices.Concat(row, slices.DeleteFunc(slices.Clone(columns), func(m made) bool {
+			_, shadowed := named(row, m.Name)
+			return shadowed
+		}))
 		var names []string
 		for _, column := range scope {
 			names = append(names, column.Name)

@@ -166,7 +166,9 @@ func (c *Catalog) columnsOf(ctx context.Context, of pipeline.Table) []Column {
 }
 
 func (c *Catalog) writer(f *pipeline.Flow, of pipeline.Table) Writer {
-	w := Writer{Stream: f.Name, Updates: updates(f, of), Reads: []string{}, Schedule: f.Definition.Schedule, Rules: []controltable.Expectation{}}
+	w := Writer{
+		Stream: f.Name, Updates: updates(f, of), Reads: []string{}, Schedule: f.Definition.Schedule, Rules: []controltable.Expectation{},
+	}
 	switch f.Kind {
 	case templates.Load:
 		w.Reads = append(w.Reads, c.outside(f.Definition.Source, f))
@@ -217,7 +219,9 @@ func updates(f *pipeline.Flow, of pipeline.Table) string {
 		text = "sink: delivers new rows and changes"
 	case len(f.Definition.CDCKeys) > 0:
 		keeps := map[int]string{1: "the current row", 2: "every version"}[f.Definition.SCDType]
-		text = fmt.Sprintf("SCD %d: keeps %s of each %s, from CDC %s, in order of %s", f.Definition.SCDType, keeps, list(f.Definition.CDCKeys), f.Definition.CDCFrom, cmp.Or(list(f.Definition.SequenceBy), "arrival"))
+		keys, order := list(f.Definition.CDCKeys), cmp.Or(list(f.Definition.SequenceBy), "arrival")
+		text = fmt.Sprintf("SCD %d: keeps %s of each %s, from CDC %s, in order of %s",
+			f.Definition.SCDType, keeps, keys, f.Definition.CDCFrom, order)
 	case len(f.Definition.DedupeKeys) > 0:
 		text = "appends the first row of each " + list(f.Definition.DedupeKeys)
 	case f.SQL != "":

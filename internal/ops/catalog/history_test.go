@@ -56,7 +56,8 @@ func TestSchemaHistoryOfALongAndTrimmedLog(t *testing.T) {
 	if _, err := os.Stat(filepath.Join(dir, "t/_delta_log/00000000000000000001.json")); err == nil {
 		t.Fatal("nothing was trimmed")
 	}
-	if got := history(); !strings.HasSuffix(got, "[had 2 columns; earlier versions were cleaned up], "+recent) || strings.Contains(got, "created") {
+	got := history()
+	if !strings.HasSuffix(got, "[had 2 columns; earlier versions were cleaned up], "+recent) || strings.Contains(got, "created") {
 		t.Errorf("after a trim, got %s", got)
 	}
 }

@@ -166,7 +166,8 @@ func (t *tracer) outputs(ctx context.Context, f *pipeline.Flow, byColumn bool) (
 	tables := []pipeline.Table{f.Node.Target()}
 	// Every table may have a quarantine. It is shown where a rule sends rows there, or something reads it.
 	if rejected, ok := f.Node.Rejected(); ok && t.scope.Sees(rejected) {
-		if slices.ContainsFunc(f.Node.Readers, func(reader *pipeline.Flow) bool { return slices.Contains(reader.Inputs, rejected) }) || quarantines(f) {
+		if slices.ContainsFunc(f.Node.Readers, func(reader *pipeline.Flow) bool { return slices.Contains(reader.Inputs, rejected) }) ||
+			quarantines(f) {
 			tables = append(tables, rejected)
 		}
 	}

@@ -62,11 +62,11 @@ func distinct(names []string) []string {
 func (r *QueryResult) EachJSON(ctx context.Context, take func(object string) error) error {
 	members := make([]sqlb.SQL, len(r.Columns))
 	for i, name := range distinct(r.Columns) {
-		spell := sqlb.JSON
+		format := sqlb.JSON
 		if t, _ := schema.Parse(r.Types[i]); t.Kind == schema.Decimal {
-			spell = sqlb.Text
+			format = sqlb.Text
 		}
-		value := spell(sqlb.F("#$1", sqlb.Int(i+1)))
+		value := format(sqlb.F("#$1", sqlb.Int(i+1)))
 		members[i] = sqlb.F("$1 || ':' || coalesce($2, 'null')", sqlb.JSON(sqlb.String(name)), value)
 	}
 	query := sqlb.F("SELECT '{' || concat_ws(',', $1) || '}' FROM ($2)", sqlb.List(members...), r.query)

@@ -31,18 +31,27 @@ type systemTable struct {
 	rows   func(ctx context.Context, s *QuerySession, out *json.Encoder) error
 }
 
-const flowKey = "run_id varchar, stream varchar, target varchar, started_at timestamp, "
+const (
+	runColumns  = "run_id varchar, started_at timestamp, finished_at timestamp, status varchar, command varchar, actor varchar, host varchar"
+	flowKey     = "run_id varchar, stream varchar, target varchar, started_at timestamp, "
+	flowColumns = flowKey + "seconds double, status varchar, read bigint, written bigint, dropped bigint, " +
+		"quarantined bigint, filtered bigint, rescued bigint, technique varchar, reason varchar, error varchar"
+	expectationColumns = flowKey + "name varchar, action varchar, passed bigint, failed bigint"
+	eventColumns       = "id bigint, time timestamp, run_id varchar, stream varchar, target varchar, " +
+		"level varchar, kind varchar, message varchar"
+	historyColumns = "stream varchar, version bigint, at timestamp, actor varchar, action varchar, old varchar, new varchar"
+	tableColumns   = "name varchar, layer varchar, version bigint, rows bigint, files bigint, bytes bigint, updated_at timestamp"
+)
 
 func systemTables() map[string]systemTable {
 	return map[string]systemTable{
-		"runs": {logged: "runs", columns: "run_id varchar, started_at timestamp, finished_at timestamp, status varchar, command varchar, actor varchar, host varchar"},
-		"flows": {logged: "flow_runs", columns: flowKey + "seconds double, status varchar, read bigint, written bigint, dropped bigint, " +
-			"quarantined bigint, filtered bigint, rescued bigint, technique varchar, reason varchar, error varchar"},
-		"expectations": {logged: "expectation_runs", columns: flowKey + "name varchar, action varchar, passed bigint, failed bigint"},
-		"events":       {logged: "events", columns: "id bigint, time timestamp, run_id varchar, stream varchar, target varchar, level varchar, kind varchar, message varchar"},
+		"runs":         {logged: "runs", columns: runColumns},
+		"flows":        {logged: "flow_runs", columns: flowColumns},
+		"expectations": {logged: "expectation_runs", columns: expectationColumns},
+		"events":       {logged: "events", columns: eventColumns},
 		"streams":      {rows: streamRows, columns: streamColumns()},
-		"history":      {rows: historyRows, columns: "stream varchar, version bigint, at timestamp, actor varchar, action varchar, old varchar, new varchar"},
-		"tables":       {rows: tableRows, columns: "name varchar, layer varchar, version bigint, rows bigint, files bigint, bytes bigint, updated_at timestamp"},
+		"history":      {rows: historyRows, columns: historyColumns},
+		"tables":       {rows: tableRows, columns: tableColumns},
 	}
 }
 

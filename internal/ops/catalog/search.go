@@ -50,14 +50,17 @@ func (c *Catalog) Search(ctx context.Context, text string) ([]Hit, error) {
 		}
 		t := labels(of)
 		about := placesOf(of, t)
-		if hit := (Hit{Name: t.Name, Table: t.Name, Layer: t.Layer, Comment: t.Comment, Owner: t.Owner, Tags: t.Tags}); hit.match(words, about, nil) {
+		hit := Hit{Name: t.Name, Table: t.Name, Layer: t.Layer, Comment: t.Comment, Owner: t.Owner, Tags: t.Tags}
+		if hit.match(words, about, nil) {
 			hits = append(hits, hit)
 		}
 		if of.Role != lake.Target { // its columns repeat those of its source
 			continue
 		}
 		for _, column := range c.columnsOf(ctx, of) {
-			hit := Hit{Name: t.Name + "." + column.Name, Table: t.Name, Layer: t.Layer, Column: column.Name, Type: column.Type, Comment: column.Comment}
+			hit := Hit{
+				Name: t.Name + "." + column.Name, Table: t.Name, Layer: t.Layer, Column: column.Name, Type: column.Type, Comment: column.Comment,
+			}
 			own := []place{{"column", column.Name, 6}, {"comment", column.Comment, 3}}
 			if strings.Contains(strings.ToLower(text), strings.ToLower(of.Node.Name.Table)+".") {
 				own = append(own, place{"column", hit.Name, 6})

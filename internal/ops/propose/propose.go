@@ -297,7 +297,7 @@ func (d *draft) learnPrimaryKey(url string) {
 	}
 }
 
-// YAML spells the row as an item of `streams`.
+// YAML writes the row as an item of `streams`.
 func (p *Proposal) YAML() ([]byte, error) {
 	data, err := json.Marshal(p.Row)
 	if err != nil {

@@ -63,7 +63,8 @@ func (h *hider) hide(d *draft) {
 	}
 	d.Row.Options = options
 	if len(h.variables) > 0 {
-		d.note("secrets are not shown or saved: the row reads them from the environment, so set %s before a sync", strings.Join(h.variables, " and "))
+		d.note("secrets are not shown or saved: the row reads them from the environment, so set %s before a sync",
+			strings.Join(h.variables, " and "))
 	}
 }
 
@@ -138,7 +139,8 @@ var hostAndPath = regexp.MustCompile(`^(?:\[[^\]]*\]|[^:/?#@]*)(?::\d+)?[/?#]`)
 func endOfLogin(rest string, isWeb bool) int {
 	last := strings.LastIndexByte(rest, '@')
 	first := strings.IndexByte(rest, '@')
-	if hostAndPath.MatchString(rest) && (isWeb || last < 0 || !strings.Contains(rest[:strings.IndexAny(rest, "/?#")], ":") || inParameter(rest, first)) {
+	if hostAndPath.MatchString(rest) && (isWeb || last < 0 || !strings.Contains(rest[:strings.IndexAny(rest, "/?#")], ":") ||
+		inParameter(rest, first)) {
 		return -1
 	}
 	for at := first; at < last; at += 1 + strings.IndexByte(rest[at+1:], '@') {

@@ -43,6 +43,7 @@ func newLoad(env *Env, f *pipeline.Flow) *load { return &load{Load: f.Load, env:
 
 // OpenSource connects to a load flow's source.
 func OpenSource(ctx context.Context, env *Env, f *pipeline.Flow, warn func(string)) (sources.Source, *pipeline.Source, error) {
+	defer timed(ctx, engine.Source)()
 	connection, err := f.Source()
 	if err != nil {
 		return nil, nil, err

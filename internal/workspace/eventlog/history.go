@@ -101,7 +101,8 @@ func (l *Log) RuleRuns(ctx context.Context, since time.Time) (runs []RuleRun, er
 		r.Started = parseTime(at)
 		runs = append(runs, r)
 		return err
-	}, `SELECT stream, target, started_at, name, action, passed, failed FROM expectation_runs WHERE started_at >= ? ORDER BY rowid`, stamp(since))
+	}, `SELECT stream, target, started_at, name, action, passed, failed FROM expectation_runs
+		WHERE started_at >= ? ORDER BY rowid`, stamp(since))
 	return runs, err
 }
 

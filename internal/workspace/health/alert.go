@@ -88,7 +88,8 @@ func (n *Notifier) alertOn(ctx context.Context, env *flow.Env, o Outcome) {
 	case eventlog.OK:
 		n.lower(env, key, "it runs again")
 	}
-	if o.Dropped+o.Quarantined < fewestRejected || o.Technique == flow.Full || o.Of.Node.Name.Layer == lake.Bronze && len(o.Of.Node.Readers) > 0 {
+	judgedLater := o.Of.Node.Name.Layer == lake.Bronze && len(o.Of.Node.Readers) > 0
+	if o.Dropped+o.Quarantined < fewestRejected || o.Technique == flow.Full || judgedLater {
 		return
 	}
 	head, err := env.Head(ctx, o.Of.Node)
@@ -97,7 +98,8 @@ func (n *Notifier) alertOn(ctx context.Context, env *flow.Env, o Outcome) {
 	}
 	if now, usual, jumped := jump(o.Counts, head.Flows[o.Of.ID()].Totals); jumped {
 		key.kind = rejected
-		n.raise(env, key, jumpPace, fmt.Sprintf("%.1f%% of %d rows were dropped or quarantined, against %.1f%% before", 100*now, o.Read, 100*usual))
+		n.raise(env, key, jumpPace, fmt.Sprintf("%.1f%% of %d rows were dropped or quarantined, against %.1f%% before",
+			100*now, o.Read, 100*usual))
 	}
 }
 

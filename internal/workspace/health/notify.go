@@ -98,7 +98,8 @@ func (n *Notifier) fail(setting string, err error, lost ...request) {
 	for _, r := range lost {
 		n.undelivered[r.alert] = true
 	}
-	if message := fmt.Sprintf("a notification to the %s setting's URL was not delivered: %v", setting, err); !slices.Contains(n.failures, message) {
+	message := fmt.Sprintf("a notification to the %s setting's URL was not delivered: %v", setting, err)
+	if !slices.Contains(n.failures, message) {
 		n.failures = append(n.failures, message)
 	}
 }
@@ -125,7 +126,9 @@ func (n *Notifier) drain(setting string, q *queue) {
 }
 
 func post(r request) error {
-	client := http.Client{Timeout: requestTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	client := http.Client{
+		Timeout: requestTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	response, err := client.Post(r.url, "application/json", bytes.NewReader(r.body))
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		return failure.Err // a webhook's URL is itself a secret
