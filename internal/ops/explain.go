@@ -181,17 +181,15 @@ func (e *ExplainedFlow) addRefresh(ctx context.Context, env *flow.Env, f *pipeli
 
 // settings leaves out options, which may hold a password.
 func settings(row controltable.Row) (all []Setting) {
-	const shown = `format schema filter columns expectations max_rejected dedupe_keys cdc_keys sequence_by scd_type cdc_from
-		apply_as_deletes apply_as_truncates ignore_null_updates except_columns track_history_columns
-		track_history_except_columns partition_by cluster_by once`
+	unlisted := []string{"template", "schema_evolution", "gold", "sql"}
 	var fields map[string]json.RawMessage
 	text, _ := json.Marshal(row)
 	_ = json.Unmarshal(text, &fields)
-	for name := range strings.FieldsSeq(shown) {
+	for _, field := range controltable.RowFields() {
 		var list []string
-		value := string(fields[name])
+		name, value := field.Name, string(fields[field.Name])
 		switch {
-		case value == "":
+		case value == "", field.Class == controltable.Cosmetic, field.Secrets, slices.Contains(unlisted, name):
 			continue
 		case name == "expectations":
 			for _, rule := range row.Expectations {

@@ -21,8 +21,8 @@ const (
 	DefinitionKey = "definition"
 	// ColumnsKey has the columns that a refine flow gives: see ListColumns.
 	ColumnsKey = "output columns"
-	// SourceKindKey has a load flow's sources.Connector.Kind.
-	SourceKindKey = "the kind of source"
+	// sourceKindKey has a load flow's sources.Connector.Kind.
+	sourceKindKey = "the kind of source"
 	// positionKey has what a source's position counts. It is not stored, since the source's own cursor says so.
 	positionKey = "what the source's position counts"
 )
@@ -31,7 +31,7 @@ const (
 var decidedBy = map[string][]string{
 	"kind":         {"template", "sql"},
 	"options.keys": {"options", "cdc_keys"},
-	SourceKindKey:  {"source", "format"},
+	sourceKindKey:  {"source", "format"},
 	positionKey:    {"options", "cdc_keys", "cdc_from"},
 	ColumnsKey:     {"columns", "sql", "except_columns", "options"},
 }

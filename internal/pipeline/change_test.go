@@ -3,6 +3,7 @@ package pipeline
 import (
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -70,5 +71,15 @@ func TestShapesStayAsTheyAreStored(t *testing.T) {
 		if !maps.Equal(got, want) {
 			t.Errorf("%s:\n got %v\nwant %v", table, got, want)
 		}
+	}
+}
+
+func TestADigestCoversEachViewBeneathAStreamingTableOnce(t *testing.T) {
+	g := build(t, raw, "name: a, template: view, sql: SELECT 1 AS k", "name: b, template: view, sql: SELECT 1 AS k",
+		"name: c, template: view, sql: FROM b",
+		"name: s, template: streaming_table, source: bronze.raw, sql: FROM bronze.raw JOIN a USING (k) JOIN c USING (k)")
+	want := []string{shortDigest([]byte("SELECT 1 AS k")), shortDigest([]byte("FROM b"))}
+	if got := strings.Fields(writerOf(t, g, "silver.s").Digest())[1:]; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -60,7 +60,7 @@ func (f *Flow) Source() (*Source, error) {
 	if len(problems) > 0 {
 		return nil, JoinFieldErrors(problems)
 	}
-	source.Shape = f.shapeWith(Shape{SourceKindKey: source.Connector.Kind})
+	source.Shape = f.shapeWith(Shape{sourceKindKey: source.Connector.Kind})
 	return source, nil
 }
 
@@ -77,7 +77,7 @@ func SourceKind(address, format string) string {
 func Abilities(shape Shape) sources.Connector {
 	for _, scheme := range sources.Schemes() {
 		connector, _ := sources.Lookup(scheme+"://", "") // just listed
-		if connector.Kind == shape[SourceKindKey] {
+		if connector.Kind == shape[sourceKindKey] {
 			return connector
 		}
 	}

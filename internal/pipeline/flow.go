@@ -164,7 +164,7 @@ func (f *Flow) refuse(field, message string) {
 // Queries returns the flow's query, and those of the named views beneath it.
 func (f *Flow) Queries() (queries []*sqlparse.Query) {
 	for _, each := range append([]*Flow{f}, f.Views()...) {
-		if each.Query != nil {
+		if each.Query != nil && !slices.Contains(queries, each.Query) { // equal texts share one
 			queries = append(queries, each.Query)
 		}
 	}

@@ -119,7 +119,7 @@ func (f *Flow) Shape() Shape {
 	switch {
 	case f.Load != nil:
 		if source, _ := draftSource(f.Definition, f.builder.Dir, f.builder.Secrets); source != nil {
-			own = Shape{SourceKindKey: source.Connector.Kind, positionKey: source.follows()}
+			own = Shape{sourceKindKey: source.Connector.Kind, positionKey: source.follows()}
 		}
 	case f.Deliver != nil && f.From.Node != nil:
 		if sink, _ := draftSink(f.Definition, f.builder.Dir, f.builder.Secrets); sink != nil {
