@@ -1,12 +1,14 @@
 package sqlite
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"strings"
 	"testing"
 
 	"ingest/sources/internal/conformance"
+	"ingest/sources/internal/database"
 )
 
 func TestOffsetsInAnyNotation(t *testing.T) {
@@ -66,4 +68,23 @@ func TestColumnsChangeUnderAWindowTooLargeForFingerprints(t *testing.T) {
 	conformance.Want(t, stream.Sync(), "id", "0")
 	d.Exec(t, "ALTER TABLE t DROP z")
 	stream.Fails("dropped or changed", "options.moved")
+}
+
+// versioned stands in for SQL Server, whose tests have no server: a table holds its lowest active rowversion.
+type versioned struct{ *server }
+
+func (versioned) LowestUncommitted(database.Column) string { return "(SELECT lowest FROM active)" }
+
+func TestTheFloorStaysBelowTheLowestUncommittedVersion(t *testing.T) {
+	d := suite.New(t)
+	d.Connector = database.Engine[versioned]{Connect: func(ctx context.Context, stream database.Stream) (versioned, error) {
+		s, err := connect(ctx, stream)
+		return versioned{s}, err
+	}, Traits: database.Traits{IsFile: true}}.Connector()
+	d.Exec(t, "CREATE TABLE active AS SELECT x'02' AS lowest", "CREATE TABLE t (version BLOB)", "INSERT INTO t VALUES (x'01'), (x'03')")
+	stream := d.Stream(t, `{"table": "t", "cursor": "version"}`)
+	conformance.Want(t, stream.Sync(), "version", `\x01`, `\x03`)
+	d.Exec(t, "INSERT INTO t VALUES (x'02')", "UPDATE active SET lowest = x'04'")
+	conformance.Want(t, stream.Sync(), "version", `\x02`)
+	conformance.Equal(t, stream.Sync())
 }
