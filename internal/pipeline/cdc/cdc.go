@@ -81,6 +81,8 @@ type Batch struct {
 	Columns, Meta schema.Schema
 	// Origins names the source's columns from which an output column is made, if not just its namesake.
 	Origins map[string][]string
+	// Awaited are the columns that the source is declared to have, and has yet to send.
+	Awaited []string
 	// Exact says that no other flow feeds the target, whose types then follow these.
 	Exact bool
 	// Rows selects Columns, Meta, Arrival and Op. Keys and sequences are not NULL.

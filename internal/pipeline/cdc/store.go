@@ -2,6 +2,7 @@ package cdc
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -46,7 +47,9 @@ func (r *run) takeIn(ctx context.Context) error {
 	if err := r.checkTextOrder(ctx); err != nil {
 		return err
 	}
-	r.warnOfUnknownColumns()
+	if err := r.checkExceptions(); err != nil {
+		return err
+	}
 	events, columns := r.asEvents(r.Rows)
 	before, leaves := storedOrder(r.store.Schema), r.leaves()
 	if _, err := r.store.Evolve(ctx, r.s, lake.Incoming{Columns: columns, Rows: union(events, leaves), Exact: r.Exact}); err != nil {
@@ -175,17 +178,24 @@ func (r *run) unchangedOutputs() sqlb.SQL {
 	return sqlb.F("CASE WHEN $1 IS NOT NULL THEN $2 END", given, sqlb.Compact(sqlb.Array(outputs...)))
 }
 
-// warnOfUnknownColumns does not refuse them: the source may not have sent the column yet.
-func (r *run) warnOfUnknownColumns() {
-	check := func(field string, listed []string) {
-		for _, name := range listed {
-			if !r.scope().Has(name) && !r.store.Schema.Has(name) && !r.store.Schema.Has(asidePrefix+name) {
-				r.result.warn("%s: there is no column %q%s", field, name, fault.DidYouMean(name, r.Columns.Names()))
-			}
+// checkExceptions refuses an unknown name in except_columns, since the column that was meant would be stored.
+// One in track_history_except_columns can only open a version too many.
+func (r *run) checkExceptions() error {
+	isUnknown := func(name string) bool {
+		return !r.scope().Has(name) && !r.store.Schema.Has(name) && !r.store.Schema.Has(asidePrefix+name)
+	}
+	for _, name := range r.ExceptColumns {
+		if isUnknown(name) && !among(r.Awaited, name) {
+			return fmt.Errorf("except_columns: there is no column %q (if the source has yet to send it, declare it in `schema`)%s",
+				name, fault.DidYouMean(name, r.Columns.Names()))
 		}
 	}
-	check("except_columns", r.ExceptColumns)
-	check("track_history_except_columns", r.TrackHistoryExceptColumns)
+	for _, name := range r.TrackHistoryExceptColumns {
+		if isUnknown(name) {
+			r.result.warn("track_history_except_columns: there is no column %q%s", name, fault.DidYouMean(name, r.Columns.Names()))
+		}
+	}
+	return nil
 }
 
 // storeError shows an error about the event store's columns under the names that the user knows.

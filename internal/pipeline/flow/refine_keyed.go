@@ -3,6 +3,8 @@ package flow
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"ingest/internal/engine"
 	"ingest/internal/engine/schema"
@@ -24,6 +26,10 @@ func (r *refine) storeKeyed(ctx context.Context, verdict *rules.Verdict) error {
 		Spec: r.Merge, PartitionBy: f.PartitionBy, ClusterBy: f.ClusterBy, Backfill: f.IsBackfill(), Exact: len(f.Node.Flows) == 1,
 		Columns: verdict.Columns, Meta: verdict.Meta, Origins: verdict.Origins,
 		Rows: verdict.Passed, Left: verdict.Left, Order: r.describeOrder(verdict),
+	}
+	if load := f.FromLoad(); load != nil {
+		isSent := func(name string) bool { return r.changes != nil && r.changes.Table.Schema.Has(name) }
+		batch.Awaited = slices.DeleteFunc(slices.Collect(maps.Keys(load.Load.Hints)), isSent)
 	}
 	if r.Merge.FromSnapshots {
 		if err := r.describeSnapshots(ctx, &batch, verdict); err != nil {
