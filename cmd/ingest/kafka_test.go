@@ -157,6 +157,18 @@ func TestKafkaFormatsAndTombstones(t *testing.T) {
 	r.write("metadata.yaml", fmt.Sprintf(feeding, broker.URL(), ", cdc_keys: [id]"))
 	r.run(0, "sync")
 	r.want("FROM silver.state", "2,B")
+
+	// Nor may CDC begin on a table from which they were left out.
+	r = newRig(t, fmt.Sprintf("streams: [{name: raw, source: '%skeyed'}]", broker.URL()))
+	r.run(0, "sync")
+	r.write("metadata.yaml", fmt.Sprintf(feeding, broker.URL(), ""))
+	r.syncFails("bronze.raw lacks 1 tombstones", "--full-refresh --reread raw", "--full-refresh --allow-loss state")
+	r.run(0, "sync", "--full-refresh", "--allow-loss", "state")
+	r.want("FROM silver.state ORDER BY id", "1,a", "2,B")
+	r.write("metadata.yaml", fmt.Sprintf(feeding, broker.URL(), ", cdc_keys: [id]"))
+	r.run(1, "sync", "--full-refresh", "raw")
+	r.run(0, "sync", "--full-refresh", "--reread", "raw")
+	r.want("FROM silver.raw UNION ALL FROM silver.state", "2,B", "2,B")
 }
 
 func TestKafkaDeletesAreNeverMissed(t *testing.T) {

@@ -71,6 +71,8 @@ type Progress struct {
 	// read, written and quarantined of files that were replaced later; Totals includes it.
 	Traced    int64  `json:"traced,omitempty"`
 	Withdrawn Counts `json:"withdrawn,omitzero"`
+	// SkippedTombstones counts the deletes that a load had no keys for, and so did not store.
+	SkippedTombstones int64 `json:"skipped_tombstones,omitempty"`
 }
 
 // Stamp identifies a control row as it once was.

@@ -27,7 +27,8 @@ func (l *load) store(ctx context.Context, b *Batch, decoded *decode.Batch, progr
 		if err == nil && (len(result.Files) > 0 || result.Rows+result.MalformedRows > 0) {
 			err = l.write(ctx, b, result, &totals)
 		}
-		if err == nil && result.Skipped > 0 && !l.IsChangeLog {
+		skipsDeletes := result.Skipped > 0 && !l.IsChangeLog && len(l.Keys) == 0
+		if err == nil && skipsDeletes {
 			err = l.refuseLostDeletes(result.Skipped)
 		}
 		// A file that changed under the engine explains any failure, and spoils any success.
@@ -40,6 +41,9 @@ func (l *load) store(ctx context.Context, b *Batch, decoded *decode.Batch, progr
 			return err
 		}
 		progress.Totals = totals
+		if skipsDeletes {
+			progress.SkippedTombstones += result.Skipped
+		}
 		if result.Memory != nil {
 			progress.Memory = result.Memory
 		}
@@ -100,12 +104,27 @@ func (l *load) write(ctx context.Context, b *Batch, result decode.Result, totals
 // refuseLostDeletes fails a batch that skipped tombstones which a table downstream would take for deletes.
 func (l *load) refuseLostDeletes(tombstones int64) error {
 	for _, reader := range l.flow.Node.Readers {
-		if reader.Merge().IsCDC() && len(l.Keys) == 0 {
+		if reader.Merge().IsCDC() {
 			return fmt.Errorf("%d tombstones would be skipped, and %s would keep the keys that they delete; "+
 				"give this stream the topic's key as cdc_keys, or give that stream the topic as its source", tombstones, reader.Node)
 		}
 	}
 	return nil
+}
+
+// checkSkippedDeletes keeps a CDC flow from beginning on a bronze table that lacks its source's deletes.
+func (r *refine) checkSkippedDeletes() error {
+	load := r.flow.FromLoad()
+	if load == nil || !r.Merge.IsCDC() || r.progress.Totals.Read > 0 || r.Consent.AllowLoss {
+		return nil
+	}
+	skipped := r.source.Flows[load.ID()].SkippedTombstones
+	if skipped == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s lacks %d tombstones, which were skipped while %s had no cdc_keys, so deleted keys would stay; "+
+		"with the topic's key as its cdc_keys, run: ingest sync --full-refresh --reread %[3]s. To keep those keys, "+
+		"run: ingest sync --full-refresh --allow-loss %s", r.flow.From, skipped, load.Name, r.flow.Name)
 }
 
 func describeGuesses(file decode.FileReport) string {

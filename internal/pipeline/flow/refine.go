@@ -70,6 +70,9 @@ func (r *refine) step(ctx context.Context) (err error) {
 	if !r.source.Has(f.From.Role) {
 		return Waiting{f.From.String()}
 	}
+	if err := r.checkSkippedDeletes(); err != nil {
+		return err
+	}
 	if err := r.checkNewFeed(ctx); err != nil {
 		return err
 	}
