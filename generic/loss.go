@@ -10,7 +10,6 @@ import (
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
-	"ingest/templates"
 )
 
 // checkLoss refuses a rebuild that would lose rows for good.
@@ -35,7 +34,7 @@ func (a *attempt) checkLoss(ctx context.Context, t *task, reason string) error {
 	return err
 }
 
-// trial is what a trial rebuild has shown of a table that keeps a history.
+// trial is what a trial rebuild has shown of a table or a sink downstream.
 type trial struct {
 	once   sync.Once
 	loss   error
@@ -47,14 +46,14 @@ func (r *run) trialOf(node *pipeline.Node) *trial {
 	return found.(*trial)
 }
 
-// checkLossDownstream refuses a full refresh of a node if a history downstream would be lost with it.
-// That table's own turn would come too late: it cannot go on from a source that was rebuilt.
+// checkLossDownstream refuses a full refresh of a node if a table or a sink that is rebuilt with it would lose rows.
+// Its own turn would come too late: a table cannot go on from a source that was rebuilt.
 func (r *run) checkLossDownstream(ctx context.Context, node *pipeline.Node) error {
 	if !r.rebuilds[node] || r.options.AllowLoss {
 		return nil
 	}
 	for _, f := range r.env.Graph.WithDownstream(node.Flows) {
-		if f.Node == node || f.Kind != templates.Refine || !r.rebuilds[f.Node] || !f.KeepsHistory() {
+		if f.Node == node || f.Refine == nil && f.Deliver == nil || !r.rebuilds[f.Node] || r.busy[f.Node.Name] || len(f.Problems) > 0 {
 			continue
 		}
 		tried := r.trialOf(f.Node)
@@ -63,16 +62,24 @@ func (r *run) checkLossDownstream(ctx context.Context, node *pipeline.Node) erro
 			tried.isSafe.Store(tried.loss == nil)
 		})
 		// A trial may fail for want of a column that its source has yet to gain. Then the table is checked in its turn.
-		if loss, isLoss := errors.AsType[flow.Loss](tried.loss); isLoss {
-			return fmt.Errorf("%s stays as it is, since %s would be rebuilt with it and lose %s; to give that up, add --allow-loss",
-				node, f.Node, loss.What)
+		loss, isLoss := errors.AsType[flow.Loss](tried.loss)
+		if !isLoss {
+			continue
 		}
+		remedy := "to give that up, add --allow-loss"
+		if f.Deliver != nil {
+			remedy += fmt.Sprintf("; to send only what changes, name the streams to refresh, without %s", f.Name)
+		}
+		return fmt.Errorf("%s stays as it is, since %s would be rebuilt with it and lose %s; %s", node, f.Node, loss.What, remedy)
 	}
 	return nil
 }
 
 // tryRebuild rebuilds a table from its sources as they are, to compare the two, and commits nothing.
 func (r *run) tryRebuild(ctx context.Context, f *pipeline.Flow) error {
+	if f.Deliver != nil {
+		return r.tryRestart(ctx, f)
+	}
 	rebuilding := flow.Rebuilding{Env: r.env, Flow: f, Asked: true}
 	head, err := r.env.Head(ctx, f.Node)
 	if err != nil {
@@ -91,9 +98,24 @@ func (r *run) tryRebuild(ctx context.Context, f *pipeline.Flow) error {
 	}
 	return r.transact(ctx, f.Node, feeds, func(a *attempt) error {
 		defer clear(a.failed) // what it has to say, it says in its turn
+		defer a.tx.Discard(ctx)
 		if _, err := a.rebuild(ctx, feeds, ""); err != nil {
 			return err
 		}
 		return rebuilding.Compare(ctx, a.tx, cause)
+	})
+}
+
+// tryRestart takes the first step of a sink's full refresh, which looks at the target and sends nothing.
+func (r *run) tryRestart(ctx context.Context, f *pipeline.Flow) error {
+	t := &task{flow: f}
+	defer t.close()
+	return r.transact(ctx, f.Node, []*task{t}, func(a *attempt) error {
+		defer clear(a.failed)
+		if err := a.tx.Reset(ctx); err != nil {
+			return err
+		}
+		_, err := a.step(ctx, t)
+		return err
 	})
 }

@@ -62,17 +62,10 @@ func (r Rebuilding) Check(ctx context.Context, tx *lake.Tx) error {
 
 // doubt says why a refined table may hold rows that its sources do not, or is empty.
 func (r Rebuilding) doubt(ctx context.Context, before *lake.Head) (string, error) {
-	node := r.Flow.Node
 	if before.Batch == 0 {
 		return "there is no record of where they came from", nil
 	}
-	for _, id := range slices.Sorted(maps.Keys(before.Flows)) {
-		declared := slices.ContainsFunc(node.Flows, func(f *pipeline.Flow) bool { return f.ID() == id })
-		if !declared && before.Flows[id].Totals.Written > 0 {
-			return fmt.Sprintf("it holds rows of %s, which no longer feeds it", id), nil
-		}
-	}
-	for _, f := range node.Flows {
+	for _, f := range r.Flow.Node.Flows {
 		if f.From.Node == nil || before.Flows[f.ID()].Totals.Written == 0 {
 			continue
 		}
@@ -98,6 +91,12 @@ func (r Rebuilding) doubt(ctx context.Context, before *lake.Head) (string, error
 
 // HistoryDoubt says why a table may tell of what others once held, or is empty.
 func (r Rebuilding) HistoryDoubt(before *lake.Head) string {
+	for _, id := range slices.Sorted(maps.Keys(before.Flows)) {
+		declared := slices.ContainsFunc(r.Flow.Node.Flows, func(f *pipeline.Flow) bool { return f.ID() == id })
+		if !declared && before.Flows[id].Totals.Written > 0 {
+			return fmt.Sprintf("it holds rows of %s, which no longer feeds it", id)
+		}
+	}
 	for _, f := range r.Flow.Node.Flows {
 		progress := before.Flows[f.ID()]
 		// Whoever edits a query and asks for a rebuild wants other rows.
