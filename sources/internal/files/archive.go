@@ -122,7 +122,7 @@ func (b *batch) forget(name string, file moved) {
 	_, inPlace := b.store.(fileSystem)
 	isRecent := file.modified.IsZero() || time.Since(file.modified) < watchedFor
 	if err == nil && inPlace && isRecent && file.place == printable(file.place) {
-		read.label, read.snapshotTime = read.labelOr(name), max(file.modified.UnixMicro(), 0)
+		read.label, read.time = read.labelOr(name), max(file.modified.UnixMicro(), 0)
 		b.marks[inArchive+file.place] = read.String()
 	}
 }
@@ -163,7 +163,7 @@ func (b *batch) watchArchive(ctx context.Context) error {
 }
 
 func (b *batch) watch(entry fileEntry, read mark) {
-	isAsRead := read.state != changed && read.stamp != "" && entry.Modified.UnixMicro() == read.snapshotTime
+	isAsRead := read.state != changed && read.stamp != "" && entry.Modified.UnixMicro() == read.time
 	switch {
 	case errors.Is(entry.Err, fs.ErrNotExist), isAsRead && time.Since(entry.Modified) >= watchedFor:
 		b.marks[entry.Name] = ""

@@ -149,8 +149,8 @@ func (b *batch) setMark(file *candidate, read mark) {
 	if b.faultAtEnd(file.fileEntry) != nil {
 		read.stamp = "" // its end is yet to be read
 	}
-	if file.archived {
-		read.snapshotTime = file.Modified.UnixMicro()
+	if file.archived || !b.config.Snapshots && !read.isRowless() {
+		read.time = file.Modified.UnixMicro()
 	}
 	b.marks[file.Name] = read.String()
 }
@@ -203,7 +203,7 @@ func (b *batch) record(u unit, modified time.Time, results []sources.FileResult)
 			read.state = rowless
 		}
 		if b.config.Snapshots {
-			read.snapshotTime = modified.UnixMicro()
+			read.time = modified.UnixMicro()
 		} else if isNew && results[i].Rows > 0 {
 			b.added = append(b.added, file.Name)
 		}

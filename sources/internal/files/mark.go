@@ -23,8 +23,9 @@ type mark struct {
 	// digest and size are those of the content that was read.
 	digest string
 	size   int64
-	// snapshotTime, in microseconds, is that of the snapshot that it was read for. In the archive it is the file's own.
-	snapshotTime int64
+	// time, in microseconds, is when the file was modified, or 0 if that was not kept. For a snapshot that is not
+	// in the archive, it is the snapshot's time.
+	time int64
 	// label is the _source_file of a file that has moved: the name under which it was first read.
 	label string
 }
@@ -55,7 +56,7 @@ func (m mark) labelOr(name string) string { return cmp.Or(m.label, name) }
 
 func (m mark) String() string {
 	fields := strings.Join([]string{
-		m.stamp, string(m.state), m.digest, strconv.FormatInt(m.size, radix), strconv.FormatInt(m.snapshotTime, radix),
+		m.stamp, string(m.state), m.digest, strconv.FormatInt(m.size, radix), strconv.FormatInt(m.time, radix),
 	}, ",")
 	if m.label == "" {
 		return markFormat + fields

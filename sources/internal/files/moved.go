@@ -21,7 +21,8 @@ const mostSizes = 256
 type departure struct {
 	name string
 	mark
-	taken bool
+	// replaced is set if another file has the name now.
+	taken, replaced bool
 }
 
 // departures are indexed so that a source whose old files are deleted does not compare each new one with them all.
@@ -57,6 +58,9 @@ func (b *batch) followMoves(ctx context.Context, scratch scratcher) (found bool,
 		moved.stamp, moved.label = "", moved.labelOr(from.name)
 		if isWhole {
 			moved.stamp = stampOf(entry)
+		}
+		if !b.config.Snapshots {
+			moved.time = entry.Modified.UnixMicro()
 		}
 		if moved.label == entry.Name || b.config.Snapshots {
 			moved.label = ""
@@ -117,10 +121,10 @@ func (b *batch) survey(ctx context.Context, scratch scratcher) (arrivals []fileE
 
 func (d *departures) add(name, stored string, replaced bool) {
 	read, err := parseMark(name, stored)
-	if err != nil || read.isRowless() && read.snapshotTime == 0 {
+	if err != nil || read.isRowless() && read.time == 0 {
 		return
 	}
-	one := &departure{name: name, mark: read}
+	one := &departure{name: name, mark: read, replaced: replaced}
 	d.bySize[read.size], d.byStem[stemOf(name)] = append(d.bySize[read.size], one), append(d.byStem[stemOf(name)], one)
 	if replaced {
 		d.replaced = append(d.replaced, one)
@@ -166,7 +170,7 @@ func (b *batch) suspects(entry fileEntry, gone departures) []*departure {
 	case b.config.Snapshots:
 		// Equal snapshots are common, so only the last that had this place in a source may have moved with it.
 		found = slices.DeleteFunc(slices.Clone(sameStem), func(d *departure) bool { return !strings.HasSuffix("/"+d.name, "/"+entry.Path) })
-		slices.SortFunc(found, func(x, y *departure) int { return cmp.Compare(y.snapshotTime, x.snapshotTime) })
+		slices.SortFunc(found, func(x, y *departure) int { return cmp.Compare(y.time, x.time) })
 		return slices.DeleteFunc(found[:min(len(found), 1)], func(d *departure) bool { return d.taken || d.size != entry.Size })
 	case isLocal && len(gone.bySize) <= mostSizes:
 		found = slices.Concat(slices.Collect(maps.Values(gone.bySize))...)
@@ -177,8 +181,16 @@ func (b *batch) suspects(entry fileEntry, gone departures) []*departure {
 	return slices.DeleteFunc(found, func(d *departure) bool {
 		isPacked := wasPackedSince(d.labelOr(d.name), entry.Name)
 		return d.taken || d.name == entry.Name || isPacked && stemOf(d.name) != stemOf(entry.Name) || !isPacked && d.size > entry.Size ||
-			!reflect.DeepEqual(constants(d.name), columns)
+			!isPacked && b.isWrittenAnew(entry, d) || !reflect.DeepEqual(constants(d.name), columns)
 	})
+}
+
+// isWrittenAnew tells a new file that repeats a deleted one from that file renamed, which would have kept its time.
+// A move out of the source's folder, a rotation and a bucket's rename may copy, so they are not told by it.
+func (b *batch) isWrittenAnew(entry fileEntry, d *departure) bool {
+	_, renamesInPlace := b.store.(fileSystem)
+	isWithinSource := strings.HasPrefix(d.name, strings.TrimSuffix(entry.Name, entry.Path))
+	return renamesInPlace && isWithinSource && !d.replaced && d.size == entry.Size && d.time != 0 && d.time != entry.Modified.UnixMicro()
 }
 
 // originOf returns the departure that a file has the most of, if any, and whether that is all that it has.

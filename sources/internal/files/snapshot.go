@@ -25,7 +25,7 @@ func snapshotTime(u unit, taken map[int64]bool) time.Time {
 func (u unit) lastTaken() (at int64) {
 	for _, file := range u.files {
 		if file.previous != nil {
-			at = max(at, file.previous.snapshotTime)
+			at = max(at, file.previous.time)
 		}
 	}
 	return at
@@ -52,12 +52,12 @@ func (b *batch) successorOf(u unit) (successor string) {
 	day := dayIn(strings.TrimPrefix(u.name, root))
 	for name, stored := range b.known {
 		other, err := parseMark(name, stored)
-		if err != nil || other.snapshotTime >= at || strings.HasPrefix(name+"/", u.name+"/") || strings.HasPrefix(name, inArchive) {
+		if err != nil || other.time >= at || strings.HasPrefix(name+"/", u.name+"/") || strings.HasPrefix(name, inArchive) {
 			continue
 		}
 		below, isBeside := strings.CutPrefix(name, root)
 		first, _, _ := strings.Cut(below, "/")
-		if last > 0 && other.snapshotTime > last || day != "" && isBeside && dayIn(first) > day {
+		if last > 0 && other.time > last || day != "" && isBeside && dayIn(first) > day {
 			successor = max(successor, name)
 		}
 	}
