@@ -58,7 +58,7 @@ func TestAFullDiskIsNamedAndLosesNothing(t *testing.T) {
 	checkStep(t, dir, step)
 }
 
-func TestALockedControlDatabaseDelaysNoRow(t *testing.T) {
+func TestALockedControlDatabaseStopsNoSync(t *testing.T) {
 	t.Parallel()
 	dir, steps := t.TempDir(), testkit.Scenario(10)
 	steps[0].Prepare(t, dir)

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"ingest/generic"
+	"ingest/internal/lake"
 	"ingest/internal/testkit"
 )
 
@@ -91,7 +93,27 @@ func TestASignalAtAnyMomentLosesAndRepeatsNothing(t *testing.T) {
 	}
 }
 
-func TestOverlappingRunsShareTheWorkOrWait(t *testing.T) {
+func TestARunLeavesHeldTablesAloneOrWaitsForThem(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "streams: [{name: held, source: landing}, {name: free, source: landing}]")
+	r.write("landing/1.csv", "id,v\n1,a\n")
+	w, err := generic.Open(generic.Config{Dir: r.dir})
+	r.must(err)
+	defer w.Close()
+	unlock, err := w.LockAll(t.Context(), []lake.Name{lake.ParseName("silver.held")}, false)
+	r.must(err)
+	defer unlock()
+	waiter := r.command("sync", "--wait", "held")
+	r.must(waiter.Start())
+	r.run(exitBusy, "sync")
+	r.want("SELECT name FROM system.tables WHERE layer = 'silver' AND rows > 0", "silver.free")
+	unlock()
+	r.must(waiter.Wait())
+	r.want("SELECT id FROM silver.held", "1")
+}
+
+// The journal alone keeps this true, whether or not the locks work.
+func TestOverlappingRunsLoseAndRepeatNothing(t *testing.T) {
 	dir := t.TempDir()
 	for _, step := range testkit.Scenario(20_000)[:3] {
 		step.Prepare(t, dir)
