@@ -37,7 +37,8 @@ const (
 	rowless  state = "n" // it had no records, so it is read again when it or the stream's settings change
 	unparsed state = "e" // as rowless, but the first release may have quarantined records of it
 	unended  state = "u" // it is to be archived, but its last line has no break
-	changed  state = "c" // at stamp, its content is not what was read
+	changed  state = "r" // at stamp, its content does not start with what was read
+	differed state = "c" // as changed, but by the first release, which did not look whether it had only grown
 )
 
 const (
@@ -79,7 +80,7 @@ func (s *fileSource) isCurrent(stored string, entry fileEntry) bool {
 	}
 	stamp, rest, _ := strings.Cut(stored[len(markFormat):], ",")
 	of, _, _ := strings.Cut(rest, ",")
-	return state(of) != changed && stamp == s.stampFor(entry, state(of))
+	return state(of) != changed && state(of) != differed && stamp == s.stampFor(entry, state(of))
 }
 
 // digestIn returns a stored mark's digest without parsing the rest.
@@ -96,6 +97,9 @@ func parseMark(name, stored string) (mark, error) {
 	if len(parts) == 6 && strings.HasPrefix(stored, markFormat) || len(parts) == 7 && strings.HasPrefix(stored, labelledFormat) {
 		size, sizeErr := strconv.ParseInt(parts[4], radix, 64)
 		at, timeErr := strconv.ParseInt(parts[5], radix, 64)
+		if state(parts[2]) == differed { // without a stamp, it is examined again
+			parts[1], parts[2] = "", string(changed)
+		}
 		if sizeErr == nil && timeErr == nil {
 			return mark{parts[1], state(parts[2]), parts[3], size, at, strings.Join(parts[6:], "")}, nil
 		}

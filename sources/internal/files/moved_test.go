@@ -195,3 +195,20 @@ func TestAnOlderSnapshotSentAgainRollsNothingBack(t *testing.T) {
 		w.sync("")
 	}
 }
+
+func TestAFileThatTheFirstReleaseIgnoredGivesItsNewRows(t *testing.T) {
+	w := newWorkspace(t, "landing")
+	w.write("landing/grown", "1\n", "landing/rewritten", "a\n")
+	w.sync("1 a")
+	w.write("landing/grown", "1\n2\n", "landing/rewritten", "b\n")
+	for name, stored := range w.lake.At.Marks {
+		read, err := parseMark(name, stored)
+		w.must(err)
+		info, err := os.Stat(w.path(name))
+		w.must(err)
+		read.stamp, read.state = stampOf(fileEntry{Version: versionOf(info)}), differed
+		w.lake.At.Marks[name] = read.String()
+	}
+	w.sync("2")
+	w.says(w.unreadable, "landing/rewritten was rewritten")
+}
