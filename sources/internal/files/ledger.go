@@ -129,6 +129,12 @@ func (a *archiving) checkLedger(ctx context.Context, at sources.Position) error 
 			missing = append(missing, file.Path)
 		}
 	}
+	if serial == 0 { // those that were moved back for a reread are being loaded
+		missing = slices.DeleteFunc(missing, func(place string) bool {
+			_, err := a.store.Archived(ctx, place, 1)
+			return errors.Is(err, fs.ErrNotExist)
+		})
+	}
 	switch {
 	case len(missing) == 0:
 	case serial == 0:
