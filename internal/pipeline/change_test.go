@@ -83,3 +83,31 @@ func TestADigestCoversEachViewBeneathAStreamingTableOnce(t *testing.T) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
+
+// A kind is stored in each load flow's shape, and is all that the flows downstream know of its source.
+func TestEachSchemeKeepsItsKindAndAbilities(t *testing.T) {
+	for _, c := range []struct {
+		kind, schemes                     string
+		marksFiles, hasOffsets, tableRows bool
+	}{
+		{kind: "files", schemes: "file s3 gs azblob", marksFiles: true},
+		{kind: "http", schemes: "http https"},
+		{kind: "delta", schemes: "delta"},
+		{kind: "kafka", schemes: "kafka", hasOffsets: true},
+		{kind: "postgres", schemes: "postgres postgresql", tableRows: true},
+		{kind: "mysql", schemes: "mysql MariaDB", tableRows: true},
+		{kind: "sqlite", schemes: "sqlite", tableRows: true},
+		{kind: "sqlserver", schemes: "sqlserver", tableRows: true},
+		{kind: "unregistered", schemes: "Unregistered"},
+	} {
+		for scheme := range strings.FieldsSeq(c.schemes) {
+			if got := SourceKind(scheme+"://x", ""); got != c.kind {
+				t.Errorf("%s is of the kind %s, want %s", scheme, got, c.kind)
+			}
+		}
+		got := Abilities(Shape{sourceKindKey: c.kind})
+		if got.MarksFiles != c.marksFiles || got.HasOffsets != c.hasOffsets || got.TableRows != c.tableRows {
+			t.Errorf("%s: got %+v", c.kind, got)
+		}
+	}
+}

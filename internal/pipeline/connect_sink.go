@@ -31,7 +31,8 @@ type Sink struct {
 
 // Delivery holds the options that every sink has.
 type Delivery struct {
-	Mode   string   `option:"mode" choices:"auto|append|changes|upsert" doc:"append sends new rows only. changes, or upsert, sends updates and deletes too. auto is changes for a table, or when there are keys."`
+	Mode string `option:"mode" choices:"auto|append|changes|upsert" doc:"Whether to send only new rows, or updates and deletes too."`
+
 	Keys   []string `option:"keys" doc:"The columns that identify a row. By default, the source table's cdc_keys."`
 	Key    []string `option:"key" doc:"Another name for keys."`
 	Shared bool     `option:"shared" doc:"Write to the target although another lake's sink, of another name, does too."`

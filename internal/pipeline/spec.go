@@ -51,8 +51,9 @@ const (
 
 // RefineOptions are the options of a stream whose source is a table.
 type RefineOptions struct {
-	OnChange   ChangePolicy `option:"on_change" choices:"fail|skip|changes" doc:"What to do when the source table gets updates or deletes: stop (the default), skip them, or read every change as a row with _change_type."`
-	AllowEmpty bool         `option:"allow_empty" doc:"Accept an empty snapshot, which deletes every row."`
+	OnChange ChangePolicy `option:"on_change" choices:"fail|skip|changes" doc:"What to do at updates and deletes. By default, fail."`
+
+	AllowEmpty bool `option:"allow_empty" doc:"Accept an empty snapshot, which deletes every row."`
 }
 
 // newFlow turns a step of a stream into the spec of its kind.
