@@ -82,6 +82,7 @@ func TestAnotherBucket(t *testing.T) {
 	}
 	runConformance(t, open)
 	testTags(t, rig{Store: open(t)})
+	testExactKeys(t, open(t).(*BucketStore))
 }
 
 func testTags(t *testing.T, r rig) {
