@@ -10,8 +10,8 @@ import (
 	"ingest/sources"
 )
 
-// RunCopies checks the copies that the cdc mode takes of a table.
-func (s DatabaseSuite) RunCopies(t *testing.T) {
+// copies checks the copies that the cdc mode takes of a table.
+func (s DatabaseSuite) copies(t *testing.T) {
 	t.Run("resync", s.resync)
 	t.Run("an earlier release's table gains times", s.gainsTimes)
 	if !s.Unbounded {

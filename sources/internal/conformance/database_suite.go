@@ -39,6 +39,7 @@ func (s DatabaseSuite) Run(t *testing.T) {
 	if s.CDC {
 		t.Run("cdc conforms", func(t *testing.T) { s.conform(t, s.following(4), s.Unbounded) })
 		t.Run("cdc follows random changes", s.randomChanges)
+		t.Run("cdc copies", s.copies)
 	}
 	t.Run("snapshot", s.snapshot)
 	t.Run("cursor ties", s.ties)
@@ -239,7 +240,7 @@ func (s DatabaseSuite) inspect(t *testing.T) {
 	Want(t, stream.Take(batch), "v", "1", "1")
 }
 
-// Value is a column's type, a value of it in SQL, the lake's type and the value's spelling.
+// Value is a column's type, a value of it in SQL, the lake's type and the value as text.
 type Value [4]string
 
 // CheckValues checks values as a query reads them and, with cdc, as its first copy and a change do.

@@ -149,7 +149,6 @@ func (t trial) yields(statements string, ops ...string) {
 
 func TestFollowing(t *testing.T) {
 	suite := suiteOn(testkit.MySQL(t))
-	suite.RunCopies(t)
 	for name, check := range map[string]func(trial){
 		"changes": changes, "definitions": changedDefinitions, "unlogged rows": unloggedRows, "dropped": droppedTable,
 		"purged": purged, "reset": reset, "locks": locks, "fixes": fixes, "XA": xa, "cascades": cascades, "repeated keys": repeatedKeys,

@@ -68,7 +68,6 @@ func (t trial) fix(message string) {
 
 func TestFollowing(t *testing.T) {
 	suite := suiteOn(testkit.Postgres(t, "logical_decoding_work_mem=64kB"))
-	suite.RunCopies(t)
 	for name, check := range map[string]func(trial){
 		"toast": toast, "truncate": truncate, "definitions": changedDefinitions, "large transaction": largeTransaction,
 		"open transaction": openTransaction, "sharing": sharing, "idle": idle, "lost slot": lostSlot, "older lake": olderLake,
