@@ -77,7 +77,7 @@ func (a *attempt) rebuild(ctx context.Context, feeds []*task, reason string) (bo
 			t.err, waiting = err, true
 		} else if isWaiting(err) {
 			return false, fmt.Errorf("%s stays as it is, since it cannot be rebuilt: %s; restore that, "+
-				"or to rebuild it without the rows of %s, delete that row first", t.flow.Node, err.Error(), t.flow.Name)
+				"or to rebuild it without the rows of %s, delete that stream first", t.flow.Node, err.Error(), t.flow.Name)
 		} else if err != nil {
 			return false, err
 		}

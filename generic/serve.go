@@ -215,7 +215,7 @@ func (s *service) reportIdle(last map[*controltable.Stream]time.Time) {
 	}
 	s.idle = idle
 	if fresh != nil {
-		s.warn("", "serve does not read the source of a row that has no schedule: "+strings.Join(fresh, ", ")+
+		s.warn("", "serve does not read the source of a stream that has no schedule: "+strings.Join(fresh, ", ")+
 			"; set schedule to continuous, @every 5m or a cron line, or run it yourself with: ingest sync --wait NAME")
 	}
 }

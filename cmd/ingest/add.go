@@ -32,11 +32,11 @@ var _ = register(func(a *app) *cobra.Command {
 	command := &cobra.Command{
 		Use:     "add SOURCE",
 		GroupID: groupStart,
-		Short:   "Sample a source, and propose a row that reads it",
+		Short:   "Sample a source, and propose a stream that reads it",
 		Long: `Sample a folder, file, glob, bucket, topic, table or URL, show its columns and first rows, and propose
-a row as YAML. A database, or a pattern of topics, gets a row for each table or topic.
+a stream as YAML. A database, or a pattern of topics, gets a stream for each table or topic.
 Nothing changes in the source, and nothing is saved without --write. A password in SOURCE or in an
-option is neither shown nor saved: the row refers to an environment variable instead.`,
+option is neither shown nor saved: the stream refers to an environment variable instead.`,
 		Example: `  ingest add landing/orders --write
   ingest add 'postgres://ann:${env:PGPASSWORD}@db/shop' --table orders
   ingest add 'kafka://broker:9092/shop.*' > metadata/shop.yaml
@@ -45,7 +45,7 @@ option is neither shown nor saved: the row refers to an environment variable ins
 		RunE: func(command *cobra.Command, args []string) error { return a.add(command.Context(), args[0], flags) },
 	}
 	f := command.Flags()
-	f.StringVar(&flags.name, "name", "", "the row's name, or the prefix of several (default: from the source)")
+	f.StringVar(&flags.name, "name", "", "the stream's name, or the prefix of several (default: from the source)")
 	f.StringVar(&flags.format, "format", "", "the source's format (default: detected)")
 	f.StringVar(&flags.table, "table", "", "a database's table, or a pattern such as 'sales.*' (default: all)")
 	f.StringVar(&flags.schema, "schema", "", "the database schema whose tables to add (default: the connection's)")
@@ -137,7 +137,7 @@ func (a *app) add(ctx context.Context, source string, flags addFlags) error {
 	return err
 }
 
-// checkNames finds the names that the table or the YAML already has. Such a row is never overwritten.
+// checkNames finds the names that the table or the YAML already has. Such a stream is never overwritten.
 func (a *app) checkNames(ctx context.Context, dir string, proposals []*propose.Proposal, write bool) error {
 	if !workspace.Exists(dir) {
 		return nil

@@ -156,7 +156,7 @@ func (a *app) problems(problems []controltable.Problem) {
 	}
 }
 
-// completeStreams completes the names of rows.
+// completeStreams completes the names of streams.
 func (a *app) completeStreams(command *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
 	var names []string
 	if outcome, err := controltable.Preview(command.Context(), cmp.Or(a.dir, "."), controltable.Proposal{Env: a.env}); err == nil {

@@ -18,7 +18,7 @@ var _ = register(func(a *app) *cobra.Command {
 		GroupID: groupRun,
 		Short:   "Delete a stream's tables",
 		Long: `Delete a stream's tables and progress for good, and what its source keeps on a server, such as a
-replication slot. NAME may also be one table, as layer.table. The row stays: if it is switched on, the
+replication slot. NAME may also be one table, as layer.table. The stream stays: if it is switched on, the
 next sync starts it again from nothing.`,
 		Example:           "  ingest drop orders\n  ingest drop gold.old_report --yes",
 		Args:              cobra.ExactArgs(1),

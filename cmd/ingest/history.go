@@ -13,7 +13,7 @@ var _ = register(func(a *app) *cobra.Command {
 	command := &cobra.Command{
 		Use:     "history [NAME]",
 		GroupID: groupChange,
-		Short:   "Show who changed which row, when, and from what to what",
+		Short:   "Show who changed which stream, when, and from what to what",
 		Long: `Show every change to one row of the control table, or to all, oldest first.
 A change that did not come through ingest has the actor "sql".`,
 		Example:           "  ingest history orders\n  ingest history --json",
@@ -40,7 +40,7 @@ func (a *app) history(ctx context.Context, name string, asJSON bool) error {
 		return printJSON(a.stdout, revisions)
 	}
 	if len(revisions) == 0 {
-		fmt.Fprintln(a.stderr, "No row has been written yet.")
+		fmt.Fprintln(a.stderr, "No stream has been written yet.")
 	}
 	for _, r := range revisions {
 		fmt.Fprintln(a.stdout, oneLine(fmt.Sprintf("%s version %d: %s by %s at %s",

@@ -61,7 +61,7 @@ func (a *app) query(ctx context.Context, text, format string, asOf catalog.AsOf)
 	if err != nil {
 		return err
 	}
-	// Files that the statement names are relative to the workspace, as a row's are.
+	// Files that the statement names are relative to the workspace, as a stream's are.
 	if err := os.Chdir(env.Dir); err != nil {
 		return err
 	}

@@ -16,10 +16,10 @@ var _ = register(func(a *app) *cobra.Command {
 	command := &cobra.Command{
 		Use:     "rollback NAME --to VERSION",
 		GroupID: groupChange,
-		Short:   "Make a row what it was at an earlier version",
+		Short:   "Make a stream what it was at an earlier version",
 		Long: `Make a row of the control table what it was at a version that "ingest history" lists. No data changes.
 Like a SQL edit, the rollback stands until the YAML changes the same fields.
-The history keeps no password that was written out, so the row keeps the one that it has now.`,
+The history keeps no password that was written out, so the stream keeps the one that it has now.`,
 		Example:           "  ingest history orders\n  ingest rollback orders --to 3",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeStreams,

@@ -19,8 +19,8 @@ var _ = register(func(a *app) *cobra.Command {
 		Use:     "serve",
 		GroupID: groupRun,
 		Short:   "Run schedules and continuous streams, with the web workbench",
-		Long: `Run each row on its schedule, and continuous ones in small batches, until stopped. Changes to the
-rows and the YAML are picked up within seconds, and tables are compacted and vacuumed. The workbench,
+		Long: `Run each stream on its schedule, and continuous ones in small batches, until stopped. Changes to the
+streams and the YAML are picked up within seconds, and tables are compacted and vacuumed. The workbench,
 its API, /healthz and /metrics are served on --listen. The API and /metrics always take a token: until an
 admin has one, serve prints an address that signs you in. Beyond loopback, run "ingest token create" first.`,
 		Example: "  ingest serve\n  ingest serve --listen 0.0.0.0:8750 --retain 1d",

@@ -15,10 +15,10 @@ var _ = register(func(a *app) *cobra.Command {
 	command := &cobra.Command{
 		Use:     "validate",
 		GroupID: groupChange,
-		Short:   "Check the YAML and every row",
-		Long: `Check the YAML and every row, and report all mistakes at once. SQL is tried against the tables'
+		Short:   "Check the YAML and every stream",
+		Long: `Check the YAML and every stream, and report all mistakes at once. SQL is tried against the tables'
 columns, and against those of local files that wait to be read. Nothing is changed, and no source's
-server is contacted. The exit status is 2 if YAML is refused, and 1 if a row is invalid.`,
+server is contacted. The exit status is 2 if YAML is refused, and 1 if a stream is invalid.`,
 		Example: "  ingest validate\n  ingest validate --env prod --json",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {

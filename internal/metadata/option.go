@@ -12,7 +12,7 @@ import (
 	"ingest/internal/fault"
 )
 
-// Options are options as a row holds them.
+// Options are options as a stream holds them.
 type Options = map[string]json.RawMessage
 
 // OptionSpec describes one option.

@@ -37,7 +37,7 @@ func Backup(ctx context.Context, env *flow.Env, to string) (lake.Copied, error) 
 	if err := errors.Join(err, tables.Close()); err != nil {
 		return copied, err
 	}
-	// The rows come last, so that they describe every table in the copy.
+	// The streams come last, so that they describe every table in the copy.
 	if err := errors.Join(copyControl(ctx, env.Dir, folder), copyYAML(ctx, env.Dir, folder)); err != nil {
 		return copied, err
 	}

@@ -42,7 +42,7 @@ func PlanDrop(ctx context.Context, env *flow.Env, name string) (*Drop, error) {
 		}
 		if other := otherFeed(ctx, env, table.Node, mine); other != "" && !wholeTable {
 			drop.Warnings = append(drop.Warnings, fmt.Sprintf("%s stays, with the rows that %s put there, because %s also writes it; "+
-				"sync --full-refresh --allow-loss rebuilds it without them once the row %[2]s is deleted", group, name, other))
+				"sync --full-refresh --allow-loss rebuilds it without them once the stream %[2]s is deleted", group, name, other))
 			continue
 		}
 		for _, f := range table.Node.Flows {

@@ -73,7 +73,7 @@ func Explain(ctx context.Context, env *flow.Env, name string) ([]Explanation, er
 			names = append(names, node.Flows[0].Name, node.Name.Table, node.String())
 		}
 		names = slices.Compact(slices.Sorted(slices.Values(names)))
-		return nil, unknown(fmt.Sprintf("no row or table is named %q%s", name, fault.DidYouMean(name, names)))
+		return nil, unknown(fmt.Sprintf("no stream or table is named %q%s", name, fault.DidYouMean(name, names)))
 	}
 	var streams []Explanation
 	for _, f := range flows {

@@ -21,12 +21,12 @@ type Plan struct {
 	// Conflicts and Refusals keep part of the YAML out, so that part is not in Streams.
 	Conflicts []controltable.Problem `json:"conflicts"`
 	Refusals  []controltable.Problem `json:"refusals"`
-	// Problems are those that the rows would have afterwards.
+	// Problems are those that the streams would have afterwards.
 	Problems []controltable.Problem `json:"problems"`
 	Warnings []controltable.Problem `json:"warnings"`
 }
 
-// PlannedStream is the effect on one row.
+// PlannedStream is the effect on one stream.
 type PlannedStream struct {
 	Name string `json:"name"`
 	// Action is insert, update or disable; or indirect, if only a variable or the template changes.
@@ -61,14 +61,14 @@ type PlannedTable struct {
 type planner struct {
 	*Plan
 	env *flow.Env
-	// before and after hold each row's flows, by its lower-case name.
+	// before and after hold each stream's flows, by its lower-case name.
 	before, after map[string][]*pipeline.Flow
 	// recorded has the shape under which each flow last ran, and found what a dry run of the flows in question found.
 	recorded map[*pipeline.Flow]pipeline.Shape
 	found    *flow.Findings
 }
 
-// edit is a row that changes, with its flows that do.
+// edit is a stream that changes, with its flows that do.
 type edit struct {
 	PlannedStream
 	steps []step

@@ -47,7 +47,7 @@ func compareFlows(before, after []*pipeline.Flow) (steps []step) {
 		}
 	}
 	for _, f := range before {
-		// With no flows at all the row is invalid, which is reported as that.
+		// With no flows at all the stream is invalid, which is reported as that.
 		if len(after) > 0 && partnerIn(after, f) == nil {
 			steps = append(steps, step{flow: f, action: "leave"})
 		}
@@ -61,7 +61,7 @@ func (p *planner) weigh(s *step) {
 		return
 	}
 	stopping := p.stopping(s.old, s.flow)
-	if s.old == nil && len(stopping) > 0 { // such as a row that joins a table with other keys
+	if s.old == nil && len(stopping) > 0 { // such as a stream that joins a table with other keys
 		s.class = controltable.FullRefresh
 	}
 	for i, d := range s.fields {
@@ -105,7 +105,7 @@ func (p *planner) stopping(old, f *pipeline.Flow) (fields []string) {
 	return fields
 }
 
-// classify gives each of the row's fields the class of what it does to the flows.
+// classify gives each of the stream's fields the class of what it does to the flows.
 func (s *PlannedStream) classify(steps []step, expands bool) {
 	effects := map[string]controltable.Class{}
 	for _, step := range steps {
@@ -134,7 +134,7 @@ func (s *PlannedStream) classify(steps []step, expands bool) {
 	}
 }
 
-// causes returns the row's fields that lead to the step, each with its class.
+// causes returns the stream's fields that lead to the step, each with its class.
 func (s step) causes() (fields []controltable.Difference) {
 	changed := s.fields
 	if s.action == "create" {

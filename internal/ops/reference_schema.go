@@ -108,7 +108,7 @@ func withDefault(doc, value string) string {
 	return doc + " Default: `" + value + "`."
 }
 
-// rowSchema narrows `options` to those of the row's source or sink, where its URL tells which that is.
+// rowSchema narrows `options` to those of the stream's source or sink, where its URL tells which that is.
 func rowSchema(fields []controltable.Field) object {
 	groups := optionGroups()
 	row := objectSchema(fields)

@@ -77,7 +77,7 @@ func (c *call) readProposal(stream *controltable.Stream) (*proposal, error) {
 	_ = json.Unmarshal(p.fields["name"], &p.name) // anything but text leaves it empty
 	switch {
 	case stream != nil && p.fields["name"] != nil && p.name != stream.Name:
-		return nil, invalid([]controltable.Problem{{Field: "name", Message: "a row's name is its identity; add a new row instead"}})
+		return nil, invalid([]controltable.Problem{{Field: "name", Message: "a stream's name is its identity; add a new stream instead"}})
 	case stream != nil:
 		p.name = stream.Name
 		p.fields["name"], _ = json.Marshal(stream.Name) // text always can be

@@ -109,7 +109,7 @@ func escape(value string) string { return strings.ReplaceAll(url.QueryEscape(val
 // sparkEscapes give a value as it stands in a literal of Spark's SQL.
 var sparkEscapes = strings.NewReplacer(`\`, `\\`, "'", `\'`, "$", `\u0024`)
 
-// Hide makes Scrub mask a value that was written out in a row.
+// Hide makes Scrub mask a value that was written out in a stream.
 func (v *Vault) Hide(value string) { v.hide(value, "***") }
 
 func (v *Vault) hide(value, mask string) {

@@ -20,7 +20,7 @@ import (
 // ErrDenied marks a change that the principal may not make.
 var ErrDenied = errors.New("not allowed")
 
-// ErrInvalid is the error for a row with problems, which only an admin may leave in the table.
+// ErrInvalid is the error for a stream with problems, which only an admin may leave in the table.
 var ErrInvalid = fmt.Errorf("%w: the row would be invalid", ErrDenied)
 
 func deny(format string, args ...any) error {
@@ -35,7 +35,7 @@ var (
 		"expectations", "filter", "columns", "max_rejected", "gold", "sql", "refresh",
 		"enabled", "schedule", "owner", "comment", "column_comments", "freshness",
 	}
-	// A steward may add a row only if it has no source, and then also sets these.
+	// A steward may add a stream only if it has no source, and then also sets these.
 	stewardTemplates = []string{"materialized_view", "view"}
 	newRowFields     = []string{"template", "pipeline", "tags"}
 
@@ -44,7 +44,7 @@ var (
 	reference = regexp.MustCompile(`\$*\$\{[^}]*\}?`)
 )
 
-// SeesField reports whether the principal may read a field of a row, or any past value of it.
+// SeesField reports whether the principal may read a field of a stream, or any past value of it.
 func (s *Scope) SeesField(row *controltable.Stream, field string, value json.RawMessage) bool {
 	field, _, _ = strings.Cut(field, ".")
 	if s.IsAdmin() {
@@ -62,7 +62,7 @@ func (s *Scope) SeesField(row *controltable.Stream, field string, value json.Raw
 	})
 }
 
-// Editable returns the fields that the principal may set in a row; in a new one if row is nil.
+// Editable returns the fields that the principal may set in a stream; in a new one if row is nil.
 func (s *Scope) Editable(row *controltable.Stream) []string {
 	editable := []string{}
 	var written controltable.Fields
@@ -81,13 +81,13 @@ func (s *Scope) Editable(row *controltable.Stream) []string {
 	return editable
 }
 
-// MayUse reports whether the principal may add a row of a template.
+// MayUse reports whether the principal may add a stream of a template.
 func (s *Scope) MayUse(template string) bool {
 	_, redefined := s.Graph.Metadata.Templates[template]
 	return s.IsAdmin() || slices.Contains(stewardTemplates, template) && !redefined
 }
 
-// CheckFields judges an edit by its text alone, before anything in it is resolved. The row is nil if it is new.
+// CheckFields judges an edit by its text alone, before anything in it is resolved. The stream is nil if it is new.
 func (s *Scope) CheckFields(row *controltable.Stream, fields controltable.Fields) error {
 	if s.IsAdmin() {
 		return nil
@@ -134,7 +134,7 @@ func referencesIn(value json.RawMessage) (found []string) {
 	}
 }
 
-// CheckChange judges what an edit of one row makes of the graph. It must pass before any of the new SQL runs.
+// CheckChange judges what an edit of one stream makes of the graph. It must pass before any of the new SQL runs.
 func (s *Scope) CheckChange(ctx context.Context, parser *sqlparse.Parser, name string, after *pipeline.Graph) error {
 	if s.IsAdmin() {
 		return nil
@@ -175,7 +175,7 @@ type change struct {
 	parser        *sqlparse.Parser
 }
 
-// roleOn goes by today's graph wherever that has the table, so that a row cannot gain one by claiming its name.
+// roleOn goes by today's graph wherever that has the table, so that a stream cannot gain one by claiming its name.
 func (c change) roleOn(name string) Role {
 	if table, ok := c.before.Graph.Find(name); ok {
 		return c.before.On(table)

@@ -90,7 +90,7 @@ func (s *Scope) SeesSystem() bool {
 	return s.roleWhere(func(grant controltable.Grant) bool { return grant.Layer == "system" }) >= Viewer
 }
 
-// OnStream returns the principal's highest role on any table that a row writes.
+// OnStream returns the principal's highest role on any table that a stream writes.
 func (s *Scope) OnStream(row *controltable.Stream) Role {
 	role := s.roleWhere(func(grant controltable.Grant) bool { return coversRow(grant, row) })
 	if role < Steward {

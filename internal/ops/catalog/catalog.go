@@ -87,7 +87,7 @@ func (c *Catalog) tablesNamed(name string) (tables []pipeline.Table) {
 }
 
 func (c *Catalog) resolveColumn(ctx context.Context, table pipeline.Table, column string) (Subject, error) {
-	c.Foresee(ctx, table)
+	c.foresee(ctx, table)
 	names := c.columnNames(ctx, table)
 	i := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, column) })
 	switch {
@@ -155,8 +155,8 @@ func (c *Catalog) describeQuery(ctx context.Context, f *pipeline.Flow) schema.Sc
 	return columns
 }
 
-// Foresee finds the columns of tables that have no data yet, and of what reads them, from the local files that wait.
-func (c *Catalog) Foresee(ctx context.Context, tables ...pipeline.Table) {
+// foresee finds the columns of tables that have no data yet, and of what reads them, from the local files that wait.
+func (c *Catalog) foresee(ctx context.Context, tables ...pipeline.Table) {
 	var empty []*pipeline.Flow
 	for _, table := range tables {
 		if from := table.Node.Flows[0].From; table.Node.Kind == templates.Deliver && from.Node != nil {
@@ -178,7 +178,7 @@ func (c *Catalog) Foresee(ctx context.Context, tables ...pipeline.Table) {
 	clear(c.derived)
 }
 
-// Flow finds the flow that the event log calls by its row and its table, or returns nil.
+// Flow finds the flow that the event log calls by its stream and its table, or returns nil.
 func Flow(g *pipeline.Graph, stream, target string) *pipeline.Flow {
 	if table, ok := g.Find(target); ok {
 		for _, f := range table.Node.Flows {

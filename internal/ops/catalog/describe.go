@@ -25,7 +25,7 @@ type Table struct {
 	Comment  string   `json:"comment,omitempty"`
 	Tags     []string `json:"tags"`
 	Columns  []Column `json:"columns"`
-	// Writers say how it updates: one for each row that feeds it.
+	// Writers say how it updates: one for each stream that feeds it.
 	Writers []Writer `json:"writers"`
 	// Stored is false for a view, a sink, and a table that has no data yet.
 	Stored      bool      `json:"stored"`
@@ -56,7 +56,7 @@ type Column struct {
 	Meta bool `json:"meta,omitempty"`
 }
 
-// Writer is how one row updates a table.
+// Writer is how one stream updates a table.
 type Writer struct {
 	Stream   string                     `json:"stream"`
 	Updates  string                     `json:"updates"`
@@ -76,7 +76,7 @@ type Writer struct {
 
 // Describe describes a subject's tables; of a column, only that column.
 func (c *Catalog) Describe(ctx context.Context, subject Subject) ([]Table, error) {
-	c.Foresee(ctx, subject.Tables...)
+	c.foresee(ctx, subject.Tables...)
 	streams := map[string]bool{}
 	for _, table := range subject.Tables {
 		for _, f := range table.Node.Flows {
@@ -101,7 +101,7 @@ func (c *Catalog) Describe(ctx context.Context, subject Subject) ([]Table, error
 	return tables, nil
 }
 
-// labels returns what the rows that feed a table say about it.
+// labels returns what the streams that feed a table say about it.
 func labels(of pipeline.Table) Table {
 	t := Table{Name: of.String(), Layer: of.Layer(), Tags: []string{}}
 	for _, f := range of.Node.Flows {
@@ -152,7 +152,7 @@ func (c *Catalog) columnsOf(ctx context.Context, of pipeline.Table) []Column {
 		column := &columns[i]
 		same := func(name string) bool { return strings.EqualFold(name, column.Name) }
 		for _, f := range of.Node.Flows {
-			// The row is newer than the table, which takes a comment with its next batch.
+			// The stream is newer than the table, which takes a comment with its next batch.
 			for name, comment := range f.ColumnComments {
 				if same(name) {
 					column.Comment = comment

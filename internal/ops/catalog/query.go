@@ -133,7 +133,7 @@ func (s *QuerySession) resolver(ctx context.Context, usual *sqlparse.At) sqlpars
 	}
 }
 
-// malformed stands in for the quarantine of a row that has only bronze.
+// malformed stands in for the quarantine of a stream that has only bronze.
 func (s *QuerySession) malformed(ctx context.Context, of pipeline.Table) (sqlb.SQL, error) {
 	table, err := s.env.Table(ctx, of)
 	if _, none := errors.AsType[flow.Waiting](err); none {
@@ -154,7 +154,7 @@ func (s *QuerySession) quarantineOf(ctx context.Context, node *pipeline.Node, re
 	return ref
 }
 
-// stored goes by the lake's folders, so it also reads tables whose row is gone.
+// stored goes by the lake's folders, so it also reads tables whose stream is gone.
 func (s *QuerySession) stored(ctx context.Context, ref sqlparse.TableRef, at *sqlparse.At) (sqlb.SQL, error) {
 	names, err := s.env.Lake.Names(ctx, ref.Layer)
 	if err != nil {

@@ -1,4 +1,4 @@
-// Package propose samples a source, without changing anything there, and works out the rows that would read it.
+// Package propose samples a source, without changing anything there, and works out the streams that would read it.
 package propose
 
 import (
@@ -34,7 +34,7 @@ type Request struct {
 	Lake func() (*flow.Env, error)
 }
 
-// Proposal is a row and what it would read. It holds no secret of the request.
+// Proposal is a stream and what it would read. It holds no secret of the request.
 type Proposal struct {
 	Row     controltable.Row `json:"row"`
 	Columns []Column         `json:"columns"`
@@ -61,7 +61,7 @@ type proposer struct {
 	duck  *duck.DB
 }
 
-// Make returns a row for a source, or one for each table of a database or topic of a pattern.
+// Make returns a stream for a source, or one for each table of a database or topic of a pattern.
 func Make(ctx context.Context, request Request) ([]*Proposal, error) {
 	p := &proposer{Request: request, vault: secret.New(request.Dir), duck: duck.New(duck.Config{})}
 	defer p.duck.Close()
@@ -81,7 +81,7 @@ func (s scrubbed) Error() string { return s.message }
 
 func (s scrubbed) Unwrap() error { return s.error }
 
-// draft is a proposal while its row still has the real secrets.
+// draft is a proposal while its stream still has the real secrets.
 type draft struct {
 	Proposal
 	table sources.Table
@@ -297,7 +297,7 @@ func (d *draft) learnPrimaryKey(url string) {
 	}
 }
 
-// YAML writes the row as an item of `streams`.
+// YAML writes the stream as an item of `streams`.
 func (p *Proposal) YAML() ([]byte, error) {
 	data, err := json.Marshal(p.Row)
 	if err != nil {

@@ -170,7 +170,7 @@ func (p *Proposal) show(ctx context.Context, session engine.Session, query sqlb.
 	return err
 }
 
-// fromLake proposes a row that refines one of the workspace's tables.
+// fromLake proposes a stream that refines one of the workspace's tables.
 func (p *proposer) fromLake(ctx context.Context) (*Proposal, error) {
 	env, err := p.Lake()
 	if err != nil {

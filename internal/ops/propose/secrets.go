@@ -63,7 +63,7 @@ func (h *hider) hide(d *draft) {
 	}
 	d.Row.Options = options
 	if len(h.variables) > 0 {
-		d.note("secrets are not shown or saved: the row reads them from the environment, so set %s before a sync",
+		d.note("secrets are not shown or saved: the stream reads them from the environment, so set %s before a sync",
 			strings.Join(h.variables, " and "))
 	}
 }

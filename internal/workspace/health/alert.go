@@ -113,7 +113,7 @@ func jump(run, total lake.Counts) (now, usual float64, jumped bool) {
 	return now, usual, now >= 2*usual && now >= usual+jumpPoints
 }
 
-// Health alerts on the flows that have missed their freshness, and on rows too wrong to run.
+// Health alerts on the flows that have missed their freshness, and on streams too wrong to run.
 func (n *Notifier) Health(env *flow.Env, flows []Flow) {
 	if env.Graph.Metadata.Settings.Webhook == "" {
 		return
@@ -126,7 +126,7 @@ func (n *Notifier) Health(env *flow.Env, flows []Flow) {
 			n.raise(env, alertKey{failure, f.Stream, f.Target}, 0, f.Detail)
 		case eventlog.OK:
 			n.lower(env, key, "new data has arrived")
-			n.lower(env, alertKey{failure, f.Stream, ""}, "the row is valid again")
+			n.lower(env, alertKey{failure, f.Stream, ""}, "the stream is valid again")
 		}
 	}
 }
