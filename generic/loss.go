@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
@@ -107,7 +108,11 @@ func (r *run) tryRebuild(ctx context.Context, f *pipeline.Flow) error {
 }
 
 // tryRestart takes the first step of a sink's full refresh, which looks at the target and sends nothing.
+// A target that is slow to answer must not hold up the tables: it is checked in its turn.
 func (r *run) tryRestart(ctx context.Context, f *pipeline.Flow) error {
+	const patience = 10 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
 	t := &task{flow: f}
 	defer t.close()
 	return r.transact(ctx, f.Node, []*task{t}, func(a *attempt) error {
