@@ -7,6 +7,7 @@ linters:
     - errorlint
     - gocognit
     - gocritic
+    - lll
     - misspell
     - nilerr
     - nolintlint
@@ -17,6 +18,8 @@ linters:
   settings:
     gocognit:
       min-complexity: 35
+    lll:
+      line-length: 140
     nolintlint:
       require-explanation: true
       require-specific: true
