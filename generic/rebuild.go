@@ -73,12 +73,13 @@ func (a *attempt) rebuild(ctx context.Context, feeds []*task, reason string) (bo
 	for _, t := range feeds {
 		t.err, t.partial = nil, false
 		err := a.drain(ctx, t, reason)
-		if isWaiting(err) && before.Flows[t.flow.ID()].Totals.Read == 0 {
+		switch {
+		case isWaiting(err) && before.Flows[t.flow.ID()].Totals.Read == 0:
 			t.err, waiting = err, true
-		} else if isWaiting(err) {
+		case isWaiting(err):
 			return false, fmt.Errorf("%s stays as it is, since it cannot be rebuilt: %s; restore that, "+
 				"or to rebuild it without the rows of %s, delete that stream first", t.flow.Node, err.Error(), t.flow.Name)
-		} else if err != nil {
+		case err != nil:
 			return false, err
 		}
 	}

@@ -3,6 +3,7 @@ package decode
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -34,8 +35,8 @@ func growsInto(t *testing.T, name, content string, cut int) {
 		t.Fatalf("%s cut at %d: %v, %v", name, cut, second.err, second.results[0].Err)
 	}
 	rowsCut, malformedCut := countRows(second.Files[0].Cut), countRows(second.Files[0].CutMalformed)
-	rows := append(first.rows[:len(first.rows)-rowsCut], second.rows...)
-	malformed := append(first.malformed[:len(first.malformed)-malformedCut], second.malformed...)
+	rows := append(slices.Clip(first.rows[:len(first.rows)-rowsCut]), second.rows...)
+	malformed := append(slices.Clip(first.malformed[:len(first.malformed)-malformedCut]), second.malformed...)
 	if !reflect.DeepEqual(rows, want.rows) || fmt.Sprint(malformed) != fmt.Sprint(want.malformed) {
 		t.Errorf("%s cut after %q:\n%v %q\nwant\n%v %q", name, content[max(cut-20, 0):cut], rows, malformed, want.rows, want.malformed)
 	}

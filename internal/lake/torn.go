@@ -35,7 +35,7 @@ func (h *Head) CheckJournal(ctx context.Context) error {
 		return nil
 	}
 	if table, err := h.lake.load(ctx, h.name.root(), delta.Latest); err != nil || table.Rows() == 0 {
-		return nil
+		return nil //nolint:nilerr // most often there is no table yet; a damaged one is reported when a batch loads it
 	}
 	batches, err := h.lake.batches(ctx, h.name)
 	if err != nil || len(batches) > 0 { // a first batch has come since

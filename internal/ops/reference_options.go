@@ -25,7 +25,10 @@ type group struct {
 func optionGroups() []group {
 	return slices.Concat(
 		[]group{
-			{title: "Formats: common to all sources", field: "source", specs: metadata.OptionSpecs(decode.DefaultOptions(), &pipeline.SnapshotOptions{})},
+			{
+				title: "Formats: common to all sources", field: "source",
+				specs: metadata.OptionSpecs(decode.DefaultOptions(), &pipeline.SnapshotOptions{}),
+			},
 			{title: "Source: a table", field: "source", schemes: []string{}, specs: metadata.OptionSpecs(&pipeline.RefineOptions{})},
 		},
 		connectorGroups("Source", "source", sources.Schemes(), func(scheme string) func() any {

@@ -74,7 +74,8 @@ func members(expr ast.Expr) []*ast.Field {
 
 // Exported names are a promise for good, so none goes, and each new one is a decision.
 func TestExportedNamesAreThoseWePromised(t *testing.T) {
-	listing, err := exec.Command("go", "list", "-f", `{{if ne .Name "main"}}{{range .GoFiles}}{{$.ImportPath}}/{{.}} {{end}}{{end}}`, "ingest/...").Output()
+	const files = `{{if ne .Name "main"}}{{range .GoFiles}}{{$.ImportPath}}/{{.}} {{end}}{{end}}`
+	listing, err := exec.Command("go", "list", "-f", files, "ingest/...").Output()
 	if err != nil {
 		t.Fatal(err)
 	}

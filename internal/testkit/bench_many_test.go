@@ -53,7 +53,8 @@ func BenchmarkLongHistory(b *testing.B) {
 			})
 			b.ReportMetric(listing, "listing-s")
 			b.ReportMetric(repeat(func(round int) float64 { file(history.files + round); return w.sync() })-listing, "s-over-listing")
-			w.want("SELECT count(DISTINCT n) || ' ' || count(*) FROM silver.s", strings.TrimSpace(fmt.Sprintln(history.files+*rounds, history.files+*rounds)))
+			rows := history.files + *rounds
+			w.want("SELECT count(DISTINCT n) || ' ' || count(*) FROM silver.s", strings.TrimSpace(fmt.Sprintln(rows, rows)))
 		})
 	}
 }

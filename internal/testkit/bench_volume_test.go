@@ -55,7 +55,8 @@ var benchCustomers = workload{
 	metadata: `
 streams:
   - {name: customers, source: landing, cdc_keys: [id], sequence_by: [seq], scd_type: 2, apply_as_deletes: op = 'DELETE',
-     except_columns: [op, seq], gold: [{name: by_city, sql: "SELECT city, count(*) AS n FROM silver.customers WHERE __END_AT IS NULL GROUP BY city"}]}`,
+     except_columns: [op, seq],
+     gold: [{name: by_city, sql: "SELECT city, count(*) AS n FROM silver.customers WHERE __END_AT IS NULL GROUP BY city"}]}`,
 	floor: []string{
 		land("json", `id: 'BIGINT', name: 'TEXT', email: 'TEXT', city: 'TEXT', op: 'TEXT', seq: 'BIGINT'`),
 		`COPY (SELECT id, name, email, city, seq AS __START_AT, lead(seq) OVER (PARTITION BY id ORDER BY seq) AS __END_AT
@@ -67,8 +68,8 @@ streams:
 
 func land(format, columns string) string {
 	options := map[string]string{"json": "format = 'newline_delimited'", "csv": "header = true, auto_detect = false"}[format]
-	return fmt.Sprintf("COPY (SELECT *, now() AS landed FROM read_%[1]s('landing/*.%[1]s', %s, filename = true, columns = {%s})) TO 'bronze.parquet'",
-		format, options, columns)
+	read := fmt.Sprintf("read_%[1]s('landing/*.%[1]s', %s, filename = true, columns = {%s})", format, options, columns)
+	return "COPY (SELECT *, now() AS landed FROM " + read + ") TO 'bronze.parquet'"
 }
 
 // volume is a workload's workspace, with the records landed so far.

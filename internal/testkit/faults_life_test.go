@@ -264,7 +264,8 @@ func (l *life) settle() {
 
 func (l *life) settleOrRecover() {
 	var err error
-	for _, options := range []generic.SyncOptions{{}, {FullRefresh: true, AllowLoss: true}, {FullRefresh: true, Reread: true, AllowLoss: true}} {
+	remedies := []generic.SyncOptions{{}, {FullRefresh: true, AllowLoss: true}, {FullRefresh: true, Reread: true, AllowLoss: true}}
+	for _, options := range remedies {
 		err = l.sync(options)
 		l.tell("sync, refresh", options.FullRefresh, "reread", options.Reread, "gives", err)
 		if err == nil {
@@ -293,7 +294,8 @@ func (l *life) check() error {
 		"k, total FROM gold.totals":                      fmt.Sprint("SELECT k, sum(n) FROM model WHERE n < ", l.limit, " GROUP BY k"),
 		"k, n, __START_AT, __END_AT FROM silver.history": "SELECT k, n, id, lead(id) OVER (PARTITION BY k ORDER BY id) FROM model",
 	} {
-		checks = append(checks, fmt.Sprintf("SELECT '%[1]s' WHERE EXISTS (SELECT %[1]s EXCEPT ALL (%[2]s)) OR EXISTS ((%[2]s) EXCEPT ALL SELECT %[1]s)", got, want))
+		const differ = "SELECT '%[1]s' WHERE EXISTS (SELECT %[1]s EXCEPT ALL (%[2]s)) OR EXISTS ((%[2]s) EXCEPT ALL SELECT %[1]s)"
+		checks = append(checks, fmt.Sprintf(differ, got, want))
 	}
 	w := open(l.T, l.dir, nil)
 	defer w.Close()

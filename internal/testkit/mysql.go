@@ -40,7 +40,8 @@ func MySQL(t testing.TB, flags ...string) *DatabaseServer {
 			return fmt.Sprintf("mysql://admin:%s@127.0.0.1:%d/%s", DatabasePassword, home.port, database)
 		},
 		dsn: func(database string) string { // the mode lets in zero dates
-			return fmt.Sprintf("admin:%s@tcp(127.0.0.1:%d)/%s?multiStatements=true&sql_mode=STRICT_ALL_TABLES", DatabasePassword, home.port, database)
+			const settings = "multiStatements=true&sql_mode=STRICT_ALL_TABLES"
+			return fmt.Sprintf("admin:%s@tcp(127.0.0.1:%d)/%s?%s", DatabasePassword, home.port, database, settings)
 		},
 	}
 	s.admin = s.open(t, "")

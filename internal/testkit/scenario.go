@@ -60,6 +60,9 @@ func Scenario(rows int) []Step {
 	rule := func(t testing.TB, dir string, limit int) {
 		write(t, filepath.Join(dir, "metadata.yaml"), fmt.Sprintf(metadata, limit))
 	}
+	limitTo := func(limit int) func(testing.TB, string) {
+		return func(t testing.TB, dir string) { rule(t, dir, limit) }
+	}
 	nothing := func(testing.TB, string) {}
 	return []Step{
 		{Name: "first load", Args: []string{"sync"}, Limit: 50, Prepare: func(t testing.TB, dir string) {
@@ -69,29 +72,33 @@ func Scenario(rows int) []Step {
 		}},
 		{Name: "increment", Args: []string{"sync"}, Limit: 50, Prepare: func(t testing.TB, dir string) { land(t, dir, 2, "", "") }},
 		{Name: "widening", Args: []string{"sync"}, Limit: 50, Prepare: func(t testing.TB, dir string) { land(t, dir, 3, ".5", "") }},
-		{Name: "replay", Args: []string{"quarantine", "replay", "events"}, Limit: 80, StaleViews: true, Prepare: func(t testing.TB, dir string) { rule(t, dir, 80) }},
+		{Name: "replay", Args: []string{"quarantine", "replay", "events"}, Limit: 80, StaleViews: true, Prepare: limitTo(80)},
 		{Name: "maintain", Args: []string{"maintain", "--retain", "0"}, Limit: 80, StaleViews: true, Prepare: nothing},
 		{Name: "lagging view", Args: []string{"sync"}, Limit: 80, Prepare: nothing},
-		{Name: "full refresh", Args: []string{"sync", "--full-refresh", "--reread"}, Limit: 30, Prepare: func(t testing.TB, dir string) { rule(t, dir, 30) }},
+		{Name: "full refresh", Args: []string{"sync", "--full-refresh", "--reread"}, Limit: 30, Prepare: limitTo(30)},
 	}
 }
 
 // Check returns a query that gives the name of each table that is wrong after the step.
 func (s Step) Check(dir string) string {
 	type pair struct{ name, got, want string }
+	rejected := fmt.Sprint("FROM landed WHERE n >= ", s.Limit, " UNION ALL SELECT NULL, NULL, NULL")
+	const history = "SELECT k, n, id, lead(id) OVER (PARTITION BY k ORDER BY id) FROM landed"
 	pairs := []pair{
 		{"bronze", "SELECT id, k, n FROM bronze.events", "FROM landed"},
 		{"silver", "SELECT id, k, n FROM silver.events", fmt.Sprint("FROM landed WHERE n < ", s.Limit)},
-		{"quarantine", "SELECT id, k, n FROM quarantine.events", fmt.Sprint("FROM landed WHERE n >= ", s.Limit, " UNION ALL SELECT NULL, NULL, NULL")},
-		{"history", "SELECT k, n, __START_AT, __END_AT FROM silver.history", "SELECT k, n, id, lead(id) OVER (PARTITION BY k ORDER BY id) FROM landed"},
+		{"quarantine", "SELECT id, k, n FROM quarantine.events", rejected},
+		{"history", "SELECT k, n, __START_AT, __END_AT FROM silver.history", history},
 		{"open", "FROM gold.open", "SELECT k, arg_max(n, id) FROM landed GROUP BY k"},
 	}
 	if !s.StaleViews {
-		pairs = append(pairs, pair{"totals", "FROM gold.totals", fmt.Sprint("SELECT k, sum(n), count(*) FROM landed WHERE n < ", s.Limit, " GROUP BY k")})
+		totals := fmt.Sprint("SELECT k, sum(n), count(*) FROM landed WHERE n < ", s.Limit, " GROUP BY k")
+		pairs = append(pairs, pair{"totals", "FROM gold.totals", totals})
 	}
 	var checks []string
 	for _, p := range pairs {
-		checks = append(checks, fmt.Sprintf("SELECT '%s' AS wrong WHERE EXISTS ((%s) EXCEPT ALL (%s)) OR EXISTS ((%[3]s) EXCEPT ALL (%[2]s))", p.name, p.got, p.want))
+		const differ = "SELECT '%s' AS wrong WHERE EXISTS ((%s) EXCEPT ALL (%s)) OR EXISTS ((%[3]s) EXCEPT ALL (%[2]s))"
+		checks = append(checks, fmt.Sprintf(differ, p.name, p.got, p.want))
 	}
 	return fmt.Sprintf(`WITH landed AS (FROM read_json('%s/landing/*.json', format = 'newline_delimited', ignore_errors = true,
 		columns = {id: 'BIGINT', k: 'BIGINT', n: 'DOUBLE'}) WHERE id IS NOT NULL) `, dir) + strings.Join(checks, " UNION ALL ")

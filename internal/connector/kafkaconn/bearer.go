@@ -33,14 +33,14 @@ type OAuthOptions struct {
 	Extensions   map[string]string `option:"oauth_extensions" doc:"SASL extensions, such as Confluent's logicalCluster and identityPoolId."`
 }
 
-func (o OAuthOptions) isSet() bool {
+func (o OAuthOptions) usesOAuth() bool {
 	return o.TokenURL+o.Client+o.ClientSecret+o.TokenCA+o.Token != "" || len(o.Scope)+len(o.Params)+len(o.Extensions) > 0
 }
 
-func (o OAuthOptions) check() error {
+func (o OAuthOptions) checkExtensions() error {
+	legal := regexp.MustCompile(`^[A-Za-z]+\x01[ -~\t\r\n]+$`) // RFC 7628, section 3.1
 	for name, value := range o.Extensions {
-		// RFC 7628, section 3.1
-		if legal, _ := regexp.MatchString(`^[A-Za-z]+\x01[ -~\t\r\n]+$`, name+separator+value); !legal || name == "auth" {
+		if !legal.MatchString(name+separator+value) || name == "auth" {
 			return fmt.Errorf("options.oauth_extensions: %q needs a name of letters only, as in logicalCluster, and a value in ASCII", name)
 		}
 	}

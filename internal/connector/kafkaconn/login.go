@@ -29,7 +29,7 @@ const (
 
 // mechanismName returns the mechanism that the options name or imply, or "" for PLAIN or none.
 func (o Options) mechanismName() string {
-	if o.SASLMechanism == "" && o.OAuthOptions.isSet() {
+	if o.SASLMechanism == "" && o.usesOAuth() {
 		return saslOAuth
 	}
 	return strings.ReplaceAll(strings.ToLower(o.SASLMechanism), "_", "-")
@@ -40,14 +40,14 @@ func (o Options) checkLogin() error {
 	switch {
 	case name != "" && !slices.Contains(known, name):
 		return fmt.Errorf("options.sasl_mechanism: unknown value %q%s", o.SASLMechanism, fault.DidYouMean(name, known))
-	case name != saslOAuth && o.OAuthOptions.isSet():
+	case name != saslOAuth && o.usesOAuth():
 		return fmt.Errorf("the oauth_ options are for sasl_mechanism: %s, not %s", saslOAuth, name)
 	case name != saslMSK && o.AWSRegion+o.AWSProfile != "":
 		return fmt.Errorf("options.aws_region and options.aws_profile need sasl_mechanism: %s", saslMSK)
 	case (name == saslOAuth || name == saslMSK) && o.Username+o.Password != "":
 		return fmt.Errorf("sasl_mechanism: %s takes no options.username or options.password", name)
 	}
-	return o.OAuthOptions.check()
+	return o.checkExtensions()
 }
 
 // mechanism returns nil when the stream does not log in.

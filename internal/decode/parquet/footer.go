@@ -74,7 +74,7 @@ func editSchema(ctx context.Context, footer []byte, change edit) ([]byte, error)
 			return nil, err
 		}
 		if change(&element) {
-			out.Buffer.Write(footer[copied:start])
+			out.Write(footer[copied:start])
 			if err := element.Write(ctx, writer); err != nil {
 				return nil, err
 			}

@@ -173,7 +173,7 @@ func (p *probe) try(ctx context.Context, f *pipeline.Flow) error {
 // sink checks the columns of a sink that was edited. One whose source lost a column starts over by itself.
 func (p *probe) sink(ctx context.Context, f *pipeline.Flow, columns schema.Schema) error {
 	if f.Deliver == nil || f.From.Role != lake.Target || p.Outdated[f] != nil {
-		return nil
+		return nil //nolint:nilerr // an outdated sink is reported already
 	}
 	head, err := p.env.Head(ctx, f.Node)
 	if err == nil && f.IsEdited(head) {

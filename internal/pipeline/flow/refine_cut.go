@@ -87,7 +87,7 @@ func (r *refine) withdrawRows(ctx context.Context, cut *lake.Changes) (lake.Coun
 	}
 	isRepeatable := r.hasSoleDefinition() && len(f.Reads) == 1 && r.set.Volatile() == "" && f.FollowsSource()
 	if verdict.Failure != nil || !isRepeatable && verdict.Written+verdict.Quarantined < max(cut.Rows(), verdict.Read) {
-		return lake.Counts{}, false, nil
+		return lake.Counts{}, false, nil //nolint:nilerr // rows that break a fail rule cannot be found again, so the table is rebuilt
 	}
 	passed, err := r.retract(ctx, lake.Target, verdict.Passed, slices.Concat(verdict.Columns, traced), verdict.Written, mine)
 	if err != nil || !passed {

@@ -128,7 +128,7 @@ func (c Copy) orderBy(order []int, direction string) string {
 // within returns the WHERE clause for a range. It leaves out a bound that is not of the table's present key.
 func (c Copy) within(order []int, r Remaining) string {
 	clause := " WHERE 1 = 1"
-	for negation, bound := range map[string]map[string]string{"": r.After, "NOT ": r.Until} {
+	for negation, bound := range map[string]map[string]string{"": r.After, "NOT": r.Until} {
 		var columns, values []string
 		for _, i := range order {
 			if value, known := bound[c.Columns[i].Name]; known {
@@ -136,7 +136,7 @@ func (c Copy) within(order []int, r Remaining) string {
 			}
 		}
 		if len(columns) == len(order) && len(bound) == len(order) {
-			clause += " AND " + negation + "(" + c.beyond(columns, values) + ")"
+			clause += " AND " + negation + " (" + c.beyond(columns, values) + ")"
 		}
 	}
 	return clause

@@ -90,7 +90,7 @@ func (a *archiving) Read(ctx context.Context, at sources.Position, out sources.W
 
 func (a *archiving) Ack(ctx context.Context, at sources.Position) error {
 	if a.checkLedger(ctx, at) != nil {
-		return nil // Read reports it, and nothing is moved meanwhile
+		return nil //nolint:nilerr // Read reports it, and nothing is moved meanwhile
 	}
 	before := maps.Clone(a.archived)
 	err := a.fileSource.Ack(ctx, at)

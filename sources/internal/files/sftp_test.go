@@ -99,7 +99,12 @@ func (r *remote) sync(want string) {
 	}
 }
 
-func (r *remote) fails(words ...string) error {
+func (r *remote) fails(words ...string) {
+	r.Helper()
+	_ = r.failure(words...)
+}
+
+func (r *remote) failure(words ...string) error {
 	r.Helper()
 	err := r.try()
 	for _, word := range words {
@@ -266,7 +271,7 @@ func testPrivateKeys(r *remote) {
 	_, other, _ := ed25519.GenerateKey(nil)
 	block, _ = ssh.MarshalPrivateKey(other, "")
 	r.options.PrivateKey = string(pem.EncodeToMemory(block))
-	if err := r.fails("refused the login"); fault.IsTransient(err) {
+	if err := r.failure("refused the login"); fault.IsTransient(err) {
 		r.Error("a refused login would be tried again")
 	}
 }
@@ -316,12 +321,13 @@ func testPasswords(r *remote) {
 		r.standIn(config, func(channel ssh.Channel) { serveSFTP(channel) })
 		r.sync("1")
 		r.options.Password = "mistyped"
-		if err := r.fails("refused the login"); strings.Contains(err.Error(), "mistyped") {
+		if err := r.failure("refused the login"); strings.Contains(err.Error(), "mistyped") {
 			r.Errorf("the password is in: %v", err)
 		}
 		tries.Store(0)
 		r.options.HostKey = nil
-		if r.fails("is not known"); tries.Load() > 0 {
+		r.fails("is not known")
+		if tries.Load() > 0 {
 			r.Error("a server that is not known was sent the password")
 		}
 	}
@@ -352,13 +358,13 @@ func testRemoteSilence(r *remote) {
 	r.fails("options.timeout")
 	for _, bytes := range []int{0, 500_000} {
 		r.standIn(&ssh.ServerConfig{NoClientAuth: true}, func(channel ssh.Channel) { serveSFTP(&fading{channel, bytes, false}) })
-		if err := r.fails("options.timeout"); !fault.IsTimeout(err) {
+		if err := r.failure("options.timeout"); !fault.IsTimeout(err) {
 			r.Errorf("%v is not marked as a timeout", err)
 		}
 	}
 	r.options.Timeout = time.Minute
 	r.standIn(&ssh.ServerConfig{NoClientAuth: true}, func(channel ssh.Channel) { serveSFTP(&fading{channel, 500_000, true}) })
-	if err := r.fails("was lost"); !fault.IsTransient(err) || len(r.lake.Records) > 0 {
+	if err := r.failure("was lost"); !fault.IsTransient(err) || len(r.lake.Records) > 0 {
 		r.Errorf("a cut download gave %v and %d records", err, len(r.lake.Records))
 	}
 }
