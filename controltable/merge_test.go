@@ -101,7 +101,7 @@ metadata.yaml:6:15: stream a: scd_type: unknown value "1.9"; choose from 1, 2
 metadata.yaml:7:30: stream a: expectations[0]: unknown key "exp"; did you mean "expr"?
 metadata.yaml:7:46: stream a: expectations[0].action: unknown value "quarntin"; did you mean "quarantine"?
 metadata.yaml:8:13: stream a: filter: want one piece of text, got a list
-metadata.yaml:9:5: this row has no name; add `+"`name:`"+`, or remove a stray -
+metadata.yaml:9:5: this stream has no name; add `+"`name:`"+`, or remove a stray -
 metadata.yaml:10:10: grants[0]: a grant names exactly one of layer, pipeline and tag`)
 	w.equal(w.apply(false), report)
 	w.equal(encode(w.load("")), before)

@@ -236,7 +236,7 @@ func (f *yamlFile) streams(list metadata.Value) {
 		switch {
 		case item.Kind != metadata.Map:
 		case f.stream == "":
-			f.fail("", item.At, "this row has no name; add `name:`, or remove a stray -")
+			f.fail("", item.At, "this stream has no name; add `name:`, or remove a stray -")
 		case repeated:
 			f.fail("name", name.At, "duplicate name: line %d has it too, and names ignore case; rename one", first)
 		default:

@@ -104,7 +104,7 @@ func (s *service) warn(stream, message string) {
 
 func (s *service) keepCurrent(ctx context.Context) {
 	if err := s.reload(ctx); err != nil && ctx.Err() == nil {
-		s.report(ctx, []string{"the last good rows keep running: " + err.Error()})
+		s.report(ctx, []string{"the last good definitions keep running: " + err.Error()})
 	}
 	for _, failure := range s.workspace.Notifier().Failures() {
 		s.warn("", failure)
@@ -147,7 +147,7 @@ func (s *service) reload(ctx context.Context) error {
 	}
 	var problems []string
 	for _, problem := range slices.Concat(applied.Refusals, applied.Conflicts) {
-		problems = append(problems, "the last good rows keep running: "+problem.Error())
+		problems = append(problems, "the last good definitions keep running: "+problem.Error())
 	}
 	s.report(ctx, problems)
 	return nil

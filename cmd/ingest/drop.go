@@ -72,7 +72,7 @@ func (a *app) drop(ctx context.Context, name string, yes, wait bool) error {
 		tables = []string{"nothing: " + name + " has no tables of its own"}
 	}
 	if stream := env.Graph.Metadata.Find(name); stream != nil && *stream.Enabled {
-		fmt.Fprintf(a.stderr, "The row %s is still switched on, so the next sync starts it again.\n", stream.Name)
+		fmt.Fprintf(a.stderr, "The stream %s is still switched on, so the next sync starts it again.\n", stream.Name)
 	}
 	_, err = fmt.Fprintln(a.stdout, "dropped", strings.Join(tables, ", "))
 	return err

@@ -179,7 +179,7 @@ func TestServe(t *testing.T) {
 
 	// Edits are picked up, a refused one changes nothing, and commands may run beside the service.
 	place(t, dir, "metadata.yaml", "streams: [")
-	await(t, s.log.String, "the last good rows keep running")
+	await(t, s.log.String, "the last good definitions keep running")
 	place(t, dir, "metadata.yaml", fmt.Sprintf(servedMetadata, hook, "n"))
 	await(t, alerts.String, `"event":"recovery","stream":"live","target":"gold.broken"`)
 	insert := exec.Command("sqlite3", "-cmd", ".timeout 20000", filepath.Join(dir, "control.db"),

@@ -171,7 +171,7 @@ func (e *evolution) choose(ctx context.Context, old, incoming schema.Field) (sch
 	}
 	remedy := "cast it in columns, or rebuild the table with sync --full-refresh (for bronze, with --reread)"
 	if !e.in.Exact {
-		remedy = "cast it to one type in the columns of each row that feeds the table, " +
+		remedy = "cast it to one type in the columns of each stream that feeds the table, " +
 			"and if that is not the stored type, run sync --full-refresh"
 	}
 	return schema.Type{}, typeConflict{fmt.Errorf("column %s is stored as %s but the new rows have %s, "+

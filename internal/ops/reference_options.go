@@ -59,9 +59,9 @@ func connectorGroups(kind, field string, schemes []string, optionsOf func(scheme
 		}
 		groups[i].schemes = append(groups[i].schemes, scheme)
 	}
-	spell := strings.NewReplacer("`file://`", "files and folders", "`delta://`", "`format: delta`")
+	titles := strings.NewReplacer("`file://`", "files and folders", "`delta://`", "`format: delta`")
 	for i, g := range groups {
-		groups[i].title = kind + ": " + spell.Replace(code(strings.Join(g.schemes, "://`, `")+"://"))
+		groups[i].title = kind + ": " + titles.Replace(code(strings.Join(g.schemes, "://`, `")+"://"))
 	}
 	return groups
 }

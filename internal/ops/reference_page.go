@@ -77,8 +77,8 @@ func membersOf(fields []controltable.Field, name string) []controltable.Field {
 	return fields[slices.IndexFunc(fields, func(f controltable.Field) bool { return f.Name == name })].Members
 }
 
-// FieldsPage returns docs/fields.md.
-func FieldsPage() string {
+// fieldsPage returns docs/fields.md.
+func fieldsPage() string {
 	var p page
 	file, row := controltable.FileFields(), controltable.RowFields()
 	p.WriteString(pageIntroduction)

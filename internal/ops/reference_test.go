@@ -15,11 +15,11 @@ var update = flag.Bool("update", false, "rewrite docs/fields.md")
 func TestThePageIsCurrent(t *testing.T) {
 	const path = "../../docs/fields.md"
 	if *update {
-		if err := os.WriteFile(path, []byte(FieldsPage()), 0o644); err != nil {
+		if err := os.WriteFile(path, []byte(fieldsPage()), 0o644); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if saved, err := os.ReadFile(path); err != nil || string(saved) != FieldsPage() {
+	if saved, err := os.ReadFile(path); err != nil || string(saved) != fieldsPage() {
 		t.Errorf("docs/fields.md is out of date (%v); run: go test ./internal/ops -update", err)
 	}
 }

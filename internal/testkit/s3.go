@@ -24,7 +24,7 @@ func StartS3(t testing.TB) *S3Server {
 	if _, err := os.Stat(Tools() + "/bin/weed"); err != nil {
 		Missing(t, "SeaweedFS")
 	}
-	return &S3Server{StartServices(t, "s3").Env}
+	return &S3Server{startServices(t, "s3").Env}
 }
 
 // Secret is the server's secret key, which no message may show.

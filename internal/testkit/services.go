@@ -25,8 +25,8 @@ type Services struct {
 // The folder is read at start-up, because tests may leave it.
 var packageDir, _ = os.Getwd()
 
-// StartServices runs servers, by their names in scripts/services, until the test ends.
-func StartServices(t testing.TB, names ...string) *Services {
+// startServices runs servers, by their names in scripts/services, until the test ends.
+func startServices(t testing.TB, names ...string) *Services {
 	t.Helper()
 	root := packageDir
 	for _, err := os.Stat(root + "/go.mod"); err != nil && root != "/"; _, err = os.Stat(root + "/go.mod") {

@@ -33,7 +33,7 @@ func startSpark(t testing.TB, service string) *Services {
 	}
 	Python(t)
 	Program(t, "java")
-	return StartServices(t, service)
+	return startServices(t, service)
 }
 
 var workers = []string{"worker1", "worker2"}

@@ -14,7 +14,7 @@ func CheckSequence(config sinks.Config, batch sinks.Batch, last int64) error {
 	case batch.Restart || batch.Number == last+1:
 		return nil
 	case last == 0:
-		cause = "it has none of what this sink sent before: it was dropped, another lake took it over, or the row names another target now"
+		cause = "it has none of what this sink sent before: it was dropped, another lake took it over, or the stream names another target now"
 	case last < batch.Number:
 		cause = fmt.Sprintf("it has batch %d, but batch %d is next: it was restored from a backup", last, batch.Number)
 	default:

@@ -73,7 +73,7 @@ func (c *Client) Topics(ctx context.Context, names []string, create bool) (map[s
 	}
 	brokers := map[int32]string{}
 	for _, broker := range response.Brokers {
-		brokers[broker.NodeID] = HostPort(broker.Host, broker.Port)
+		brokers[broker.NodeID] = hostPort(broker.Host, broker.Port)
 	}
 	c.reached.Store(true)
 	c.mu.Lock()
@@ -121,8 +121,8 @@ func (c *Client) NoSuchTopic(ctx context.Context, name string) error {
 	return fault.Final(fmt.Errorf("topic %q does not exist: create it, or correct the name%s", name, hint))
 }
 
-// HostPort joins a broker's address.
-func HostPort(host string, port int32) string { return net.JoinHostPort(host, strconv.Itoa(int(port))) }
+// hostPort joins a broker's address.
+func hostPort(host string, port int32) string { return net.JoinHostPort(host, strconv.Itoa(int(port))) }
 
 // anyBroker asks the brokers in turn until one answers, those that are already connected first.
 func (c *Client) anyBroker(ctx context.Context, request func(*conn) error) error {

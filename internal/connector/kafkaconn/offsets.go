@@ -102,7 +102,7 @@ func (c *Client) Commit(ctx context.Context, group string, offsets Offsets) erro
 	for topic, partitions := range byTopic {
 		request.Topics = append(request.Topics, offsetcommit.RequestTopic{Name: topic, Partitions: partitions})
 	}
-	response, err := Do[*offsetcommit.Response](ctx, c, HostPort(found.Host, found.Port), request)
+	response, err := Do[*offsetcommit.Response](ctx, c, hostPort(found.Host, found.Port), request)
 	if err != nil {
 		return err
 	}

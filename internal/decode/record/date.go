@@ -30,9 +30,9 @@ type Date struct {
 // In returns the moment in a column of the given order, or false if it is in doubt there.
 // In a column of no one order, a date that can be read in only one way is read so.
 func (d Date) In(order DateOrder) (Moment, bool) {
-	settled := order == DayFirst || order == MonthFirst
+	known := order == DayFirst || order == MonthFirst
 	switch {
-	case d.ShortYear, d.Needs == EitherOrder && !settled, d.Needs != 0 && settled && d.Needs&order == 0:
+	case d.ShortYear, d.Needs == EitherOrder && !known, d.Needs != 0 && known && d.Needs&order == 0:
 		return Moment{}, false
 	case d.Needs == EitherOrder && order == MonthFirst:
 		d.Day, d.Month = d.Month, d.Day

@@ -46,7 +46,7 @@ func (p *provider) trueKey(stored string) string {
 }
 
 // underEitherKey calls look with an object's whole key and, if nothing is there, with its former one.
-func (s *BucketStore) underEitherKey(key string, look func(whole string) error) error {
+func (s *bucketStore) underEitherKey(key string, look func(whole string) error) error {
 	whole := s.whole(key)
 	err := look(whole)
 	if !errors.Is(err, fs.ErrNotExist) {

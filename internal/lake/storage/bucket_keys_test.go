@@ -121,8 +121,8 @@ func TestAzure(t *testing.T) {
 	t.Setenv("AZURE_STORAGE_ACCOUNT", "account")
 	t.Setenv("AZURE_STORAGE_KEY", "a2V5IG9mIHRoZSBzdGFuZC1pbg==") // with a key, no identity service is asked
 	params := "?localemu=true&protocol=http&domain=" + server.Listener.Addr().String()
-	open := func(t *testing.T, folder string) *BucketStore {
-		return must(OpenStore("azblob://container/"+folder+params, StoreConfig{Dir: t.TempDir()})).(*BucketStore)
+	open := func(t *testing.T, folder string) *bucketStore {
+		return must(OpenStore("azblob://container/"+folder+params, StoreConfig{Dir: t.TempDir()})).(*bucketStore)
 	}
 	t.Run("Conforms", func(t *testing.T) { runConformance(t, func(t *testing.T) Store { return open(t, rand.Text()) }) })
 	t.Run("Tags", func(t *testing.T) { testTags(t, rig{Store: open(t, "tags")}) })
@@ -143,8 +143,8 @@ func TestAzure(t *testing.T) {
 }
 
 func testS3Keys(t *testing.T) {
-	open := func() *BucketStore {
-		return must(OpenStore(testkit.S3Folder(), StoreConfig{Dir: t.TempDir()})).(*BucketStore)
+	open := func() *bucketStore {
+		return must(OpenStore(testkit.S3Folder(), StoreConfig{Dir: t.TempDir()})).(*bucketStore)
 	}
 	testExactKeys(t, open())
 	s := open()
@@ -155,7 +155,7 @@ func testS3Keys(t *testing.T) {
 }
 
 // testExactKeys does what a source of files does.
-func testExactKeys(t *testing.T, s *BucketStore) {
+func testExactKeys(t *testing.T, s *bucketStore) {
 	b := s.bucket
 	for _, key := range awkwardKeys {
 		noError(t, b.Create(t.Context(), s.root+key, strings.NewReader(key)))
@@ -176,7 +176,7 @@ func testExactKeys(t *testing.T, s *BucketStore) {
 }
 
 // testFormerKeys opens what was written through the library that the first release used.
-func testFormerKeys(t *testing.T, s *BucketStore, former *blob.Bucket) {
+func testFormerKeys(t *testing.T, s *bucketStore, former *blob.Bucket) {
 	for _, key := range awkwardKeys {
 		noError(t, former.WriteAll(t.Context(), s.root+"t/"+key, []byte(key), nil))
 	}

@@ -44,14 +44,14 @@ func OpenStore(location string, config StoreConfig) (Store, error) {
 		config.Work = filepath.Join(config.Dir, WorkDir)
 	}
 	limit, _ := l.cacheSize()
-	return &BucketStore{
+	return &bucketStore{
 		bucket: l.Open(), root: l.Folder(), work: config.Work,
 		cache: &cache{dir: filepath.Join(config.Work, "cache"), limit: limit},
 	}, nil
 }
 
-// BucketStore is a storage.Store in a folder of a bucket.
-type BucketStore struct {
+// bucketStore is a storage.Store in a folder of a bucket.
+type bucketStore struct {
 	bucket *Bucket
 	root   string
 	work   string
@@ -62,18 +62,18 @@ type BucketStore struct {
 }
 
 // whole returns the bucket's key for one of the store's. No key leads out of the root.
-func (s *BucketStore) whole(key string) string { return s.root + path.Clean("/" + key)[1:] }
+func (s *bucketStore) whole(key string) string { return s.root + path.Clean("/" + key)[1:] }
 
 // Locate implements storage.Store.
-func (s *BucketStore) Locate(key string) string {
+func (s *bucketStore) Locate(key string) string {
 	return strings.TrimSuffix(s.bucket.URL(s.whole(key)), "/")
 }
 
 // Scratch implements storage.Store. It is beside the cache, so that an imported file is cached by a rename.
-func (s *BucketStore) Scratch() string { return filepath.Join(s.work, "scratch") }
+func (s *bucketStore) Scratch() string { return filepath.Join(s.work, "scratch") }
 
 // Get implements storage.Store.
-func (s *BucketStore) Get(ctx context.Context, key string) (data []byte, err error) {
+func (s *bucketStore) Get(ctx context.Context, key string) (data []byte, err error) {
 	err = s.underEitherKey(key, func(whole string) error {
 		return s.bucket.Read(ctx, whole, "", func(content io.Reader) (err error) {
 			data, err = io.ReadAll(content)
@@ -84,7 +84,7 @@ func (s *BucketStore) Get(ctx context.Context, key string) (data []byte, err err
 }
 
 // Stat implements storage.Store.
-func (s *BucketStore) Stat(ctx context.Context, key string) (Object, error) {
+func (s *bucketStore) Stat(ctx context.Context, key string) (Object, error) {
 	var found attributes
 	err := s.underEitherKey(key, func(whole string) (err error) {
 		found, err = s.bucket.attributes(ctx, whole)
@@ -100,7 +100,7 @@ func (s *BucketStore) Stat(ctx context.Context, key string) (Object, error) {
 const probeKey = "_ingest_probe"
 
 // probe refuses a server that would let two writers both create one key.
-func (s *BucketStore) probe(ctx context.Context) error {
+func (s *bucketStore) probe(ctx context.Context) error {
 	s.probing.Lock()
 	defer s.probing.Unlock()
 	if s.probed {
@@ -122,7 +122,7 @@ func (s *BucketStore) probe(ctx context.Context) error {
 }
 
 // Create implements storage.Store.
-func (s *BucketStore) Create(ctx context.Context, key string, data []byte) error {
+func (s *bucketStore) Create(ctx context.Context, key string, data []byte) error {
 	if err := s.probe(ctx); err != nil {
 		return err
 	}
@@ -135,7 +135,7 @@ func (s *BucketStore) Create(ctx context.Context, key string, data []byte) error
 }
 
 // Put implements storage.Store.
-func (s *BucketStore) Put(ctx context.Context, key string, data []byte) error {
+func (s *bucketStore) Put(ctx context.Context, key string, data []byte) error {
 	if err := s.probe(ctx); err != nil {
 		return err
 	}
@@ -143,7 +143,7 @@ func (s *BucketStore) Put(ctx context.Context, key string, data []byte) error {
 }
 
 // Import implements storage.Store. The file goes into the cache, since the next flow will read it.
-func (s *BucketStore) Import(ctx context.Context, path, key string) error {
+func (s *bucketStore) Import(ctx context.Context, path, key string) error {
 	if err := s.probe(ctx); err != nil {
 		return err
 	}
@@ -157,7 +157,7 @@ func (s *BucketStore) Import(ctx context.Context, path, key string) error {
 }
 
 // Delete implements storage.Store.
-func (s *BucketStore) Delete(ctx context.Context, key string) error {
+func (s *bucketStore) Delete(ctx context.Context, key string) error {
 	s.cache.forget(s.identity(key))
 	if former := s.bucket.provider.formerKey(s.whole(key)); former != s.whole(key) {
 		if err := s.bucket.Delete(ctx, former, ""); err != nil {
@@ -168,7 +168,7 @@ func (s *BucketStore) Delete(ctx context.Context, key string) error {
 }
 
 // list returns a folder's objects under keys relative to the store, and the folder's own such key.
-func (s *BucketStore) list(ctx context.Context, dir string, deep bool) ([]BucketObject, string, error) {
+func (s *bucketStore) list(ctx context.Context, dir string, deep bool) ([]BucketObject, string, error) {
 	folder := strings.TrimPrefix(strings.TrimSuffix(s.whole(dir), "/")+"/", "/")
 	objects, err := s.bucket.List(ctx, folder, deep)
 	if former := s.bucket.provider.formerKey(folder); former != folder && err == nil {
@@ -192,7 +192,7 @@ func (s *BucketStore) list(ctx context.Context, dir string, deep bool) ([]Bucket
 }
 
 // List implements storage.Store.
-func (s *BucketStore) List(ctx context.Context, dir string) ([]string, error) {
+func (s *bucketStore) List(ctx context.Context, dir string) ([]string, error) {
 	objects, folder, err := s.list(ctx, dir, false)
 	var names []string
 	for _, object := range objects {
@@ -202,7 +202,7 @@ func (s *BucketStore) List(ctx context.Context, dir string) ([]string, error) {
 }
 
 // Walk implements storage.Store.
-func (s *BucketStore) Walk(ctx context.Context, dir string) ([]Object, error) {
+func (s *bucketStore) Walk(ctx context.Context, dir string) ([]Object, error) {
 	listed, _, err := s.list(ctx, dir, true)
 	var objects []Object
 	for _, object := range listed {
@@ -212,7 +212,7 @@ func (s *BucketStore) Walk(ctx context.Context, dir string) ([]Object, error) {
 }
 
 // Local implements storage.Store.
-func (s *BucketStore) Local(ctx context.Context, key string) (string, func(), error) {
+func (s *bucketStore) Local(ctx context.Context, key string) (string, func(), error) {
 	return s.cache.hold(s.identity(key), func(dir string) (local string, err error) {
 		err = s.underEitherKey(key, func(whole string) (err error) {
 			local, err = s.bucket.Download(ctx, whole, "", dir)
@@ -223,18 +223,18 @@ func (s *BucketStore) Local(ctx context.Context, key string) (string, func(), er
 }
 
 // identity tells apart the objects of all the stores that share a cache.
-func (s *BucketStore) identity(key string) string {
+func (s *bucketStore) identity(key string) string {
 	server := []string{s.bucket.params.Get("endpoint"), os.Getenv("AWS_ENDPOINT_URL"), os.Getenv("AWS_ENDPOINT_URL_S3"), s.Locate(key)}
 	return strings.Join(server, "\n")
 }
 
 // Recall implements storage.Remote.
-func (s *BucketStore) Recall(name string) []byte {
+func (s *bucketStore) Recall(name string) []byte {
 	data, _ := os.ReadFile(s.cache.path(s.identity(name) + "\nmemo"))
 	return data
 }
 
 // Remember implements storage.Remote.
-func (s *BucketStore) Remember(name string, data []byte) {
+func (s *bucketStore) Remember(name string, data []byte) {
 	_ = s.cache.put(s.identity(name)+"\nmemo", data)
 }

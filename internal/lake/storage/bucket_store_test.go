@@ -82,11 +82,11 @@ func TestAnotherBucket(t *testing.T) {
 	}
 	runConformance(t, open)
 	testTags(t, rig{Store: open(t)})
-	testExactKeys(t, open(t).(*BucketStore))
+	testExactKeys(t, open(t).(*bucketStore))
 }
 
 func testTags(t *testing.T, r rig) {
-	b, key := r.Store.(*BucketStore).bucket, r.Store.(*BucketStore).whole("a")
+	b, key := r.Store.(*bucketStore).bucket, r.Store.(*bucketStore).whole("a")
 	tagOf := func(content string) string {
 		noError(t, r.Put(t.Context(), "a", []byte(content)))
 		return must(b.List(t.Context(), key, true))[0].Tag

@@ -29,8 +29,8 @@ const (
 type merger struct {
 	*scope
 	stage *stage
-	// unfit is set once something turns out not to be mergeable.
-	unfit bool
+	// unmergeable is set once something turns out not to be mergeable.
+	unmergeable bool
 }
 
 // merged returns nil if the SELECT cannot be kept as partial aggregates.
@@ -51,7 +51,7 @@ func (p *plan) merged(scope *scope) sqlparse.Relation {
 	}
 	// The first pass collects the partials. The second knows their types.
 	m.finish(values, nil)
-	if m.unfit || p.err != nil {
+	if m.unmergeable || p.err != nil {
 		return nil
 	}
 	st := m.stage
@@ -70,7 +70,7 @@ func (p *plan) merged(scope *scope) sqlparse.Relation {
 		return nil
 	}
 	finished := m.finish(values, m.outputNames())
-	if m.unfit || p.err != nil {
+	if m.unmergeable || p.err != nil {
 		return nil
 	}
 	finished.From = []sqlparse.Source{{Relation: p.add(st, Aggregate), Alias: sqlb.F("AS state")}}
@@ -113,7 +113,7 @@ func (m *merger) having() sqlparse.Value {
 		case i < 0 || len(part.Column) > 1:
 			having.Parts = append(having.Parts, m.expand(single, all).Parts...)
 		case m.keyIndex(single) >= 0 && m.keyIndex(single) != m.keyIndex(m.entry(i)):
-			m.unfit = true
+			m.unmergeable = true
 		default:
 			having = splice(having, m.entry(i))
 		}
@@ -136,7 +136,7 @@ func (m *merger) finishValue(value sqlparse.Value) sqlparse.Value {
 	if i := m.keyIndex(value); i >= 0 {
 		return m.stored(len(m.stage.partials) + i).read()
 	}
-	m.unfit = m.unfit || value.Hidden
+	m.unmergeable = m.unmergeable || value.Hidden
 	return sqlparse.Text(value.Render(func(part sqlparse.Part) sqlb.SQL {
 		switch {
 		case part.Aggregate != nil:
@@ -145,7 +145,7 @@ func (m *merger) finishValue(value sqlparse.Value) sqlparse.Value {
 			return part.SQL
 		}
 		i := m.keyIndex(sqlparse.Value{Parts: []sqlparse.Part{part}})
-		m.unfit = m.unfit || i < 0
+		m.unmergeable = m.unmergeable || i < 0
 		return m.stored(len(m.stage.partials) + i).read().SQL()
 	}))
 }
@@ -196,7 +196,7 @@ func (m *merger) finishCall(call sqlparse.Aggregate) sqlb.SQL {
 		return unlessEmpty(of(added, sqlb.F("count_if($1)", x)))
 	case "sum":
 		sum := m.partial(added, sqlb.F("sum($1)", x), call.Filter)
-		m.unfit = m.unfit || !sum.Type.IsNumber() && sum.Type.Kind != schema.Null
+		m.unmergeable = m.unmergeable || !sum.Type.IsNumber() && sum.Type.Kind != schema.Null
 		return unlessEmpty(sum.read().SQL())
 	case "avg", "mean":
 		return unlessEmpty(m.average(m.partial(added, sqlb.F("sum($1)", x), call.Filter), count()))
@@ -209,7 +209,7 @@ func (m *merger) finishCall(call sqlparse.Aggregate) sqlb.SQL {
 	case "bool_or":
 		return of(greatest, sqlb.F("bool_or($1)", x))
 	}
-	m.unfit = true
+	m.unmergeable = true
 	return sqlb.F("NULL")
 }
 
@@ -218,7 +218,7 @@ func (m *merger) average(sum typed, count sqlb.SQL) sqlb.SQL {
 	const widestScale = 18
 	total, spark := sum.read().SQL(), m.plan.session.Dialect() == sqlb.Spark
 	if sum.Type.Kind == schema.Decimal && (spark || sum.Type.Scale > widestScale) || !sum.Type.IsNumber() && sum.Type.Kind != schema.Null {
-		m.unfit = true
+		m.unmergeable = true
 	} else if sum.Type.Scale > 0 {
 		unit := sqlb.Int(int64(math.Pow10(sum.Type.Scale)))
 		total, count = sqlb.F("CAST($1 * $2 AS HUGEINT)", total, unit), sqlb.F("CAST($1 AS HUGEINT) * $2", count, unit)

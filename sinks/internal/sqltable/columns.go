@@ -26,7 +26,7 @@ func (d *attempt) prepare(ctx context.Context, stored map[string]Stored) error {
 		column, exists := stored[lower]
 		if !exists {
 			column, d.last.notes.Made[lower] = Stored{f.Name, typeName}, f.Type
-			added = append(added, Quote(f.Name)+" "+typeName)
+			added = append(added, quote(f.Name)+" "+typeName)
 		} else if column, err = d.widen(ctx, column, f.Type); err != nil {
 			return fmt.Errorf("widening column %s: %w", column.Name, err)
 		}
@@ -56,16 +56,16 @@ func (d *attempt) create(ctx context.Context, definitions []string) error {
 
 // index makes the keys unique. A primary key would refuse the NULL of a GROUP BY.
 func (d *attempt) index(ctx context.Context) error {
-	err := d.tx.Do(ctx, "DROP INDEX IF EXISTS "+d.names.Schema+Quote(KeyIndex(d.names.Bare)))
+	err := d.tx.Do(ctx, "DROP INDEX IF EXISTS "+d.names.Schema+quote(keyIndex(d.names.Bare)))
 	if err != nil || !d.keyed() {
 		return err
 	}
 	keys, _ := d.split()
-	return d.tx.Do(ctx, "CREATE UNIQUE INDEX "+Quote(KeyIndex(d.names.Bare))+" ON "+d.names.Table+" ("+list(keys)+")")
+	return d.tx.Do(ctx, "CREATE UNIQUE INDEX "+quote(keyIndex(d.names.Bare))+" ON "+d.names.Table+" ("+list(keys)+")")
 }
 
-// KeyIndex names the index that the sink makes on a new table's keys.
-func KeyIndex(table string) string {
+// keyIndex names the index that the sink makes on a new table's keys.
+func keyIndex(table string) string {
 	return fmt.Sprintf("_ingest_key_%08x", crc32.ChecksumIEEE([]byte(table)))
 }
 
@@ -76,7 +76,7 @@ func (d *attempt) widen(ctx context.Context, column Stored, t schema.Type) (Stor
 	if !made || was.Equal(t) || !strings.EqualFold(column.Type, d.dialect.TypeFor(was)) {
 		return column, nil
 	}
-	hasValues, err := d.tx.Any(ctx, "SELECT 1 FROM "+d.names.Table+" WHERE "+Quote(column.Name)+" IS NOT NULL")
+	hasValues, err := d.tx.Any(ctx, "SELECT 1 FROM "+d.names.Table+" WHERE "+quote(column.Name)+" IS NOT NULL")
 	if err != nil {
 		return column, err
 	}
@@ -105,18 +105,18 @@ func (d *attempt) split() (keys, values []Column) {
 	return keys, values
 }
 
-// Join formats something for each column from its quoted name.
-func Join(columns []Column, separator string, format func(name string, column Column) string) string {
+// join formats something for each column from its quoted name.
+func join(columns []Column, separator string, format func(name string, column Column) string) string {
 	parts := make([]string, len(columns))
 	for i, column := range columns {
-		parts[i] = format(Quote(column.Stored.Name), column)
+		parts[i] = format(quote(column.Stored.Name), column)
 	}
 	return strings.Join(parts, separator)
 }
 
 // each fills a format, in which %[1]s is the quoted name, for each column.
 func each(columns []Column, separator, format string) string {
-	return Join(columns, separator, func(name string, _ Column) string { return fmt.Sprintf(format, name) })
+	return join(columns, separator, func(name string, _ Column) string { return fmt.Sprintf(format, name) })
 }
 
 func list(columns []Column) string { return each(columns, ", ", "%s") }

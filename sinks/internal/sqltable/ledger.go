@@ -49,7 +49,7 @@ func (d *attempt) readLedger(ctx context.Context, identity string) error {
 		return err
 	}
 	if err := json.Unmarshal(text, &d.last.notes); err != nil || d.last.notes.Version != notesVersion || d.last.notes.Made == nil {
-		return fmt.Errorf("its row in %s was edited, or written by a newer ingest", Ledger)
+		return fmt.Errorf("its row in %s was edited, or written by a newer ingest", ledger)
 	}
 	return nil
 }

@@ -102,8 +102,8 @@ func (d postgresDialect) Claim(ctx context.Context, tx Tx, table, ledgerColumns 
 	if err != nil {
 		return Names{}, err
 	}
-	prefix := Quote(space) + "."
-	names := Names{Schema: prefix, Table: prefix + Quote(bare), Ledger: prefix + Ledger, Bare: bare}
+	prefix := quote(space) + "."
+	names := Names{Schema: prefix, Table: prefix + quote(bare), Ledger: prefix + ledger, Bare: bare}
 	const lock = "SELECT pg_advisory_xact_lock(hashtext('ingest sink'), hashtext($1))"
 	if _, err := tx.ExecContext(ctx, lock, names.Table); err != nil {
 		return names, err
@@ -111,12 +111,12 @@ func (d postgresDialect) Claim(ctx context.Context, tx Tx, table, ledgerColumns 
 	// Asked first, because even IF NOT EXISTS needs the right to create.
 	var hasSpace, hasLedger bool
 	err = tx.QueryRowContext(ctx, "SELECT to_regnamespace($1) IS NOT NULL, to_regclass($2) IS NOT NULL",
-		Quote(space), names.Ledger).Scan(&hasSpace, &hasLedger)
+		quote(space), names.Ledger).Scan(&hasSpace, &hasLedger)
 	if err != nil || hasLedger {
 		return names, err
 	}
 	if _, err = tx.ExecContext(ctx, lock, names.Ledger); err == nil && !hasSpace {
-		err = tx.Do(ctx, "CREATE SCHEMA IF NOT EXISTS "+Quote(space))
+		err = tx.Do(ctx, "CREATE SCHEMA IF NOT EXISTS "+quote(space))
 	}
 	if err != nil {
 		return names, err
@@ -162,7 +162,7 @@ func (postgresDialect) TypeFor(t schema.Type) string {
 }
 
 func (d postgresDialect) Retype(ctx context.Context, tx Tx, names Names, column Stored, t schema.Type) error {
-	name, to := Quote(column.Name), Stored{Name: column.Name, Type: d.TypeFor(t)}
+	name, to := quote(column.Name), Stored{Name: column.Name, Type: d.TypeFor(t)}
 	if t.IsNumber() {
 		if err := checkExact(ctx, tx, names.Table, name, to, "numeric"); err != nil {
 			return err
@@ -174,7 +174,7 @@ func (d postgresDialect) Retype(ctx context.Context, tx Tx, names Names, column 
 func (postgresDialect) RowID() []string { return []string{"tableoid", "ctid"} }
 
 func (postgresDialect) Signature(columns []Column) string {
-	return "ROW(" + Join(columns, ", ", func(name string, column Column) string {
+	return "ROW(" + join(columns, ", ", func(name string, column Column) string {
 		if column.Stored.Type == "jsonb" { // a row may have been sent before its struct gained a member
 			return "jsonb_strip_nulls(" + name + ")"
 		}
@@ -201,7 +201,7 @@ func (postgresDialect) Explain(err error) error {
 		return fmt.Errorf("%w; check the user and password in the target", err)
 	case code == "42501":
 		return fmt.Errorf("%w; the user needs TEMPORARY on the database, and to read and write the table and %s "+
-			"(CREATE on the schema, to make them)", err, Ledger)
+			"(CREATE on the schema, to make them)", err, ledger)
 	case code == "22021", code == "22P05":
 		return fmt.Errorf("%w; PostgreSQL cannot store the character NUL: remove it in the sink's columns, as in replace(note, chr(0), '')", err)
 	case class == "22", class == "23":

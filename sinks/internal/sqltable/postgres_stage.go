@@ -21,7 +21,7 @@ import (
 
 // Stage copies each value in as its own type, and converts afterwards, so that it can see what a conversion would change.
 func (d postgresDialect) Stage(ctx context.Context, tx Tx, columns []Column, rows sinks.Rows) error {
-	definitions := Join(columns, ", ", func(name string, c Column) string { return name + " " + d.TypeFor(c.Type) })
+	definitions := join(columns, ", ", func(name string, c Column) string { return name + " " + d.TypeFor(c.Type) })
 	err := tx.Do(ctx, fmt.Sprintf("CREATE TEMPORARY TABLE %s (%s, %s boolean, %s bigint)", Stage, definitions, Deleted, Order))
 	if err != nil {
 		return err
@@ -83,7 +83,7 @@ func writeCSV(ctx context.Context, to io.Writer, columns []Column, rows sinks.Ro
 
 // convert gives a staged column the type that the table has.
 func convert(ctx context.Context, tx Tx, column Column) (err error) {
-	name, to := Quote(column.Stored.Name), column.Stored.Type
+	name, to := quote(column.Stored.Name), column.Stored.Type
 	using := name + "::text::" + to
 	switch isArray := strings.HasSuffix(to, "]"); {
 	case isArray && column.Type.Kind == schema.List:

@@ -76,7 +76,7 @@ func (sqliteDialect) Claim(ctx context.Context, tx Tx, table, ledgerColumns stri
 		}
 		return r
 	}, table)
-	names := Names{Table: Quote(table), Ledger: Ledger, Bare: bare}
+	names := Names{Table: quote(table), Ledger: ledger, Bare: bare}
 	return names, tx.Do(ctx, "CREATE TABLE IF NOT EXISTS "+names.Ledger+" "+ledgerColumns)
 }
 
@@ -107,7 +107,7 @@ func (sqliteDialect) TypeFor(t schema.Type) string {
 
 // Retype swaps the column for a new one, since SQLite cannot change a type. The sink's own index is made again.
 func (d sqliteDialect) Retype(ctx context.Context, tx Tx, names Names, column Stored, t schema.Type) error {
-	name, index, to := Quote(column.Name), KeyIndex(names.Bare), d.TypeFor(t)
+	name, index, to := quote(column.Name), keyIndex(names.Bare), d.TypeFor(t)
 	value := name
 	if to == "REAL" {
 		var changed string
@@ -130,7 +130,7 @@ func (d sqliteDialect) Retype(ctx context.Context, tx Tx, names Names, column St
 		return err
 	}
 	alter := "ALTER TABLE " + names.Table
-	return tx.Do(ctx, "DROP INDEX IF EXISTS "+Quote(index), alter+" ADD COLUMN __retyped "+to,
+	return tx.Do(ctx, "DROP INDEX IF EXISTS "+quote(index), alter+" ADD COLUMN __retyped "+to,
 		"UPDATE "+names.Table+" SET __retyped = "+value, alter+" DROP COLUMN "+name, alter+" RENAME COLUMN __retyped TO "+name, makeIndex)
 }
 
@@ -138,7 +138,7 @@ func (sqliteDialect) RowID() []string { return []string{"_rowid_"} }
 
 func (sqliteDialect) Signature(columns []Column) string {
 	// quote stops at a NUL in text, and hex rounds a float.
-	return "concat_ws(',', " + Join(columns, ", ", func(name string, _ Column) string {
+	return "concat_ws(',', " + join(columns, ", ", func(name string, _ Column) string {
 		return fmt.Sprintf("iif(typeof(%s) = 'text', 't' || hex(%[1]s), quote(%[1]s))", name)
 	}) + ")"
 }

@@ -43,7 +43,7 @@ func (sqliteDialect) Stage(ctx context.Context, tx Tx, columns []Column, rows si
 	for i, column := range columns {
 		affinities[i] = affinityOf(column.Stored.Type)
 	}
-	definitions := Join(columns, ", ", func(name string, c Column) string { return name + " " + string(affinityOf(c.Stored.Type)) })
+	definitions := join(columns, ", ", func(name string, c Column) string { return name + " " + string(affinityOf(c.Stored.Type)) })
 	err := tx.Do(ctx, fmt.Sprintf("CREATE TEMPORARY TABLE %s (%s, %s, %s INTEGER PRIMARY KEY)", Stage, definitions, Deleted, Order))
 	if err != nil {
 		return err

@@ -49,8 +49,8 @@ const (
 	Order   = delivery.Order
 )
 
-// Ledger is the table that records each sink's last batch.
-const Ledger = "_ingest_sinks"
+// ledger is the table that records each sink's last batch.
+const ledger = "_ingest_sinks"
 
 // Names are quoted, except for Bare. Schema is empty, or ends in a dot.
 type Names struct{ Schema, Table, Ledger, Bare string }
@@ -64,8 +64,8 @@ type Column struct {
 	Stored Stored
 }
 
-// Quote quotes a name.
-func Quote(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
+// quote quotes a name.
+func quote(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
 
 // Tx is a transaction, and the connection that it is on.
 type Tx struct {
@@ -144,7 +144,7 @@ func (s *sink) transact(ctx context.Context, batch sinks.Batch, use func(*attemp
 			err = fmt.Errorf("table %s: %w", s.table, s.dialect.Explain(err))
 		}
 	}()
-	if strings.EqualFold(s.table, Ledger) {
+	if strings.EqualFold(s.table, ledger) {
 		return errors.New("that is the name of the sinks' ledger; choose another options.table")
 	}
 	conn, err := s.db.Conn(ctx)
