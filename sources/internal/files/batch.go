@@ -114,7 +114,7 @@ func (b *batch) mustLoad(u unit) bool {
 		if !file.same {
 			seen.state = changed
 			b.noteChanged(file)
-		} else if seen.state == changed {
+		} else if seen.state == changed || seen.state == deleted {
 			seen.state = loaded
 		}
 		b.setMark(file, seen)

@@ -65,13 +65,14 @@ func (b *batch) followMoves(ctx context.Context, scratch scratcher) (found bool,
 		if moved.label == entry.Name || b.config.Snapshots {
 			moved.label = ""
 		}
-		if moved.state == changed {
+		if moved.state == changed || moved.state == deleted {
 			moved.state = loaded
 		}
 		from.taken, b.marks[from.name], taken[entry.Name], moves[entry.Name] = true, "", moved.String(), from.name
 	}
 	maps.Copy(b.marks, taken)
 	if len(moves) == 0 {
+		b.markDeleted(gone)
 		return false, nil
 	}
 	if !b.config.Snapshots {
@@ -181,16 +182,30 @@ func (b *batch) suspects(entry fileEntry, gone departures) []*departure {
 	return slices.DeleteFunc(found, func(d *departure) bool {
 		isPacked := wasPackedSince(d.labelOr(d.name), entry.Name)
 		return d.taken || d.name == entry.Name || isPacked && stemOf(d.name) != stemOf(entry.Name) || !isPacked && d.size > entry.Size ||
-			!isPacked && b.isWrittenAnew(entry, d) || !reflect.DeepEqual(constants(d.name), columns)
+			!isPacked && isWrittenAnew(entry, d) || !reflect.DeepEqual(constants(d.name), columns)
 	})
 }
 
-// isWrittenAnew tells a new file that repeats a deleted one from that file renamed, which would have kept its time.
-// A move out of the source's folder, a rotation and a bucket's rename may copy, so they are not told by it.
-func (b *batch) isWrittenAnew(entry fileEntry, d *departure) bool {
-	_, renamesInPlace := b.store.(fileSystem)
+// markDeleted records the files that are gone and did not turn up among the arrivals.
+func (b *batch) markDeleted(gone departures) {
+	if b.config.Snapshots || b.options.Archive != "" {
+		return
+	}
+	for _, sameSize := range gone.bySize {
+		for _, d := range sameSize {
+			if d.state == loaded && !d.replaced {
+				d.state = deleted
+				b.marks[d.name] = d.String()
+			}
+		}
+	}
+}
+
+// isWrittenAnew tells a new file that repeats one deleted earlier from that file brought back, which would have kept its time.
+// A source that has moved may be copied bit by bit, so its files are not told by this.
+func isWrittenAnew(entry fileEntry, d *departure) bool {
 	isWithinSource := strings.HasPrefix(d.name, strings.TrimSuffix(entry.Name, entry.Path))
-	return renamesInPlace && isWithinSource && !d.replaced && d.size == entry.Size && d.time != 0 && d.time != entry.Modified.UnixMicro()
+	return d.state == deleted && isWithinSource && d.time != 0 && d.time != entry.Modified.UnixMicro()
 }
 
 // originOf returns the departure that a file has the most of, if any, and whether that is all that it has.
