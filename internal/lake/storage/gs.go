@@ -6,11 +6,11 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"time"
 
-	gcs "cloud.google.com/go/storage"
 	"google.golang.org/api/googleapi"
-	"google.golang.org/api/iterator"
 	"google.golang.org/api/option"
+	gcs "google.golang.org/api/storage/v1"
 )
 
 func init() {
@@ -29,75 +29,81 @@ func init() {
 	}
 }
 
+// openGoogle uses Google's JSON client. The one in cloud.google.com/go/storage brings a gRPC stack along,
+// which adds 19 MB to the program and an eighth to an idle sync.
 func openGoogle(ctx context.Context, l Location) (driver, error) {
-	// Reads in XML would drop the answer that tells a missing bucket from a missing object.
-	options := []option.ClientOption{option.WithScopes(gcs.ScopeReadWrite), option.WithTelemetryDisabled(), gcs.WithJSONReads()}
+	options := []option.ClientOption{option.WithScopes(gcs.DevstorageReadWriteScope), option.WithTelemetryDisabled()}
 	if endpoint := l.params.Get("endpoint"); endpoint != "" {
 		options = append(options, option.WithEndpoint(strings.TrimSuffix(endpoint, "/")+"/storage/v1/"))
 	}
 	if l.params.Get("anonymous") == "true" {
 		options = append(options, option.WithoutAuthentication())
 	}
-	client, err := gcs.NewClient(ctx, options...)
+	service, err := gcs.NewService(ctx, options...)
 	if err != nil {
 		return nil, err
 	}
-	client.SetRetry(gcs.WithPolicy(gcs.RetryNever)) // Bucket.try does that
-	return googleDriver{client.Bucket(l.Bucket)}, nil
+	return googleDriver{service.Objects, l.Bucket}, nil
 }
 
 // googleDriver's tags are generations.
-type googleDriver struct{ bucket *gcs.BucketHandle }
+type googleDriver struct {
+	objects *gcs.ObjectsService
+	bucket  string
+}
+
+func updatedAt(object *gcs.Object) time.Time {
+	at, _ := time.Parse(time.RFC3339Nano, object.Updated)
+	return at
+}
 
 func (d googleDriver) list(ctx context.Context, prefix, delimiter, token string) (page []BucketObject, next string, err error) {
-	var listed []*gcs.ObjectAttrs
-	next, err = iterator.NewPager(d.bucket.Objects(ctx, &gcs.Query{Prefix: prefix, Delimiter: delimiter}), pageSize, token).NextPage(&listed)
-	for _, o := range listed {
-		object := BucketObject{Key: o.Name, Size: o.Size, Modified: o.Updated, Tag: strconv.FormatInt(o.Generation, 10)}
-		if o.Prefix != "" {
-			object = BucketObject{Key: o.Prefix}
-		}
-		page = append(page, object)
-	}
-	return page, next, err
-}
-
-func (d googleDriver) stat(ctx context.Context, key string) (attributes, error) {
-	found, err := d.bucket.Object(key).Attrs(ctx)
-	if err != nil {
-		return attributes{}, err
-	}
-	return attributes{found.Size, found.Updated, found.Metadata[writerKey]}, nil
-}
-
-func (d googleDriver) read(ctx context.Context, key string) (io.ReadCloser, string, error) {
-	content, err := d.bucket.Object(key).NewReader(ctx)
+	listed, err := d.objects.List(d.bucket).Prefix(prefix).Delimiter(delimiter).PageToken(token).MaxResults(pageSize).Context(ctx).Do()
 	if err != nil {
 		return nil, "", err
 	}
-	return content, strconv.FormatInt(content.Attrs.Generation, 10), nil
+	for _, o := range listed.Items {
+		page = append(page, BucketObject{Key: o.Name, Size: int64(o.Size), Modified: updatedAt(o), Tag: strconv.FormatInt(o.Generation, 10)})
+	}
+	for _, folder := range listed.Prefixes {
+		page = append(page, BucketObject{Key: folder})
+	}
+	return page, listed.NextPageToken, nil
+}
+
+func (d googleDriver) stat(ctx context.Context, key string) (attributes, error) {
+	found, err := d.objects.Get(d.bucket, key).Context(ctx).Do()
+	if err != nil {
+		return attributes{}, err
+	}
+	return attributes{int64(found.Size), updatedAt(found), found.Metadata[writerKey]}, nil
+}
+
+func (d googleDriver) read(ctx context.Context, key string) (io.ReadCloser, string, error) {
+	response, err := d.objects.Get(d.bucket, key).Context(ctx).Download()
+	if err != nil {
+		return nil, "", err
+	}
+	return response.Body, response.Header.Get("X-Goog-Generation"), nil
 }
 
 func (d googleDriver) write(ctx context.Context, key string, content io.Reader, writer string) error {
-	object := d.bucket.Object(key)
-	var metadata map[string]string
+	object := &gcs.Object{Name: key, ContentType: contentType}
+	insert := d.objects.Insert(d.bucket, object).Context(ctx)
 	if writer != "" {
-		object, metadata = object.If(gcs.Conditions{DoesNotExist: true}), map[string]string{writerKey: writer}
+		object.Metadata = map[string]string{writerKey: writer}
+		insert.IfGenerationMatch(0)
 	}
-	upload := object.NewWriter(ctx)
-	upload.ContentType, upload.Metadata = contentType, metadata
-	upload.ChunkSize = 0 // one streamed request: in chunks, each write would take a buffer of 16 MB
-	if _, err := io.Copy(upload, content); err != nil {
-		return err // the request's context ends the upload, which Close would complete
-	}
-	return upload.Close()
+	// One streamed request: in chunks, each write would take a buffer of 16 MB.
+	_, err := insert.Media(content, googleapi.ChunkSize(0), googleapi.ContentType(contentType)).Do()
+	return err
 }
 
 func (d googleDriver) remove(ctx context.Context, key, tag string) error {
-	object := d.bucket.Object(key)
+	call := d.objects.Delete(d.bucket, key).Context(ctx)
 	if tag != "" {
 		generation, _ := strconv.ParseInt(tag, 10, 64) // list wrote it
-		object = object.If(gcs.Conditions{GenerationMatch: generation})
+		call.IfGenerationMatch(generation)
 	}
-	return object.Delete(ctx)
+	return call.Do()
 }
