@@ -53,7 +53,7 @@ func (l *Lake) isFinished(ctx context.Context, head *Head) (bool, error) {
 		if role != Target && (pin.Commit == "" || head.Tables[Target].Commit != "") {
 			continue
 		}
-		actions, err := l.log(pin.Root).Entry(ctx, pin.Version)
+		actions, err := l.log(pin.Root).Heading(ctx, pin.Version)
 		if errors.Is(err, fs.ErrNotExist) {
 			return false, nil
 		}

@@ -36,6 +36,23 @@ func (l Log) Entry(ctx context.Context, version int64) ([]Action, error) {
 	if err != nil {
 		return nil, err
 	}
+	return l.decode(version, data)
+}
+
+// Heading is Entry for a caller that wants only the commitInfo. Where that comes first, the other actions are left out.
+func (l Log) Heading(ctx context.Context, version int64) ([]Action, error) {
+	data, err := l.Store.Get(ctx, l.entryKey(version))
+	if err != nil {
+		return nil, err
+	}
+	isWhole := bytes.HasSuffix(data, []byte("}\n"))
+	if isWhole && bytes.HasPrefix(data, []byte(`{"commitInfo":`)) {
+		data, _, _ = bytes.Cut(data, []byte("\n"))
+	}
+	return l.decode(version, data)
+}
+
+func (l Log) decode(version int64, data []byte) ([]Action, error) {
 	actions, err := decodeEntry(data)
 	if err != nil {
 		return nil, fmt.Errorf("%s is damaged (%w); restore it from a backup", l.Store.Locate(l.entryKey(version)), err)
