@@ -15,17 +15,17 @@ func TestDatasetsAreNamedByTheConventions(t *testing.T) {
 		{"sqlserver://u:p@db?database=shop", "orders", "mssql://db:1433 shop.dbo.orders"},
 		{"sqlserver://u:p@db/second?database=shop", "orders", `mssql://db\second:1433 shop.dbo.orders`},
 		{"sqlserver://u:p@db:1433/shop", "[sales].[orders]", "mssql://db:1433 shop.sales.orders"},
-		{"sqlite://app.db", "orders", "sqlite:///work/app.db orders"},
+		{"sqlite://app.db", "orders", "sqlite:///srv/app.db orders"},
 		{"kafka://a:9092,b:9092/x,y", "", "kafka://a:9092 x; kafka://a:9092 y"},
 		{"s3://bucket/in/a@b/?region=x", "", "s3://bucket in/a@b"},
 		{"azblob://box/in?storage_account=acme", "", "wasbs://box@acme.dfs.core.windows.net in"},
 		{"sftp://u:${file:keys/p}@host/out", "", "file://host /out"},
 		{"file:///data/in", "", "file /data/in"},
-		{"landing", "", "file /work/landing"},
+		{"landing", "", "file /srv/landing"},
 	} {
-		sets := serverNames(c.address, "/work", "stream", datasetOptions{Table: c.table})
+		sets := serverNames(c.address, "/srv", "stream", datasetOptions{Table: c.table})
 		if sets == nil {
-			sets = []named{locationName(c.address, "/work")}
+			sets = []named{locationName(c.address, "/srv")}
 		}
 		var got []string
 		for _, set := range sets {
