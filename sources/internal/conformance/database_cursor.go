@@ -21,8 +21,8 @@ func (s DatabaseSuite) OpenTransactions(t *testing.T, d Database, reader string)
 		"texts": {"varchar(9)", func(n int) string { return fmt.Sprintf("'k%03d'", n) }},
 	} {
 		d.Exec(t, fmt.Sprintf("CREATE TABLE %s (n int PRIMARY KEY, c %s)", table, cursor.kind))
+		// One at a time: any open transaction may yet write, so a stream would wait for those of the others too.
 		t.Run(table, func(t *testing.T) {
-			t.Parallel()
 			stream, count := d.Stream(t, fmt.Sprintf(`{"query": "SELECT * FROM %s", "cursor": "c"}`, table)), 0
 			stream.Config.URL = reader
 			insert := func() string {
