@@ -99,10 +99,16 @@ func checkWebAddress(text string) error {
 func (c *checker) checkTogether(row *Row, v metadata.Value) {
 	fail := func(path, format string, args ...any) { c.fail(path, positionAt(v, path), format, args...) }
 	checkRuleNames(row.Expectations, "expectations", fail)
+	checkPromises(row.Checks, row.Contract, "", fail)
 	views := make([]string, len(row.Gold))
 	for i, view := range row.Gold {
 		views[i] = strings.TrimPrefix(view.Name, "gold.")
 		checkRuleNames(view.Expectations, fmt.Sprintf("gold.%d.expectations", i), fail)
+		checkPromises(view.Checks, view.Contract, fmt.Sprintf("gold.%d.", i), fail)
+		if row.Private && view.Private != nil && !*view.Private {
+			fail(fmt.Sprintf("gold.%d.private", i), "all tables of a private stream are private; "+
+				"to share this view, make it a stream of its own with the template materialized_view")
+		}
 	}
 	if i := firstRepeat(views); i >= 0 {
 		fail(fmt.Sprintf("gold.%d.name", i), "two views are named %q; rename one", views[i])

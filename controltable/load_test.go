@@ -3,6 +3,7 @@ package controltable_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -45,9 +46,10 @@ func TestTheTableHasEveryFieldAndAuditsIt(t *testing.T) {
 	for _, f := range controltable.RowFields() {
 		names = append(names, f.Name)
 	}
-	w.equal(w.sql("SELECT group_concat(name) FROM pragma_table_info('streams')"), strings.Join(names, ","))
+	slices.Sort(names) // migrations add columns at the end
+	w.equal(w.sql("SELECT group_concat(name) FROM (SELECT name FROM pragma_table_info('streams') ORDER BY 1)"), strings.Join(names, ","))
 	w.sql("INSERT INTO streams VALUES ('x'" + strings.Repeat(", 'x'", len(names)-1) + ")")
-	w.equal(w.sql("SELECT group_concat(e.key) FROM streams_history, json_each(new) e"), strings.Join(names, ","))
+	w.equal(w.sql("SELECT group_concat(key) FROM (SELECT e.key FROM streams_history, json_each(new) e ORDER BY 1)"), strings.Join(names, ","))
 }
 
 func TestOneBadRowHidesNoOther(t *testing.T) {

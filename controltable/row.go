@@ -45,6 +45,10 @@ type Row struct {
 	// Refresh is how a materialized view must refresh: auto, incremental or full.
 	Refresh string `json:"refresh,omitempty"`
 
+	Checks   []Check           `json:"checks,omitempty"`
+	Contract map[string]string `json:"contract,omitempty"`
+	Private  bool              `json:"private,omitempty"`
+
 	Once        bool     `json:"once,omitempty"`
 	Protected   bool     `json:"protected,omitempty"`
 	PartitionBy []string `json:"partition_by,omitempty"`
@@ -73,6 +77,10 @@ type Gold struct {
 	Expectations []Expectation `json:"expectations,omitempty"`
 	Comment      string        `json:"comment,omitempty"`
 	Refresh      string        `json:"refresh,omitempty"`
+
+	Checks   []Check           `json:"checks,omitempty"`
+	Contract map[string]string `json:"contract,omitempty"`
+	Private  *bool             `json:"private,omitempty"`
 }
 
 // Get returns the value of a field, which must exist.
@@ -101,6 +109,9 @@ var goldFields = bind[Gold]([]Field{
 	{Name: "expectations", Type: Objects, Members: expectationFields, Class: Recompute, Doc: "Rules on the view's rows."},
 	{Name: "comment", Type: Text, Doc: "What the view holds."},
 	refreshField,
+	checksField,
+	contractField,
+	{Name: "private", Type: Boolean, Doc: "Only the stream's own pipeline may read the view. A private stream's views all are."},
 })
 
 var rowFields = bind[Row]([]Field{
@@ -165,6 +176,10 @@ var rowFields = bind[Row]([]Field{
 	{Name: "sql", Type: Text, SQL: true, Class: Recompute,
 		Doc: "The query of a view or a streaming table. In a streaming table a change applies to new rows, or to all groups of an aggregate."},
 	refreshField,
+
+	checksField,
+	contractField,
+	{Name: "private", Type: Boolean, Default: "false", Doc: "Only the stream's own pipeline may read its tables."},
 
 	{Name: "once", Type: Boolean, Default: "false", Class: NewRows, Doc: "A backfill that runs one time."},
 	{Name: "protected", Type: Boolean, Default: "false", Doc: "Refuse a full refresh."},

@@ -13,7 +13,7 @@ import (
 // otherNames are what other tools call our fields.
 var otherNames = map[string]string{
 	"keys": "cdc_keys", "key": "cdc_keys", "primary_key": "cdc_keys", "primary_keys": "cdc_keys", "unique_key": "cdc_keys",
-	"rules": "expectations", "checks": "expectations", "constraints": "expectations", "where": "filter", "select": "columns",
+	"rules": "expectations", "constraints": "expectations", "where": "filter", "select": "columns",
 	"path": "source", "url": "source", "table": "target", "query": "sql", "description": "comment", "cron": "schedule",
 	"condition": "expr", "constraint": "expr", "on_violation": "action", "stored_as_scd_type": "scd_type", "parameters": "params",
 }

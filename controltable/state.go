@@ -3,6 +3,7 @@ package controltable
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -59,22 +60,43 @@ const separator = "\xff\xf8\xfd\xfa"
 
 // stateQuery reads everything in one statement, and so from one snapshot. Each record is a single
 // text, because the driver's cost is by the column, and most of a row's columns are NULL.
-func stateQuery() string {
+func stateQuery(stored []string) string {
+	fields := fieldNames(rowFields)
+	for i, name := range fields {
+		fields[i] = `"` + name + `"`
+		if !slices.Contains(stored, name) {
+			fields[i] = "NULL" // a control.db that is only read is not upgraded
+		}
+	}
 	record := func(kind, table string, columns ...string) string {
 		const between = ", x'fff8fdfa', "
-		return "SELECT concat('" + kind + "'" + between + `"` + strings.Join(columns, `"`+between+`"`) + `") FROM ` + table
+		return "SELECT concat('" + kind + "'" + between + strings.Join(columns, between) + ") FROM " + table
 	}
 	return strings.Join([]string{
-		record("row", "streams", fieldNames(rowFields)...),
+		record("row", "streams", fields...),
 		record("origin", "yaml_rows", "name", "file", "cells", "places", "removed"),
 		record("file", "yaml_files", "file", "shared"),
 		record("applied", "yaml_applied", "fingerprint"),
 	}, " UNION ALL ")
 }
 
+func storedColumns(ctx context.Context, db querier) ([]string, error) {
+	none, err := db.QueryContext(context.WithoutCancel(ctx), "SELECT * FROM streams LIMIT 0")
+	if err != nil {
+		return nil, err
+	}
+	defer none.Close()
+	columns, err := none.Columns()
+	return columns, errors.Join(err, none.Err())
+}
+
 func readState(ctx context.Context, db querier) (*state, error) {
+	stored, err := storedColumns(ctx, db)
+	if err != nil {
+		return nil, err
+	}
 	// With a context that can be cancelled, the driver starts a goroutine for each record.
-	records, err := db.QueryContext(context.WithoutCancel(ctx), stateQuery())
+	records, err := db.QueryContext(context.WithoutCancel(ctx), stateQuery(stored))
 	if err != nil {
 		return nil, err
 	}

@@ -37,9 +37,11 @@ templates:
         track_history_columns: ${row.track_history_columns}
         track_history_except_columns: ${row.track_history_except_columns}
         cdc_from: ${row.cdc_from}
-        <<: &layout
+        <<: &table
           partition_by: ${row.partition_by}
           cluster_by: ${row.cluster_by}
+          checks: ${row.checks}
+          contract: ${row.contract}
       - &from_table
         <<: *from_bronze
         unless: null
@@ -54,13 +56,16 @@ templates:
         expectations: ${item.expectations}
         comment: ${item.comment}
         refresh: ${item.refresh}
+        checks: ${item.checks}
+        contract: ${item.contract}
+        private: ${item.private}
 
   raw:
     doc: Lands a source in bronze, and nothing more.
     requires: [source]
     flows:
       - kind: load
-        <<: [*landing, *layout]
+        <<: [*landing, *table]
         target: ${row.target}
 
   materialized_view:
@@ -68,7 +73,7 @@ templates:
     requires: [sql]
     flows:
       - kind: materialize
-        <<: *layout
+        <<: *table
         target: ${row.target}
         sql: ${row.sql}
         expectations: ${row.expectations}
@@ -89,6 +94,7 @@ templates:
     flows:
       - kind: view
         target: ${row.target}
+        contract: ${row.contract}
         sql: ${row.sql}
 
   sink:

@@ -71,9 +71,24 @@ func migrate(db *sql.DB) error {
 				return err
 			}
 		}
+		if err := renewStreamsView(tx); err != nil {
+			return err
+		}
 		_, err = tx.Exec("PRAGMA user_version = " + strconv.Itoa(latest()))
 		return err
 	})
+}
+
+// renewStreamsView gives streams_json every column of streams, so that a migration has only to add its own.
+func renewStreamsView(tx *sql.Tx) error {
+	const list = `SELECT group_concat(printf('%Q, CAST("%w" AS TEXT)', name, name), ', ') FROM pragma_table_info('streams')`
+	var members string
+	if err := tx.QueryRow(list).Scan(&members); err != nil {
+		return err
+	}
+	_, err := tx.Exec(`DROP VIEW streams_json;
+		CREATE VIEW streams_json AS SELECT name, json_patch('{}', json_object(` + members + `)) AS cells FROM streams`)
+	return err
 }
 
 // useWAL retries by itself, because SQLite skips the busy timeout when two connections switch at once.
