@@ -22,6 +22,7 @@ type Row struct {
 	Target          string                     `json:"target,omitempty"`
 	Schema          map[string]string          `json:"schema,omitempty"`
 	SchemaEvolution string                     `json:"schema_evolution,omitempty"`
+	Subjects        map[string]string          `json:"subjects,omitempty"`
 
 	Filter       string        `json:"filter,omitempty"`
 	Columns      []string      `json:"columns,omitempty"`
@@ -141,6 +142,8 @@ var rowFields = bind[Row]([]Field{
 		Name: "schema_evolution", Type: Text, Default: "evolve", Class: NewRows, Choices: []string{"evolve", "rescue", "fail"},
 		Doc: "Whether a new column is added, kept in `_rescued_data`, or stops the stream.",
 	},
+	{Name: "subjects", Type: TextMap, Class: NewRows, check: checkSubjectColumn,
+		Doc: "For each kind of person that `forget` may erase, the source's column that names one, such as `{customer: buyer.id}`."},
 
 	{Name: "filter", Type: Text, SQL: true, Class: NewRows, Doc: "A SQL condition that a row must meet on its way to silver."},
 	{Name: "columns", Type: List, SQL: true, Default: "*", Class: NewRows,

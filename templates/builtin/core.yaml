@@ -12,6 +12,7 @@ templates:
           options: ${row.options}
           schema: ${row.schema}
           schema_evolution: ${row.schema_evolution}
+          subjects: ${row.subjects}
           once: ${row.once}
         target: bronze.${row.name}
         cdc_keys: ${row.cdc_keys}
@@ -48,6 +49,7 @@ templates:
         when: ${row.source_is_table}
         source: ${row.source}
         options: ${row.options}
+        subjects: ${row.subjects}
         once: ${row.once}
       - kind: materialize
         for_each: ${row.gold}
