@@ -79,6 +79,16 @@ func checkFreshness(text string) error {
 	return err
 }
 
+var retainKeys = []string{"bronze", "quarantine", "events", "versions"}
+
+func checkRetention(text string) error {
+	age, err := metadata.ParseDuration(text)
+	if err == nil && age <= 0 {
+		return errors.New("must be longer than zero, such as 30d")
+	}
+	return err
+}
+
 func checkShare(text string) error {
 	if share, err := strconv.ParseFloat(text, 64); err == nil && share >= 0 && share <= 1 {
 		return nil
@@ -118,6 +128,11 @@ func (c *checker) checkTogether(row *Row, v metadata.Value) {
 			if names := texts(member); firstRepeat(names) >= 0 {
 				fail(f.Name, "%q is listed twice", names[firstRepeat(names)])
 			}
+		}
+	}
+	for _, member := range v.Get("retain").Items {
+		if !slices.Contains(retainKeys, member.Key) {
+			fail("retain."+member.Key, "%s", unknownKey(member.Key, retainKeys))
 		}
 	}
 	if len(row.Schema) > 1 {

@@ -56,6 +56,10 @@ type Row struct {
 	ClusterBy   []string `json:"cluster_by,omitempty"`
 	Engine      string   `json:"engine,omitempty"`
 
+	// Retain has durations by bronze, quarantine, events and versions.
+	Retain      map[string]string `json:"retain,omitempty"`
+	RenamedFrom string            `json:"renamed_from,omitempty"`
+
 	Owner          string            `json:"owner,omitempty"`
 	Comment        string            `json:"comment,omitempty"`
 	ColumnComments map[string]string `json:"column_comments,omitempty"`
@@ -189,6 +193,10 @@ var rowFields = bind[Row]([]Field{
 	{Name: "partition_by", Type: List, Ordered: true, Class: FullRefresh, Doc: "Columns that divide the table's files into folders."},
 	{Name: "cluster_by", Type: List, Class: NewRows, Doc: "Columns by which the table's files are sorted."},
 	{Name: "engine", Type: Text, Default: "duckdb", Choices: []string{"duckdb", "spark"}, Doc: "What runs the stream's SQL."},
+
+	{Name: "retain", Type: TextMap, check: checkRetention,
+		Doc: "How long records stay in `bronze`, in the `quarantine` and among the CDC `events`, and old `versions` stay readable."},
+	{Name: "renamed_from", Type: Text, check: checkName, Doc: "The stream's former name, whose tables, progress and history it takes over."},
 
 	{Name: "owner", Type: Text, Doc: "Who answers for the stream."},
 	{Name: "comment", Type: Text, Doc: "What the stream holds."},

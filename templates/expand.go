@@ -18,9 +18,9 @@ const mostEntries = 10_000
 
 var (
 	// ownFields belong to the stream, whatever its template.
-	ownFields = []string{"name", "template", "params", "pipeline", "enabled", "schedule"}
+	ownFields = []string{"name", "template", "params", "pipeline", "enabled", "schedule", "renamed_from"}
 	// commonFields pass to everything that a stream makes, unless an entry sets them.
-	commonFields = []string{"engine", "protected", "private", "owner", "comment", "column_comments", "tags", "freshness"}
+	commonFields = []string{"engine", "protected", "private", "owner", "comment", "column_comments", "tags", "freshness", "retain"}
 )
 
 // Expand returns a stream's flows, each after those of the stream that it reads. If there are problems,

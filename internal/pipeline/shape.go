@@ -89,6 +89,7 @@ func orNone(value string) string { return cmp.Or(value, "none") }
 func (f *Flow) Digest() string {
 	row := f.Definition
 	row.Source, row.Options, row.Params = "", nil, nil // a digest of a password would help to guess it
+	row.Retain = nil
 	text, _ := json.Marshal(row)
 	digest := shortDigest(text)
 	if f.From.Node != nil && f.Query != nil {
