@@ -51,7 +51,7 @@ func (r *run) feedsOf(ctx context.Context, node *pipeline.Node, tasks []*task) (
 		return nil, err
 	}
 	for _, f := range node.Flows {
-		_, hasRows := head.Flows[f.ID()]
+		hasRows := f.HasShareIn(head)
 		if i := slices.IndexFunc(tasks, func(t *task) bool { return t.flow == f }); i >= 0 {
 			feeds = append(feeds, tasks[i])
 		} else if hasRows && len(f.Problems) > 0 {

@@ -139,6 +139,11 @@ func (s *service) reload(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	parent, err := s.workspace.ParentRevision(ctx)
+	if err != nil {
+		return err
+	}
+	text = append(text, parent...)
 	if string(text) != s.metadata || s.resolvesMore(ctx, metadata) {
 		if err := s.replan(ctx, metadata); err != nil {
 			return err

@@ -25,6 +25,7 @@ type Copied struct {
 // CopyTo copies a lake that may be in use into an empty one. Each group is copied as of one batch, and no flow
 // in the copy has read more than its source has there.
 func (l *Lake) CopyTo(ctx context.Context, to *Lake) (Copied, error) {
+	l = l.Alone() // a copy of a branch reads the same parent
 	heads, err := l.cut(ctx)
 	if err != nil {
 		return Copied{}, err

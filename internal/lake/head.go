@@ -64,6 +64,8 @@ type Progress struct {
 	Shape map[string]string `json:"shape,omitempty"`
 	// Stamps are of the control rows that the flow last ran under.
 	Stamps []Stamp `json:"stamps,omitempty"`
+	// Logic is a digest of what decided its rows then. A branch builds a table whose flows have another.
+	Logic string `json:"logic,omitempty"`
 	// Done marks a `once` flow that has run.
 	Done   bool   `json:"done,omitempty"`
 	Totals Counts `json:"totals,omitzero"`

@@ -63,10 +63,13 @@ const (
 type Lake struct {
 	store    storage.Store
 	readOnly bool
-	scratch  scratch
+	scratch  *scratch
 	opened   time.Time
 	// snapshots holds each table's last loaded *delta.Snapshot, by Pin.cacheKey.
-	snapshots sync.Map
+	snapshots *sync.Map
+	// parent, in a branch, has every group but those in own.
+	parent *Lake
+	own    map[Name]bool
 
 	idMu sync.Mutex
 	id   string
@@ -74,12 +77,12 @@ type Lake struct {
 
 // New returns the lake in a store.
 func New(store storage.Store) *Lake {
-	return &Lake{store: store, scratch: scratch{parent: store.Scratch()}, opened: time.Now()}
+	return &Lake{store: store, scratch: &scratch{parent: store.Scratch()}, opened: time.Now(), snapshots: &sync.Map{}}
 }
 
 // NewReadOnly returns a lake that writes nothing, not even to finish a killed writer's batch.
 func NewReadOnly(store storage.Store) *Lake {
-	return &Lake{store: store, readOnly: true, opened: time.Now()}
+	return &Lake{store: store, readOnly: true, scratch: &scratch{}, opened: time.Now(), snapshots: &sync.Map{}}
 }
 
 // Store returns where the lake is kept.
@@ -98,11 +101,16 @@ func (l *Lake) Names(ctx context.Context, layers ...string) ([]Name, error) {
 		if err != nil {
 			return nil, err
 		}
+		var folders []Name
 		for _, entry := range entries {
 			if table, isFolder := strings.CutSuffix(entry, "/"); isFolder && (Name{layer, table}).check() == nil {
-				names = append(names, Name{layer, table})
+				folders = append(folders, Name{layer, table})
 			}
 		}
+		if folders, err = l.withParents(ctx, layer, folders); err != nil {
+			return nil, err
+		}
+		names = append(names, folders...)
 	}
 	return names, nil
 }

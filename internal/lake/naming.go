@@ -44,6 +44,11 @@ func (l *Lake) freeQuarantine(ctx context.Context, group Name, wanted string) (N
 }
 
 func (l *Lake) isQuarantineOfOther(ctx context.Context, name, group Name) (bool, error) {
+	if l.parent != nil {
+		if taken, err := l.parent.isQuarantineOfOther(ctx, name, group); taken || err != nil {
+			return taken, err
+		}
+	}
 	snapshot, err := l.log(name.root()).Snapshot(ctx, delta.Latest)
 	if errors.Is(err, delta.ErrNoTable) {
 		return false, nil
@@ -69,7 +74,7 @@ func (l *Lake) GroupOf(ctx context.Context, table Name) (Name, Role, error) {
 	if table.Layer != Quarantine {
 		return table, Target, nil
 	}
-	snapshot, err := l.log(table.root()).Snapshot(ctx, delta.Latest)
+	snapshot, err := l.holder(ctx, table).log(table.root()).Snapshot(ctx, delta.Latest)
 	if err != nil {
 		return table, Rejected, err
 	}

@@ -19,6 +19,9 @@ func (l *Lake) Open(ctx context.Context, name Name) (*Head, error) {
 	if err := name.check(); err != nil {
 		return nil, err
 	}
+	if !l.Owns(name) {
+		return l.parent.Open(ctx, name)
+	}
 	batches, err := l.batches(ctx, name)
 	if err != nil || len(batches) == 0 {
 		return &Head{name: name, lake: l}, err
@@ -197,7 +200,7 @@ func changesRows(action delta.Action) bool {
 
 // Drop deletes a group for good.
 func (l *Lake) Drop(ctx context.Context, name Name) error {
-	if err := name.check(); err != nil {
+	if err := errors.Join(name.check(), l.CheckOwns(name)); err != nil {
 		return err
 	}
 	head, err := l.Open(ctx, name)

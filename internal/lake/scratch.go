@@ -31,6 +31,9 @@ func (l *Lake) TempDir() (string, error) {
 	return dir, os.Mkdir(dir, 0o777)
 }
 
+// SweepScratch clears away what killed processes left.
+func (l *Lake) SweepScratch() { l.scratch.sweep() }
+
 func (s *scratch) open() (dir string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

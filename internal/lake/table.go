@@ -58,12 +58,12 @@ func (l *Lake) Load(ctx context.Context, name Name, version int64) (*Table, erro
 	if err := name.check(); err != nil {
 		return nil, err
 	}
-	return l.load(ctx, name.root(), version)
+	return l.holder(ctx, name).load(ctx, name.root(), version)
 }
 
 // LoadAsOf reads a table as it was at a time.
 func (l *Lake) LoadAsOf(ctx context.Context, name Name, at time.Time) (*Table, error) {
-	version, err := l.log(name.root()).VersionAt(ctx, at)
+	version, err := l.holder(ctx, name).log(name.root()).VersionAt(ctx, at)
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,9 @@ import (
 	"ingest/internal/lake"
 	"ingest/internal/lake/storage"
 	"ingest/internal/metadata/controldb"
+	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
+	"ingest/internal/workspace"
 )
 
 // Backup copies a workspace that may be in use into a new folder, which appears whole or not at all.
@@ -20,8 +22,10 @@ func Backup(ctx context.Context, env *flow.Env, to string) (lake.Copied, error) 
 	if _, err := os.Lstat(to); err == nil {
 		return lake.Copied{}, fmt.Errorf("%s exists; name a new folder", to)
 	}
-	if inside, err := filepath.Rel(env.Lake.Store().Locate(""), to); err == nil && filepath.IsLocal(inside) {
-		return lake.Copied{}, fmt.Errorf("%s is in the lake; name a folder outside it", to)
+	for tables := env.Lake; tables != nil; tables = tables.Parent() {
+		if pipeline.FolderAt(tables.Store().Locate("")).Holds(to) {
+			return lake.Copied{}, fmt.Errorf("%s is in the lake; name a folder outside it", to)
+		}
 	}
 	if err := os.MkdirAll(filepath.Dir(to), 0o777); err != nil {
 		return lake.Copied{}, err
@@ -39,6 +43,14 @@ func Backup(ctx context.Context, env *flow.Env, to string) (lake.Copied, error) 
 	}
 	// The streams come last, so that they describe every table in the copy.
 	if err := errors.Join(copyControl(ctx, env.Dir, folder), copyYAML(ctx, env.Dir, folder)); err != nil {
+		return copied, err
+	}
+	// A copy of a branch is a branch too, or it would read the parent's sources and write to its targets.
+	branch, err := workspace.ReadBranch(env.Dir)
+	if branch != nil {
+		err = branch.Write(ctx, dir)
+	}
+	if err != nil {
 		return copied, err
 	}
 	return copied, storage.NewFolder(filepath.Dir(to)).Import(ctx, dir, filepath.Base(to))

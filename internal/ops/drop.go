@@ -32,6 +32,10 @@ func PlanDrop(ctx context.Context, env *flow.Env, name string) (*Drop, error) {
 		return nil, err
 	}
 	drop := &Drop{Name: name}
+	if len(groups) > 0 && !slices.ContainsFunc(groups, env.Lake.Owns) {
+		return nil, env.Lake.CheckOwns(groups[0])
+	}
+	groups = slices.DeleteFunc(groups, func(group lake.Name) bool { return !env.Lake.Owns(group) })
 	wholeTable := strings.Contains(name, ".")
 	mine := func(f *pipeline.Flow) bool { return strings.EqualFold(f.Name, name) }
 	for _, group := range slices.Backward(groups) {
@@ -59,7 +63,7 @@ func PlanDrop(ctx context.Context, env *flow.Env, name string) (*Drop, error) {
 	}
 	// A source may keep something on its server before any row has reached the lake.
 	drop.loads = env.Graph.Flows(func(f *pipeline.Flow) bool {
-		return f.Kind == templates.Load && len(f.Problems) == 0 && (mine(f) || slices.Contains(drop.Groups, f.Node.Name))
+		return f.Kind == templates.Load && f.Share == 0 && len(f.Problems) == 0 && (mine(f) || slices.Contains(drop.Groups, f.Node.Name))
 	})
 	return drop, nil
 }

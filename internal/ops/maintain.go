@@ -107,7 +107,7 @@ func Maintain(ctx context.Context, w *generic.Workspace, env *flow.Env, options 
 	m := &maintainer{Maintenance: options, workspace: w, env: env, run: run}
 	results, status := []Maintained{}, eventlog.OK
 	for _, name := range m.Groups {
-		if name.Layer == lake.Sinks || ctx.Err() != nil {
+		if name.Layer == lake.Sinks || !env.Lake.Owns(name) || ctx.Err() != nil {
 			continue
 		}
 		result := Maintained{Table: name.String()}

@@ -22,11 +22,16 @@ type Builder struct {
 	Dir     string
 	Parser  *sqlparse.Parser
 	Secrets *secret.Vault
+	// Branch is set in a branch, where no flow runs until Graph.Divide says so.
+	Branch *Branch
 }
 
 // Build expands and checks every stream. It writes nothing. A stream's mistakes stay with its flows.
 func (b Builder) Build(ctx context.Context, metadata *controltable.Metadata) *Graph {
-	g := &Graph{Metadata: metadata, Invalid: map[string][]controltable.Problem{}, tables: map[string]Table{}}
+	if b.Branch != nil {
+		metadata = branchMetadata(*metadata)
+	}
+	g := &Graph{Metadata: metadata, Branch: b.Branch, Invalid: map[string][]controltable.Problem{}, tables: map[string]Table{}}
 	var flows []*Flow
 	for i := range metadata.Streams {
 		flows = append(flows, b.expand(g, &metadata.Streams[i])...)
@@ -45,7 +50,7 @@ func (b Builder) Build(ctx context.Context, metadata *controltable.Metadata) *Gr
 		b.link(ctx, g, flow)
 	}
 	for _, flow := range flows {
-		b.resolveOptions(flow)
+		flow.builder.resolveOptions(flow)
 	}
 	for _, node := range g.Nodes {
 		// Where arrival decides between events, a backfill's come before a live feed's.
@@ -57,6 +62,7 @@ func (b Builder) Build(ctx context.Context, metadata *controltable.Metadata) *Gr
 	for _, flow := range flows {
 		g.checkStreaming(flow)
 		g.checkRefresh(flow)
+		flow.inherit()
 	}
 	return g
 }
@@ -86,6 +92,7 @@ func (b Builder) expand(g *Graph, stream *controltable.Stream) []*Flow {
 	for i, step := range steps {
 		flows[i] = b.newFlow(stream, step)
 		flows[i].stamp = stamp
+		flows[i].findFolder()
 	}
 	return flows
 }

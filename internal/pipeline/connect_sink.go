@@ -40,6 +40,9 @@ type Delivery struct {
 
 // Sink reads a deliver flow's target, with its secrets as they are now.
 func (f *Flow) Sink() (*Sink, error) {
+	if err := f.checkMayConnect(); err != nil {
+		return nil, err
+	}
 	sink, problems := newSink(f.Definition, f.builder.Dir, f.builder.Secrets)
 	if len(problems) > 0 {
 		return nil, JoinFieldErrors(problems)

@@ -56,6 +56,9 @@ func NewSource(row controltable.Row, dir string, vault *secret.Vault) (*Source, 
 
 // Source reads a load flow's source, with its secrets as they are now.
 func (f *Flow) Source() (*Source, error) {
+	if err := f.checkMayConnect(); err != nil {
+		return nil, err
+	}
 	source, problems := NewSource(f.Definition, f.builder.Dir, f.builder.Secrets)
 	if len(problems) > 0 {
 		return nil, JoinFieldErrors(problems)

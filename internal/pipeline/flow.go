@@ -48,6 +48,10 @@ type Flow struct {
 	Comment                string
 	ColumnComments         map[string]string
 
+	// Share is set in a branch, and ranInParent there if the parent's table has rows of this flow.
+	Share       Share
+	ranInParent bool
+
 	// Problems keep the flow from running.
 	Problems []Problem
 	// Unresolved says why it is not known here how a streaming table keeps its rows, such as a variable that is not set.
@@ -69,8 +73,13 @@ const LocalEngine = "duckdb"
 // ID is the key of the flow's progress in its node's journal.
 func (f *Flow) ID() string { return strings.ToLower(f.Step) }
 
-// IsEnabled reports whether the flow's stream is switched on.
-func (f *Flow) IsEnabled() bool { return f.Definition.Enabled == nil || *f.Definition.Enabled }
+// IsEnabled reports whether the flow takes part in runs. One that a branch inherits does so only to report its problems.
+func (f *Flow) IsEnabled() bool {
+	return f.IsSwitchedOn() && (f.Share != Inherited || len(f.Problems) > 0)
+}
+
+// IsSwitchedOn reports whether the flow's stream is enabled.
+func (f *Flow) IsSwitchedOn() bool { return f.Definition.Enabled == nil || *f.Definition.Enabled }
 
 // IsRemote reports whether the flow's source may be a server.
 func (f *Flow) IsRemote() bool {

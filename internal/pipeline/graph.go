@@ -15,6 +15,9 @@ type Graph struct {
 	Nodes []*Node
 	// Invalid holds, by stream, the problems of streams that could not even be expanded.
 	Invalid map[string][]controltable.Problem
+	// Branch is set in a branch, and Untried then has what it cannot try.
+	Branch  *Branch
+	Untried []controltable.Problem
 
 	tables map[string]Table // by lower-case name
 }

@@ -27,6 +27,9 @@ func (f *Flow) Stamps() []lake.Stamp {
 // is an older copy, and edits made in it, such as a column left out, may be gone. Where the YAML said all, both then and
 // now, nothing can be gone, and a difference is an edit of the YAML.
 func (f *Flow) CheckStamps(ctx context.Context, head *lake.Head) error {
+	if f.Share != 0 { // a branch rebuilds a table whose definition changes
+		return nil
+	}
 	last := head.Flows[f.ID()]
 	// The first release kept only a digest of the flow, so there a control.db is told by its age.
 	digest := last.Shape[DefinitionKey]

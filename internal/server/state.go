@@ -53,6 +53,11 @@ func (s *state) current(ctx context.Context) (*flow.Env, error) {
 	s.building.Lock()
 	defer s.building.Unlock()
 	revision, err := controldb.Revision(ctx, s.db)
+	if err != nil {
+		return s.env, err
+	}
+	parent, err := s.workspace.ParentRevision(ctx)
+	revision += parent
 	if err != nil || revision == s.revision {
 		return s.env, err
 	}

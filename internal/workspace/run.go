@@ -52,6 +52,9 @@ func (r *Run) Event(event eventlog.Event) {
 // Transact calls try with a transaction on a node's tables until it succeeds, fails for good, or has had its tries.
 // Each try starts from what the lake holds by then, so one that committed without hearing so is not repeated.
 func (r *Run) Transact(ctx context.Context, node *pipeline.Node, try func(*lake.Tx) error) error {
+	if err := r.env.Lake.CheckOwns(node.Name); err != nil {
+		return err
+	}
 	alone := false
 	for failures, conflicts := 0, 0; ; {
 		began := time.Now()

@@ -10,6 +10,7 @@ import (
 	"os/user"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"ingest/controltable"
 	"ingest/internal/engine/duck"
@@ -41,6 +42,8 @@ type Config struct {
 // Resources are what an open workspace holds. Each starts when first used. They are safe for concurrent use.
 type Resources struct {
 	config   Config
+	branch   *Branch
+	opened   time.Time
 	duck     *duck.DB
 	parser   *sqlparse.Parser
 	secrets  *secret.Vault
@@ -53,6 +56,7 @@ type Resources struct {
 	db       *sql.DB
 	lakes    map[string]*lake.Lake     // by the `lake` setting, which may change under a running service
 	clusters map[string]*spark.Cluster // by the `spark` setting
+	parent   *lake.Lake                // of a branch
 	spill    *lake.Lake                // whose scratch folder takes what does not fit in memory
 }
 
@@ -69,7 +73,13 @@ func Open(config Config) (*Resources, error) {
 	if !Exists(config.Dir) {
 		return nil, fmt.Errorf("%s %w", config.Dir, ErrNotWorkspace)
 	}
-	r := &Resources{config: config, secrets: secret.New(config.Dir)}
+	r := &Resources{config: config, opened: time.Now(), secrets: secret.New(config.Dir)}
+	if r.branch, err = ReadBranch(config.Dir); err != nil {
+		return nil, err
+	}
+	if r.branch != nil { // it has no copy of the files that hold secrets
+		r.config.Env, r.secrets = cmp.Or(config.Env, r.branch.Env), secret.New(r.branch.Parent)
+	}
 	r.lakes, r.clusters = map[string]*lake.Lake{}, map[string]*spark.Cluster{}
 	r.spill = lake.New(storage.NewFolder(filepath.Join(config.Dir, storage.WorkDir)))
 	if config.ReadOnly {
@@ -167,6 +177,10 @@ func (r *Resources) Apply(ctx context.Context, actor string) (*flow.Env, control
 		return nil, report, err
 	}
 	env, err := r.Current(ctx)
+	if err == nil && r.branch != nil {
+		report.Warnings = append(report.Warnings, env.Graph.Untried...)
+		err = r.dropTakenBack(ctx, env)
+	}
 	return env, report, err
 }
 
@@ -192,15 +206,22 @@ func (r *Resources) Env(ctx context.Context, metadata *controltable.Metadata) (*
 		}
 		return nil, errors.Join(problems...)
 	}
-	tables, err := r.lake(cmp.Or(metadata.Settings.Lake, "lake"), metadata.Settings.SparkShared)
+	builder, setting := pipeline.Builder{Dir: r.config.Dir, Parser: r.parser, Secrets: r.secrets}, cmp.Or(metadata.Settings.Lake, "lake")
+	if r.branch != nil {
+		builder.Branch, setting = &r.branch.Branch, ownLake
+	}
+	tables, err := r.lake(setting, metadata.Settings.SparkShared)
 	if err != nil {
 		return nil, err
 	}
-	built := pipeline.Builder{Dir: r.config.Dir, Parser: r.parser, Secrets: r.secrets}.Build(ctx, metadata)
-	return &flow.Env{
-		Dir: r.config.Dir, Graph: built, Lake: tables, Parser: r.parser, Secrets: r.secrets,
+	env := &flow.Env{
+		Dir: r.config.Dir, Graph: builder.Build(ctx, metadata), Lake: tables, Parser: r.parser, Secrets: r.secrets,
 		Duck: r.duck, Spark: r.cluster(metadata.Settings.Spark),
-	}, ctx.Err()
+	}
+	if r.branch != nil {
+		err = r.layOverParent(ctx, env)
+	}
+	return env, cmp.Or(err, ctx.Err())
 }
 
 func (r *Resources) lake(setting, shared string) (*lake.Lake, error) {
@@ -209,6 +230,19 @@ func (r *Resources) lake(setting, shared string) (*lake.Lake, error) {
 	if tables, ok := r.lakes[setting]; ok {
 		return tables, nil
 	}
+	store, err := r.store(setting, r.config.Dir, shared)
+	if err != nil {
+		return nil, err
+	}
+	r.lakes[setting] = lake.New(store)
+	if r.config.ReadOnly {
+		r.lakes[setting] = lake.NewReadOnly(store)
+	}
+	return r.lakes[setting], nil
+}
+
+// store opens what a `lake` setting names. A relative path starts at home.
+func (r *Resources) store(setting, home, shared string) (storage.Store, error) {
 	location, err := r.secrets.Resolve(setting)
 	if err != nil {
 		return nil, fmt.Errorf("lake: %w", err)
@@ -216,12 +250,13 @@ func (r *Resources) lake(setting, shared string) (*lake.Lake, error) {
 	if shared, err = r.sharedFolder(shared); err != nil {
 		return nil, err
 	}
-	store, err := storage.OpenStore(location, storage.StoreConfig{Dir: r.config.Dir, Work: shared})
+	work := cmp.Or(shared, filepath.Join(r.config.Dir, storage.WorkDir))
+	store, err := storage.OpenStore(location, storage.StoreConfig{Dir: home, Work: work})
 	if err != nil {
 		return nil, fmt.Errorf("lake: %w", err)
 	}
 	if storage.IsBucketURL(location) && shared == "" {
-		_ = makeWorkDir(filepath.Join(r.config.Dir, storage.WorkDir)) // the cache says so if it cannot be written
+		_ = makeWorkDir(work) // the cache says so if it cannot be written
 	}
 	if r.config.WrapStore != nil {
 		store = r.config.WrapStore(store)
@@ -229,11 +264,7 @@ func (r *Resources) lake(setting, shared string) (*lake.Lake, error) {
 	if !storage.IsBucketURL(location) { // a bucket has its own retries
 		store = storage.WithRetries(store)
 	}
-	r.lakes[setting] = lake.New(store)
-	if r.config.ReadOnly {
-		r.lakes[setting] = lake.NewReadOnly(store)
-	}
-	return r.lakes[setting], nil
+	return store, nil
 }
 
 // Close releases everything.

@@ -257,8 +257,8 @@ func (c *Catalog) measure(ctx context.Context, of pipeline.Table, t *Table) erro
 	t.Stored, t.Rows, t.Files, t.Bytes, t.Version, t.LastData = true, pin.Rows, pin.Files, pin.Bytes, pin.Version, pin.ChangedAt
 	t.PartitionBy = table.PartitionBy
 	if c.scope.IsAdmin() {
-		t.Location = secret.Mask(c.env.Lake.Store().Locate(pin.Root))
+		t.Location = secret.Mask(c.env.Lake.StoreOf(of.Node.Name).Locate(pin.Root))
 	}
-	t.SchemaHistory, err = c.schemaHistory(ctx, pin, table.Schema)
+	t.SchemaHistory, err = c.schemaHistory(ctx, of.Node.Name, pin, table.Schema)
 	return err
 }

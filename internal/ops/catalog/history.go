@@ -27,8 +27,8 @@ type version struct {
 
 // schemaHistory finds the changes by halving, since a continuous stream has a great many versions and few
 // changes. So it may miss a change that a later one undid exactly.
-func (c *Catalog) schemaHistory(ctx context.Context, pin lake.Pin, current schema.Schema) ([]SchemaChange, error) {
-	log := delta.Log{Store: c.env.Lake.Store(), Root: pin.Root}
+func (c *Catalog) schemaHistory(ctx context.Context, group lake.Name, pin lake.Pin, current schema.Schema) ([]SchemaChange, error) {
+	log := delta.Log{Store: c.env.Lake.StoreOf(group), Root: pin.Root}
 	history := []SchemaChange{}
 	var between func(low, high version) error
 	between = func(low, high version) error {

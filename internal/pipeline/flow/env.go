@@ -107,7 +107,7 @@ func (e *Env) Table(ctx context.Context, of pipeline.Table) (*lake.Table, error)
 // Stamp records with a flow's progress which definitions it ran under.
 func (e *Env) Stamp(tx *lake.Tx, f *pipeline.Flow) {
 	if progress, known := tx.Flows[f.ID()]; known {
-		progress.Stamps = f.Stamps()
+		progress.Stamps, progress.Logic = f.Stamps(), f.Logic()
 		tx.Flows[f.ID()] = progress
 	}
 }

@@ -58,6 +58,8 @@ func (w Waiting) Error() string { return w.For + " has no data yet" }
 // New returns the stepper of a flow that stores or delivers something.
 func New(env *Env, f *pipeline.Flow) (Stepper, error) {
 	switch {
+	case f.Share == pipeline.Sampled:
+		return stateless(sample{env, f}.step), nil
 	case f.Load != nil:
 		return newLoad(env, f), nil
 	case f.Refine != nil:
@@ -80,6 +82,13 @@ func (stateless) Close() error                                { return nil }
 // Step runs a flow's next step, unless its table or its source went back. Then a table that is made from
 // others is rebuilt, unless that proves to lose rows, and any other flow stops.
 func Step(ctx context.Context, env *Env, f *pipeline.Flow, stepper Stepper, b *Batch) error {
+	if f.Share != 0 {
+		return stepInBranch(ctx, env, f, stepper, b)
+	}
+	return step(ctx, env, f, stepper, b)
+}
+
+func step(ctx context.Context, env *Env, f *pipeline.Flow, stepper Stepper, b *Batch) error {
 	err := env.checkInputs(ctx, f, b)
 	if err == nil && !b.Tx.IsReset() {
 		err = b.Tx.Base().Whole()

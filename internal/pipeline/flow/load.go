@@ -198,7 +198,7 @@ func (l *load) decoder(ctx context.Context, b *Batch, progress *lake.Progress) (
 		Format: l.Format, Options: l.connection.Decoding, Hints: l.Hints, Evolution: l.Evolution,
 		Schema: bronze.Schema, Memory: progress.Memory, Keys: l.sourceKeys(ctx), Warn: l.warnings.add,
 		StoredEvents: func(ctx context.Context) (*decode.StoredEvents, error) { return storedEvents(ctx, b.Session, bronze) },
-		Dir:          l.env.Dir, Scratch: sync.OnceValues(b.Session.TempDir),
+		Dir:          l.connection.Config.Dir, Scratch: sync.OnceValues(b.Session.TempDir),
 		Session: func() (engine.Session, error) { return b.Session.Own(l.env.Duck.Session()), nil },
 	})
 }

@@ -25,7 +25,7 @@ func (p *probe) sample(ctx context.Context, f *pipeline.Flow, b *Batch) error {
 	}
 	target := f.Node.Target()
 	p.Columns[target] = bronze.Schema
-	if f.IsRemote() || !f.IsEnabled() {
+	if f.IsRemote() || !f.IsEnabled() || f.Share == pipeline.Sampled {
 		return nil
 	}
 	l := newLoad(p.env, f)

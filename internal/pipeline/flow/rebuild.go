@@ -48,6 +48,7 @@ func (r Rebuilding) Check(ctx context.Context, tx *lake.Tx) error {
 	var cause string
 	var err error
 	switch {
+	case r.Flow.Share != 0: // a branch holds no only copy
 	case r.Flow.Load != nil:
 		cause = "the source no longer gives them"
 	case r.Flow.Refine != nil:
@@ -91,6 +92,9 @@ func (r Rebuilding) doubt(ctx context.Context, before *lake.Head) (string, error
 
 // HistoryDoubt says why a table may tell of what others once held, or is empty.
 func (r Rebuilding) HistoryDoubt(before *lake.Head) string {
+	if r.Flow.Share != 0 {
+		return ""
+	}
 	for _, id := range slices.Sorted(maps.Keys(before.Flows)) {
 		declared := slices.ContainsFunc(r.Flow.Node.Flows, func(f *pipeline.Flow) bool { return f.ID() == id })
 		if !declared && before.Flows[id].Totals.Written > 0 {

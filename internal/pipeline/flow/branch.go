@@ -1,0 +1,125 @@
+package flow
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+
+	"ingest/internal/engine"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/fault"
+	"ingest/internal/lake"
+	"ingest/internal/pipeline"
+)
+
+// stepInBranch keeps a branch's table as a full refresh would make it. It holds no only copy, and the parent's vacuum
+// does not wait for it. So it is rebuilt when its definition changes, and whenever it cannot go on from where it is.
+func stepInBranch(ctx context.Context, env *Env, f *pipeline.Flow, stepper Stepper, b *Batch) error {
+	b.Consent.AllowLoss = true
+	if b.Tx.IsReset() {
+		return step(ctx, env, f, stepper, b)
+	}
+	departs, err := f.Node.Departs(ctx, b.Tx.Base(), env.Head)
+	switch {
+	case err != nil:
+		return err
+	case departs && f.Share == pipeline.Built:
+		return Rebuild{"this branch has not built it as it is defined now"}
+	}
+	err = step(ctx, env, f, stepper, b)
+	_, isWaiting := errors.AsType[Waiting](err)
+	_, outOfMemory := errors.AsType[engine.MemoryError](err)
+	if err == nil || isWaiting || outOfMemory || fault.IsTransient(err) || ctx.Err() != nil || b.Tx.Base().Batch == 0 {
+		return err
+	}
+	return Rebuild{env.Secrets.Scrub(err.Error())}
+}
+
+// sample keeps a branch's bronze table equal to the first records of the parent's.
+type sample struct {
+	env  *Env
+	flow *pipeline.Flow
+}
+
+func (s sample) step(ctx context.Context, b *Batch) error {
+	source, err := s.env.Lake.Parent().Open(ctx, s.flow.Node.Name)
+	if err != nil {
+		return err
+	}
+	progress, isTaken := b.Tx.Flows[s.flow.ID()]
+	if isTaken {
+		err = s.checkStands(ctx, source, progress)
+	} else if source.Has(lake.Target) {
+		progress, err = s.take(ctx, b, source)
+	} else {
+		return Waiting{s.flow.Node.String()}
+	}
+	if err == nil {
+		progress.Cursor, err = json.Marshal(source.Bookmark(lake.Target))
+		b.Tx.Flows[s.flow.ID()] = progress
+	}
+	return err
+}
+
+// checkStands returns Rebuild if the parent's first records are no longer those that were taken.
+func (s sample) checkStands(ctx context.Context, source *lake.Head, progress lake.Progress) error {
+	var taken lake.Bookmark
+	if err := json.Unmarshal(progress.Cursor, &taken); err != nil || !source.Changed(lake.Target, taken) {
+		return err
+	}
+	changes, err := source.Since(ctx, lake.Target, taken, 0)
+	if err == nil && (!changes.AppendOnly() || progress.Totals.Written < s.env.Graph.Branch.Sample) {
+		return Rebuild{"the parent's table has changed"}
+	}
+	return err
+}
+
+func (s sample) take(ctx context.Context, b *Batch, source *lake.Head) (lake.Progress, error) {
+	size, session := s.env.Graph.Branch.Sample, s.env.LocalSession()
+	defer session.Close()
+	first, err := source.Since(ctx, lake.Target, lake.Bookmark{}, size)
+	if err != nil {
+		return lake.Progress{}, err
+	}
+	rows, err := first.Inserts(ctx, session, lake.Read{Ordinal: Arrival.Name})
+	if err != nil {
+		return lake.Progress{}, err
+	}
+	columns := first.Table.Schema
+	rows = sqlb.F("SELECT $1 FROM ($2) AS q ORDER BY $3 LIMIT $4", sqlb.Idents(columns.Names()...), rows, sqlb.Ident(Arrival.Name), sqlb.Int(size))
+	taken, err := copyInto(ctx, session, b.Tx, lake.Target, rows, columns)
+	if err == nil && source.Has(lake.Snapshots) {
+		err = copySnapshots(ctx, session, b.Tx, source, rows)
+	}
+	b.Report.Technique, b.Report.Counts = "sample", lake.Counts{Read: taken, Written: taken}
+	return lake.Progress{Shape: s.flow.Shape(), Totals: b.Report.Counts}, err
+}
+
+// copySnapshots lists the snapshots that some records are from.
+func copySnapshots(ctx context.Context, s *lake.Session, tx *lake.Tx, source *lake.Head, records sqlb.SQL) error {
+	table, err := source.Table(ctx, lake.Snapshots)
+	if err != nil {
+		return err
+	}
+	listed, err := table.QueryFiles(ctx, s, table.Files(), lake.Read{Ordinal: Arrival.Name})
+	if err != nil {
+		return err
+	}
+	listed = sqlb.Matching(listed, records, []string{schema.SourceFile, schema.IngestedAt})
+	listed = sqlb.F("SELECT $1 FROM ($2) AS q ORDER BY $3", sqlb.Idents(table.Schema.Names()...), listed, sqlb.Ident(Arrival.Name))
+	_, err = copyInto(ctx, s, tx, lake.Snapshots, listed, table.Schema)
+	return err
+}
+
+func copyInto(ctx context.Context, s *lake.Session, tx *lake.Tx, role lake.Role, rows sqlb.SQL, columns schema.Schema) (int64, error) {
+	table, err := tx.Table(ctx, role)
+	if err != nil {
+		return 0, err
+	}
+	if _, err := table.Evolve(ctx, s, lake.Incoming{Columns: columns, Exact: true}); err != nil {
+		return 0, err
+	}
+	files, err := table.Append(ctx, s, rows, columns, lake.Layout{Ordered: true})
+	return lake.RowsIn(files), err
+}
