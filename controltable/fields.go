@@ -104,6 +104,7 @@ func FileFields() []Field {
 		{Name: "environments", Type: Map, Doc: "For each name that `--env` may choose, the `vars` and settings that differ there."},
 		{Name: "templates", Type: Map, Members: templateFields, Doc: "Your own templates, by name."},
 		{Name: "grants", Type: Objects, Members: grantFields, Doc: "Who may see and change what in `serve`."},
+		{Name: testsSection, Type: Objects, Members: testFields, Doc: "What `ingest test` runs."},
 	}, settingFields...)
 }
 

@@ -65,6 +65,7 @@ type Row struct {
 	ColumnComments map[string]string `json:"column_comments,omitempty"`
 	Tags           []string          `json:"tags,omitempty"`
 	Freshness      string            `json:"freshness,omitempty"`
+	MaxDuration    string            `json:"max_duration,omitempty"`
 }
 
 // Expectation is a rule. A row passes only if Expr is TRUE.
@@ -203,4 +204,5 @@ var rowFields = bind[Row]([]Field{
 	{Name: "column_comments", Type: TextMap, Doc: "What each column holds."},
 	{Name: "tags", Type: List, Doc: "Labels, for search and for grants."},
 	{Name: "freshness", Type: Text, check: checkFreshness, Doc: "The longest time without new data that is healthy, such as `2h`."},
+	{Name: "max_duration", Type: Text, check: checkFreshness, Doc: "The longest run that is healthy, such as `15m`. A longer one goes on."},
 })

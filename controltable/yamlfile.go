@@ -96,7 +96,7 @@ func (f *yamlFile) mentions(name string) bool {
 	return f.words[keyOf(name)]
 }
 
-var sections = []string{"streams", "vars", "environments", "templates", "grants"}
+var sections = []string{"streams", "vars", "environments", "templates", "grants", testsSection}
 
 func parseFile(name string, data []byte) *yamlFile {
 	f := &yamlFile{rawFile: rawFile{name: name, data: data}, shared: metadata.Value{Kind: metadata.Map}}
@@ -124,7 +124,7 @@ func (f *yamlFile) section(v metadata.Value) {
 	case !slices.Contains(sections, v.Key):
 		f.unknownSection(v)
 		return
-	case v.IsEmpty():
+	case v.IsEmpty(), v.Key == testsSection:
 		return
 	case v.Key == "streams":
 		f.streams(v)

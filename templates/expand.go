@@ -20,7 +20,9 @@ var (
 	// ownFields belong to the stream, whatever its template.
 	ownFields = []string{"name", "template", "params", "pipeline", "enabled", "schedule", "renamed_from"}
 	// commonFields pass to everything that a stream makes, unless an entry sets them.
-	commonFields = []string{"engine", "protected", "private", "owner", "comment", "column_comments", "tags", "freshness", "retain"}
+	commonFields = []string{
+		"engine", "protected", "private", "owner", "comment", "column_comments", "tags", "freshness", "max_duration", "retain",
+	}
 )
 
 // Expand returns a stream's flows, each after those of the stream that it reads. If there are problems,

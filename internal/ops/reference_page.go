@@ -92,6 +92,8 @@ func fieldsPage() string {
 	p.fields(file, false)
 	p.heading(3, "An item of `grants`", "It names one of `layer`, `pipeline` and `tag`.")
 	p.fields(membersOf(file, "grants"), false)
+	p.heading(3, "An item of `tests`", "See [Tests](prove.md#tests).")
+	p.fields(membersOf(file, "tests"), false)
 	p.heading(3, "A template", "See [Templates](templates.md).")
 	p.fields(membersOf(file, "templates"), false)
 	p.builtins()

@@ -33,7 +33,7 @@ var (
 	// stewardFields are those that a steward may change. Pipeline and tags are not, since grants go by them.
 	stewardFields = []string{
 		"expectations", "filter", "columns", "max_rejected", "gold", "sql", "refresh",
-		"enabled", "schedule", "owner", "comment", "column_comments", "freshness",
+		"enabled", "schedule", "owner", "comment", "column_comments", "freshness", "max_duration",
 	}
 	// A steward may add a stream only if it has no source, and then also sets these.
 	stewardTemplates = []string{"materialized_view", "view"}
@@ -187,7 +187,7 @@ func (c change) roleOn(name string) Role {
 }
 
 func withoutCatalog(row controltable.Row) controltable.Row {
-	row.Owner, row.Comment, row.ColumnComments, row.Freshness = "", "", nil, ""
+	row.Owner, row.Comment, row.ColumnComments, row.Freshness, row.MaxDuration = "", "", nil, "", ""
 	return row
 }
 
