@@ -36,12 +36,12 @@ func (d *Draft) runs(onlySmall bool) [][]delta.File {
 	}
 	for i, run := range runs {
 		// Rewriting a large file for the sake of a few rows after it would cost the same each time.
-		for len(run) > 1 && run[0].Size > targetFileSize/32 && run[0].Size > 2*sizeOf(run[1:]) {
+		for len(run) > 1 && run[0].Size > targetFileSize/32 && run[0].Size > 2*sizeOf(run[1:]) && !isMostlyMarked(run[0]) {
 			run = run[1:]
 		}
 		runs[i] = run
 	}
-	return slices.DeleteFunc(runs, func(run []delta.File) bool { return len(run) < 2 })
+	return slices.DeleteFunc(runs, func(run []delta.File) bool { return len(run) < 2 && !isMostlyMarked(run[0]) })
 }
 
 func sizeOf(files []delta.File) (size int64) {

@@ -17,6 +17,8 @@ type Draft struct {
 	*Table
 	// ChangeFeed turns on Delta's change data feed. A batch that removes files should then call RecordChanges.
 	ChangeFeed bool
+	// DeletionVectors says that rows should go by Mark. See Tx.UseVectors.
+	DeletionVectors bool
 
 	tx   *Tx
 	base *delta.Snapshot
@@ -36,7 +38,7 @@ func newDraft(tx *Tx, table *Table, snapshot *delta.Snapshot) *Draft {
 	table.files = maps.Clone(table.files)
 	return &Draft{
 		Table: table, ChangeFeed: snapshot.Metadata.Configuration[delta.ChangeFeedKey] == "true",
-		tx: tx, base: snapshot, last: snapshot,
+		DeletionVectors: snapshot.Protocol.HasVectors(), tx: tx, base: snapshot, last: snapshot,
 	}
 }
 
@@ -72,12 +74,12 @@ func (d *Draft) seal(dataChange bool) {
 	now := time.Now().UnixMilli()
 	var removed, added []delta.File
 	for key, file := range d.last.Files {
-		if _, kept := d.files[key]; !kept {
+		if now, kept := d.files[key]; !kept || now.DeletionVector.ID() != file.DeletionVector.ID() {
 			removed = append(removed, file)
 		}
 	}
 	for key, file := range d.files {
-		if _, known := d.last.Files[key]; !known {
+		if before, known := d.last.Files[key]; !known || before.DeletionVector.ID() != file.DeletionVector.ID() {
 			added = append(added, file)
 		}
 	}
@@ -115,17 +117,20 @@ func (d *Draft) describe() (actions []delta.Action, reshaped bool) {
 	metadata.Configuration = map[string]string{}
 	maps.Copy(metadata.Configuration, old.Configuration)
 	delete(metadata.Configuration, hiddenKey)
-	delete(metadata.Configuration, delta.ChangeFeedKey)
 	if len(d.Hidden) > 0 {
 		metadata.Configuration[hiddenKey] = schema.StructOf(d.Hidden...).String()
 	}
-	writer := int32(2)
 	// Delta reserves the feed's column names in a table that has one.
-	if d.ChangeFeed && !d.Schema.Has(delta.ChangeType) && !d.Schema.Has(delta.CommitVersion) {
-		metadata.Configuration[delta.ChangeFeedKey], writer = "true", 4
+	hasFeed := d.ChangeFeed && !d.Schema.Has(delta.ChangeType) && !d.Schema.Has(delta.CommitVersion)
+	hasVectors := d.DeletionVectors || d.last.Protocol.HasVectors() && slices.ContainsFunc(d.Files(), isMarked)
+	for key, isOn := range map[string]bool{delta.ChangeFeedKey: hasFeed, delta.VectorsKey: hasVectors} {
+		delete(metadata.Configuration, key)
+		if isOn {
+			metadata.Configuration[key] = "true"
+		}
 	}
-	if d.last.Protocol.MinWriterVersion < writer {
-		actions = append(actions, delta.Action{Protocol: &delta.Protocol{MinReaderVersion: 1, MinWriterVersion: writer}})
+	if protocol, differs := d.last.Protocol.For(hasFeed, hasVectors); differs {
+		actions = append(actions, delta.Action{Protocol: &protocol})
 	}
 	if metadata.SchemaString != old.SchemaString || metadata.Description != old.Description ||
 		!slices.Equal(metadata.PartitionColumns, old.PartitionColumns) || !maps.Equal(metadata.Configuration, old.Configuration) {

@@ -44,6 +44,8 @@ type Pin struct {
 	Rows      int64     `json:"rows"`
 	Files     int       `json:"files"`
 	Bytes     int64     `json:"bytes"`
+	// Vectors is set while the table needs a reader that knows deletion vectors.
+	Vectors bool `json:"vectors,omitempty"`
 	// Commit is the txnId of the Delta commit that the head's batch made, if it made one.
 	Commit string `json:"commit,omitempty"`
 	// Trail identifies the last few commits, up to Version and at least from Changed, so that checking a bookmark reads nothing.

@@ -157,14 +157,25 @@ func (t *Table) scan(ctx context.Context, s *Session, files []delta.File, column
 }
 
 func (t *Table) scanFiles(ctx context.Context, s *Session, files []delta.File, columns schema.Schema, read Read) (sqlb.SQL, error) {
+	if slices.ContainsFunc(files, isMarked) {
+		return t.scanMarked(ctx, s, files, columns, read)
+	}
+	firsts := make([]int64, len(files))
+	for i, file := range files {
+		firsts[i], read.First = read.First, read.First+file.Rows()
+	}
+	scan := engine.Scan{Columns: columns, Ordinal: read.Ordinal, FileIndex: read.FileIndex, AnyOrder: read.AnyOrder}
+	return t.scanFrom(ctx, s, scan, files, func(i int) int64 { return firsts[i] })
+}
+
+// scanFrom completes a scan with its files. first gives the ordinal of each one's first row.
+func (t *Table) scanFrom(ctx context.Context, s *Session, scan engine.Scan, files []delta.File, first func(int) int64) (sqlb.SQL, error) {
 	paths, err := t.Paths(ctx, s, files)
 	if err != nil {
 		return sqlb.SQL{}, err
 	}
-	scan := engine.Scan{Columns: columns, Ordinal: read.Ordinal, FileIndex: read.FileIndex, AnyOrder: read.AnyOrder}
-	for i, file := range files {
-		scan.Files = append(scan.Files, engine.ScanFile{Path: paths[i], First: read.First})
-		read.First += file.Rows()
+	for i, path := range paths {
+		scan.Files = append(scan.Files, engine.ScanFile{Path: path, First: first(i)})
 	}
 	if len(t.PartitionBy) > 0 && slices.ContainsFunc(files, isForeign) {
 		return t.scanWithPartitions(ctx, s, scan, files)

@@ -1,6 +1,7 @@
 package lake
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -101,7 +102,7 @@ func (h *Head) vacuum(ctx context.Context, role Role, retain time.Duration, read
 
 // isDataFile takes a key within a table's folder.
 func isDataFile(key string) bool {
-	return path.Ext(key) == ".parquet" && !strings.HasPrefix(key, "_delta_log/") && !strings.HasPrefix(key, "_ingest/")
+	return (path.Ext(key) == ".parquet" || delta.IsVectorFile(key)) && !strings.HasPrefix(key, "_delta_log/") && !strings.HasPrefix(key, "_ingest/")
 }
 
 // filesFrom returns the files that the versions from oldest on need, and the ones that earlier versions had.
@@ -112,23 +113,25 @@ func (h *Head) filesFrom(ctx context.Context, role Role, oldest int64) (needed, 
 	if err != nil {
 		return nil, nil, err
 	}
-	for key := range current.Files {
-		needed[key] = true
+	for _, file := range current.Files {
+		addKeys(needed, file)
 	}
-	for key := range current.Tombstones {
-		known[key] = true
+	for _, tombstone := range current.Tombstones {
+		addKeys(known, tombstone.File())
 	}
 	log := h.lake.log(pin.Root)
 	visit := func(version int64) error {
 		actions, err := log.Entry(ctx, version)
 		for _, action := range actions {
-			for _, file := range []*delta.File{action.Add, action.CDC} {
-				if file != nil {
-					known[file.Key()], needed[file.Key()] = true, needed[file.Key()] || version > oldest
-				}
+			file := cmp.Or(action.Add, action.CDC)
+			if action.Remove != nil {
+				file = new(action.Remove.File())
 			}
-			if action.Remove != nil && version > oldest {
-				needed[action.Remove.File().Key()] = true
+			if file != nil {
+				addKeys(known, *file)
+			}
+			if file != nil && version > oldest {
+				addKeys(needed, *file)
 			}
 		}
 		return err
@@ -155,11 +158,17 @@ func (h *Head) spareUnread(ctx context.Context, role Role, bookmark Bookmark, ne
 			return err
 		}
 		for _, step := range changes.Steps {
-			for _, file := range slices.Concat(step.Added, step.Removed, step.Feed) {
-				needed[file.Key()] = true
-			}
+			addKeys(needed, slices.Concat(step.Added, step.Removed, step.Feed)...)
 		}
 		bookmark = changes.Next
 	}
 	return nil
+}
+
+func addKeys(keys map[string]bool, files ...delta.File) {
+	for _, file := range files {
+		for _, key := range file.Keys() {
+			keys[key] = true
+		}
+	}
 }

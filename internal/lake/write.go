@@ -100,10 +100,13 @@ func (d *Draft) Keep(ctx context.Context, s *Session, files []delta.File, condit
 	return nil
 }
 
-// DeleteWhere removes the rows for which a condition is TRUE, rewriting only the files that hold one.
+// DeleteWhere removes the rows for which a condition is TRUE, marking them or rewriting only the files that hold one.
 // It returns how many rows that was.
 func (d *Draft) DeleteWhere(ctx context.Context, s *Session, condition sqlb.SQL) (int64, error) {
 	files := d.Files()
+	if d.DeletionVectors {
+		return d.Mark(ctx, s, files, func(rows sqlb.SQL) sqlb.SQL { return sqlb.Where(rows, condition) })
+	}
 	if len(files) == 0 {
 		return 0, nil
 	}

@@ -101,12 +101,12 @@ func checkFile(ctx context.Context, env *flow.Env, table *lake.Table, file delta
 	if err != nil {
 		return fmt.Errorf("%w; %s", err, remedy)
 	}
-	if found.Size != file.Size || found.Rows() != file.Rows() {
+	if found.Size != file.Size || found.Rows() != file.StoredRows() {
 		return fmt.Errorf("%s has %d bytes and %d rows, but the log says %d and %d; %s",
-			paths[0], found.Size, found.Rows(), file.Size, file.Rows(), remedy)
+			paths[0], found.Size, found.Rows(), file.Size, file.StoredRows(), remedy)
 	}
-	if !deep {
-		return nil
+	if err := table.CheckVectors(ctx, file); err != nil || !deep {
+		return err
 	}
 	if err := table.CheckFiles(ctx, file); err != nil {
 		return err

@@ -19,6 +19,12 @@ type Action struct {
 	Add        *File       `json:"add,omitempty"`
 	Remove     *Remove     `json:"remove,omitempty"`
 	CDC        *File       `json:"cdc,omitempty" checkpoint:"-"`
+	Sidecar    *Sidecar    `json:"sidecar,omitempty" checkpoint:"read"`
+}
+
+// Sidecar names a file that holds part of a V2 checkpoint.
+type Sidecar struct {
+	Path string `json:"path"`
 }
 
 // CommitInfo describes an entry. It does not survive a checkpoint.
@@ -97,12 +103,7 @@ type File struct {
 	DataChange       bool               `json:"dataChange"`
 	Stats            string             `json:"stats,omitempty"`
 	Tags             map[string]string  `json:"tags,omitempty"`
-	DeletionVector   *DeletionVector    `json:"deletionVector,omitempty" checkpoint:"read"`
-}
-
-// DeletionVector is read only to refuse the file: we cannot apply one.
-type DeletionVector struct {
-	StorageType string `json:"storageType"`
+	DeletionVector   *DeletionVector    `json:"deletionVector,omitempty"`
 }
 
 // Remove takes a file out of the table.
@@ -114,18 +115,22 @@ type Remove struct {
 	PartitionValues      map[string]*string `json:"partitionValues"`
 	Size                 int64              `json:"size"`
 	Stats                string             `json:"stats,omitempty" checkpoint:"-"`
+	DeletionVector       *DeletionVector    `json:"deletionVector,omitempty"`
 }
 
 // File returns what the action knows of the file that it removed.
 func (r Remove) File() File {
-	return File{Path: r.Path, PartitionValues: r.PartitionValues, Size: r.Size, Stats: r.Stats, DataChange: r.DataChange}
+	return File{
+		Path: r.Path, PartitionValues: r.PartitionValues, Size: r.Size, Stats: r.Stats, DataChange: r.DataChange,
+		DeletionVector: r.DeletionVector,
+	}
 }
 
 // Removal returns the action that removes the file, repeating its path exactly.
 func (f File) Removal(nowMillis int64, dataChange bool) *Remove {
-	stats, _ := json.Marshal(Stats{NumRecords: f.Rows()})
+	stats, _ := json.Marshal(Stats{NumRecords: f.StoredRows()})
 	return &Remove{
-		Path: f.Path, DeletionTimestamp: nowMillis, DataChange: dataChange,
+		Path: f.Path, DeletionTimestamp: nowMillis, DataChange: dataChange, DeletionVector: f.DeletionVector,
 		ExtendedFileMetadata: true, PartitionValues: f.PartitionValues, Size: f.Size, Stats: string(stats),
 	}
 }
@@ -136,6 +141,19 @@ func (f File) Key() string {
 		return key
 	}
 	return f.Path
+}
+
+// Keys returns the paths of the file and of its deletion vector, if that has a file.
+func (f File) Keys() []string {
+	if vector := f.DeletionVector.Key(); vector != "" {
+		return []string{f.Key(), vector}
+	}
+	return []string{f.Key()}
+}
+
+// Is reports whether two entries stand for the same rows: one file, with one deletion vector.
+func (f File) Is(other File) bool {
+	return f.Key() == other.Key() && f.DeletionVector.ID() == other.DeletionVector.ID()
 }
 
 // EncodePath writes a path inside the table's folder as the log does.

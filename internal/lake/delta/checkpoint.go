@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/google/uuid"
 
 	"ingest/internal/metadata"
 )
@@ -31,9 +34,14 @@ type checkpointHint struct {
 	Version int64 `json:"version"`
 	Size    int   `json:"size"`
 	Parts   int   `json:"parts,omitempty"`
+	// V2 names a checkpoint whose name has a UUID in it.
+	V2 *Sidecar `json:"v2Checkpoint,omitempty"`
 }
 
 func (h checkpointHint) names() []string {
+	if h.V2 != nil {
+		return []string{path.Base(h.V2.Path)}
+	}
 	if h.Parts == 0 {
 		return []string{fmt.Sprintf("%020d.checkpoint.parquet", h.Version)}
 	}
@@ -48,6 +56,10 @@ func (h checkpointHint) names() []string {
 func parseCheckpointName(version int64, name string) (checkpointHint, bool) {
 	hint := checkpointHint{Version: version}
 	if name[20:] == ".checkpoint.parquet" {
+		return hint, true
+	}
+	if parts := strings.Split(name, "."); len(parts) == 4 && parts[1] == "checkpoint" && uuid.Validate(parts[2]) == nil {
+		hint.V2 = &Sidecar{Path: name}
 		return hint, true
 	}
 	_, err := fmt.Sscanf(name[20:], ".checkpoint.0000000001.%d.parquet", &hint.Parts)
@@ -75,16 +87,26 @@ func (l Log) hintedStart(ctx context.Context, version int64) (*Snapshot, error) 
 
 func (l Log) readCheckpoint(ctx context.Context, hint checkpointHint) (*Snapshot, error) {
 	snapshot := Empty()
-	for _, name := range hint.names() {
-		data, err := l.Store.Get(ctx, l.key(name))
+	names := hint.names()
+	for i, parts := 0, len(names); i < len(names); i++ {
+		data, err := l.Store.Get(ctx, l.key(names[i]))
 		if err != nil {
 			return nil, err
 		}
-		actions, err := decodeCheckpoint(data)
+		decode := decodeCheckpoint
+		if path.Ext(names[i]) == ".json" {
+			decode = decodeEntry
+		}
+		actions, err := decode(data)
 		if err != nil {
-			return nil, fmt.Errorf("%s is damaged: %w", l.Store.Locate(l.key(name)), err)
+			return nil, fmt.Errorf("%s is damaged: %w", l.Store.Locate(l.key(names[i])), err)
 		}
 		snapshot.apply(actions)
+		for _, action := range actions {
+			if action.Sidecar != nil && i < parts {
+				names = append(names, "_sidecars/"+path.Base(File{Path: action.Sidecar.Path}.Key()))
+			}
+		}
 	}
 	if snapshot.Metadata.ID == "" || snapshot.Protocol.MinReaderVersion == 0 {
 		return nil, fmt.Errorf("%s lacks the table's metadata", l.Store.Locate(l.key(hint.names()[0])))

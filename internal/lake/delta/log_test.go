@@ -111,9 +111,9 @@ func TestVersionAt(t *testing.T) {
 
 func TestFeaturesAreRefusedByName(t *testing.T) {
 	for want, s := range map[string]*Snapshot{
-		"v2Checkpoint":     {Protocol: Protocol{MinReaderVersion: 3, ReaderFeatures: []string{"v2Checkpoint"}}},
+		"v2Checkpoint":     {Protocol: Protocol{MinWriterVersion: 7, WriterFeatures: []string{"v2Checkpoint"}}},
 		"columnMapping":    {Metadata: Metadata{Configuration: map[string]string{"delta.columnMapping.mode": "name"}}},
-		"deletionVectors":  {Files: map[string]File{"f": {DeletionVector: &DeletionVector{}}}},
+		"typeWidening":     {Protocol: Protocol{MinReaderVersion: 3, ReaderFeatures: []string{"typeWidening-preview"}}},
 		"checkConstraints": {Metadata: Metadata{Configuration: map[string]string{"delta.constraints.x": "a > 0"}}},
 	} {
 		if err := s.CheckWritable(); err == nil || !strings.Contains(err.Error(), want) {

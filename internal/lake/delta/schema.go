@@ -3,7 +3,6 @@ package delta
 import (
 	"encoding/json"
 	"fmt"
-	"slices"
 
 	"ingest/internal/engine/schema"
 )
@@ -24,8 +23,10 @@ type jsonField struct {
 	Type     jsonType `json:"type"`
 	Nullable bool     `json:"nullable"`
 	Metadata struct {
-		Comment string `json:"comment,omitempty"`
-		Meta    bool   `json:"ingest.meta,omitempty"`
+		Comment      string `json:"comment,omitempty"`
+		Meta         bool   `json:"ingest.meta,omitempty"`
+		ID           int64  `json:"delta.columnMapping.id,omitempty"`
+		PhysicalName string `json:"delta.columnMapping.physicalName,omitempty"`
 		// Untyped is the column's type while part of it has only ever been NULL.
 		Untyped *schema.Type `json:"ingest.untyped,omitempty"`
 	} `json:"metadata"`
@@ -81,6 +82,8 @@ func (t *jsonType) parse() (schema.Type, error) {
 	switch {
 	case t.Type == "void":
 		return schema.Of(schema.Null), nil
+	case t.Type == "variant":
+		return schema.Of(schema.String), nil
 	case t.ElementType != nil:
 		elem, err := t.ElementType.parse()
 		return schema.ListOf(elem), err
@@ -114,19 +117,7 @@ func EncodeSchema(columns schema.Schema) string {
 	return string(text)
 }
 
-// HasZoneless reports whether a column is a timestamp_ntz, or has one within it.
-func (m Metadata) HasZoneless(column string) bool {
-	var root jsonType
-	_ = json.Unmarshal([]byte(m.SchemaString), &root) // Schema reports damage
-	return slices.ContainsFunc(root.Fields, func(f jsonField) bool { return f.Name == column && f.Type.hasZoneless() })
-}
-
-func (t *jsonType) hasZoneless() bool {
-	return t != nil && (t.Type == "timestamp_ntz" || t.ElementType.hasZoneless() || t.KeyType.hasZoneless() || t.ValueType.hasZoneless() ||
-		slices.ContainsFunc(t.Fields, func(f jsonField) bool { return f.Type.hasZoneless() }))
-}
-
-// Schema returns the table's columns. A timestamp_ntz is given as a Timestamp.
+// Schema returns the table's columns. A timestamp_ntz is given as a Timestamp, and a variant as text.
 func (m Metadata) Schema() (schema.Schema, error) {
 	if m.SchemaString == "" {
 		return nil, nil

@@ -14,6 +14,17 @@ type Stats struct {
 	MinValues  map[string]json.RawMessage `json:"minValues,omitempty"`
 	MaxValues  map[string]json.RawMessage `json:"maxValues,omitempty"`
 	NullCount  map[string]json.RawMessage `json:"nullCount,omitempty"`
+	// TightBounds is false once rows were deleted that the others still count.
+	TightBounds *bool `json:"tightBounds,omitempty"`
+}
+
+// WithVector returns the file with another deletion vector.
+func (f File) WithVector(vector *DeletionVector) File {
+	stats := f.Statistics()
+	stats.TightBounds = new(false)
+	text, _ := json.Marshal(stats)
+	f.Stats, f.DeletionVector = string(text), vector
+	return f
 }
 
 // Statistics parses the file's statistics. They are empty if its writer left none.
@@ -23,8 +34,16 @@ func (f File) Statistics() Stats {
 	return stats
 }
 
-// Rows returns the file's row count.
+// Rows returns how many of the file's rows are in the table.
 func (f File) Rows() int64 {
+	if f.DeletionVector != nil {
+		return f.StoredRows() - f.DeletionVector.Cardinality
+	}
+	return f.StoredRows()
+}
+
+// StoredRows counts the rows that a deletion vector takes out too, as the statistics do.
+func (f File) StoredRows() int64 {
 	// Ours start with the count, and parsing the rest is slow for a table of many files.
 	if rest, ok := strings.CutPrefix(f.Stats, `{"numRecords":`); ok {
 		if rows, err := strconv.ParseInt(rest[:max(0, strings.IndexAny(rest, ",}"))], 10, 64); err == nil {
@@ -48,8 +67,8 @@ func (s Stats) Bounds(column schema.Field) (low, high string, known bool) {
 	return text(least), text(greatest), usable(least) && usable(greatest) && !column.Type.IsNested()
 }
 
-// Nulls returns how many of a column's values are NULL.
+// Nulls returns how many of a column's values are NULL. After deletions that is known only if it is none of them.
 func (s Stats) Nulls(column string) (count int64, known bool) {
 	count, err := strconv.ParseInt(string(s.NullCount[column]), 10, 64)
-	return count, err == nil
+	return count, err == nil && (count == 0 || s.TightBounds == nil || *s.TightBounds)
 }

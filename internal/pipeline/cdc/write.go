@@ -22,15 +22,20 @@ func (r *run) write(ctx context.Context, touched reach, versions sqlb.SQL) error
 	if err != nil {
 		return err
 	}
-	hit, err := r.s.Rows(ctx, sqlb.Select(changes, sqlb.F("DISTINCT $1", sqlb.Ident(fileIndex))))
+	hit, err := r.s.Rows(ctx, sqlb.F("SELECT $1, count(*) FROM ($2) AS changes GROUP BY $1", sqlb.Ident(fileIndex), changes))
 	if err != nil || len(hit) == 0 {
 		return err
 	}
 	var stale []delta.File
+	var changed int64
 	for _, row := range hit {
+		changed += row.Int(1)
 		if row[0].Valid {
 			stale = append(stale, touched.files[row.Int(0)])
 		}
+	}
+	if advice := r.target.AdviseVectors(stale, changed); advice != "" {
+		r.result.warn("%s", advice)
 	}
 	had, has := sqlb.F("$1 IS NOT NULL", sqlb.Ident(fileIndex)), sqlb.F("$1 IS NOT NULL", sqlb.Ident(present))
 	side := func(name func(int) string, exists sqlb.SQL, more ...sqlb.SQL) sqlb.SQL {
@@ -75,6 +80,12 @@ func (s shape) compare(old, versions sqlb.SQL) sqlb.SQL {
 // Open and closed versions go to separate files, so that closing one does not rewrite history.
 func (r *run) place(ctx context.Context, versions sqlb.SQL, stale []delta.File, gone sqlb.SQL) error {
 	s := r.shape
+	if r.target.DeletionVectors {
+		if _, err := r.target.Mark(ctx, r.s, stale, func(rows sqlb.SQL) sqlb.SQL { return within(rows, gone, s.identity) }); err != nil {
+			return err
+		}
+		stale = nil
+	}
 	type part struct {
 		kind  string
 		rows  sqlb.SQL
@@ -92,7 +103,7 @@ func (r *run) place(ctx context.Context, versions sqlb.SQL, stale []delta.File, 
 			}
 			p.rows = union(sqlb.Select(without(kept, gone, s.identity), names(s.version)), p.rows)
 		}
-		layout := lake.Layout{ClusterBy: r.ClusterBy, Small: true, Tags: tag(p.kind)}
+		layout := lake.Layout{ClusterBy: r.ClusterBy, Small: !r.target.DeletionVectors, Tags: tag(p.kind)}
 		if _, err := r.target.Append(ctx, r.s, p.rows, s.version, layout); err != nil {
 			return err
 		}

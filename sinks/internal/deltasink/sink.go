@@ -92,6 +92,9 @@ func (s *sink) try(ctx context.Context, batch sinks.Batch, rows delivery.Rows) e
 	if done, known := base.Txns[id.AppID]; known && done.Version == id.Version {
 		return nil
 	}
+	if base.Protocol.HasVectors() {
+		return delta.Lacking(delta.VectorsFeature)
+	}
 	last := base.Txns[number.AppID].Version
 	if err := errors.Join(base.CheckWritable(), delivery.CheckSequence(s.config, batch, last)); err != nil {
 		return err

@@ -13,7 +13,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
 	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
 	"ingest/internal/lake/delta"
 	"ingest/sources"
 )
@@ -23,8 +26,11 @@ type batch struct {
 	*tableSource
 	out  sources.Writer
 	next cursor
-	// columns are the table's as of next.
-	columns schema.Schema
+	// table has the protocol and the metadata as of next, and columns are its columns.
+	table   delta.Snapshot
+	columns []delta.Column
+	// rewriter is started by the first file that cannot be handed over as it is.
+	rewriter *rewriter
 
 	files []sources.File
 	bytes int64
@@ -34,11 +40,14 @@ type batch struct {
 type commit struct {
 	added, removed, changes []delta.File
 	operation               string
+	// renames says which column has a new name, if one has. That changes every row, in files that stay.
+	renames string
 }
 
 var errFull = errors.New("the batch is full")
 
 func (b *batch) fill(ctx context.Context) error {
+	defer func() { b.rewriter.close() }()
 	from := b.next
 	err := b.start(ctx)
 	for err == nil && b.next.Version <= b.latest.Version {
@@ -76,13 +85,17 @@ func (b *batch) start(ctx context.Context) (err error) {
 	if err != nil {
 		return b.explainGap(err)
 	}
-	if b.columns, err = table.Metadata.Schema(); err != nil || !b.next.Snapshot {
+	b.table = delta.Snapshot{Protocol: table.Protocol, Metadata: table.Metadata}
+	if b.columns, err = table.Metadata.Columns(); err != nil || !b.next.Snapshot {
 		return b.refuse(err)
 	}
-	files := slices.SortedFunc(maps.Values(table.Files), func(a, b delta.File) int {
+	return b.take(ctx, inWrittenOrder(table), schema.OpSnapshot)
+}
+
+func inWrittenOrder(table *delta.Snapshot) []delta.File {
+	return slices.SortedFunc(maps.Values(table.Files), func(a, b delta.File) int {
 		return cmp.Or(cmp.Compare(a.ModificationTime, b.ModificationTime), strings.Compare(a.Path, b.Path))
 	})
-	return b.take(ctx, files, schema.OpSnapshot)
 }
 
 func (b *batch) explainGap(err error) error {
@@ -94,21 +107,22 @@ func (b *batch) explainGap(err error) error {
 
 func (b *batch) takeCommit(ctx context.Context) error {
 	c, err := b.readCommit(ctx)
+	effect := cmp.Or(c.renames, "updates or deletes rows")
 	switch {
 	case err != nil:
 		return err
-	case len(c.removed) == 0:
+	case len(c.removed) == 0 && c.renames == "":
 		return b.take(ctx, c.added, schema.OpInsert)
 	case b.options.OnChange == feed:
 		return b.takeChanges(ctx, c)
 	case b.options.OnChange == skip:
-		b.config.Warn(fmt.Sprintf("version %d (%s) updates or deletes rows, and is skipped with any rows that it adds, as options.on_change says",
-			b.next.Version, c.operation))
+		b.config.Warn(fmt.Sprintf("version %d (%s) %s, and is skipped with any rows that it adds, as options.on_change says",
+			b.next.Version, c.operation, effect))
 		return b.take(ctx, nil, "")
 	}
-	return fmt.Errorf("version %d (%s) of the Delta table %s updates or deletes rows; "+
+	return fmt.Errorf("version %d (%s) of the Delta table %s %s; "+
 		"set options.on_change to feed (read it as change events, for cdc_keys) or skip, or %s",
-		b.next.Version, c.operation, b.log.Store.Locate(""), startOver)
+		b.next.Version, c.operation, b.log.Store.Locate(""), effect, startOver)
 }
 
 func (b *batch) readCommit(ctx context.Context) (commit, error) {
@@ -128,10 +142,30 @@ func (b *batch) readCommit(ctx context.Context) (commit, error) {
 		case action.CommitInfo != nil:
 			c.operation = cmp.Or(action.CommitInfo.Operation, c.operation)
 		case action.Metadata != nil:
-			b.columns, err = action.Metadata.Schema()
+			b.table.Metadata = *action.Metadata
+			b.columns, err = action.Metadata.Columns()
+		case action.Protocol != nil:
+			b.table.Protocol = *action.Protocol
 		}
 	}
-	return c, b.refuse(errors.Join(err, delta.Empty().Next(actions).CheckReadable()))
+	if err == nil && b.table.Mapping() != "" && slices.ContainsFunc(actions, func(a delta.Action) bool { return a.Metadata != nil }) {
+		err = b.findRename(ctx, &c, actions)
+	}
+	return c, b.refuse(errors.Join(err, b.table.Protocol.Check()))
+}
+
+// findRename makes a commit that renames a column one that replaces every file.
+func (b *batch) findRename(ctx context.Context, c *commit, actions []delta.Action) error {
+	before, err := b.log.Snapshot(ctx, b.next.Version-1)
+	if err != nil {
+		return b.explainGap(err)
+	}
+	columns, err := before.Metadata.Columns()
+	if from, to := delta.Renamed(columns, b.columns); from != "" {
+		c.renames = fmt.Sprintf("renames the column %s to %s", from, to)
+		c.removed, c.added, c.changes = inWrittenOrder(before), inWrittenOrder(before.Next(actions)), nil
+	}
+	return err
 }
 
 // take adds the files that are left of a version, and moves on to the next version if they all fit.
@@ -141,7 +175,7 @@ func (b *batch) take(ctx context.Context, files []delta.File, op string) error {
 		if !b.hasRoomFor(file.Size) {
 			return errFull
 		}
-		local, err := b.fetch(ctx, file)
+		local, err := b.plainFile(ctx, file)
 		if err != nil {
 			return err
 		}
@@ -162,9 +196,61 @@ func (b *batch) hasRoomFor(size int64) bool {
 	return len(b.files) == 0 || len(b.files) < b.options.MaxFiles && b.bytes+size <= int64(b.options.MaxBytes)
 }
 
+// plainFile returns the path of a file with the rows that a data file has in the table, under the table's names and types.
+func (b *batch) plainFile(ctx context.Context, file delta.File) (string, error) {
+	if file.DeletionVector == nil && b.table.Mapping() == "" {
+		return b.fetch(ctx, file)
+	}
+	deleted, err := b.deletedRows(ctx, file)
+	if err != nil {
+		return "", err
+	}
+	rows, err := b.rowsOf(ctx, file, selection{except: deleted[0]})
+	if err != nil {
+		return "", err
+	}
+	local, err := b.rewriter.write(ctx, rows)
+	if err != nil {
+		return "", b.refuse(fmt.Errorf("%s: %w", file.Key(), err))
+	}
+	return local, nil
+}
+
+func (b *batch) deletedRows(ctx context.Context, files ...delta.File) ([]*roaring64.Bitmap, error) {
+	deleted, err := b.log.DeletedRows(ctx, files...)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, b.explainGap(err)
+	}
+	return deleted, b.refuse(err)
+}
+
+// rowsOf selects some rows of a file, with the table's columns but for those of the partition, and some more by their names.
+func (b *batch) rowsOf(ctx context.Context, file delta.File, rows selection, more ...delta.Column) (sqlb.SQL, error) {
+	local, err := b.fetch(ctx, file)
+	if err != nil {
+		return sqlb.SQL{}, err
+	}
+	if b.rewriter == nil {
+		if b.rewriter, err = newRewriter(b.out); err != nil {
+			return sqlb.SQL{}, err
+		}
+	}
+	isPartition := func(column delta.Column) bool { return hasKey(file.PartitionValues, column.Physical) }
+	query, err := b.rewriter.read(ctx, local, append(slices.DeleteFunc(slices.Clone(b.columns), isPartition), more...), rows)
+	if err != nil {
+		return query, b.refuse(fmt.Errorf("%s: %w", file.Key(), err))
+	}
+	return query, nil
+}
+
+func hasKey(values map[string]*string, key string) bool {
+	_, has := values[key]
+	return has
+}
+
 func (b *batch) fetch(ctx context.Context, file delta.File) (string, error) {
 	if strings.Contains(file.Path, ":/") || strings.HasPrefix(file.Path, "/") {
-		return "", b.refuse(errors.New("it refers to files outside its folder, as a shallow clone does; read the table that has them"))
+		return "", b.refuse(delta.ErrOutsideFolder)
 	}
 	local, release, err := b.log.Store.Local(ctx, file.Key())
 	if errors.Is(err, fs.ErrNotExist) && b.next.Snapshot && b.next.Version == b.latest.Version {
@@ -199,7 +285,7 @@ func (b *batch) describe(local, key string) sources.File {
 func (b *batch) partitionValues(file delta.File) []sources.Constant {
 	var constants []sources.Constant
 	for _, column := range b.columns {
-		value, isPartition := file.PartitionValues[column.Name]
+		value, isPartition := file.PartitionValues[column.Physical]
 		if !isPartition {
 			continue
 		}

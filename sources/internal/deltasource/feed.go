@@ -3,53 +3,48 @@ package deltasource
 import (
 	"context"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"ingest/internal/engine/duck"
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/lake/delta"
 )
 
-// feedMemory is for the DuckDB that rewrites one version; the rest spills.
-const feedMemory = 512 << 20
-
 var changeOp = sqlb.Ident(schema.ChangeOp)
 
-// takeChanges adds one version's change events as one file. They come from its change data feed, or
-// without one, from all the rows of the files that it removed and added.
+// change is rows of a file that a version inserted or deleted. op is empty for a file of the change data feed.
+type change struct {
+	file delta.File
+	rows selection
+	op   string
+}
+
+// takeChanges adds one version's change events as one file.
 func (b *batch) takeChanges(ctx context.Context, c commit) error {
-	type group struct {
-		files []delta.File
-		op    sqlb.SQL
+	changes, err := b.changesOf(ctx, c)
+	if err != nil {
+		return err
 	}
-	groups := []group{{c.removed, sqlb.String(schema.OpDelete)}, {c.added, sqlb.String(schema.OpInsert)}}
-	if len(c.changes) > 0 {
-		groups = []group{{c.changes, b.opOfChangeType()}}
+	if len(changes) == 0 { // an empty table had a column renamed
+		return b.take(ctx, nil, "")
 	}
 	var size int64
-	for _, g := range groups {
-		for _, file := range g.files {
-			size += file.Size
-		}
+	for _, change := range changes {
+		size += change.file.Size
 	}
 	if !b.hasRoomFor(size) {
 		return errFull
 	}
-	var events []sqlb.SQL
-	for _, g := range groups {
-		for _, file := range g.files {
-			rows, err := b.eventsOf(ctx, file, g.op)
-			if err != nil {
-				return err
-			}
-			events = append(events, rows)
+	events := make([]sqlb.SQL, len(changes))
+	for i, change := range changes {
+		if events[i], err = b.eventsOf(ctx, change); err != nil {
+			return err
 		}
 	}
-	events = append(events, b.instants())
-	local, err := b.land(ctx, b.net(sqlb.Join(" UNION ALL BY NAME ", events...)))
+	local, err := b.rewriter.write(ctx, b.net(sqlb.Join(" UNION ALL BY NAME ", events...)))
 	if err != nil {
 		return b.refuse(fmt.Errorf("the changes of version %d: %w", b.next.Version, err))
 	}
@@ -57,21 +52,40 @@ func (b *batch) takeChanges(ctx context.Context, c commit) error {
 	return b.take(ctx, nil, "")
 }
 
-// instants has no rows. In a union it gives a zone to the table's timestamps, which DuckDB reads without one
-// from Spark's INT96, so that options.timezone does not move them.
-func (b *batch) instants() sqlb.SQL {
-	columns := []sqlb.SQL{sqlb.As(sqlb.Null(schema.Of(schema.String)), schema.ChangeOp)}
-	for _, column := range b.columns {
-		if hasTimestamp(column.Type) && !b.latest.Metadata.HasZoneless(column.Name) {
-			columns = append(columns, sqlb.As(sqlb.Null(column.Type), column.Name))
+// changesOf returns a version's change data feed. Without one, it takes the rows of the files that were removed and added,
+// and of a file that stayed, those in which its deletion vectors differ.
+func (b *batch) changesOf(ctx context.Context, c commit) (changes []change, err error) {
+	for _, file := range c.changes {
+		changes = append(changes, change{file: file})
+	}
+	if len(changes) > 0 {
+		return changes, nil
+	}
+	deleted, err := b.deletedRows(ctx, slices.Concat(c.removed, c.added)...)
+	if err != nil {
+		return nil, err
+	}
+	before := map[string]*roaring64.Bitmap{}
+	for i, file := range c.removed {
+		before[file.Key()] = deleted[i]
+	}
+	for i, file := range c.added {
+		was, is := before[file.Key()], deleted[len(c.removed)+i]
+		if was == nil || c.renames != "" {
+			changes = append(changes, change{file, selection{except: is}, schema.OpInsert})
+			continue
+		}
+		changes = append(changes,
+			change{file, selection{only: roaring64.AndNot(is, was)}, schema.OpDelete},
+			change{file, selection{only: roaring64.AndNot(was, is)}, schema.OpInsert})
+		delete(before, file.Key())
+	}
+	for _, file := range c.removed {
+		if was := before[file.Key()]; was != nil {
+			changes = append(changes, change{file, selection{except: was}, schema.OpDelete})
 		}
 	}
-	return sqlb.F("SELECT $1 WHERE FALSE", sqlb.List(columns...))
-}
-
-func hasTimestamp(t schema.Type) bool {
-	return t.Kind == schema.Timestamp || t.Elem != nil && hasTimestamp(*t.Elem) ||
-		slices.ContainsFunc(t.Fields, func(f schema.Field) bool { return hasTimestamp(f.Type) })
+	return changes, nil
 }
 
 // opOfChangeType makes a delete of the row before an update, in case the update changed its key.
@@ -84,28 +98,40 @@ func (b *batch) opOfChangeType() sqlb.SQL {
 		sqlb.String(delta.UpdatePreimage), before, sqlb.String(delta.UpdatePostimage), sqlb.String(schema.OpUpdate))
 }
 
-// eventsOf keeps the file's own types, so that its values are decoded as those of appended files are.
-func (b *batch) eventsOf(ctx context.Context, file delta.File, op sqlb.SQL) (sqlb.SQL, error) {
-	local, err := b.fetch(ctx, file)
-	if err != nil {
-		return sqlb.SQL{}, err
-	}
-	if file.PartitionValues == nil && len(b.latest.Metadata.PartitionColumns) > 0 {
+func (b *batch) eventsOf(ctx context.Context, c change) (sqlb.SQL, error) {
+	if c.file.PartitionValues == nil && len(b.table.Metadata.PartitionColumns) > 0 {
 		return sqlb.SQL{}, b.refuse(fmt.Errorf("version %d does not say which partition it removed; %s", b.next.Version, startOver))
 	}
-	sequence := sqlb.Cast(sqlb.Int(b.next.Version), schema.DecimalOf(schema.MaxPrecision, 0))
-	added := []sqlb.SQL{sqlb.As(op, schema.ChangeOp), sqlb.As(sequence, schema.ChangeSequence)}
-	replaced := []string{schema.ChangeOp, schema.ChangeSequence, delta.ChangeType}
-	for _, constant := range b.partitionValues(file) {
-		column, _ := b.columns.Find(constant.Name)
-		value := sqlb.Null(column.Type)
-		if constant.Value != nil {
-			value = sqlb.Cast(sqlb.String(*constant.Value), column.Type)
-		}
-		added, replaced = append(added, sqlb.As(value, column.Name)), append(replaced, column.Name)
+	op, more := sqlb.String(c.op), []delta.Column{}
+	if c.op == "" {
+		changeType := delta.Column{Field: schema.Field{Name: delta.ChangeType, Type: schema.Of(schema.String)}, Physical: delta.ChangeType}
+		op, more = b.opOfChangeType(), append(more, changeType)
 	}
-	return sqlb.F("SELECT COLUMNS(lambda name: name NOT IN ($1)), $2 FROM read_parquet($3, hive_partitioning = false)",
-		sqlb.List(sqlb.Each(replaced, sqlb.String)...), sqlb.List(added...), sqlb.LiteralPath(local)), nil
+	rows, err := b.rowsOf(ctx, c.file, c.rows, more...)
+	sequence := sqlb.Cast(sqlb.Int(b.next.Version), schema.DecimalOf(schema.MaxPrecision, 0))
+	values := []sqlb.SQL{sqlb.As(op, schema.ChangeOp), sqlb.As(sequence, schema.ChangeSequence)}
+	for _, column := range b.columns {
+		if column.Name == schema.ChangeOp || column.Name == schema.ChangeSequence {
+			continue
+		}
+		value := sqlb.Ident(column.Name)
+		if text, isPartition := c.file.PartitionValues[column.Physical]; isPartition {
+			value = partitionValue(text, column)
+		}
+		values = append(values, sqlb.As(value, column.Name))
+	}
+	return sqlb.Select(rows, values...), err
+}
+
+// partitionValue leaves a timestamp without a zone unless the log gives one, so that options.timezone applies as it does to appended files.
+func partitionValue(text *string, column delta.Column) sqlb.SQL {
+	if text == nil || *text == "" {
+		return sqlb.F("NULL")
+	}
+	if column.Type.Kind == schema.Timestamp && !strings.HasSuffix(*text, "Z") {
+		return sqlb.F("CAST($1 AS TIMESTAMP)", sqlb.String(*text))
+	}
+	return sqlb.Cast(sqlb.String(*text), column.Type)
 }
 
 // net drops the deletes of keys that the version also writes. Where the keys are not the table's own
@@ -113,23 +139,11 @@ func (b *batch) eventsOf(ctx context.Context, file delta.File, op sqlb.SQL) (sql
 func (b *batch) net(events sqlb.SQL) sqlb.SQL {
 	isDelete := sqlb.F("$1 = $2", changeOp, sqlb.String(schema.OpDelete))
 	keys := b.config.Keys
-	if len(keys) == 0 || slices.ContainsFunc(keys, func(key string) bool { return !b.columns.Has(key) }) {
+	isUnknown := func(key string) bool {
+		return !slices.ContainsFunc(b.columns, func(column delta.Column) bool { return strings.EqualFold(column.Name, key) })
+	}
+	if len(keys) == 0 || slices.ContainsFunc(keys, isUnknown) {
 		return sqlb.F("SELECT * FROM ($1) WHERE $2 IS NOT NULL ORDER BY NOT $3", events, changeOp, isDelete)
 	}
 	return sqlb.F("SELECT * FROM ($1) QUALIFY NOT $2 OR bool_and($2) OVER (PARTITION BY $3)", events, isDelete, sqlb.Idents(keys...))
-}
-
-func (b *batch) land(ctx context.Context, events sqlb.SQL) (string, error) {
-	dir, err := b.out.Scratch()
-	if err != nil {
-		return "", err
-	}
-	local := filepath.Join(dir, fmt.Sprintf("changes-%d.parquet", b.next.Version))
-	spillDir := func() (string, error) { return strings.TrimSuffix(local, ".parquet"), nil }
-	db := duck.New(duck.Config{MemoryLimit: feedMemory, SpillDir: spillDir})
-	defer db.Close()
-	session := db.Session()
-	defer session.Close()
-	_, err = session.Exec(ctx, sqlb.F("COPY ($1) TO $2 (FORMAT parquet)", events, sqlb.String(local)))
-	return local, err
 }

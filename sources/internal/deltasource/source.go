@@ -101,7 +101,7 @@ func (s *tableSource) look(ctx context.Context) error {
 		return err
 	}
 	s.latest = latest
-	return s.refuse(latest.CheckReadable())
+	return s.refuse(latest.Protocol.Check())
 }
 
 func (s *tableSource) refuse(err error) error {

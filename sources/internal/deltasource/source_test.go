@@ -219,5 +219,7 @@ func cleanedUp(u *upstream) {
 
 func features(u *upstream) {
 	u.run(`write({"id": [1]}, configuration={"delta.enableDeletionVectors": "true"})`)
-	u.sync("", "deletionVectors")
+	u.sync("1")
+	u.commit(1, `{"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": ["geospatial"]}}`)
+	u.sync("", "geospatial")
 }

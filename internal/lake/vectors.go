@@ -1,0 +1,166 @@
+package lake
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"ingest/internal/engine"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake/delta"
+)
+
+// A deletion vector marks some rows of a file as gone, so that changing a row does not rewrite its neighbours.
+
+// A row's address is the index of its file among those read, times fileSpan, plus its position in the file.
+var address = schema.Field{Name: schema.HelperPrefix + "address", Type: schema.Of(schema.Int64)}
+
+const fileSpan = 1 << 40
+
+func isMarked(file delta.File) bool { return file.DeletionVector != nil }
+
+func isMostlyMarked(file delta.File) bool { return 2*file.Rows() < file.StoredRows() }
+
+// scanMarked is scanFiles for files of which some have marked rows.
+func (t *Table) scanMarked(ctx context.Context, s *Session, files []delta.File, columns schema.Schema, read Read) (sqlb.SQL, error) {
+	rows, err := t.scanAddressed(ctx, s, files, columns, read.FileIndex)
+	selected, order := sqlb.Each(columns.Names(), sqlb.Ident), sqlb.Ident(address.Name)
+	if read.Ordinal != "" {
+		number := sqlb.Cast(sqlb.F("row_number() OVER (ORDER BY $1)", order), address.Type)
+		selected = append(selected, sqlb.As(sqlb.F("$1 + $2", number, sqlb.Int(read.First-1)), read.Ordinal))
+	}
+	if read.FileIndex != "" {
+		selected = append(selected, sqlb.Ident(read.FileIndex))
+	}
+	if read.AnyOrder {
+		return sqlb.Select(rows, selected...), err
+	}
+	return sqlb.F("SELECT * FROM ($1 ORDER BY $2) AS unmarked", sqlb.Select(rows, selected...), order), err
+}
+
+// scanAddressed selects the rows that are not marked, in any order, with their address.
+func (t *Table) scanAddressed(
+	ctx context.Context, s *Session, files []delta.File, columns schema.Schema, fileIndex string,
+) (sqlb.SQL, error) {
+	scan := engine.Scan{Columns: columns, Ordinal: address.Name, FileIndex: fileIndex, AnyOrder: true}
+	rows, err := t.scanFrom(ctx, s, scan, files, func(i int) int64 { return int64(i) * fileSpan })
+	if err != nil || !slices.ContainsFunc(files, isMarked) {
+		return rows, err
+	}
+	deleted, err := t.lake.log(t.root).DeletedRows(ctx, files...)
+	if err != nil {
+		return rows, err
+	}
+	marked, err := s.readAddresses(ctx, deleted)
+	return sqlb.F("SELECT a.* FROM ($1) AS a ANTI JOIN ($2) AS b ON a.$3 = b.$3", rows, marked, sqlb.Ident(address.Name)), err
+}
+
+// readAddresses hands the engine the positions of each file's marked rows, as addresses.
+func (s *Session) readAddresses(ctx context.Context, positions []*roaring64.Bitmap) (sqlb.SQL, error) {
+	dir, err := s.TempDir()
+	if err != nil {
+		return sqlb.SQL{}, err
+	}
+	part := engine.Part{
+		Path: filepath.Join(dir, "marked.csv"), Format: engine.CSV, Delimiter: ',', LongestLine: 32,
+		Columns: []engine.PartColumn{{InFile: address.Name, Name: address.Name, Type: address.Type}},
+	}
+	file, err := os.Create(part.Path)
+	if err != nil {
+		return sqlb.SQL{}, err
+	}
+	out := bufio.NewWriter(file)
+	for i, bitmap := range positions {
+		for position := range roaring64.Values(bitmap) {
+			size, _ := out.Write(append(strconv.AppendUint(out.AvailableBuffer(), uint64(i)*fileSpan+position, 10), '\n')) // Flush reports
+			part.Rows, part.Bytes = part.Rows+1, part.Bytes+int64(size)
+		}
+	}
+	if err := errors.Join(out.Flush(), file.Close()); err != nil {
+		return sqlb.SQL{}, err
+	}
+	return s.Read(ctx, []engine.Part{part}, schema.Schema{address})
+}
+
+// Mark deletes rows of some files without rewriting them, and returns how many. It is for a draft with DeletionVectors.
+// pick narrows a query of the files' rows to those that go, and keeps all its columns.
+func (d *Draft) Mark(ctx context.Context, s *Session, files []delta.File, pick func(rows sqlb.SQL) sqlb.SQL) (count int64, err error) {
+	if len(files) == 0 {
+		return 0, nil
+	}
+	const index = schema.HelperPrefix + "marked_file"
+	rows, err := d.scanAddressed(ctx, s, files, slices.Concat(d.Schema, d.Hidden), index)
+	if err != nil {
+		return 0, err
+	}
+	position := sqlb.Text(sqlb.F("$1 % $2", sqlb.Ident(address.Name), sqlb.Int(fileSpan)))
+	list := sqlb.Either("string_agg($1, ' ')", "concat_ws(' ', collect_list($1))", position)
+	hits, err := s.Rows(ctx, sqlb.F("SELECT $1, $2 FROM ($3) AS gone GROUP BY $1", sqlb.Ident(index), list, pick(rows)))
+	if err != nil {
+		return 0, err
+	}
+	hit := make([]delta.File, len(hits))
+	for i, row := range hits {
+		hit[i] = files[row.Int(0)]
+	}
+	log := d.lake.log(d.root)
+	deleted, err := log.DeletedRows(ctx, hit...)
+	if err != nil || len(hit) == 0 {
+		return 0, err
+	}
+	for i, row := range hits {
+		for text := range strings.FieldsSeq(row[1].String) {
+			position, _ := strconv.ParseUint(text, 10, 64)
+			deleted[i].Add(position)
+		}
+	}
+	vectors, err := log.WriteVectors(ctx, deleted)
+	if err != nil {
+		return 0, err
+	}
+	for i, file := range hit {
+		marked := file.WithVector(vectors[i])
+		d.files[file.Key()], count = marked, count+file.Rows()-marked.Rows()
+		if marked.Rows() == 0 {
+			d.Remove(file)
+		}
+	}
+	return count, nil
+}
+
+// RewriteMarked rewrites each file that has marked rows without them. That changes no data.
+func (d *Draft) RewriteMarked(ctx context.Context, s *Session) error {
+	var runs [][]delta.File
+	for _, file := range d.Files() {
+		if isMarked(file) {
+			runs = append(runs, []delta.File{file})
+		}
+	}
+	return d.rewrite(ctx, s, new(*d.Table), runs, d.Schema, d.Hidden)
+}
+
+// CheckVectors reads the files' deletion vectors, which have checksums.
+func (t *Table) CheckVectors(ctx context.Context, files ...delta.File) error {
+	_, err := t.lake.log(t.root).DeletedRows(ctx, files...)
+	return err
+}
+
+// AdviseVectors returns advice for a batch that rewrites some files to change a few rows, or "".
+func (d *Draft) AdviseVectors(rewritten []delta.File, changed int64) string {
+	const factor, worthMentioning = 100, 50_000
+	rows := RowsIn(rewritten)
+	if d.DeletionVectors || rows < max(factor*changed, worthMentioning) {
+		return ""
+	}
+	return fmt.Sprintf("%d rows were rewritten to change %d; deletion_vectors: true would write only those, "+
+		"but some other Delta readers refuse such a table", rows, changed)
+}
