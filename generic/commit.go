@@ -9,6 +9,7 @@ import (
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
+	"ingest/internal/pipeline/rules"
 )
 
 // attempt is one try at a transaction on a node. What its steps report counts only once it commits.
@@ -83,11 +84,16 @@ func (r *run) consentFor(f *pipeline.Flow) flow.Consent {
 
 // commit makes the steps so far durable, and only then tells their sources and the user.
 func (a *attempt) commit(ctx context.Context, operation string) error {
-	for t := range a.reports {
+	byFlow := map[*pipeline.Flow]*flow.Report{}
+	for t, report := range a.reports {
 		defer t.watch.Start(engine.Commit)()
+		byFlow[t.flow] = report
 	}
-	head, warnings, err := a.run.writer.Commit(ctx, a.tx, operation)
+	head, warnings, err := a.run.writer.Publish(ctx, a.tx, operation, byFlow)
 	if err != nil {
+		for t, report := range a.reports {
+			a.failed[t] = flow.Report{Technique: report.Technique, Checks: slices.DeleteFunc(report.Checks, isAccepted)}
+		}
 		return err
 	}
 	changed := head != a.tx.Base()
@@ -103,13 +109,16 @@ func (a *attempt) commit(ctx context.Context, operation string) error {
 	return nil
 }
 
-// giveUp keeps what explains a failure: the warnings, and how the rules fared.
+// isAccepted picks what stays off the record of a batch that was not published after all.
+func isAccepted(check rules.CheckResult) bool { return check.Status == rules.CheckAccepted }
+
+// giveUp keeps what explains a failure: the warnings, and how the rules and checks fared.
 func (a *attempt) giveUp(err error) {
 	if _, rebuilding := errors.AsType[flow.Rebuild](err); rebuilding {
 		return
 	}
 	for t, report := range a.failed {
-		a.run.record(t, flow.Report{Technique: report.Technique, Rules: report.Rules, Warnings: report.Warnings}, false)
+		a.run.record(t, flow.Report{Technique: report.Technique, Rules: report.Rules, Checks: report.Checks, Warnings: report.Warnings}, false)
 	}
 }
 

@@ -77,7 +77,7 @@ func (r *run) pending(node *pipeline.Node) (tasks []*task) {
 
 func upstreamOf(node *pipeline.Node, ends map[*pipeline.Node]chan struct{}) (upstream []chan struct{}) {
 	for _, f := range node.Flows {
-		for _, read := range f.Reads {
+		for _, read := range f.After() {
 			if ends[read] != nil {
 				upstream = append(upstream, ends[read])
 			}

@@ -61,6 +61,8 @@ type SyncOptions struct {
 	Resync bool
 	// AcceptDefinition runs the chosen streams as they are, though they last ran under definitions that control.db has never held.
 	AcceptDefinition bool
+	// Accept names checks of the tables of Streams. In this run their failure holds nothing back, and is recorded with Actor.
+	Accept []string
 	// Wait waits for other runs, in place of reporting their streams as Busy.
 	Wait bool
 	// Actor is who asked, for the event log and the audit trail. The default is the system's user.
@@ -126,9 +128,22 @@ type Flow struct {
 	// Engine is set when the flow did not run on the engine that its stream names.
 	Engine       string        `json:"engine,omitempty"`
 	Expectations []Expectation `json:"expectations"`
-	Error        string        `json:"error,omitempty"`
+	// Checks is empty if the table was not judged.
+	Checks []Check `json:"checks"`
+	Error  string  `json:"error,omitempty"`
 	// Changed is whether the flow committed anything.
 	Changed bool `json:"changed"`
+}
+
+// Check is how one check fared.
+type Check struct {
+	Name   string `json:"name"`
+	Action string `json:"action"`
+	// Status is passed, failed, accepted, or skipped if there was nothing to judge.
+	Status string `json:"status"`
+	// Offending counts the repeated keys, the rows that its query returned, or those of a batch of the wrong size.
+	Offending  int64  `json:"offending"`
+	AcceptedBy string `json:"accepted_by,omitempty"`
 }
 
 // Expectation is how one rule fared.

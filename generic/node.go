@@ -137,6 +137,9 @@ func (r *run) blocker(ctx context.Context, f *pipeline.Flow) (string, error) {
 			}
 		}
 	}
+	if err := r.env.CheckView(ctx, f); err != nil {
+		return statusOf(ctx, err), err
+	}
 	return "", nil
 }
 

@@ -74,7 +74,7 @@ func (r *run) reportInvalid() []Flow {
 		}
 		if problems := r.env.Graph.Invalid[stream.Name]; len(problems) > 0 {
 			message := r.env.Secrets.Scrub(joinProblems(problems).Error())
-			outcome := Flow{Stream: stream.Name, Status: Failed, Expectations: []Expectation{}, Error: message}
+			outcome := Flow{Stream: stream.Name, Status: Failed, Expectations: []Expectation{}, Checks: []Check{}, Error: message}
 			r.writer.Flow(eventlog.Flow{Stream: stream.Name, Status: Failed, Started: time.Now(), Error: outcome.Error})
 			r.observe(outcome)
 			failed = append(failed, outcome)
@@ -136,7 +136,7 @@ func (r *run) entry(t *task) eventlog.Flow {
 	return eventlog.Flow{
 		Stream: outcome.Stream, Target: outcome.Target, Status: t.status, Started: t.started, Seconds: outcome.Seconds,
 		Technique: outcome.Technique, Reason: outcome.Reason, Error: outcome.Error, Counts: t.report.Counts, Rules: t.report.Rules,
-		Times: t.watch.Times(), Idle: !t.changed && t.status != Failed,
+		Checks: t.report.Checks, Times: t.watch.Times(), Idle: !t.changed && t.status != Failed,
 	}
 }
 
@@ -149,10 +149,13 @@ func (r *run) outcome(t *task) Flow {
 		Stream: t.flow.Name, Target: t.flow.Node.String(), Status: t.status, Changed: t.changed,
 		Read: report.Read, Written: report.Written, Dropped: report.Dropped, Quarantined: report.Quarantined,
 		Filtered: report.Filtered, Rescued: report.Rescued, Seconds: math.Round(elapsed.Seconds()*1000) / 1000,
-		Technique: report.Technique, Reason: report.Reason, Engine: report.Engine, Expectations: []Expectation{},
+		Technique: report.Technique, Reason: report.Reason, Engine: report.Engine, Expectations: []Expectation{}, Checks: []Check{},
 	}
 	for _, count := range report.Rules {
 		outcome.Expectations = append(outcome.Expectations, Expectation(count))
+	}
+	for _, result := range report.Checks {
+		outcome.Checks = append(outcome.Checks, Check(result))
 	}
 	if t.err != nil {
 		outcome.Error = r.env.Secrets.Scrub(withRemedy(t.err).Error())

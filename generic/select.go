@@ -8,6 +8,7 @@ import (
 	"ingest/controltable"
 	"ingest/internal/fault"
 	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/flow"
 	"ingest/templates"
 )
 
@@ -18,6 +19,7 @@ type selection struct {
 	flows   []*pipeline.Flow
 	// rebuilds are the nodes of a full refresh.
 	rebuilds map[*pipeline.Node]bool
+	accepted flow.Acceptance
 }
 
 func isEnabled(stream *controltable.Stream) bool { return stream.Enabled == nil || *stream.Enabled }
@@ -42,13 +44,17 @@ func choose(g *pipeline.Graph, options SyncOptions, due func(*controltable.Strea
 	if options.Resync && !slices.ContainsFunc(asked, func(f *pipeline.Flow) bool { return f.Load != nil }) {
 		return s, fmt.Errorf("%w: --resync goes with the names of enabled streams that read a database", ErrOptions)
 	}
+	s.accepted = flow.Acceptance{Checks: options.Accept, Flows: asked, By: options.Actor}
+	if err := s.accepted.Validate(); err != nil {
+		return s, fmt.Errorf("%w: %w", ErrOptions, err)
+	}
 	s.flows = g.Following(asked, func(f *pipeline.Flow) bool { return !held(f.Stream) })
 	s.flows = slices.DeleteFunc(s.flows, func(f *pipeline.Flow) bool { return !f.IsEnabled() })
 	s.rebuilds = map[*pipeline.Node]bool{}
 	if !options.FullRefresh {
 		return s, nil
 	}
-	asked = slices.DeleteFunc(asked, func(f *pipeline.Flow) bool { return f.Kind == templates.Load && !options.Reread })
+	asked = slices.DeleteFunc(slices.Clone(asked), func(f *pipeline.Flow) bool { return f.Kind == templates.Load && !options.Reread })
 	for _, f := range g.WithDownstream(asked) {
 		// Downstream, a protected view just recomputes, and a sink sends again only if it is named.
 		follows := f.Kind == templates.Refine || f.Kind == templates.Materialize && !f.Protected
@@ -67,6 +73,8 @@ func checkFlags(options SyncOptions) error {
 		return fmt.Errorf("%w: --allow-loss goes with --full-refresh", ErrOptions)
 	case options.TakeOver && len(options.Streams) == 0:
 		return fmt.Errorf("%w: --take-over goes with the names of the streams, and for sinks with --full-refresh", ErrOptions)
+	case len(options.Accept) > 0 && len(options.Streams) == 0:
+		return fmt.Errorf("%w: --accept goes with the name of the stream, as in: ingest sync NAME --accept CHECK", ErrOptions)
 	case options.Resync && (options.FullRefresh || len(options.Streams) == 0):
 		return fmt.Errorf("%w: --resync goes with the names of the streams, and without --full-refresh", ErrOptions)
 	}

@@ -97,6 +97,7 @@ func (r *run) perform(ctx context.Context, w *Workspace) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	r.writer.Accepted = r.accepted
 	result := &Result{RunID: r.writer.ID, Refused: r.refused()}
 	for _, problem := range result.Refused {
 		r.writer.Event(eventlog.Event{Stream: problem.Stream, Level: eventlog.Error, Kind: "metadata", Message: problem.Error()})
@@ -133,6 +134,9 @@ func command(options SyncOptions) string {
 		if flag.isSet {
 			words = append(words, flag.name)
 		}
+	}
+	for _, check := range options.Accept {
+		words = append(words, "--accept", check)
 	}
 	if options.Pipeline != "" {
 		words = append(words, "--pipeline", options.Pipeline)

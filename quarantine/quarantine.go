@@ -9,6 +9,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"ingest/generic"
 	"ingest/internal/lake"
@@ -28,6 +29,8 @@ type Request struct {
 	Where string
 	// IDs pick rows by the id that `ingest quarantine list` shows.
 	IDs []int64
+	// Accept names checks whose failure does not hold a replay back.
+	Accept []string
 	// Wait waits for a run that holds the table.
 	Wait bool
 	// Actor is who asked, for the event log. The default is the system's user.
@@ -68,6 +71,10 @@ func act(ctx context.Context, w *generic.Workspace, request Request, verb string
 	if err != nil {
 		return Outcome{}, err
 	}
+	accepted := flow.Acceptance{Checks: request.Accept, Flows: flows, By: actor}
+	if err := accepted.Validate(); err != nil {
+		return Outcome{}, fmt.Errorf("%w: %w", generic.ErrOptions, err)
+	}
 	var names []lake.Name
 	for _, f := range flows {
 		if err := flow.CheckReplayable(f); err != nil {
@@ -88,6 +95,7 @@ func act(ctx context.Context, w *generic.Workspace, request Request, verb string
 	if err != nil {
 		return Outcome{}, err
 	}
+	run.Accepted = accepted
 	choice, status := flow.Choice{Rule: request.Rule, Where: request.Where, IDs: request.IDs}, eventlog.OK
 	for _, f := range flows {
 		var report flow.Report
@@ -97,7 +105,11 @@ func act(ctx context.Context, w *generic.Workspace, request Request, verb string
 			if err := do(ctx, env, f, batch, choice); err != nil {
 				return err
 			}
-			_, warnings, err := run.Commit(ctx, batch.Tx, "QUARANTINE")
+			reports := map[*pipeline.Flow]*flow.Report{}
+			if batch.Report.Written > 0 { // otherwise the table stays as it is
+				reports[f] = &batch.Report
+			}
+			_, warnings, err := run.Publish(ctx, batch.Tx, "QUARANTINE", reports)
 			report = batch.Report
 			report.Warnings = append(report.Warnings, warnings...)
 			return err
@@ -110,6 +122,7 @@ func act(ctx context.Context, w *generic.Workspace, request Request, verb string
 			break
 		}
 		total.Add(report)
+		run.Checks(eventlog.Flow{Stream: f.Name, Target: f.Node.String(), Started: time.Now(), Checks: report.Checks})
 		event.Message = fmt.Sprintf("%s by %s: %s", verb, actor, eventlog.Summary(report.Counts))
 		run.Event(event)
 	}

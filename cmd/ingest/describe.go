@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -86,6 +88,10 @@ func printDescription(w io.Writer, t catalog.Table) error {
 	say("owner", t.Owner)
 	say("tags", strings.Join(t.Tags, ", "))
 	say("pipeline", t.Pipeline)
+	if t.Private {
+		say("private", "only its own pipeline may read it")
+	}
+	say("contract", listPairs(t.Contract))
 	for _, writer := range t.Writers {
 		describeWriter(say, writer)
 	}
@@ -122,6 +128,14 @@ func printDescription(w io.Writer, t catalog.Table) error {
 	return columns.print(w)
 }
 
+func listPairs(values map[string]string) string {
+	var pairs []string
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		pairs = append(pairs, key+" "+values[key])
+	}
+	return strings.Join(pairs, ", ")
+}
+
 func describeWriter(say func(label, value string), w catalog.Writer) {
 	say("stream", w.Stream)
 	say("updates", w.Updates)
@@ -133,6 +147,13 @@ func describeWriter(say func(label, value string), w catalog.Writer) {
 	say("columns", strings.Join(w.Columns, ", "))
 	for _, rule := range w.Rules {
 		say("rule", fmt.Sprintf("%s (%s): %s", rule.Name, rule.Action, rule.Expr))
+	}
+	for _, check := range w.Checks {
+		what := cmp.Or(check.SQL, "volume "+listPairs(check.Volume))
+		if len(check.Unique) > 0 {
+			what = "unique " + strings.Join(check.Unique, ", ")
+		}
+		say("check", fmt.Sprintf("%s (%s): %s", check.Name, check.Action, what))
 	}
 	if w.Status != "" {
 		say("status", strings.TrimSuffix(fmt.Sprintf("%s, last run %s: %s", w.Status, ago(w.LastRun), w.Detail), ": "))

@@ -122,6 +122,7 @@ func (a *app) quarantineReplay(request *quarantine.Request) *cobra.Command {
 rows that today's rules drop or filter leave it; the rest, and malformed records, stay.`,
 		Example: "  ingest quarantine replay orders && ingest sync",
 	}
+	command.Flags().StringArrayVar(&request.Accept, "accept", nil, "let the rows through, though this `CHECK` fails")
 	return a.quarantineAction(command, request, quarantine.Replay, func(o quarantine.Outcome) string {
 		return fmt.Sprintf("replayed %s: %d written, %d still in quarantine, %d dropped, %d filtered",
 			plural(o.Read, "row"), o.Written, o.Quarantined, o.Dropped, o.Filtered)

@@ -37,7 +37,14 @@ var _ = register(func(a *app) *cobra.Command {
 			}
 			listing := newTable("NAME", "MATCHED", "TYPE", "TAGS", "COMMENT")
 			for _, hit := range hits {
-				listing.add(hit.Name, hit.Matched, hit.Type, strings.Join(hit.Tags, ", "), hit.Comment)
+				labels := hit.Tags
+				if len(hit.Contract) > 0 {
+					labels = append(labels, "(contract)")
+				}
+				if hit.Private {
+					labels = append(labels, "(private)")
+				}
+				listing.add(hit.Name, hit.Matched, hit.Type, strings.Join(labels, ", "), hit.Comment)
 			}
 			return listing.print(a.stdout)
 		},

@@ -37,6 +37,7 @@ up to date. It is safe to run at any time, to run twice at once, and to kill.`,
 	flags.BoolVar(&options.TakeOver, "take-over", false,
 		"let the named sources go on after the lake moved; with --full-refresh, let the named sinks replace another lake's rows")
 	flags.BoolVar(&options.AcceptDefinition, "accept-definition", false, "run streams as they are, though a lost control.db had edited them")
+	flags.StringArrayVar(&options.Accept, "accept", nil, "let the named streams' batches through once, though this `CHECK` fails")
 	flags.BoolVar(&options.Wait, "wait", false, "wait for another run that holds the streams")
 	flags.BoolVar(&asJSON, "json", false, "print the result as one JSON object")
 	return command

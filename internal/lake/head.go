@@ -68,6 +68,10 @@ type Progress struct {
 	Stamps []Stamp `json:"stamps,omitempty"`
 	// Logic is a digest of what decided its rows then. A branch builds a table whose flows have another.
 	Logic string `json:"logic,omitempty"`
+	// Judged is a digest of the checks and contracts that the table was last held against.
+	Judged string `json:"judged,omitempty"`
+	// Volumes are the rows of the flow's last few batches, oldest first.
+	Volumes []int64 `json:"volumes,omitempty"`
 	// Done marks a `once` flow that has run.
 	Done   bool   `json:"done,omitempty"`
 	Totals Counts `json:"totals,omitzero"`

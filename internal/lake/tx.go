@@ -74,7 +74,11 @@ func (tx *Tx) Savepoint() (undo func()) {
 // Discard deletes the new files of a batch that will not be committed. What it misses is left to vacuum.
 func (tx *Tx) Discard(ctx context.Context) {
 	for _, draft := range tx.drafts {
-		for key := range draft.files {
+		keys := slices.Collect(maps.Keys(draft.files))
+		for _, file := range draft.feed {
+			keys = append(keys, file.Key())
+		}
+		for _, key := range keys {
 			if _, stored := draft.base.Files[key]; !stored && !tx.submitted {
 				_ = draft.lake.store.Delete(ctx, draft.root+"/"+key)
 			}

@@ -48,6 +48,7 @@ func (b Builder) Build(ctx context.Context, metadata *controltable.Metadata) *Gr
 	flows = g.Flows(func(*Flow) bool { return true })
 	for _, flow := range flows {
 		b.link(ctx, g, flow)
+		b.linkChecks(ctx, g, flow)
 	}
 	for _, flow := range flows {
 		flow.builder.resolveOptions(flow)
@@ -57,6 +58,7 @@ func (b Builder) Build(ctx context.Context, metadata *controltable.Metadata) *Gr
 		slices.SortStableFunc(node.Flows, func(a, b *Flow) int { return cmp.Compare(turn(a), turn(b)) })
 		checkAgreement(node)
 	}
+	g.orderChecks()
 	g.sort()
 	b.refuseLoops(g)
 	for _, flow := range flows {
@@ -181,16 +183,19 @@ func (b Builder) link(ctx context.Context, g *Graph, flow *Flow) {
 	}
 }
 
+const noTimeTravel = "AT (…) works in ingest query only: vacuum would take that version away from a stream"
+
 func (g *Graph) readAll(flow *Flow, field string, refs []sqlparse.TableRef) {
 	for _, ref := range refs {
 		g.read(flow, field, ref.String())
 		if ref.At != nil {
-			flow.refuse(field, "AT (…) works in ingest query only: vacuum would take that version away from a stream")
+			flow.refuse(field, noTimeTravel)
 		}
 	}
 }
 
-func (g *Graph) read(flow *Flow, field, name string) Table {
+// findFor returns a table that a flow may read. If there is none, it refuses the flow and returns the zero Table.
+func (g *Graph) findFor(flow *Flow, field, name string) Table {
 	table, ok := g.Find(name)
 	if !ok || table.Node.Kind == templates.Deliver {
 		hint := fault.DidYouMean(name, g.TableNames())
@@ -201,6 +206,17 @@ func (g *Graph) read(flow *Flow, field, name string) Table {
 		}
 		flow.refuse(field, fmt.Sprintf("%s reads %s, which no valid stream makes%s", flow.Node, name, hint))
 		return Table{}
+	}
+	if flow.refusePrivate(field, table) {
+		return Table{}
+	}
+	return table
+}
+
+func (g *Graph) read(flow *Flow, field, name string) Table {
+	table := g.findFor(flow, field, name)
+	if table.Node == nil {
+		return table
 	}
 	if !slices.Contains(flow.Inputs, table) {
 		flow.Inputs = append(flow.Inputs, table)

@@ -38,6 +38,9 @@ type Flow struct {
 	Reads []*Node
 	// Inputs are the tables of those nodes that it names: a quarantine is not its node's target.
 	Inputs []Table
+	// Checks are those that it declares, and Consults the nodes that run first because these read them.
+	Checks   []*Check
+	Consults []*Node
 	// Query is SQL, parsed.
 	SQL   string
 	Query *sqlparse.Query

@@ -16,6 +16,8 @@ type Node struct {
 	Quarantine string
 	// Readers are the flows that read it directly.
 	Readers []*Flow
+	// Checks are those of its flows that are switched on.
+	Checks []*Check
 }
 
 // Table is one of a node's tables.

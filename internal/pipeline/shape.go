@@ -90,6 +90,7 @@ func (f *Flow) Digest() string {
 	row := f.Definition
 	row.Source, row.Options, row.Params = "", nil, nil // a digest of a password would help to guess it
 	row.Retain = nil
+	row.Checks, row.Contract, row.Private = nil, nil, false // they change no row
 	text, _ := json.Marshal(row)
 	digest := shortDigest(text)
 	if f.From.Node != nil && f.Query != nil {

@@ -21,7 +21,7 @@ func (g *Graph) sort() {
 		}
 		for _, flow := range node.Flows {
 			path = append(path, flow)
-			for _, read := range flow.Reads {
+			for _, read := range flow.After() {
 				visit(read)
 			}
 			path = path[:len(path)-1]

@@ -13,7 +13,7 @@ import (
 
 type metrics struct {
 	registry                                       *prometheus.Registry
-	runs, rows, seconds, checks                    *prometheus.CounterVec
+	runs, rows, seconds, checks, tableChecks       *prometheus.CounterVec
 	healthy, tableRows, quarantined, lastData, lag *prometheus.GaugeVec
 	// shown are the flows that have gauges, so that those of a stream that is gone can be removed.
 	shown map[[2]string]bool
@@ -36,6 +36,7 @@ func newMetrics() *metrics {
 	m.rows = counter("ingest_rows_total", "Rows committed, by what became of them.", "outcome")
 	m.seconds = counter("ingest_flow_seconds_total", "Time spent running a flow.")
 	m.checks = counter("ingest_expectation_rows_total", "Rows that a rule checked, by result.", "rule", "result")
+	m.tableChecks = counter("ingest_checks_total", "Batches that a check judged, by result.", "check", "result")
 	m.healthy = gauge("ingest_flow_healthy", "1 unless the flow failed, is invalid or has missed its freshness.")
 	m.tableRows = gauge("ingest_table_rows", "Rows in the table.")
 	m.quarantined = gauge("ingest_quarantine_rows", "Rows in the table's quarantine.")
@@ -55,6 +56,9 @@ func (m *metrics) count(f generic.Flow) {
 		"read": f.Read, "written": f.Written, "dropped": f.Dropped, "quarantined": f.Quarantined, "filtered": f.Filtered, "rescued": f.Rescued,
 	} {
 		m.rows.WithLabelValues(f.Stream, f.Target, outcome).Add(float64(max(rows, 0)))
+	}
+	for _, check := range f.Checks {
+		m.tableChecks.WithLabelValues(f.Stream, f.Target, check.Name, check.Status).Inc()
 	}
 	for _, rule := range f.Expectations {
 		m.checks.WithLabelValues(f.Stream, f.Target, rule.Name, "passed").Add(float64(rule.Passed))

@@ -30,6 +30,9 @@ const slowTry = 5 * time.Second
 // all commit through it. Callers take the tables' locks first: see Lock.
 type Run struct {
 	*eventlog.Run
+	// Accepted are the checks that do not hold this run's batches back.
+	Accepted flow.Acceptance
+
 	env    *flow.Env
 	memory *sync.RWMutex
 }
@@ -105,6 +108,18 @@ func (r *Run) attempt(ctx context.Context, node *pipeline.Node, alone bool, try 
 		return err
 	}
 	return try(head.Begin())
+}
+
+// Publish is Commit for a batch of some flows, once their table's contracts and checks have let it through.
+func (r *Run) Publish(
+	ctx context.Context, tx *lake.Tx, operation string, reports map[*pipeline.Flow]*flow.Report,
+) (head *lake.Head, warnings []string, err error) {
+	gate := flow.Gate{Env: r.env, Tx: tx, Reports: reports, Accepted: r.Accepted}
+	if err := gate.Judge(ctx); err != nil {
+		tx.Discard(ctx) // a held batch is made again at each sync
+		return nil, nil, err
+	}
+	return r.Commit(ctx, tx, operation)
 }
 
 // Commit makes a transaction durable, and shows it to the rest of the run. What fails after that is only a warning.

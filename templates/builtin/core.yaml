@@ -38,10 +38,10 @@ templates:
         track_history_columns: ${row.track_history_columns}
         track_history_except_columns: ${row.track_history_except_columns}
         cdc_from: ${row.cdc_from}
+        checks: ${row.checks}
         <<: &table
           partition_by: ${row.partition_by}
           cluster_by: ${row.cluster_by}
-          checks: ${row.checks}
           contract: ${row.contract}
       - &from_table
         <<: *from_bronze
@@ -80,6 +80,7 @@ templates:
         sql: ${row.sql}
         expectations: ${row.expectations}
         max_rejected: ${row.max_rejected}
+        checks: ${row.checks}
         refresh: ${row.refresh}
 
   streaming_table:

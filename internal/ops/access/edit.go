@@ -32,7 +32,7 @@ var (
 	outsideFields = []string{"source", "target", "options", "params"}
 	// stewardFields are those that a steward may change. Pipeline and tags are not, since grants go by them.
 	stewardFields = []string{
-		"expectations", "filter", "columns", "max_rejected", "gold", "sql", "refresh",
+		"expectations", "filter", "columns", "max_rejected", "gold", "sql", "refresh", "checks", "contract",
 		"enabled", "schedule", "owner", "comment", "column_comments", "freshness", "max_duration",
 	}
 	// A steward may add a stream only if it has no source, and then also sets these.
@@ -55,7 +55,7 @@ func (s *Scope) SeesField(row *controltable.Stream, field string, value json.Raw
 	}
 	// A field that shapes a table belongs to that table.
 	return !slices.ContainsFunc(s.Graph.FlowsOf(row.Name), func(f *pipeline.Flow) bool {
-		shaping := []string{"sql", "filter", "columns", "expectations", "schema"}
+		shaping := []string{"sql", "filter", "columns", "expectations", "schema", "checks", "contract"}
 		return !s.Sees(f.Node.Target()) && slices.ContainsFunc(shaping, func(own string) bool {
 			return strings.HasPrefix(f.Origin(own)+".", field+".")
 		})
@@ -204,7 +204,10 @@ func (c change) checkFlow(ctx context.Context, was, f *pipeline.Flow) error {
 	if before.Source != after.Source || outside && (before.Target != after.Target || !reflect.DeepEqual(before.Options, after.Options)) {
 		return deny("only an admin can change a source or a sink")
 	}
-	var reads []string
+	if was.Node != nil && before.Private != after.Private {
+		return deny("only an admin can change whether %s is private", f.Node)
+	}
+	reads := readByNewChecks(was, f)
 	if was.SQL != f.SQL || before.Filter != after.Filter || !slices.Equal(before.Columns, after.Columns) || addsRuleOnUnstored(was, f) {
 		// These choose which rows and columns of the input come out.
 		if f.From.Node != nil {
@@ -236,6 +239,17 @@ func (c change) checkFlow(ctx context.Context, was, f *pipeline.Flow) error {
 		}
 	}
 	return nil
+}
+
+// readByNewChecks lists the tables whose rows a check that is new, or switched on again, could quote.
+func readByNewChecks(was, f *pipeline.Flow) (reads []string) {
+	for _, check := range f.Checks {
+		isKept := slices.ContainsFunc(was.Checks, func(old *pipeline.Check) bool { return old.SQL == check.SQL })
+		if !isKept || !was.IsEnabled() && f.IsEnabled() {
+			reads = append(reads, check.Names...)
+		}
+	}
+	return reads
 }
 
 // addsRuleOnUnstored reports whether a new rule may see values that the table does not store, which its counts would give away.

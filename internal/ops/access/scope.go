@@ -80,9 +80,13 @@ func (s *Scope) On(table pipeline.Table) Role {
 // Sees reports whether the principal may read a table.
 func (s *Scope) Sees(table pipeline.Table) bool { return s.On(table) >= Viewer }
 
-// SeesInputs reports whether the principal may read all the tables that a flow does.
+// SeesInputs reports whether the principal may read all the tables that a flow does, or a check of its table.
 func (s *Scope) SeesInputs(f *pipeline.Flow) bool {
-	return !slices.ContainsFunc(f.Inputs, func(input pipeline.Table) bool { return !s.Sees(input) })
+	inputs := f.Inputs
+	for _, check := range f.Node.Checks {
+		inputs = slices.Concat(inputs, check.Reads)
+	}
+	return !slices.ContainsFunc(inputs, func(input pipeline.Table) bool { return !s.Sees(input) })
 }
 
 // SeesSystem reports whether the principal may read what is about the whole workspace, such as metrics.

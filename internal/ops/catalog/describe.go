@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -25,6 +26,9 @@ type Table struct {
 	Comment  string   `json:"comment,omitempty"`
 	Tags     []string `json:"tags"`
 	Columns  []Column `json:"columns"`
+	// Private is set if only its pipeline may read it. Contract has the types that it promises, by column.
+	Private  bool              `json:"private"`
+	Contract map[string]string `json:"contract,omitempty"`
 	// Writers say how it updates: one for each stream that feeds it.
 	Writers []Writer `json:"writers"`
 	// Stored is false for a view, a sink, and a table that has no data yet.
@@ -67,6 +71,7 @@ type Writer struct {
 	Filter   string                     `json:"filter,omitempty"`
 	Columns  []string                   `json:"columns,omitempty"`
 	Rules    []controltable.Expectation `json:"expectations"`
+	Checks   []controltable.Check       `json:"checks,omitempty"`
 	Status   string                     `json:"status,omitempty"`
 	Detail   string                     `json:"detail,omitempty"`
 	LastRun  time.Time                  `json:"last_run,omitzero"`
@@ -103,16 +108,17 @@ func (c *Catalog) Describe(ctx context.Context, subject Subject) ([]Table, error
 
 // labels returns what the streams that feed a table say about it.
 func labels(of pipeline.Table) Table {
-	t := Table{Name: of.String(), Layer: of.Layer(), Tags: []string{}}
+	t := Table{Name: of.String(), Layer: of.Layer(), Tags: []string{}, Private: of.Node.IsPrivate(), Contract: map[string]string{}}
 	for _, f := range of.Node.Flows {
 		t.Pipeline, t.Owner = cmp.Or(t.Pipeline, f.Pipeline), cmp.Or(t.Owner, f.Definition.Owner, f.Stream.Owner)
 		t.Comment, t.Freshness = cmp.Or(t.Comment, f.Comment), cmp.Or(t.Freshness, f.Definition.Freshness)
 		t.Tags = slices.Concat(t.Tags, f.Definition.Tags, f.Stream.Tags)
+		maps.Copy(t.Contract, f.Definition.Contract)
 	}
 	slices.Sort(t.Tags)
 	t.Tags = append([]string{}, slices.Compact(t.Tags)...)
 	if of.Role != lake.Target {
-		t.Comment = ""
+		t.Comment, t.Contract = "", nil
 	}
 	return t
 }
@@ -186,6 +192,10 @@ func (c *Catalog) writer(f *pipeline.Flow, of pipeline.Table) Writer {
 	for _, rule := range f.Definition.Expectations {
 		rule.Expr = c.scope.Redact(rule.Expr)
 		w.Rules = append(w.Rules, rule)
+	}
+	for _, check := range f.Definition.Checks {
+		check.SQL, check.Action = c.scope.Redact(check.SQL), cmp.Or(check.Action, "fail")
+		w.Checks = append(w.Checks, check)
 	}
 	return w
 }

@@ -37,6 +37,7 @@ const (
 	flowColumns = flowKey + "seconds double, status varchar, read bigint, written bigint, dropped bigint, " +
 		"quarantined bigint, filtered bigint, rescued bigint, technique varchar, reason varchar, error varchar"
 	expectationColumns = flowKey + "name varchar, action varchar, passed bigint, failed bigint"
+	checkColumns       = flowKey + "name varchar, action varchar, status varchar, offending bigint, accepted_by varchar"
 	eventColumns       = "id bigint, time timestamp, run_id varchar, stream varchar, target varchar, " +
 		"level varchar, kind varchar, message varchar"
 	historyColumns = "stream varchar, version bigint, at timestamp, actor varchar, action varchar, old varchar, new varchar"
@@ -48,6 +49,7 @@ func systemTables() map[string]systemTable {
 		"runs":         {logged: "runs", columns: runColumns},
 		"flows":        {logged: "flow_runs", columns: flowColumns},
 		"expectations": {logged: "expectation_runs", columns: expectationColumns},
+		"checks":       {logged: "check_runs", columns: checkColumns},
 		"events":       {logged: "events", columns: eventColumns},
 		"streams":      {rows: streamRows, columns: streamColumns()},
 		"history":      {rows: historyRows, columns: historyColumns},
@@ -109,6 +111,10 @@ func (s *QuerySession) copyLogged(ctx context.Context, table string, columns sch
 		return err
 	}
 	defer db.Close()
+	var exists bool // a control.db that is only read is not upgraded
+	if err := db.QueryRowContext(ctx, "SELECT count(*) FROM sqlite_master WHERE name = ?", table).Scan(&exists); err != nil || !exists {
+		return controldb.Explain(err)
+	}
 	members := sqlb.Each(columns.Names(), func(name string) sqlb.SQL { return sqlb.List(sqlb.String(name), sqlb.Ident(name)) })
 	query := sqlb.F("SELECT json_object($1) FROM $2 ORDER BY rowid", sqlb.List(members...), sqlb.Ident(table))
 	rows, err := db.QueryContext(ctx, query.In(sqlb.DuckDB)) // SQLite quotes alike
@@ -145,6 +151,7 @@ func streamRows(_ context.Context, s *QuerySession, out *json.Encoder) error {
 		resolved, _ := json.Marshal(map[string]any{
 			"template": stream.Template, "pipeline": stream.Pipeline, "enabled": stream.Enabled, "once": stream.Once,
 			"protected": stream.Protected, "ignore_null_updates": stream.IgnoreNullUpdates, "source": secret.Mask(stream.Source),
+			"private": stream.Private,
 		})
 		if err := errors.Join(json.Unmarshal(resolved, &fields), out.Encode(fields)); err != nil {
 			return err

@@ -3,6 +3,7 @@ package catalog
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 
@@ -24,7 +25,10 @@ type Hit struct {
 	Comment string   `json:"comment,omitempty"`
 	Owner   string   `json:"owner,omitempty"`
 	Tags    []string `json:"tags,omitempty"`
-	// Matched says where the best word was found: name, stream, column, tag, comment, owner or pipeline.
+	Private bool     `json:"private,omitempty"`
+	// Contract has the types that the table promises, by column; of a column, only its own.
+	Contract map[string]string `json:"contract,omitempty"`
+	// Matched says where the best word was found: name, stream, column, tag, comment, owner, pipeline, private or contract.
 	Matched string `json:"matched"`
 
 	score int
@@ -51,6 +55,7 @@ func (c *Catalog) Search(ctx context.Context, text string) ([]Hit, error) {
 		t := labels(of)
 		about := placesOf(of, t)
 		hit := Hit{Name: t.Name, Table: t.Name, Layer: t.Layer, Comment: t.Comment, Owner: t.Owner, Tags: t.Tags}
+		hit.Private, hit.Contract = t.Private, t.Contract
 		if hit.match(words, about, nil) {
 			hits = append(hits, hit)
 		}
@@ -61,6 +66,8 @@ func (c *Catalog) Search(ctx context.Context, text string) ([]Hit, error) {
 			hit := Hit{
 				Name: t.Name + "." + column.Name, Table: t.Name, Layer: t.Layer, Column: column.Name, Type: column.Type, Comment: column.Comment,
 			}
+			hit.Private, hit.Contract = t.Private, maps.Clone(t.Contract)
+			maps.DeleteFunc(hit.Contract, func(name, _ string) bool { return !strings.EqualFold(name, column.Name) })
 			own := []place{{"column", column.Name, 6}, {"comment", column.Comment, 3}}
 			if strings.Contains(strings.ToLower(text), strings.ToLower(of.Node.Name.Table)+".") {
 				own = append(own, place{"column", hit.Name, 6})
@@ -80,6 +87,12 @@ func (c *Catalog) Search(ctx context.Context, text string) ([]Hit, error) {
 func placesOf(of pipeline.Table, t Table) []place {
 	_, bare, _ := strings.Cut(t.Name, ".")
 	places := []place{{"name", t.Name, 8}, {"name", bare, 8}, {"comment", t.Comment, 3}, {"owner", t.Owner, 2}, {"pipeline", t.Pipeline, 1}}
+	if t.Private {
+		places = append(places, place{"private", "private", 1})
+	}
+	if len(t.Contract) > 0 {
+		places = append(places, place{"contract", "contract", 1})
+	}
 	for _, tag := range t.Tags {
 		places = append(places, place{"tag", tag, 5})
 	}

@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -36,7 +37,7 @@ func checkColumns(ctx context.Context, f *pipeline.Flow, tx *lake.Tx, verdict *r
 		was = pipeline.ListColumns(target.Schema.Where(func(c schema.Field) bool { return !among(added, c) || verdict.Columns.Has(c.Name) }))
 	}
 	if outdated := pipeline.Classify(f, pipeline.Shape{pipeline.ColumnsKey: was}, pipeline.Shape{pipeline.ColumnsKey: list}); outdated != nil {
-		return "", "", outdated
+		return "", "", cmp.Or(checkRemoved(f, pipeline.ColumnsMissing(was, list)), error(outdated))
 	}
 	if added := pipeline.ColumnsMissing(list, was); len(added) > 0 && progress.Shape[pipeline.DefinitionKey] != f.Digest() {
 		warning = fmt.Sprintf("the new column %s is NULL in the rows that %s already has; to fill it in, run: ingest sync --full-refresh %s",

@@ -27,12 +27,21 @@ type Findings struct {
 // sample of the local files that wait to be read. It changes nothing, and connects to no source.
 func Probe(ctx context.Context, env *Env) (*Findings, error) {
 	p := &probe{env: env, Findings: Findings{Columns: map[pipeline.Table]schema.Schema{}, Outdated: map[*pipeline.Flow]*pipeline.Outdated{}}}
-	for _, f := range env.Graph.Flows(func(f *pipeline.Flow) bool { return len(f.Problems) == 0 }) {
+	p.promised, p.tried = map[*pipeline.Node]schema.Schema{}, map[*pipeline.Flow]bool{}
+	flows := env.Graph.Flows(func(f *pipeline.Flow) bool { return len(f.Problems) == 0 })
+	for _, f := range flows {
 		err := p.checkShape(ctx, f)
 		if err == nil {
 			err = p.try(ctx, f)
 		}
-		if _, unknown := errors.AsType[Waiting](err); !unknown && err != nil && f.IsEnabled() {
+		if err == nil {
+			p.noteColumns(f)
+		} else if _, unknown := errors.AsType[Waiting](err); !unknown && f.IsEnabled() {
+			p.Problems = append(p.Problems, problemsOf(f, err)...)
+		}
+	}
+	for _, f := range flows {
+		if err := p.promises(ctx, f); err != nil {
 			p.Problems = append(p.Problems, problemsOf(f, err)...)
 		}
 	}
@@ -44,7 +53,7 @@ func Probe(ctx context.Context, env *Env) (*Findings, error) {
 func ProbeAround(ctx context.Context, env *Env, flows []*pipeline.Flow) (*Findings, error) {
 	needed := map[*pipeline.Node]bool{}
 	for flows = env.Graph.WithDownstream(flows); len(flows) > 0; flows = flows[1:] {
-		for _, node := range append([]*pipeline.Node{flows[0].Node}, flows[0].Reads...) {
+		for _, node := range append([]*pipeline.Node{flows[0].Node}, flows[0].After()...) {
 			if !needed[node] {
 				needed[node], flows = true, append(flows, node.Flows...)
 			}
@@ -58,6 +67,9 @@ func ProbeAround(ctx context.Context, env *Env, flows []*pipeline.Flow) (*Findin
 type probe struct {
 	Findings
 	env *Env
+	// promised has the columns that the flows which have been tried give each node together.
+	promised map[*pipeline.Node]schema.Schema
+	tried    map[*pipeline.Flow]bool
 }
 
 func problemsOf(f *pipeline.Flow, err error) []pipeline.Problem {

@@ -158,6 +158,8 @@ func (r *refine) recordRelease() {
 	r.record(r.Tx.Flows[r.flow.ID()], moved)
 }
 
+const replayed = "replay"
+
 // Replay runs today's rules over a flow's chosen rows. They leave the quarantine in the same commit
 // that takes them into the target, so each moves once. Malformed records stay.
 func Replay(ctx context.Context, env *Env, f *pipeline.Flow, b *Batch, choice Choice) (err error) {
@@ -184,7 +186,7 @@ func Replay(ctx context.Context, env *Env, f *pipeline.Flow, b *Batch, choice Ch
 	if err != nil {
 		return err
 	}
-	b.Report.Technique = "replay"
+	b.Report.Technique = replayed
 	verdict, err := r.judge(ctx, in)
 	if err != nil || verdict.Read == 0 {
 		return err

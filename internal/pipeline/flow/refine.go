@@ -186,8 +186,8 @@ func hasWritten(tx *lake.Tx) bool {
 // take reads the next batch of the source, and judges and stores it.
 func (r *refine) take(ctx context.Context) error {
 	limit := int64(batchRows)
-	if r.Merge.FromSnapshots {
-		limit = 0 // a snapshot is judged whole
+	if r.Merge.FromSnapshots || len(r.flow.Node.Checks) > 0 {
+		limit = 0 // a snapshot is judged whole, and so is a backlog whose later rows may cure a check
 	} else if r.Merge.IsCDC() {
 		limit *= 8 // each batch may rewrite every open version, which costs more than spilling one sort
 	}

@@ -16,6 +16,7 @@ type Report struct {
 	// Engine is set when the flow did not run on the engine that its stream names.
 	Engine        string
 	Rules         []rules.Count
+	Checks        []rules.CheckResult
 	SchemaChanges []string
 	// Guesses say what was detected about each file.
 	Guesses  []string
@@ -38,6 +39,7 @@ func (r *Report) Add(later Report) {
 			r.Rules = append(r.Rules, count)
 		}
 	}
+	r.Checks = append(r.Checks, later.Checks...)
 	r.SchemaChanges, r.Guesses = append(r.SchemaChanges, later.SchemaChanges...), append(r.Guesses, later.Guesses...)
 	for _, warning := range later.Warnings {
 		r.warn(warning)

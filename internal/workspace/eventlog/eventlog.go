@@ -66,8 +66,9 @@ type Flow struct {
 	Seconds                  float64
 	Technique, Reason, Error string
 	lake.Counts
-	Rules []rules.Count
-	Times engine.Times
+	Rules  []rules.Count
+	Checks []rules.CheckResult
+	Times  engine.Times
 	// Idle means that there was nothing to do. Only the flow's status is then recorded.
 	Idle bool
 }
@@ -137,6 +138,7 @@ func (w *writer) flow(runID string, f Flow) {
 		event.Level, event.Kind = Error, "error"
 	}
 	w.event(event)
+	w.checks(runID, f)
 	for _, rule := range f.Rules {
 		w.insert("expectation_runs", runID, f.Stream, f.Target, started, rule.Name, rule.Action, rule.Passed, rule.Failed)
 		if rule.Failed > 0 {
@@ -197,7 +199,7 @@ func (w *writer) closeKilled(host string) {
 func isAlive(pid int) bool { return !errors.Is(syscall.Kill(pid, 0), syscall.ESRCH) }
 
 func (w *writer) trim() {
-	for _, table := range []string{"runs", "flow_runs", "expectation_runs", "events"} {
+	for _, table := range []string{"runs", "flow_runs", "expectation_runs", "check_runs", "events"} {
 		w.exec(`DELETE FROM `+table+` WHERE rowid <= (SELECT max(rowid) FROM `+table+`) - ?`, keptRows)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -59,6 +60,9 @@ type Outcome struct {
 func (n *Notifier) Run(ctx context.Context, env *flow.Env, outcomes []Outcome) {
 	settings := env.Graph.Metadata.Settings
 	for _, outcome := range outcomes {
+		if len(outcome.Checks) > 0 { // offending rows follow the first line, and what is sent cannot be erased
+			outcome.Error, _, _ = strings.Cut(outcome.Error, "\n")
+		}
 		if settings.Webhook != "" {
 			n.alertOn(ctx, env, outcome)
 		}
