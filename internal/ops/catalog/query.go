@@ -31,7 +31,7 @@ type QuerySession struct {
 	*lake.Session
 	duck *duck.Session
 	env  *flow.Env
-	// bound makes each mention of a table in one session the same version.
+	// bound spares a second mention of a table its work. The heads of env keep all mentions at one version.
 	bound map[string]sqlb.SQL
 }
 
@@ -68,7 +68,7 @@ func (s *QuerySession) Prepare(ctx context.Context, text string, asOf AsOf) (*Qu
 	if err != nil {
 		return nil, err
 	}
-	bound, err := statement.Bind(s.resolver(ctx, asOf.clause()))
+	bound, err := s.bind(ctx, statement, asOf.clause())
 	if err != nil {
 		return nil, err
 	}
@@ -99,7 +99,15 @@ func (s *QuerySession) withHint(text string, statement *sqlparse.Query, err erro
 	return sqlparse.Hint(text, err)
 }
 
-func (s *QuerySession) resolver(ctx context.Context, usual *sqlparse.At) sqlparse.Resolver {
+func (s *QuerySession) bind(ctx context.Context, query *sqlparse.Query, usual *sqlparse.At) (sqlb.SQL, error) {
+	restrictions, err := s.env.Parser.Restrictions(ctx, query)
+	if err != nil {
+		return sqlb.SQL{}, err
+	}
+	return query.Bind(s.resolver(ctx, usual, restrictions))
+}
+
+func (s *QuerySession) resolver(ctx context.Context, usual *sqlparse.At, restrictions map[int][]sqlparse.Restriction) sqlparse.Resolver {
 	return func(ref sqlparse.TableRef) (query sqlb.SQL, err error) {
 		at := ref.At
 		if at == nil {
@@ -111,9 +119,11 @@ func (s *QuerySession) resolver(ctx context.Context, usual *sqlparse.At) sqlpars
 			if len(view.Problems) > 0 {
 				return query, fmt.Errorf("the view %s is invalid: %w", ref, view.Problems[0])
 			}
-			return view.Query.Bind(s.resolver(ctx, at))
+			return s.bind(ctx, view.Query, at)
 		}
-		if query, ok := s.bound[ref.String()]; ok && at == nil {
+		only := restrictions[ref.Index]
+		isUsual := at == nil && (len(only) == 0 || ref.Layer == "system")
+		if query, ok := s.bound[ref.String()]; ok && isUsual {
 			return query, nil
 		}
 		switch {
@@ -122,11 +132,11 @@ func (s *QuerySession) resolver(ctx context.Context, usual *sqlparse.At) sqlpars
 		case isDeclared && declared.Role == lake.Malformed:
 			query, err = s.malformed(ctx, declared)
 		case isDeclared && declared.Role == lake.Rejected:
-			query, err = s.stored(ctx, s.quarantineOf(ctx, declared.Node, ref), at)
+			query, err = s.stored(ctx, s.quarantineOf(ctx, declared.Node, ref), at, only)
 		case slices.Contains(layers, ref.Layer):
-			query, err = s.stored(ctx, ref, at)
+			query, err = s.stored(ctx, ref, at, only)
 		}
-		if at == nil && err == nil {
+		if isUsual && err == nil {
 			s.bound[ref.String()] = query
 		}
 		return query, err
@@ -155,7 +165,7 @@ func (s *QuerySession) quarantineOf(ctx context.Context, node *pipeline.Node, re
 }
 
 // stored goes by the lake's folders, so it also reads tables whose stream is gone.
-func (s *QuerySession) stored(ctx context.Context, ref sqlparse.TableRef, at *sqlparse.At) (sqlb.SQL, error) {
+func (s *QuerySession) stored(ctx context.Context, ref sqlparse.TableRef, at *sqlparse.At, only []sqlparse.Restriction) (sqlb.SQL, error) {
 	names, err := s.env.Lake.Names(ctx, ref.Layer)
 	if err != nil {
 		return sqlb.SQL{}, err
@@ -173,7 +183,14 @@ func (s *QuerySession) stored(ctx context.Context, ref sqlparse.TableRef, at *sq
 	} else if err != nil {
 		return sqlb.SQL{}, err
 	}
-	return table.Query(ctx, s.Session)
+	files := table.Files()
+	for _, restriction := range only {
+		// A comparison that fails here skips nothing, and is the query's own to report.
+		if kept, err := table.Skip(ctx, s.Session, files, restriction.Column, restriction.MayHold); err == nil {
+			files = kept
+		}
+	}
+	return table.QueryFiles(ctx, s.Session, files, lake.Read{AnyOrder: true})
 }
 
 func (s *QuerySession) load(ctx context.Context, name lake.Name, at *sqlparse.At) (*lake.Table, error) {
