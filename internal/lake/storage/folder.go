@@ -18,12 +18,19 @@ type Folder struct {
 	OnSync func(path string)
 
 	root string
+	// disposable spares the syncs, where nothing need outlive the process.
+	disposable bool
 	// durable holds the folders whose own entry this process has synced.
 	durable sync.Map
 }
 
 // NewFolder returns the store at an absolute path, which it creates on the first write.
 func NewFolder(root string) *Folder { return &Folder{root: filepath.Clean(root)} }
+
+// NewScratchFolder is NewFolder for a store that will be thrown away. Its writes are not durable.
+func NewScratchFolder(root string) *Folder {
+	return &Folder{root: filepath.Clean(root), disposable: true}
+}
 
 // Locate implements Store. No key leads out of the root.
 func (f *Folder) Locate(key string) string {
@@ -119,6 +126,9 @@ func (f *Folder) makeDir(dir string) error {
 }
 
 func (f *Folder) sync(path string) error {
+	if f.disposable {
+		return nil
+	}
 	file, err := os.Open(path)
 	if err != nil {
 		return err

@@ -27,6 +27,8 @@ type Env struct {
 
 	// Wait, if set, keeps sources open for a continuous stream: see sources.Config.
 	Wait time.Duration
+	// StandIn, if set, gives each load flow what to read in place of its source.
+	StandIn func(*pipeline.Flow) *pipeline.Source
 
 	heads         sync.Map // lake.Name to *lake.Head
 	interleavings sync.Map // lake.Name to *interleaving
@@ -39,6 +41,13 @@ func (e *Env) Over(g *pipeline.Graph) *Env {
 
 // Fresh returns an Env for another run of the same graph.
 func (e *Env) Fresh() *Env { return e.Over(e.Graph) }
+
+func (e *Env) sourceOf(f *pipeline.Flow) (*pipeline.Source, error) {
+	if e.StandIn != nil {
+		return e.StandIn(f), nil
+	}
+	return f.Source()
+}
 
 // Head returns a node's head. It stays the same until this run changes the node,
 // so that every flow sees one consistent set of versions.

@@ -16,6 +16,7 @@ import (
 const flushInterval = 250 * time.Millisecond
 
 // Run records one run. Flows never wait for it: entries are written in the background, many at a time.
+// The zero value records nothing.
 type Run struct {
 	ID  string
 	log *Log
@@ -43,6 +44,9 @@ func (l *Log) Start(command, actor string, quiet bool) *Run {
 }
 
 func (r *Run) queue(notable bool, entry func(*writer)) {
+	if r.log == nil {
+		return
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.pending, r.quiet = append(r.pending, entry), r.quiet && !notable
