@@ -18,6 +18,9 @@ streams:
       - {name: paid, expr: amount > 0, action: quarantine}
       - {name: has_items, expr: quantity > 0, action: drop}
       - {name: usual_size, expr: quantity <= 10, action: warn}
+    # A check judges the whole table before a batch is published.
+    checks:
+      - {name: one_per_order, unique: [order_id]}
     gold:
       - name: daily_revenue
         comment: Orders and revenue for each day.

@@ -51,6 +51,10 @@ func (b Builder) linkChecks(ctx context.Context, g *Graph, flow *Flow) {
 	}
 	for i, declared := range flow.Definition.Checks {
 		check := &Check{Check: declared, Flow: flow, Field: fmt.Sprintf("checks.%d", i)}
+		// A stream may feed another pipeline's private table, but not look into it.
+		if len(check.Volume) == 0 && flow.refusePrivate(check.Field, flow.Node.Target()) {
+			continue
+		}
 		if check.SQL != "" {
 			b.linkQuery(ctx, g, check)
 		}

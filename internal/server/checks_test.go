@@ -24,8 +24,11 @@ func TestAStewardsCheckReadsOnlyWhatIsGranted(t *testing.T) {
 	// An admin's check may quote a table that the steward must not see.
 	s.expect("admin", "PATCH /streams/orders", `{"fields":{`+check("SELECT 'quoted-' || count(*) FROM silver.secret_pay")+`}}`, 200)
 	must(s.workspace.Sync(t.Context(), generic.SyncOptions{Streams: []string{"orders"}}))
+	s.expect("steward", "PATCH /streams/orders", `{"fields":{"checks":null}}`, 403)
 	for _, route := range []string{"GET /events", "GET /graph", "GET /tables/silver.orders"} {
 		s.expect("admin", route, "", 200, `= \"quoted-`)
 		s.expect("steward", route, "", 200, `!= \"quoted-`)
 	}
+	s.expect("steward", "PATCH /streams/orders", `{"fields":{"enabled":false}}`, 200)
+	s.expect("steward", "GET /events", "", 200, `!= \"quoted-`)
 }

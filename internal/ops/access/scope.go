@@ -83,8 +83,10 @@ func (s *Scope) Sees(table pipeline.Table) bool { return s.On(table) >= Viewer }
 // SeesInputs reports whether the principal may read all the tables that a flow does, or a check of its table.
 func (s *Scope) SeesInputs(f *pipeline.Flow) bool {
 	inputs := f.Inputs
-	for _, check := range f.Node.Checks {
-		inputs = slices.Concat(inputs, check.Reads)
+	for _, feed := range f.Node.Flows { // one that is switched off may have left messages
+		for _, check := range feed.Checks {
+			inputs = slices.Concat(inputs, check.Reads)
+		}
 	}
 	return !slices.ContainsFunc(inputs, func(input pipeline.Table) bool { return !s.Sees(input) })
 }
