@@ -15,7 +15,8 @@ import (
 )
 
 var _ = register(func(a *app) *cobra.Command {
-	var force, asJSON bool
+	var force, withDiff bool
+	var flags diffFlags
 	command := &cobra.Command{
 		Use:     "plan",
 		GroupID: groupChange,
@@ -24,22 +25,33 @@ var _ = register(func(a *app) *cobra.Command {
 
 Each change is cosmetic, applies to new rows, recomputes a view, or needs a full refresh. The plan says
 how much data that touches, what lies downstream, and how many stored rows each new rule would reject.
-The exit status is 0 whenever the metadata is valid.`,
-		Example: "  ingest plan\n  ingest plan --env prod --json",
+With --diff it also builds the changed tables, in a temporary branch, and shows which stored rows would differ.
+The exit status is 0 whenever the metadata is valid and, with --diff, those tables can be built.`,
+		Example: "  ingest plan\n  ingest plan --env prod --json\n  ingest plan --diff --format markdown    # for a pull request",
 		Args:    cobra.NoArgs,
-		RunE:    func(command *cobra.Command, _ []string) error { return a.plan(command.Context(), force, asJSON) },
+		RunE: func(command *cobra.Command, _ []string) error {
+			if err := flags.check(command.Flags()); err != nil {
+				return err
+			}
+			if !withDiff && len(flags.Keys)+len(flags.Ignore) > 0 {
+				return usage("--keys and --ignore go with --diff")
+			}
+			return a.plan(command.Context(), force, withDiff, flags)
+		},
 	}
 	command.Flags().BoolVar(&force, "force", false, "show what apply --force would do")
-	command.Flags().BoolVar(&asJSON, "json", false, "print the plan as one JSON object")
+	command.Flags().BoolVar(&withDiff, "diff", false, "show which stored rows a full refresh under the YAML would alter")
+	flags.addTo(command.Flags())
 	return command
 })
 
-func (a *app) plan(ctx context.Context, force, asJSON bool) error {
+func (a *app) plan(ctx context.Context, force, withDiff bool, flags diffFlags) error {
 	w, err := a.openReadOnly()
 	if err != nil {
 		return err
 	}
-	outcome, err := controltable.Preview(ctx, w.Config().Dir, controltable.Proposal{Env: a.env, Force: force})
+	proposal := controltable.Proposal{Env: w.Config().Env, Force: force}
+	outcome, err := controltable.Preview(ctx, w.Config().Dir, proposal)
 	if err != nil {
 		return err
 	}
@@ -51,15 +63,50 @@ func (a *app) plan(ctx context.Context, force, asJSON bool) error {
 	if err != nil {
 		return err
 	}
-	if asJSON {
-		err = printJSON(a.stdout, p)
-	} else {
+	var d *ops.Diff
+	if withDiff {
+		if d, err = ops.DiffPlan(ctx, w, env, outcome, proposal, flags.DiffOptions); err != nil {
+			return err
+		}
+	}
+	switch {
+	case flags.asJSON:
+		err = printJSON(a.stdout, struct {
+			*ops.Plan
+			*ops.Diff
+		}{p, d})
+	case flags.format == "markdown":
+		printMarkdownPlan(a.stdout, p, d)
+	case withDiff:
+		printPlan(a.stdout, p)
+		fmt.Fprint(a.stdout, "\nAfter a full refresh under the YAML:\n\n")
+		printDiff(a.stdout, d)
+	default:
 		printPlan(a.stdout, p)
 	}
 	// A conflict is no mistake in the metadata, so it does not fail the plan.
 	a.warnings(slices.Concat(p.Conflicts, p.Warnings))
 	a.problems(slices.Concat(p.Refusals, p.Problems))
-	return exitStatus(err, len(p.Refusals) > 0, len(p.Problems) > 0)
+	if withDiff {
+		a.diffProblems(d)
+	}
+	return exitStatus(err, len(p.Refusals) > 0, len(p.Problems) > 0 || withDiff && len(d.Failures) > 0)
+}
+
+// printMarkdownPlan has the problems too, since whoever reads a pull request does not see stderr.
+func printMarkdownPlan(w io.Writer, p *ops.Plan, d *ops.Diff) {
+	var text strings.Builder
+	printPlan(&text, p)
+	for _, problem := range slices.Concat(p.Refusals, p.Problems) {
+		fmt.Fprintln(&text, "error:", problem.Error())
+	}
+	for _, problem := range slices.Concat(p.Conflicts, p.Warnings) {
+		fmt.Fprintln(&text, "warning:", problem.Error())
+	}
+	printCodeBlock(w, "### Plan", "text", []string{strings.TrimSpace(text.String())})
+	if d != nil {
+		printMarkdownDiff(w, d)
+	}
 }
 
 func printPlan(w io.Writer, p *ops.Plan) {

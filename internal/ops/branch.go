@@ -57,7 +57,7 @@ func MakeBranch(ctx context.Context, w *generic.Workspace, to string, sample int
 		return nil, err
 	}
 	if err := w.RecordBranch(ctx, to); err != nil {
-		warnings = append(warnings, "ingest forget will not find this branch, which then keeps erased records until it is next used: "+err.Error())
+		warnings = []string{"ingest forget will not find this branch, which then keeps erased records until it is next used: " + err.Error()}
 	}
 	_ = os.Remove(to) // it is empty, if it is there
 	return warnings, storage.NewFolder(filepath.Dir(to)).Import(ctx, dir, filepath.Base(to))

@@ -16,15 +16,15 @@ var besideLogic = func() (positions []int) {
 	for member := range reflect.TypeFor[controltable.Row]().Fields() {
 		name, _, _ := strings.Cut(member.Tag.Get("json"), ",")
 		isCosmetic := slices.ContainsFunc(fields, func(f controltable.Field) bool { return f.Name == name && f.Class == controltable.Cosmetic })
-		if isCosmetic && name != "engine" && name != "checks" || name == "params" {
+		if isCosmetic && !slices.Contains([]string{"engine", "checks", "contract"}, name) || name == "params" {
 			positions = append(positions, member.Index[0])
 		}
 	}
 	return positions
 }()
 
-// Logic is a digest of all in a flow's definition that decides the rows of its table. Unlike Digest, it stays
-// the same when a comment or a schedule changes. A sink has none.
+// Logic is a digest of all in a flow's definition that decides the rows of its table, or holds them back.
+// Unlike Digest, it stays the same when a comment or a schedule changes. A sink has none.
 func (f *Flow) Logic() string {
 	row := f.Definition
 	switch {

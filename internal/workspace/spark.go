@@ -23,8 +23,8 @@ func (r *Resources) cluster(setting string) *spark.Cluster {
 	return r.clusters[setting]
 }
 
-// sharedFolder resolves the `spark_shared` setting, which may be empty.
-func (r *Resources) sharedFolder(setting string) (string, error) {
+// SharedFolder resolves the `spark_shared` setting, which may be empty.
+func (r *Resources) SharedFolder(setting string) (string, error) {
 	dir, err := r.secrets.Resolve(setting)
 	dir = strings.TrimPrefix(dir, "file://")
 	switch {

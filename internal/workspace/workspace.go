@@ -247,7 +247,7 @@ func (r *Resources) store(setting, home, shared string) (storage.Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("lake: %w", err)
 	}
-	if shared, err = r.sharedFolder(shared); err != nil {
+	if shared, err = r.SharedFolder(shared); err != nil {
 		return nil, err
 	}
 	work := cmp.Or(shared, filepath.Join(r.config.Dir, storage.WorkDir))

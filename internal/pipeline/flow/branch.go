@@ -87,7 +87,7 @@ func (s sample) take(ctx context.Context, b *Batch, source *lake.Head) (lake.Pro
 		return lake.Progress{}, err
 	}
 	columns := first.Table.Schema
-	rows = sqlb.F("SELECT $1 FROM ($2) AS q ORDER BY $3 LIMIT $4", sqlb.Idents(columns.Names()...), rows, sqlb.Ident(Arrival.Name), sqlb.Int(size))
+	rows = inArrivalOrder(sqlb.Where(rows, sqlb.F("$1 < $2", sqlb.Ident(Arrival.Name), sqlb.Int(size))), columns)
 	taken, err := copyInto(ctx, session, b.Tx, lake.Target, rows, columns)
 	if err == nil && source.Has(lake.Snapshots) {
 		err = copySnapshots(ctx, session, b.Tx, source, rows)
@@ -107,9 +107,12 @@ func copySnapshots(ctx context.Context, s *lake.Session, tx *lake.Tx, source *la
 		return err
 	}
 	listed = sqlb.Matching(listed, records, []string{schema.SourceFile, schema.IngestedAt})
-	listed = sqlb.F("SELECT $1 FROM ($2) AS q ORDER BY $3", sqlb.Idents(table.Schema.Names()...), listed, sqlb.Ident(Arrival.Name))
-	_, err = copyInto(ctx, s, tx, lake.Snapshots, listed, table.Schema)
+	_, err = copyInto(ctx, s, tx, lake.Snapshots, inArrivalOrder(listed, table.Schema), table.Schema)
 	return err
+}
+
+func inArrivalOrder(rows sqlb.SQL, columns schema.Schema) sqlb.SQL {
+	return sqlb.F("SELECT $1 FROM ($2) AS q ORDER BY $3", sqlb.Idents(columns.Names()...), rows, sqlb.Ident(Arrival.Name))
 }
 
 func copyInto(ctx context.Context, s *lake.Session, tx *lake.Tx, role lake.Role, rows sqlb.SQL, columns schema.Schema) (int64, error) {

@@ -20,9 +20,11 @@ import (
 const (
 	New      = "new"
 	Disabled = "disabled"
-	Invalid  = "invalid"
-	Stale    = "stale" // no new data for longer than the stream's freshness
-	Behind   = "behind"
+	// Inherited is a flow that a branch does not run.
+	Inherited = "inherited"
+	Invalid   = "invalid"
+	Stale     = "stale" // no new data for longer than the stream's freshness
+	Behind    = "behind"
 )
 
 // Flow is one flow's health.
@@ -93,12 +95,16 @@ func check(ctx context.Context, env *flow.Env, f *pipeline.Flow, last eventlog.S
 		}
 	}
 	switch {
-	case !f.IsEnabled():
+	case !f.IsSwitchedOn():
 		h.Status, h.Detail = Disabled, ""
+	case !f.IsEnabled():
+		h.Status, h.Detail = Inherited, ""
 	case len(f.Problems) > 0:
 		h.Status, h.Detail = Invalid, f.Problems[0].Error()
 	case err != nil:
 		h.Status, h.Detail = eventlog.Failed, err.Error()
+	case f.Share != 0 && !env.Lake.Owns(f.Node.Name) && h.Status != eventlog.Failed && h.Status != eventlog.Skipped:
+		h.Status, h.Detail = New, "the branch has yet to build it, and shows the parent's"
 	default:
 		h.judge(ctx, env, f, head)
 		if askServers && f.Kind == templates.Load && f.IsRemote() {
