@@ -31,6 +31,9 @@ type Connector struct {
 	Kind string
 	// MarksFiles is set if each mark stands for a file, and is equal wherever that file is read.
 	MarksFiles bool
+	// Retract, if set, returns the marks of the files whose records were retracted, now or earlier. With those, Read leaves out the
+	// same content and takes any other for a new file. They outlast a reread. isGone is asked about each File.Name.
+	Retract func(marks map[string]string, isGone func(name string) bool) map[string]string
 	// HasOffsets is set if a record's topic, partition and offset identify it for good.
 	HasOffsets bool
 	// TableRows is set if each record is the state of a table's row, so that one which fails a filter takes its key out.

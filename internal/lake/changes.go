@@ -24,6 +24,10 @@ type Changes struct {
 	More bool
 	// Steps are the commits that changed rows, oldest first.
 	Steps []Step
+
+	// netted selects so many rows that come before those of Steps: see Net.
+	netted     sqlb.SQL
+	nettedRows int64
 }
 
 // Step is one commit's changes: Feed if the commit has a change data feed, else Added and Removed.
@@ -161,7 +165,7 @@ func newStep(version int64, actions []delta.Action, columns schema.Schema) (Step
 }
 
 // Empty reports whether no row changed.
-func (c *Changes) Empty() bool { return len(c.Steps) == 0 }
+func (c *Changes) Empty() bool { return len(c.Steps) == 0 && c.nettedRows == 0 }
 
 // AppendOnly reports whether rows were only added. It reads no file.
 func (c *Changes) AppendOnly() bool {
@@ -169,7 +173,8 @@ func (c *Changes) AppendOnly() bool {
 }
 
 // Rows returns the number of rows that Query gives.
-func (c *Changes) Rows() (rows int64) {
+func (c *Changes) Rows() int64 {
+	rows := c.nettedRows
 	for _, step := range c.Steps {
 		if len(step.Feed) > 0 && len(step.Removed) > 0 {
 			rows += RowsIn(step.Feed)
@@ -188,8 +193,15 @@ type source struct {
 	version int64
 }
 
+func (s Step) feed() source {
+	return source{s.Feed, append(slices.Clone(s.after), schema.Field{Name: delta.ChangeType, Type: schema.Of(schema.String)}), "", s.Version}
+}
+
 // Inserts returns a SELECT of the rows that were added, in arrival order. The changes must be AppendOnly.
 func (c *Changes) Inserts(ctx context.Context, s *Session, read Read) (sqlb.SQL, error) {
+	if c.nettedRows > 0 {
+		return c.nettedInserts(ctx, s, read)
+	}
 	var sources []source
 	for _, step := range c.Steps {
 		if last := len(sources) - 1; last >= 0 && sources[last].columns.Equal(step.after) {
@@ -212,8 +224,7 @@ func (c *Changes) Query(ctx context.Context, s *Session, read Read) (sqlb.SQL, e
 	var sources []source
 	for _, step := range c.Steps {
 		if len(step.Feed) > 0 && len(step.Removed) > 0 {
-			columns := append(slices.Clone(step.after), schema.Field{Name: delta.ChangeType, Type: schema.Of(schema.String)})
-			sources = append(sources, source{step.Feed, columns, "", step.Version})
+			sources = append(sources, step.feed())
 			continue
 		}
 		sources = append(sources,

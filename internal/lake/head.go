@@ -24,6 +24,8 @@ type Head struct {
 	State json.RawMessage `json:"state,omitempty"`
 	// MarksFrom is the last batch whose record holds all the marks.
 	MarksFrom int64 `json:"marks_from"`
+	// Retractions counts those that have reached the group, in any epoch.
+	Retractions int64 `json:"retractions,omitempty"`
 	// Dropped makes whoever opens the group finish deleting it.
 	Dropped bool `json:"dropped,omitempty"`
 
@@ -72,11 +74,13 @@ type Progress struct {
 	Judged string `json:"judged,omitempty"`
 	// Volumes are the rows of the flow's last few batches, oldest first.
 	Volumes []int64 `json:"volumes,omitempty"`
+	// Retractions has, for each group that the flow reads, how many of its Head.Retractions the flow has followed.
+	Retractions map[string]int64 `json:"retractions,omitempty"`
 	// Done marks a `once` flow that has run.
 	Done   bool   `json:"done,omitempty"`
 	Totals Counts `json:"totals,omitzero"`
 	// Traced counts the rows written with the name of their file. Withdrawn counts what was
-	// read, written and quarantined of files that were replaced later; Totals includes it.
+	// read, written and quarantined of records that were replaced or retracted later; Totals includes it.
 	Traced    int64  `json:"traced,omitempty"`
 	Withdrawn Counts `json:"withdrawn,omitzero"`
 	// SkippedTombstones counts the deletes that a load had no keys for, and so did not store.

@@ -56,6 +56,7 @@ const (
 	Target    Role = "target"
 	Rejected  Role = "quarantine"
 	Malformed Role = "malformed" // of a bronze table: records that could not be parsed
+	Retracted Role = "retracted" // of a bronze table: receipts for what was taken out of it; a rebuild keeps them
 	Snapshots Role = "snapshots" // of a bronze table: one row for each file of a snapshot
 )
 
@@ -83,6 +84,11 @@ func New(store storage.Store) *Lake {
 // NewReadOnly returns a lake that writes nothing, not even to finish a killed writer's batch.
 func NewReadOnly(store storage.Store) *Lake {
 	return &Lake{store: store, readOnly: true, scratch: &scratch{}, opened: time.Now(), snapshots: &sync.Map{}}
+}
+
+// Overlay returns a lake for trying things out. It starts as this one, but what is committed to it goes to a folder.
+func (l *Lake) Overlay(dir string) *Lake {
+	return New(storage.Overlay(l.store, dir)).Over(l.parent, l.own)
 }
 
 // Store returns where the lake is kept.

@@ -2,114 +2,189 @@ package lake
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"ingest/internal/engine"
+	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/lake/delta"
 )
 
-// retractionTag marks the change data of a commit that takes back rows which should never have been there.
+// Rows leave a table in three ways. A delete is a change like any other. A retraction takes back rows that should
+// never have been there, and readers undo what they made of them. An expiry is no change at all to a reader.
+
+// retractionTag marks the change data of a retraction.
 const retractionTag = "ingest.retraction"
 
-const retractPlace = "__ingest_place"
-
-// Retract takes back single rows. For each row of a query it deletes the table's last one that meets a condition
-// and is equal in some columns, and it returns how many it found. The deletion is a Delta commit of its own with a
-// change feed, so that readers take neither the rows' neighbours nor what the batch appends next for changed.
-func (d *Draft) Retract(ctx context.Context, s *Session, rows sqlb.SQL, columns []string, condition sqlb.SQL) (found int64, err error) {
-	files := d.Files()
-	if len(files) == 0 {
-		return 0, nil
-	}
-	kinds, err := s.Stage(ctx, sqlb.F("SELECT $1, count(*) AS __ingest_copies FROM ($2) AS retracted GROUP BY $1",
-		sqlb.Idents(columns...), rows))
-	if err != nil {
-		return 0, err
-	}
-	wanted, err := engine.One(ctx, s, sqlb.F("SELECT sum(__ingest_copies) FROM ($1) AS kinds", kinds))
-	if err != nil {
-		return 0, err
-	}
-	// The rows are nearly always among the last to have come.
-	recent := files[max(len(files)-2, 0):]
-	matches, err := d.lastCopies(ctx, s, recent, kinds, columns, condition)
-	if err == nil && int64(len(matches)) < wanted.Int(0) && len(recent) < len(files) {
-		recent = files
-		matches, err = d.lastCopies(ctx, s, recent, kinds, columns, condition)
-	}
-	if err != nil || len(matches) == 0 {
-		return 0, err
-	}
-	places := map[int64][]sqlb.SQL{}
-	for _, row := range matches {
-		places[row.Int(0)] = append(places[row.Int(0)], sqlb.Int(row.Int(1)))
-	}
-	d.seal(true)
-	for _, i := range slices.Sorted(maps.Keys(places)) {
-		if err := d.deleteAt(ctx, s, recent[i], RowsIn(recent[:i]), places[i]); err != nil {
-			return 0, err
-		}
-	}
-	for i := range d.feed {
-		d.feed[i].Tags = map[string]string{retractionTag: "true"}
-	}
-	d.ChangeFeed = true
-	d.seal(true)
-	return int64(len(matches)), nil
-}
-
-// lastCopies returns the index of the file and the place among the files' rows of the last copies of each kind of row.
-func (d *Draft) lastCopies(
-	ctx context.Context, s *Session, files []delta.File, kinds sqlb.SQL, columns []string, condition sqlb.SQL,
-) ([]engine.Row, error) {
-	stored, err := d.QueryFiles(ctx, s, files, Read{Hidden: true, Ordinal: retractPlace, FileIndex: "__ingest_file"})
-	if err != nil {
-		return nil, err
-	}
-	value := func(name string) sqlb.SQL { return sqlb.F("a.$1", sqlb.Ident(name)) }
-	equal := sqlb.Each(columns, func(name string) sqlb.SQL { return sqlb.Same(value(name), sqlb.F("b.$1", sqlb.Ident(name))) })
-	place := sqlb.Ident(retractPlace)
-	candidates := sqlb.F("SELECT * FROM ($1) AS stored WHERE $2", stored, condition)
-	matches := sqlb.F("($1) AS a JOIN ($2) AS b ON $3", candidates, kinds, sqlb.And(equal...))
-	fromLast := sqlb.F("row_number() OVER (PARTITION BY $1 ORDER BY $2 DESC)", sqlb.List(sqlb.Each(columns, value)...), place)
-	copies := sqlb.F("SELECT __ingest_file, $1, __ingest_copies, $2 AS __ingest_copy FROM $3", place, fromLast, matches)
-	return s.Rows(ctx, sqlb.F("SELECT __ingest_file, $1 FROM ($2) AS copies WHERE __ingest_copy <= __ingest_copies", place, copies))
-}
-
-// deleteAt rewrites a file, whose rows are numbered from first, without those at some places.
-func (d *Draft) deleteAt(ctx context.Context, s *Session, file delta.File, first int64, places []sqlb.SQL) error {
-	all, place := slices.Concat(d.Schema, d.Hidden), sqlb.Ident(retractPlace)
-	rows, err := d.QueryFiles(ctx, s, []delta.File{file}, Read{Hidden: true, Ordinal: retractPlace, First: first})
-	if err != nil {
-		return err
-	}
-	names, isGone := sqlb.Idents(all.Names()...), sqlb.F("$1 IN ($2)", place, sqlb.List(places...))
-	gone := sqlb.F("SELECT $1, $2 FROM ($3) AS stored WHERE $4", names, sqlb.As(sqlb.String(delta.Delete), delta.ChangeType), rows, isGone)
-	if err := d.RecordChanges(ctx, s, gone, all); err != nil {
-		return err
-	}
-	// An engine may make a join of a long list, which keeps no order.
-	_, err = d.replace(ctx, s, []delta.File{file},
-		sqlb.F("SELECT $1 FROM ($2) AS stored WHERE NOT $3 ORDER BY $4", names, rows, isGone, place))
-	return err
-}
-
-// IsRetraction reports whether Retract made the commit.
+// IsRetraction reports whether the commit took back rows that should never have been there.
 func (s Step) IsRetraction() bool { return len(s.Feed) > 0 && s.Feed[0].Tags[retractionTag] != "" }
 
-// Retracted splits changes that start with retractions, and then only add rows. The first part gives the rows
-// that were taken back as if they had been added. It is nil for any other changes.
-func (c *Changes) Retracted() (taken, rest *Changes) {
-	taken, rest = &Changes{Table: c.Table}, new(*c)
-	for len(rest.Steps) > 0 && rest.Steps[0].IsRetraction() {
-		step := rest.Steps[0]
-		step.Added, step.Removed, step.Feed = step.Feed, nil, nil
-		taken.Steps, rest.Steps = append(taken.Steps, step), rest.Steps[1:]
+// AsRetraction makes a retraction of what a function changes and records. It is a Delta commit
+// of its own, so that readers do not take what the batch does before or after for a part of it.
+func (d *Draft) AsRetraction(change func() error) error {
+	d.seal(true)
+	if err := change(); err != nil {
+		return err
 	}
-	if taken.Empty() || !rest.AppendOnly() {
-		return nil, c
+	for i := range d.feed {
+		d.feed[i].Tags[retractionTag], d.ChangeFeed = "true", true
 	}
-	return taken, rest
+	d.seal(true)
+	return nil
+}
+
+// RetractFound takes back the rows that were found. Their neighbours are no change to a reader.
+func (d *Draft) RetractFound(ctx context.Context, s *Session, found *Found) error {
+	if found.Count == 0 {
+		return nil
+	}
+	return d.AsRetraction(func() error {
+		gone, err := found.Query(ctx, s)
+		if err != nil {
+			return err
+		}
+		gone = sqlb.Extend(gone, sqlb.As(sqlb.String(delta.Delete), delta.ChangeType))
+		if err := d.RecordChanges(ctx, s, gone, slices.Concat(d.Schema, d.Hidden)); err != nil {
+			return err
+		}
+		return d.Delete(ctx, s, found)
+	})
+}
+
+// Retract takes back, for each row of a query, the table's last one that meets a condition and is equal in some columns.
+// It returns how many it found.
+func (d *Draft) Retract(ctx context.Context, s *Session, rows sqlb.SQL, columns []string, condition sqlb.SQL) (int64, error) {
+	if d.Rows() == 0 {
+		return 0, nil
+	}
+	compared := d.Schema.Where(func(f schema.Field) bool { return slices.Contains(columns, f.Name) })
+	found, err := d.FindCopies(ctx, s, Copies{Rows: rows, Columns: compared, Among: condition})
+	if err != nil {
+		return 0, err
+	}
+	return found.Count, d.RetractFound(ctx, s, found)
+}
+
+// RetractWhere takes back the rows for which a condition is TRUE, and returns how many that was.
+func (d *Draft) RetractWhere(ctx context.Context, s *Session, condition sqlb.SQL) (int64, error) {
+	found, err := d.Find(ctx, s, condition)
+	if err != nil {
+		return 0, err
+	}
+	return found.Count, d.RetractFound(ctx, s, found)
+}
+
+// Expire removes the rows for which a condition is TRUE, unseen by flows that have read them. It returns how many that was.
+func (d *Draft) Expire(ctx context.Context, s *Session, condition sqlb.SQL) (int64, error) {
+	d.seal(true)
+	expired, err := d.DeleteWhere(ctx, s, condition)
+	d.seal(false)
+	return expired, err
+}
+
+var (
+	netOrder = schema.Field{Name: schema.HelperPrefix + "net_order", Type: schema.Of(schema.Int64)}
+	netSign  = sqlb.Ident(schema.HelperPrefix + "sign")
+)
+
+// Net splits changes into the rows that a reader had and must give up, and those that are new to it. Both only add rows.
+// A row that came and went within them is in neither. With insertsOnly, the reader has left out updates and plain deletes.
+func (c *Changes) Net(ctx context.Context, s *Session, insertsOnly bool) (went, came *Changes, err error) {
+	went, came = &Changes{Table: c.Table}, new(*c)
+	last := len(c.Steps)
+	for last > 0 && len(c.Steps[last-1].Removed) == 0 {
+		last--
+	}
+	came.Steps = c.Steps[last:]
+	if last == 0 {
+		return went, came, nil
+	}
+	signed, err := c.signed(ctx, s, c.Steps[:last], insertsOnly)
+	if err != nil {
+		return nil, nil, err
+	}
+	count := func(rows sqlb.SQL) error {
+		counts, err := engine.One(ctx, s, sqlb.Select(rows, sqlb.F("count(CASE WHEN $1 < 0 THEN 1 END), count(CASE WHEN $1 > 0 THEN 1 END)", netSign)))
+		if err == nil {
+			went.netted, went.nettedRows = sqlb.Where(rows, sqlb.F("$1 < 0", netSign)), counts.Int(0)
+			came.netted, came.nettedRows = sqlb.Where(rows, sqlb.F("$1 > 0", netSign)), counts.Int(1)
+		}
+		return err
+	}
+	if err := count(signed); err != nil || came.nettedRows == 0 {
+		return went, came, err
+	}
+	if signed, err = s.Stage(ctx, cancelled(signed, c.Table.Schema)); err != nil {
+		return nil, nil, err
+	}
+	return went, came, count(signed)
+}
+
+// signed selects the rows of some steps with netSign, which is 1 for one that came and -1 for one that went, and netOrder.
+func (c *Changes) signed(ctx context.Context, s *Session, steps []Step, insertsOnly bool) (sqlb.SQL, error) {
+	columns := append(slices.Clone(c.Table.Schema), netOrder)
+	queries := []sqlb.SQL{sqlb.Extend(sqlb.Empty(columns), sqlb.F("0 AS $1", netSign))}
+	read := Read{Ordinal: netOrder.Name, AnyOrder: true}
+	add := func(sign sqlb.SQL, from source, feed bool) error {
+		rows, err := c.query(ctx, s, []source{from}, read, feed)
+		queries, read.First = append(queries, sqlb.Select(rows, sqlb.Idents(columns.Names()...), sign)), read.First+RowsIn(from.files)
+		return err
+	}
+	for _, step := range steps {
+		hasFeed := len(step.Feed) > 0 && len(step.Removed) > 0 && !c.Table.Schema.Has(delta.CommitVersion)
+		var err error
+		switch {
+		case hasFeed:
+			comes, goes := sqlb.OneOf(delta.ChangeType, delta.Insert, delta.UpdatePostimage), sqlb.F("TRUE")
+			if insertsOnly {
+				comes, goes = sqlb.OneOf(delta.ChangeType, delta.Insert), sqlb.F("FALSE")
+			}
+			if insertsOnly && step.IsRetraction() {
+				goes = sqlb.OneOf(delta.ChangeType, delta.Delete)
+			}
+			err = add(sqlb.F("CASE WHEN $1 THEN 1 WHEN $2 THEN -1 ELSE 0 END", comes, goes), step.feed(), true)
+		case len(step.Removed) == 0 || !insertsOnly:
+			// The new copy of a row that was only rewritten comes first, so that the old one's going cancels it.
+			err = add(sqlb.Int(1), source{files: step.Added, columns: step.after}, false)
+			if err == nil && len(step.Removed) > 0 {
+				err = add(sqlb.Int(-1), source{files: step.Removed, columns: step.before}, false)
+			}
+		}
+		if err != nil {
+			return sqlb.SQL{}, err
+		}
+	}
+	return sqlb.UnionAll(queries...), nil
+}
+
+// cancelled leaves out each row that went, if an equal one came before it, together with the last such.
+// The level counts a row's copies: one that came stays if the level never falls below its own.
+func cancelled(signed sqlb.SQL, columns schema.Schema) sqlb.SQL {
+	over := sqlb.F("PARTITION BY $1 ORDER BY $2 ROWS BETWEEN", sqlb.Idents(columns.Names()...), sqlb.Ident(netOrder.Name))
+	levels := sqlb.Extend(signed, sqlb.F("sum($1) OVER ($2 UNBOUNDED PRECEDING AND CURRENT ROW) AS __ingest_level", netSign, over))
+	lowest := sqlb.Extend(levels, sqlb.F("min(__ingest_level) OVER ($1 CURRENT ROW AND UNBOUNDED FOLLOWING) AS __ingest_later, "+
+		"min(__ingest_level) OVER ($1 UNBOUNDED PRECEDING AND 1 PRECEDING) AS __ingest_earlier", over))
+	return sqlb.Where(lowest,
+		sqlb.F("$1 > 0 AND __ingest_later >= __ingest_level OR $1 < 0 AND __ingest_level < least(0, __ingest_earlier)", netSign))
+}
+
+// nettedInserts is Inserts for changes that Net has made.
+func (c *Changes) nettedInserts(ctx context.Context, s *Session, read Read) (sqlb.SQL, error) {
+	later, columns, order := *c, sqlb.Idents(c.Table.Schema.Names()...), sqlb.Ident(netOrder.Name)
+	later.nettedRows = 0
+	rest, err := later.Inserts(ctx, s, Read{Ordinal: netOrder.Name, First: read.First + c.nettedRows, AnyOrder: true})
+	number := sqlb.F("$1 + $2", sqlb.Cast(sqlb.F("row_number() OVER (ORDER BY $1)", order), netOrder.Type), sqlb.Int(read.First-1))
+	rows := sqlb.UnionAll(sqlb.Select(c.netted, columns, sqlb.As(number, netOrder.Name)), rest)
+	if read.Ordinal != "" {
+		columns = sqlb.List(columns, sqlb.As(order, read.Ordinal))
+	}
+	return sqlb.F("$1 ORDER BY $2", sqlb.Select(rows, columns), order), err
+}
+
+// Unordered is Inserts in any order, and without their numbers, which spares changes that Net has made a sort.
+func (c *Changes) Unordered(ctx context.Context, s *Session) (sqlb.SQL, error) {
+	if c.nettedRows > 0 && len(c.Steps) == 0 {
+		return sqlb.Select(c.netted, sqlb.Idents(c.Table.Schema.Names()...)), nil
+	}
+	return c.Inserts(ctx, s, Read{AnyOrder: true})
 }

@@ -20,9 +20,10 @@ import (
 // Tx is a batch on its way into a group. Nothing of it shows until Commit, and it may be abandoned.
 // Its drafts read back what was written to them, so several steps can share one commit.
 type Tx struct {
-	// Flows and State start as the head's, and are committed as they are left.
-	Flows map[string]Progress
-	State json.RawMessage
+	// Flows, State and Retractions start as the head's, and are committed as they are left.
+	Retractions int64
+	Flows       map[string]Progress
+	State       json.RawMessage
 	// Quarantine is the name of the table in the role Rejected, if that does not exist yet.
 	// The default is the target's.
 	Quarantine string
@@ -38,7 +39,7 @@ type Tx struct {
 // Begin starts the group's next batch.
 func (h *Head) Begin() *Tx {
 	return &Tx{
-		Flows: h.clone().Flows, State: h.State, Quarantine: h.name.Table,
+		Flows: h.clone().Flows, State: h.State, Retractions: h.Retractions, Quarantine: h.name.Table,
 		base: h, drafts: map[Role]*Draft{}, markChanges: map[string]string{},
 	}
 }
@@ -117,7 +118,7 @@ func (tx *Tx) Table(ctx context.Context, role Role) (*Draft, error) {
 		return nil, err
 	}
 	draft := newDraft(tx, table, snapshot)
-	if tx.reset || !tx.base.Has(role) {
+	if tx.reset && role != Retracted || !tx.base.Has(role) {
 		draft.Clear()
 	}
 	tx.drafts[role] = draft
@@ -177,7 +178,7 @@ func (tx *Tx) Commit(ctx context.Context, operation string) (*Head, error) {
 	}
 	head := tx.base.clone()
 	head.Format, head.Batch, head.Time = formatVersion, head.Batch+1, time.Now().UTC().Truncate(time.Millisecond)
-	head.Flows, head.State = tx.Flows, tx.State
+	head.Flows, head.State, head.Retractions = tx.Flows, tx.State, tx.Retractions
 	if tx.reset || head.Epoch == "" {
 		head.Epoch = uuid.NewString()
 	}

@@ -86,52 +86,6 @@ func (d *Draft) RecordChanges(ctx context.Context, s *Session, query sqlb.SQL, c
 	return err
 }
 
-// Keep rewrites some files with only the rows for which a condition is TRUE, each in its place in the order.
-func (d *Draft) Keep(ctx context.Context, s *Session, files []delta.File, condition sqlb.SQL) error {
-	for _, file := range files {
-		rows, err := d.QueryFiles(ctx, s, []delta.File{file}, Read{Hidden: true})
-		if err != nil {
-			return err
-		}
-		if _, err := d.replace(ctx, s, []delta.File{file}, sqlb.F("SELECT * FROM ($1) AS kept WHERE $2", rows, condition)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// DeleteWhere removes the rows for which a condition is TRUE, marking them or rewriting only the files that hold one.
-// It returns how many rows that was.
-func (d *Draft) DeleteWhere(ctx context.Context, s *Session, condition sqlb.SQL) (int64, error) {
-	files := d.Files()
-	if d.DeletionVectors {
-		return d.Mark(ctx, s, files, func(rows sqlb.SQL) sqlb.SQL { return sqlb.Where(rows, condition) })
-	}
-	if len(files) == 0 {
-		return 0, nil
-	}
-	rows, err := d.QueryFiles(ctx, s, files, Read{Hidden: true, FileIndex: "__ingest_file"})
-	if err != nil {
-		return 0, err
-	}
-	matches, err := s.Rows(ctx, sqlb.F("SELECT __ingest_file, count(*) FROM ($1) AS candidates WHERE $2 GROUP BY __ingest_file",
-		rows, condition))
-	if err != nil {
-		return 0, err
-	}
-	var deleted int64
-	var partly []delta.File
-	for _, match := range matches {
-		deleted += match.Int(1)
-		if file := files[match.Int(0)]; match.Int(1) == file.Rows() {
-			d.Remove(file)
-		} else {
-			partly = append(partly, file)
-		}
-	}
-	return deleted, d.Keep(ctx, s, partly, sqlb.F("($1) IS NOT TRUE", condition))
-}
-
 // replace swaps neighbouring files of one partition for a query's rows, which take their place in the order.
 func (d *Draft) replace(ctx context.Context, s *Session, old []delta.File, query sqlb.SQL) (int64, error) {
 	first := old[0]

@@ -95,7 +95,9 @@ func (b Batch) mergeWith(ctx context.Context, s *lake.Session, table *lake.Draft
 	if err != nil {
 		return 0, err
 	}
-	columns = columns.Where(func(f schema.Field) bool { return f.Name != Arrival && f.Name != sequencePrefix+Arrival })
+	columns = columns.Where(func(f schema.Field) bool {
+		return f.Name != Arrival && f.Name != sequencePrefix+Arrival && !Trace.Has(f.Name)
+	})
 	shared := pick(slices.Concat(table.Schema, table.Hidden), columns.Names())
 	rows = sqlb.Conform(rows, slices.Concat(columns, byArrival), slices.Concat(shared, byArrival))
 	asText := func(side func(string) sqlb.SQL) sqlb.SQL {

@@ -32,29 +32,38 @@ func (r *run) merge(ctx context.Context) error {
 	if len(r.added) == 0 && !r.rederive {
 		return nil
 	}
-	var bars barriers
-	var err error
-	if bars.all, err = r.readBarriers(ctx, r.store.Files()); err != nil {
-		return err
-	}
-	if bars.fresh, err = r.readBarriers(ctx, r.added); err != nil {
+	bars, err := r.readAllBarriers(ctx)
+	if err != nil {
 		return err
 	}
 	touched, err := r.reach(ctx, bars)
 	if err != nil {
 		return err
 	}
-	d := deriver{shape: r.shape, s: r.s, result: &r.result, ofSnapshots: r.store.Schema.Has(SnapshotID)}
-	if hasBarriers(r.added) || touched.late && hasBarriers(r.past) || r.store.Schema.Has(SnapshotID) {
-		d.barriers = &bars
-	}
-	if d.leftOut, err = r.findLeftOut(ctx, touched.events); err != nil {
+	d, err := r.deriverOf(ctx, touched, bars)
+	if err != nil {
 		return err
 	}
 	if bounded, ok := r.s.Session.(engine.Bounded); ok && touched.old.IsZero() && len(r.past) == 0 {
 		return r.loadInPasses(ctx, bounded, d, touched)
 	}
 	return r.deriveAndWrite(ctx, d, touched)
+}
+
+func (r *run) readAllBarriers(ctx context.Context) (bars barriers, err error) {
+	if bars.all, err = r.readBarriers(ctx, r.store.Files()); err == nil {
+		bars.fresh, err = r.readBarriers(ctx, r.added)
+	}
+	return bars, err
+}
+
+func (r *run) deriverOf(ctx context.Context, touched reach, bars barriers) (d deriver, err error) {
+	d = deriver{shape: r.shape, s: r.s, result: &r.result, ofSnapshots: r.store.Schema.Has(SnapshotID)}
+	if hasBarriers(r.added) || touched.late && hasBarriers(r.past) || d.ofSnapshots {
+		d.barriers = &bars
+	}
+	d.leftOut, err = r.findLeftOut(ctx, touched.events)
+	return d, err
 }
 
 // loadInPasses takes a first load a share of its keys at a time, so that each sort fits in memory.

@@ -162,6 +162,11 @@ func (r *run) asEvents(rows sqlb.SQL) (sqlb.SQL, schema.Schema) {
 	if r.Snapshots != nil {
 		add(SnapshotID, varchar, sqlb.Ident(SnapshotID))
 	}
+	for i, name := range traced {
+		if f, ok := r.Meta.Find(name); ok && f.Type.Equal(Trace[i].Type) {
+			add(Trace[i].Name, f.Type, sqlb.Ident(name))
+		}
+	}
 	return sqlb.Select(rows, values...), columns
 }
 

@@ -97,6 +97,9 @@ func step(ctx context.Context, env *Env, f *pipeline.Flow, stepper Stepper, b *B
 		err = stepper.Step(ctx, b)
 		warnOfEngines(f, b)
 	}
+	if err == nil {
+		err = env.noteRetractions(ctx, f, b)
+	}
 	torn, isTorn := errors.AsType[lake.Torn](err)
 	if isTorn && !b.Tx.IsReset() && (f.Materialize != nil || f.Refine != nil) {
 		return Rebuild{torn.Cause}

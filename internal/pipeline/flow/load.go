@@ -44,7 +44,7 @@ func newLoad(env *Env, f *pipeline.Flow) *load { return &load{Load: f.Load, env:
 // OpenSource connects to a load flow's source.
 func OpenSource(ctx context.Context, env *Env, f *pipeline.Flow, warn func(string)) (sources.Source, *pipeline.Source, error) {
 	defer timed(ctx, engine.Source)()
-	connection, err := f.Source()
+	connection, err := env.sourceOf(f)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -141,6 +141,9 @@ func (l *load) step(ctx context.Context, b *Batch) (err error) {
 func (l *load) marksFor(ctx context.Context, tx *lake.Tx) (map[string]string, error) {
 	if tx.IsReset() {
 		l.marksAt = nil
+		if err := l.keepRetractedMarks(ctx, tx); err != nil {
+			return nil, err
+		}
 		return tx.Marks(ctx)
 	}
 	if err := l.acknowledge(ctx, tx.Base()); err != nil {
@@ -195,7 +198,7 @@ func (l *load) decoder(ctx context.Context, b *Batch, progress *lake.Progress) (
 	keys, sequences := l.env.keysAndSequences(ctx, l.flow.Node)
 	return decode.New(decode.Config{
 		KeyColumns: keys, SequenceColumns: sequences,
-		Format: l.Format, Options: l.connection.Decoding, Hints: l.Hints, Evolution: l.Evolution,
+		Format: l.connection.Config.Format, Options: l.connection.Decoding, Hints: l.Hints, Evolution: l.Evolution,
 		Schema: bronze.Schema, Memory: progress.Memory, Keys: l.sourceKeys(ctx), Warn: l.warnings.add,
 		StoredEvents: func(ctx context.Context) (*decode.StoredEvents, error) { return storedEvents(ctx, b.Session, bronze) },
 		Dir:          l.connection.Config.Dir, Scratch: sync.OnceValues(b.Session.TempDir),

@@ -95,6 +95,9 @@ func (l *load) write(ctx context.Context, b *Batch, result decode.Result, totals
 	b.Report.Counts = lake.Counts{
 		Read: result.Rows + result.MalformedRows, Written: result.Rows, Quarantined: result.MalformedRows, Rescued: result.Rescued,
 	}
+	if err := l.leaveOutRetracted(ctx, b, landing); err != nil {
+		return err
+	}
 	if l.connection.Config.Snapshots {
 		return landing.listSnapshots(ctx, result.Files)
 	}
@@ -241,7 +244,7 @@ func (l landing) retractCut(ctx context.Context, role lake.Role, table *lake.Dra
 		for _, part := range parts {
 			loaded += part.Rows
 		}
-		if found != loaded {
+		if found != loaded && l.batch.Tx.Retractions == 0 { // a retraction may have taken it first
 			return fmt.Errorf("the last record of %s was cut when it was loaded, and bronze no longer has it as it reads now, "+
 				"so it cannot be corrected; put back the options that it was read with, or run sync --full-refresh --reread", file.File.Name)
 		}

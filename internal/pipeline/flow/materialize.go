@@ -74,7 +74,7 @@ func (m *materialize) checkAggregate(ctx context.Context, b *Batch) error {
 	return nil
 }
 
-// checkSource stops when rows have left the source, other than by a corrected file or a rebuild: the groups would lose them.
+// checkSource stops when rows have left the source, other than by a retraction, a corrected file or a rebuild: the groups would lose them.
 func (m *materialize) checkSource(ctx context.Context, b *Batch) error {
 	f, before := m.flow, b.Tx.Base()
 	source, err := m.env.Head(ctx, f.From.Node)
@@ -88,7 +88,7 @@ func (m *materialize) checkSource(ctx context.Context, b *Batch) error {
 	isRebuilt := b.Tx.IsReset() || source.Rebuilt(read)
 	if !isRebuilt {
 		changes, err := changesSince(ctx, source, f.From.Role, read, 0)
-		if err != nil || changes.AppendOnly() {
+		if err != nil || changes.AppendOnly() || isRetraction(f, before.Flows[f.ID()], source, changes.Steps) {
 			return err
 		}
 	}

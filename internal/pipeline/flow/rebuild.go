@@ -41,6 +41,9 @@ type Rebuilding struct {
 	Stepper Stepper
 	// Asked is set if the user asked for the rebuild, and HistoryChecked if HistoryDoubt was ruled out before it.
 	Asked, HistoryChecked bool
+
+	// isRetracting is set if the table is to give up what it made of retracted records.
+	isRetracting bool
 }
 
 // Check returns a Loss if the transaction lacks rows that the table had, and that no later rebuild would bring back.
@@ -87,6 +90,13 @@ func (r Rebuilding) doubt(ctx context.Context, before *lake.Head) (string, error
 	if r.HistoryChecked {
 		return "", nil
 	}
+	for _, f := range r.Flow.Node.Flows {
+		owed, err := r.Env.owedBy(ctx, f, before.Flows[f.ID()])
+		if err != nil {
+			return "", err
+		}
+		r.isRetracting = r.isRetracting || len(owed) > 0
+	}
 	return r.HistoryDoubt(before), nil
 }
 
@@ -109,7 +119,7 @@ func (r Rebuilding) HistoryDoubt(before *lake.Head) string {
 		case !f.KeepsHistory() || progress.Totals.Written == 0:
 		case f.OnChange() == pipeline.SkipChanges || f.OnChange() == pipeline.ReadChanges:
 			return fmt.Sprintf("%s keeps what %s once held", f.Name, f.From)
-		case joins || !r.Asked:
+		case (joins || !r.Asked) && !r.isRetracting:
 			return fmt.Sprintf("%s made them from what its tables held at the time", f.Name)
 		}
 	}

@@ -29,10 +29,10 @@ type refine struct {
 	set  *rules.Set
 
 	// source is the head that the batch reads, and progress the flow's, with its bookmarks moved past what has been read.
-	// changes and malformed are what is new in the source's tables. A replay has none of these.
-	source             *lake.Head
-	progress           lake.Progress
-	changes, malformed *lake.Changes
+	// changes, malformed and listed are what is new in the source's tables. A replay has none of these.
+	source                     *lake.Head
+	progress                   lake.Progress
+	changes, malformed, listed *lake.Changes
 
 	// columns lists those of the rows that were judged.
 	columns string
@@ -61,6 +61,9 @@ func (r *refine) step(ctx context.Context) (err error) {
 	r.progress, r.columns = stored, stored.Shape[pipeline.ColumnsKey]
 	r.progress.Inputs = map[string]lake.Bookmark{}
 	maps.Copy(r.progress.Inputs, stored.Inputs)
+	if err := r.checkJoined(ctx); err != nil {
+		return err
+	}
 	if done, err := r.upToDate(shape); done || err != nil {
 		return err
 	}
@@ -80,7 +83,7 @@ func (r *refine) step(ctx context.Context) (err error) {
 		return err
 	}
 	if r.hasSoleDefinition() {
-		shape[soleDefinitionKey] = shape[pipeline.DefinitionKey]
+		shape[soleDefinitionKey] = judgement(f)
 	}
 	if err := r.take(ctx); err != nil {
 		return err
@@ -186,8 +189,8 @@ func hasWritten(tx *lake.Tx) bool {
 // take reads the next batch of the source, and judges and stores it.
 func (r *refine) take(ctx context.Context) error {
 	limit := int64(batchRows)
-	if r.Merge.FromSnapshots || len(r.flow.Node.Checks) > 0 {
-		limit = 0 // a snapshot is judged whole, and so is a backlog whose later rows may cure a check
+	if r.Merge.FromSnapshots || len(r.flow.Node.Checks) > 0 || owes(r.progress, r.source) {
+		limit = 0 // a snapshot is judged whole, and so is a backlog whose later rows may cure a check or be a retraction
 	} else if r.Merge.IsCDC() {
 		limit *= 8 // each batch may rewrite every open version, which costs more than spilling one sort
 	}
@@ -204,7 +207,12 @@ func (r *refine) take(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := r.withdrawCut(ctx, changes, malformed); err != nil {
+	if r.listed = (&lake.Changes{}); r.Merge.FromSnapshots {
+		if r.listed, err = r.advance(ctx, lake.Snapshots, 0); err != nil {
+			return err
+		}
+	}
+	if err := r.followRetractions(ctx, changes, malformed); err != nil {
 		return err
 	}
 	hasLostRows := !changes.AppendOnly() || !malformed.AppendOnly()

@@ -21,16 +21,7 @@ func (r *refine) storeKeyed(ctx context.Context, verdict *rules.Verdict) error {
 	if err := r.checkKeys(ctx, verdict.Columns); err != nil {
 		return err
 	}
-	f := r.flow
-	batch := cdc.Batch{
-		Spec: r.Merge, PartitionBy: f.PartitionBy, ClusterBy: f.ClusterBy, Backfill: f.IsBackfill(), Exact: len(f.Node.Flows) == 1,
-		Columns: verdict.Columns, Meta: verdict.Meta, Origins: verdict.Origins,
-		Rows: verdict.Passed, Left: verdict.Left, Order: r.describeOrder(verdict),
-	}
-	if load := f.FromLoad(); load != nil {
-		isSent := func(name string) bool { return r.changes != nil && r.changes.Table.Schema.Has(name) }
-		batch.Awaited = slices.DeleteFunc(slices.Collect(maps.Keys(load.Load.Hints)), isSent)
-	}
+	batch := r.batchOf(verdict)
 	if r.Merge.FromSnapshots {
 		if err := r.describeSnapshots(ctx, &batch, verdict); err != nil {
 			return err
@@ -42,6 +33,20 @@ func (r *refine) storeKeyed(ctx context.Context, verdict *rules.Verdict) error {
 	r.Report.SchemaChanges = append(r.Report.SchemaChanges, result.Changes...)
 	r.Report.Warnings = append(r.Report.Warnings, result.Warnings...)
 	return err
+}
+
+func (r *refine) batchOf(verdict *rules.Verdict) cdc.Batch {
+	f := r.flow
+	batch := cdc.Batch{
+		Spec: r.Merge, PartitionBy: f.PartitionBy, ClusterBy: f.ClusterBy, Backfill: f.IsBackfill(), Exact: len(f.Node.Flows) == 1,
+		Columns: verdict.Columns, Meta: verdict.Meta, Origins: verdict.Origins,
+		Rows: verdict.Passed, Left: verdict.Left, Order: r.describeOrder(verdict),
+	}
+	if load := f.FromLoad(); load != nil {
+		isSent := func(name string) bool { return r.changes != nil && r.changes.Table.Schema.Has(name) }
+		batch.Awaited = slices.DeleteFunc(slices.Collect(maps.Keys(load.Load.Hints)), isSent)
+	}
+	return batch
 }
 
 // describeEvents adds to an input what a filter must know of change events.

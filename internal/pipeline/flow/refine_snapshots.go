@@ -38,10 +38,6 @@ func (r *refine) describeSnapshots(ctx context.Context, batch *cdc.Batch, verdic
 
 // newSnapshots selects the snapshots that bronze has listed since the last batch, and those that have malformed records.
 func (r *refine) newSnapshots(ctx context.Context, files sqlb.SQL) (sqlb.SQL, error) {
-	listed, err := r.advance(ctx, lake.Snapshots, 0)
-	if err != nil {
-		return sqlb.SQL{}, err
-	}
 	lists := []sqlb.SQL{sqlb.Empty(schema.Schema{
 		{Name: cdc.SnapshotID, Type: schema.Of(schema.String)}, {Name: cdc.SnapshotTime, Type: schema.Of(schema.Timestamp)},
 		{Name: cdc.Unsure, Type: schema.Of(schema.Bool)}, {Name: cdc.Place, Type: schema.Of(schema.Int64)},
@@ -49,7 +45,7 @@ func (r *refine) newSnapshots(ctx context.Context, files sqlb.SQL) (sqlb.SQL, er
 	for _, list := range []struct {
 		changes *lake.Changes
 		rest    sqlb.SQL
-	}{{listed, sqlb.F("FALSE, $1", sqlb.Ident(cdc.Place))}, {r.malformed, sqlb.F("TRUE, NULL")}} {
+	}{{r.listed, sqlb.F("FALSE, $1", sqlb.Ident(cdc.Place))}, {r.malformed, sqlb.F("TRUE, NULL")}} {
 		if list.changes.Empty() {
 			continue
 		}

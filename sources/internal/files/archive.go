@@ -113,12 +113,15 @@ func (b *batch) forgetArchived() {
 	}
 }
 
-// forget leaves a snapshot's mark, which tells later whether it was sent again.
+// forget leaves the mark of a snapshot or of a retracted file, which tells later whether it was sent again.
 func (b *batch) forget(name string, file moved) {
+	read, err := parseMark(name, file.stored)
+	if read.state == retracted {
+		return
+	}
 	if !b.config.Snapshots {
 		b.marks[name] = ""
 	}
-	read, err := parseMark(name, file.stored)
 	_, inPlace := b.store.(fileSystem)
 	isRecent := file.modified.IsZero() || time.Since(file.modified) < watchedFor
 	if err == nil && inPlace && isRecent && file.place == printable(file.place) {
@@ -147,7 +150,7 @@ func (b *batch) watchArchive(ctx context.Context) error {
 			if b.marks[name] == "" { // or a newer file has the place
 				b.watch(system.archivedEntry(ctx, name, place), read)
 			}
-		} else if !listed[name] && !b.config.Snapshots {
+		} else if !listed[name] && !b.config.Snapshots && read.state != retracted {
 			// The run that moved it may have died before it could say so.
 			place, err = b.placeInArchive(ctx, name, read)
 			if place != "" {

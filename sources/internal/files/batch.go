@@ -25,7 +25,10 @@ func (b *batch) read(ctx context.Context, out sources.Writer, scratch scratcher)
 	var files []sources.File
 	times := map[int64]bool{}
 	for _, u := range b.units {
-		if b.holdFailed(u) || !b.mustLoad(u) {
+		if b.holdFailed(u) {
+			continue
+		}
+		if u = b.withoutRetracted(u); len(u.files) == 0 || !b.mustLoad(u) {
 			continue
 		}
 		loading = append(loading, u)

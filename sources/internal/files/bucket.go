@@ -35,7 +35,7 @@ func (o *bucketOptions) Check(config sources.Config) error {
 // BucketConnector opens folders, objects and globs in buckets.
 func BucketConnector() sources.Connector {
 	return sources.Connector{
-		Kind: "files", MarksFiles: true,
+		Kind: "files", MarksFiles: true, Retract: retractMarks,
 		Options: func() any { return &bucketOptions{Options: *defaultOptions()} },
 		Open: func(ctx context.Context, config sources.Config) (sources.Source, error) {
 			options := config.Options.(*bucketOptions)

@@ -19,7 +19,7 @@ import (
 // Connector opens folders, files and globs on this machine.
 func Connector() sources.Connector {
 	return sources.Connector{
-		Kind: "files", MarksFiles: true,
+		Kind: "files", MarksFiles: true, Retract: retractMarks,
 		Options: func() any { return defaultOptions() },
 		Open: func(ctx context.Context, config sources.Config) (sources.Source, error) {
 			options := config.Options.(*Options)

@@ -26,7 +26,7 @@ func (b *batch) examine(ctx context.Context, file *candidate, scratch scratcher)
 	if err != nil || file.previous == nil {
 		return err
 	}
-	if b.options.Archive != "" && !file.archived && file.previous.stamp != stampOf(file.fileEntry) {
+	if b.options.Archive != "" && !file.archived && !file.wasRetracted() && file.previous.stamp != stampOf(file.fileEntry) {
 		place, err := b.placeInArchive(ctx, file.Name, *file.previous)
 		if err != nil {
 			return err

@@ -33,13 +33,14 @@ type mark struct {
 type state string
 
 const (
-	loaded   state = ""
-	rowless  state = "n" // it had no records, so it is read again when it or the stream's settings change
-	unparsed state = "e" // as rowless, but the first release may have quarantined records of it
-	unended  state = "u" // it is to be archived, but its last line has no break
-	deleted  state = "d" // it was gone when a later file arrived
-	changed  state = "r" // at stamp, its content does not start with what was read
-	differed state = "c" // as changed, but by the first release, which did not look whether it had only grown
+	loaded    state = ""
+	rowless   state = "n" // it had no records, so it is read again when it or the stream's settings change
+	unparsed  state = "e" // as rowless, but the first release may have quarantined records of it
+	unended   state = "u" // it is to be archived, but its last line has no break
+	deleted   state = "d" // it was gone when a later file arrived
+	changed   state = "r" // at stamp, its content does not start with what was read
+	retracted state = "x" // its records were taken back
+	differed  state = "c" // as changed, but by the first release, which did not look whether it had only grown
 )
 
 const (

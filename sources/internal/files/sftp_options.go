@@ -28,7 +28,7 @@ type sftpOptions struct {
 // SFTPConnector opens folders, files and globs on SFTP servers.
 func SFTPConnector() sources.Connector {
 	return sources.Connector{
-		Kind: "files", MarksFiles: true,
+		Kind: "files", MarksFiles: true, Retract: retractMarks,
 		Options: func() any { return &sftpOptions{Options: *defaultOptions(), Timeout: 30 * time.Second} },
 		Open: func(ctx context.Context, config sources.Config) (sources.Source, error) {
 			options := config.Options.(*sftpOptions)

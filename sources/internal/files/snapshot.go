@@ -52,7 +52,7 @@ func (b *batch) successorOf(u unit) (successor string) {
 	day := dayIn(strings.TrimPrefix(u.name, root))
 	for name, stored := range b.known {
 		other, err := parseMark(name, stored)
-		if err != nil || other.time >= at || strings.HasPrefix(name+"/", u.name+"/") || strings.HasPrefix(name, inArchive) {
+		if err != nil || other.state == retracted || other.time >= at || strings.HasPrefix(name+"/", u.name+"/") || strings.HasPrefix(name, inArchive) {
 			continue
 		}
 		below, isBeside := strings.CutPrefix(name, root)

@@ -1,0 +1,205 @@
+package lake
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"ingest/internal/engine"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake/delta"
+)
+
+const placeName, fileName = schema.HelperPrefix + "found_place", schema.HelperPrefix + "found_file"
+
+var foundPlace, foundFile = sqlb.Ident(placeName), sqlb.Ident(fileName)
+
+// Found are some of a table's rows, by where they lie. It holds until the table changes.
+type Found struct {
+	// Sought is how many rows FindCopies looked for.
+	Count, Sought int64
+	// HasTwins is set if rows that equal some of these were not picked.
+	HasTwins bool
+
+	table Table
+	// places selects the foundPlace of each row.
+	places sqlb.SQL
+	hits   []hit
+}
+
+// hit is a file with found rows. Its rows have the places from first on, and the found ones lie from low to high.
+type hit struct {
+	file                    delta.File
+	first, count, low, high int64
+}
+
+// Find returns the rows for which a condition is TRUE. It is evaluated once for each row.
+func (t *Table) Find(ctx context.Context, s *Session, condition sqlb.SQL) (*Found, error) {
+	return t.find(ctx, s, t.Files(), func(stored sqlb.SQL) sqlb.SQL {
+		return sqlb.Select(sqlb.Where(stored, condition), foundFile, foundPlace, sqlb.F("0 AS __ingest_twins"))
+	})
+}
+
+// Copies describes rows by their values.
+type Copies struct {
+	// Rows has Columns, in the table's types. Each stands for one row of the table that is equal in them.
+	Rows    sqlb.SQL
+	Columns schema.Schema
+	// Among, unless it is zero, is a condition that those meet. Computed adds what Columns has and the table lacks.
+	Among, Computed sqlb.SQL
+	// NeedsTwins asks for Found.HasTwins.
+	NeedsTwins bool
+}
+
+// FindCopies returns the rows that some others stand for. Of equal rows it picks the last.
+func (t *Table) FindCopies(ctx context.Context, s *Session, of Copies) (*Found, error) {
+	files, names := t.Files(), of.Columns.Names()
+	kinds, err := s.Stage(ctx, sqlb.F("SELECT $1, count(*) AS __ingest_copies FROM ($2) AS q GROUP BY $1", sqlb.Idents(names...), of.Rows))
+	if err != nil {
+		return nil, err
+	}
+	wanted, bounds, err := boundsOf(ctx, s, kinds, of.Columns)
+	if err != nil || wanted == 0 {
+		return &Found{}, err
+	}
+	pick := func(stored sqlb.SQL) sqlb.SQL {
+		candidates := sqlb.Where(sqlb.Extend(stored, of.Computed), sqlb.And(of.Among, bounds))
+		kind := sqlb.F("PARTITION BY $1", sqlb.List(sqlb.Each(names, func(name string) sqlb.SQL { return sqlb.F("a.$1", sqlb.Ident(name)) })...))
+		copies := sqlb.F("SELECT $1, $2, __ingest_copies, row_number() OVER ($3 ORDER BY $2 DESC) AS __ingest_copy, "+
+			"count(*) OVER ($3 ORDER BY $2 DESC ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) AS __ingest_left "+
+			"FROM ($4) AS a JOIN ($5) AS b ON $6", foundFile, foundPlace, kind, candidates, kinds, sqlb.Agree(names))
+		twins := sqlb.F("CASE WHEN __ingest_copy + __ingest_left - 1 > __ingest_copies THEN 1 ELSE 0 END AS __ingest_twins")
+		return sqlb.Select(sqlb.Where(copies, sqlb.F("__ingest_copy <= __ingest_copies")), foundFile, foundPlace, twins)
+	}
+	// A few rows are nearly always records that were cut, and so among the last to have come.
+	const few, recent = 100, 2
+	found := &Found{}
+	if wanted <= few && len(files) > recent && !of.NeedsTwins {
+		found, err = t.find(ctx, s, files[len(files)-recent:], pick)
+	}
+	if err == nil && found.Count < wanted {
+		found, err = t.find(ctx, s, files, pick)
+	}
+	if err != nil {
+		return nil, err
+	}
+	found.Sought = wanted
+	return found, nil
+}
+
+// boundsOf counts the rows that some kinds stand for. Its condition has their ranges as literals, by which an engine skips the rest.
+func boundsOf(ctx context.Context, s *Session, kinds sqlb.SQL, columns schema.Schema) (int64, sqlb.SQL, error) {
+	ranged := columns.Where(func(f schema.Field) bool {
+		return f.Type.IsInteger() || f.Type.Kind == schema.Date || f.Type.Kind == schema.Timestamp || f.Type.Kind == schema.String
+	})
+	ranges := sqlb.Each(ranged, func(f schema.Field) sqlb.SQL {
+		return sqlb.F("min($1), max($1), count(*) - count($1)", sqlb.Ident(f.Name))
+	})
+	row, err := engine.One(ctx, s, sqlb.Select(kinds, sqlb.F("sum(__ingest_copies)"), sqlb.List(ranges...)))
+	if err != nil {
+		return 0, sqlb.SQL{}, err
+	}
+	var bounds []sqlb.SQL
+	for i, f := range ranged {
+		low, high, nulls := row[1+3*i], row[2+3*i], row.Int(3+3*i)
+		if low.Valid && nulls == 0 {
+			bounds = append(bounds, sqlb.F("$1 BETWEEN $2 AND $3",
+				sqlb.Ident(f.Name), sqlb.Cast(sqlb.String(low.String), f.Type), sqlb.Cast(sqlb.String(high.String), f.Type)))
+		}
+	}
+	return row.Int(0), sqlb.And(bounds...), nil
+}
+
+// find has pick select foundFile, foundPlace and __ingest_twins from the rows of some files.
+func (t *Table) find(ctx context.Context, s *Session, files []delta.File, pick func(stored sqlb.SQL) sqlb.SQL) (*Found, error) {
+	found := &Found{table: *t}
+	if len(files) == 0 {
+		return found, nil
+	}
+	stored, err := t.QueryFiles(ctx, s, files, Read{Hidden: true, Ordinal: placeName, FileIndex: fileName, AnyOrder: true})
+	if err != nil {
+		return nil, err
+	}
+	if found.places, err = s.Stage(ctx, pick(stored)); err != nil {
+		return nil, err
+	}
+	rows, err := s.Rows(ctx, sqlb.F("SELECT $1, count(*), min($2), max($2), max(__ingest_twins) FROM ($3) AS q GROUP BY $1",
+		foundFile, foundPlace, found.places))
+	firsts := make([]int64, len(files)+1)
+	for i, file := range files {
+		firsts[i+1] = firsts[i] + file.Rows()
+	}
+	for _, row := range rows {
+		found.hits = append(found.hits, hit{files[row.Int(0)], firsts[row.Int(0)], row.Int(1), row.Int(2), row.Int(3)})
+		found.Count, found.HasTwins = found.Count+row.Int(1), found.HasTwins || row.Int(4) > 0
+	}
+	slices.SortFunc(found.hits, func(a, b hit) int { return cmp.Compare(a.first, b.first) })
+	return found, err
+}
+
+// Query returns a SELECT of the rows, with the table's hidden columns.
+func (f *Found) Query(ctx context.Context, s *Session) (sqlb.SQL, error) {
+	var queries []sqlb.SQL
+	var whole []delta.File
+	for _, h := range f.hits {
+		if h.count == h.file.Rows() {
+			whole = append(whole, h.file)
+			continue
+		}
+		rows, err := f.part(ctx, s, h, true)
+		if err != nil {
+			return rows, err
+		}
+		queries = append(queries, rows)
+	}
+	rows, err := f.table.QueryFiles(ctx, s, whole, Read{Hidden: true, AnyOrder: true})
+	return sqlb.Select(sqlb.UnionAll(append(queries, rows)...), sqlb.F("*")), err
+}
+
+// part selects a file's found rows, or the others in their order.
+func (f *Found) part(ctx context.Context, s *Session, h hit, isFound bool) (sqlb.SQL, error) {
+	rows, err := f.table.QueryFiles(ctx, s, []delta.File{h.file}, Read{Hidden: true, Ordinal: placeName, First: h.first})
+	columns := sqlb.Idents(slices.Concat(f.table.Schema, f.table.Hidden).Names()...)
+	inRange := sqlb.F("$1 BETWEEN $2 AND $3", foundPlace, sqlb.Int(h.low), sqlb.Int(h.high))
+	places, hasGaps := sqlb.Where(f.places, inRange), h.count <= h.high-h.low
+	switch {
+	case isFound && hasGaps:
+		return sqlb.Select(sqlb.Matching(rows, places, []string{placeName}), columns), err
+	case isFound:
+		return sqlb.Select(sqlb.Where(rows, inRange), columns), err
+	case hasGaps: // a join keeps no order
+		return sqlb.F("$1 ORDER BY $2", sqlb.Select(sqlb.Lacking(rows, places, []string{placeName}), columns), foundPlace), err
+	}
+	return sqlb.Select(sqlb.Where(rows, sqlb.F("NOT $1", inRange)), columns), err
+}
+
+// Delete removes the rows that were found. It rewrites only the files that hold one, each in its place in the order.
+func (d *Draft) Delete(ctx context.Context, s *Session, found *Found) error {
+	for _, h := range found.hits {
+		if h.count == h.file.Rows() {
+			d.Remove(h.file)
+			continue
+		}
+		rest, err := found.part(ctx, s, h, false)
+		if err != nil {
+			return err
+		}
+		if _, err := d.replace(ctx, s, []delta.File{h.file}, rest); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// DeleteWhere removes the rows for which a condition is TRUE, and returns how many that was.
+func (d *Draft) DeleteWhere(ctx context.Context, s *Session, condition sqlb.SQL) (int64, error) {
+	if d.DeletionVectors {
+		return d.Mark(ctx, s, d.Files(), func(rows sqlb.SQL) sqlb.SQL { return sqlb.Where(rows, condition) })
+	}
+	found, err := d.Find(ctx, s, condition)
+	if err != nil {
+		return 0, err
+	}
+	return found.Count, d.Delete(ctx, s, found)
+}
