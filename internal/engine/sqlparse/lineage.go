@@ -7,9 +7,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"ingest/internal/engine/schema"
 )
 
-// Origin is a column of a table or a named view. Table is "" for the row that an expression is given.
+// Origin is a column of a table or a named view, or the dotted path of a member in one.
+// Table is "" for the row that an expression is given.
 type Origin struct{ Table, Column string }
 
 // Output is a column of a result, and the columns that its value is computed from.
@@ -18,22 +21,30 @@ type Output struct {
 	// Name is "" for an expression without an alias; results keep the order of the query's columns.
 	Name string
 	From []Origin
+	// Members are those of a struct, or of the structs in a list, where each is known by itself.
+	Members []Output
+	// IsOpen marks what may be several columns, whose names are not known: the members of a struct of unknown type.
+	IsOpen bool
+
+	// lists is how many lists lie around the value, if isTyped is set.
+	lists   int
+	isTyped bool
 }
 
-// ColumnsOf returns the column names of a table (layer.table) or a named view; nil if they are unknown.
-type ColumnsOf = func(table string) []string
+// ColumnsOf returns the columns of a table (layer.table) or a named view; nil if they are unknown.
+type ColumnsOf = func(table string) schema.Schema
 
 // Lineage traces each column of the result. It is nil for Spark SQL that DuckDB cannot parse.
 func (q *Query) Lineage(columns ColumnsOf) []Output {
 	return tracer{columnsOf: columns}.query(q.tree)
 }
 
-// Lineage traces the columns of an entry: one, or several for a star. row has the names of the row that it is given.
-func (i *Item) Lineage(row []string, columns ColumnsOf) []Output {
+// Lineage traces the columns of an entry: one, or several for a star. row is what it is given.
+func (i *Item) Lineage(row []Output, columns ColumnsOf) []Output {
 	if i.tree == nil {
-		return []Output{{i.Name, merge(nil, origins(named(stored("", row), i.columns)))}}
+		return []Output{{Name: i.Name, From: origins(named(row, i.columns))}}
 	}
-	outputs := tracer{columnsOf: columns, sources: []traced{{columns: stored("", row)}}}.item(i.tree)
+	outputs := tracer{columnsOf: columns, sources: []traced{{columns: row}}}.item(i.tree)
 	if i.Star == nil && !i.Many {
 		outputs[0].Name = i.Name
 	}
@@ -55,14 +66,6 @@ type tracer struct {
 type traced struct {
 	layer, name, table string
 	columns            []Output
-}
-
-func stored(table string, names []string) []Output {
-	outputs := make([]Output, len(names))
-	for i, name := range names {
-		outputs[i] = Output{name, []Origin{{table, name}}}
-	}
-	return outputs
 }
 
 func position(columns []Output, name string) int {
@@ -143,7 +146,7 @@ func union(left, right []Output, byName bool) []Output {
 		if i < 0 {
 			left = append(left, column)
 		} else if i < len(left) {
-			left[i].From = merge(left[i].From, column.From)
+			left[i] = left[i].joined(column)
 		}
 	}
 	return left
@@ -160,7 +163,7 @@ func (t *tracer) from(n node) []Output {
 		source.layer, source.name = ref.Layer, cmp.Or(source.name, ref.Name)
 		if columns, isCTE := t.ctes[ref.String()]; isCTE {
 			source.columns = columns
-		} else if source.columns = stored(ref.String(), t.columnsOf(ref.String())); len(source.columns) == 0 {
+		} else if source.columns = Stored(ref.String(), t.columnsOf(ref.String())); len(source.columns) == 0 {
 			source.table = ref.String()
 		}
 	case "SUBQUERY":
@@ -195,9 +198,9 @@ func (t *tracer) join(n node) []Output {
 		case i < 0 || n.text("ref_type") != "NATURAL" && !containsFold(n.texts("using_columns"), column.Name):
 			left = append(left, column)
 		case kind == "RIGHT":
-			left[i].From = column.From
+			left[i] = column
 		case kind != "LEFT":
-			left[i].From = merge(left[i].From, column.From)
+			left[i] = left[i].joined(column)
 		}
 	}
 	return left
@@ -206,13 +209,15 @@ func (t *tracer) join(n node) []Output {
 func (t *tracer) tableFunction(call node) (columns []Output) {
 	names := []string{call.function()}
 	switch call.function() {
+	case "unnest":
+		return []Output{t.value(call).as("unnest")}
 	case "hop", "tumble":
 		names = []string{"window_start", "window_end"}
 	case "json_each", "json_tree":
 		names = strings.Fields("key value type atom id parent fullkey path")
 	}
 	for _, name := range names {
-		columns = append(columns, Output{name, t.expression(call)})
+		columns = append(columns, Output{Name: name, From: t.expression(call)})
 	}
 	return columns
 }
@@ -241,12 +246,12 @@ func (t *tracer) pivot(n node) []Output {
 	for _, column := range made {
 		for _, aggregate := range aggregates {
 			name := strings.TrimSuffix(column.Name+"_"+aggregate.text("alias"), "_")
-			columns = append(columns, Output{name, merge(used, inner.expression(aggregate))})
+			columns = append(columns, Output{Name: name, From: merge(used, inner.expression(aggregate))})
 		}
 	}
 	if values := n.texts("unpivot_names"); len(values) > 0 {
 		for _, name := range append(n.children("pivots")[0].texts("unpivot_names"), values...) {
-			columns = append(columns, Output{name, used})
+			columns = append(columns, Output{Name: name, From: used})
 		}
 	}
 	if groups := n.texts("groups"); len(groups) > 0 {
@@ -272,22 +277,22 @@ func entryName(entry node) string {
 // item traces an entry of a select list.
 func (t tracer) item(n node) []Output {
 	star := n.find(ofClass("STAR"))
-	if star == nil {
-		name := n.text("alias")
-		if parts := n.texts("column_names"); name == "" && len(parts) > 0 {
-			name = parts[len(parts)-1]
-		}
-		return []Output{{name, t.expression(n)}}
+	switch {
+	case star != nil:
+	case n.function() == "unnest" && len(n.list("children")) > 0:
+		return t.unnested(n)
+	default:
+		return []Output{t.value(n).as(nameOfItem(n))}
 	}
 	outputs := t.star(star)
 	if n.class() == "STAR" {
 		return outputs
 	}
 	if n.find(func(below node) bool { return below.flag("columns") }) == nil || n.find(isUnpacking) != nil {
-		return []Output{{n.text("alias"), merge(t.expression(n), origins(outputs))}}
+		return []Output{{Name: n.text("alias"), From: merge(t.expression(n), origins(outputs))}}
 	}
 	for i := range outputs {
-		outputs[i].From = merge(outputs[i].From, t.expression(n))
+		outputs[i] = Output{Name: outputs[i].Name, From: merge(outputs[i].From, t.expression(n))}
 	}
 	return outputs
 }
@@ -297,9 +302,12 @@ func isUnpacking(n node) bool { return n.text("type") == "OPERATOR_UNPACK" }
 func (t tracer) star(n node) (outputs []Output) {
 	columns := t.all
 	if qualifier := n.text("relation_name"); qualifier != "" {
-		columns = []Output{{"", t.column([]string{qualifier})}} // the members of a struct
+		whole := t.column([]string{qualifier})
+		columns = whole.Members
 		if source := t.source("", qualifier); source != nil {
 			columns = source.columns
+		} else if columns == nil {
+			columns = []Output{{From: whole.From, IsOpen: true}}
 		}
 	} else if columns == nil && len(t.sources) > 0 {
 		columns = t.sources[0].columns
@@ -320,7 +328,7 @@ func (t tracer) star(n node) (outputs []Output) {
 	}
 	for _, entry := range n.children("replace_list") {
 		if i := position(outputs, entry.text("key")); i >= 0 {
-			outputs[i].From = t.expression(entry.child("value"))
+			outputs[i] = t.value(entry.child("value")).as(outputs[i].Name)
 		}
 	}
 	for _, entry := range n.children("rename_list") {
@@ -344,14 +352,15 @@ func chosen(argument node, name string) bool {
 
 func (t tracer) expression(n node) (from []Origin) {
 	n.walk(func(below node) bool {
-		switch {
-		case below.class() == "COLUMN_REF":
-			from = merge(from, t.column(below.texts("column_names")))
+		switch found, isPassedOn := t.passedOn(below); {
+		case isPassedOn:
+			from = merge(from, found.From)
+			return false
 		case below.class() == "POSITIONAL_REFERENCE" && whole(below["index"]) <= len(t.all):
 			from = merge(from, t.all[max(whole(below["index"]), 1)-1].From)
 		case isMethodCall(below):
 			path := slices.DeleteFunc([]string{below.text("catalog"), below.text("schema")}, func(s string) bool { return s == "" })
-			from = merge(from, t.column(path))
+			from = merge(from, t.column(path).From)
 		case strings.HasSuffix(below.kind(), "_NODE"):
 			from = merge(from, origins(t.query(below)))
 			return false
@@ -371,14 +380,17 @@ func (t tracer) source(layer, name string) *traced {
 }
 
 // column resolves a reference as DuckDB does: a table's column, a column, an alias, a whole row, then the query outside.
-func (t tracer) column(parts []string) []Origin {
+func (t tracer) column(parts []string) Output {
 	for qualifiers := min(len(parts)-1, 2); qualifiers > 0; qualifiers-- {
 		if source := t.source(strings.Join(parts[:qualifiers-1], ""), parts[qualifiers-1]); source != nil {
 			if i := position(source.columns, parts[qualifiers]); i >= 0 {
-				return source.columns[i].From
+				return source.columns[i].member(parts[qualifiers+1:]...)
 			}
 			if source.table != "" {
-				return []Origin{{source.table, parts[qualifiers]}}
+				return Output{From: []Origin{{source.table, strings.Join(parts[qualifiers:], ".")}}}
+			}
+			if from := openOrigins(source.columns); from != nil {
+				return Output{From: from}
 			}
 		}
 	}
@@ -388,16 +400,23 @@ func (t tracer) column(parts []string) []Origin {
 	}
 	candidates = append(candidates, t.aliases...)
 	if i := position(candidates, parts[0]); i >= 0 {
-		return candidates[i].From
+		return candidates[i].member(parts[1:]...)
 	}
 	if source := t.source("", parts[0]); source != nil && source.table == "" {
-		return origins(source.columns)
+		return Output{From: origins(source.columns), Members: source.columns, isTyped: true}
 	}
 	if len(t.sources) == 1 && t.sources[0].table != "" {
-		return []Origin{{t.sources[0].table, parts[0]}}
+		return Output{From: []Origin{{t.sources[0].table, strings.Join(parts, ".")}}}
+	}
+	if from := openOrigins(candidates); from != nil {
+		return Output{From: from}
 	}
 	if t.outer != nil {
 		return t.outer.column(parts)
 	}
-	return nil
+	return Output{}
+}
+
+func openOrigins(columns []Output) []Origin {
+	return origins(slices.DeleteFunc(slices.Clone(columns), func(o Output) bool { return !o.IsOpen }))
 }

@@ -46,7 +46,7 @@ func exercise(t *testing.T, text string, dialect sqlb.Dialect) {
 	}()
 	p := New(db())
 	if item, err := p.Item(t.Context(), text, dialect); err == nil {
-		item.Lineage([]string{"a"}, known)
+		item.Lineage(givenRow, known)
 	}
 	_, _ = p.Statement(t.Context(), text)
 	q, err := p.Query(t.Context(), text, dialect)

@@ -28,6 +28,8 @@ type Catalog struct {
 
 	columns map[pipeline.Table]schema.Schema
 	derived map[*pipeline.Flow]derivation
+	// foreseen has what the loads that have yet to run would remember.
+	foreseen map[*pipeline.Flow][]byte
 }
 
 // New returns the part of a lake's catalog that lies within a scope.
@@ -94,6 +96,10 @@ func (c *Catalog) resolveColumn(ctx context.Context, table pipeline.Table, colum
 	case len(names) == 0:
 		return Subject{}, fmt.Errorf("%w: the columns of %s are not known yet; run ingest sync", ErrNotFound, table)
 	case i < 0:
+		if path := memberPath(c.schemaOf(ctx, table), column); path != nil {
+			column = strings.Join(path, ".")
+			return Subject{Name: table.String() + "." + column, Tables: []pipeline.Table{table}, Column: column}, nil
+		}
 		return Subject{}, fmt.Errorf("%w: %s has no column %q%s", ErrNotFound, table, column, fault.DidYouMean(column, names))
 	}
 	return Subject{Name: table.String() + "." + names[i], Tables: []pipeline.Table{table}, Column: names[i]}, nil
@@ -175,6 +181,7 @@ func (c *Catalog) foresee(ctx context.Context, tables ...pipeline.Table) {
 			c.columns[table] = columns
 		}
 	}
+	c.foreseen = found.Memories
 	clear(c.derived)
 }
 

@@ -58,15 +58,50 @@ func (c *Catalog) columnNames(ctx context.Context, of pipeline.Table) []string {
 	return names
 }
 
+// knownColumns is columnNames, with the types where they are known.
+func (c *Catalog) knownColumns(ctx context.Context, of pipeline.Table) schema.Schema {
+	columns := c.schemaOf(ctx, of)
+	if len(columns) == 0 {
+		for _, name := range c.columnNames(ctx, of) {
+			columns = append(columns, schema.Field{Name: name})
+		}
+	}
+	return columns
+}
+
+func outputsOf(columns []made) []sqlparse.Output {
+	outputs := make([]sqlparse.Output, len(columns))
+	for i, column := range columns {
+		outputs[i] = column.Output
+	}
+	return outputs
+}
+
+// at returns the column, or the member of one, that a dotted path names. A column that no entry names comes from those that are open.
+func at(columns []made, path string) (found made) {
+	if column, ok := named(columns, path); ok {
+		return column
+	}
+	for _, column := range columns {
+		if member, ok := sqlparse.Find([]sqlparse.Output{column.Output}, path); ok {
+			return made{Output: member, how: column.how}
+		}
+		if column.IsOpen {
+			found.From, found.how = slices.Concat(found.From, column.From), column.how
+		}
+	}
+	return found
+}
+
 func (c *Catalog) derive(ctx context.Context, f *pipeline.Flow) derivation {
 	d, known := c.derived[f]
 	if known || f.Kind == templates.Load {
 		return d
 	}
 	c.derived[f] = d // so that a cycle ends
-	columnsOf := func(name string) []string {
+	columnsOf := func(name string) schema.Schema {
 		if table, ok := c.env.Graph.Find(name); ok {
-			return c.columnNames(ctx, table)
+			return c.knownColumns(ctx, table)
 		}
 		return nil
 	}
@@ -82,7 +117,12 @@ func (c *Catalog) derive(ctx context.Context, f *pipeline.Flow) derivation {
 func (c *Catalog) arrived(ctx context.Context, f *pipeline.Flow, columnsOf sqlparse.ColumnsOf) (columns []made) {
 	if f.Query != nil {
 		outputs := f.Query.Lineage(columnsOf)
-		if slices.ContainsFunc(outputs, func(o sqlparse.Output) bool { return o.Name == "" }) {
+		// The engine names what has no name, or the same as another.
+		seen := map[string]bool{"": true}
+		for _, output := range outputs {
+			seen[strings.ToLower(output.Name)] = true
+		}
+		if len(seen) <= len(outputs) {
 			if described := c.describeQuery(ctx, f); len(described) == len(outputs) {
 				for i := range outputs {
 					outputs[i].Name = described[i].Name
@@ -93,10 +133,9 @@ func (c *Catalog) arrived(ctx context.Context, f *pipeline.Flow, columnsOf sqlpa
 			columns = append(columns, made{Output: output, how: "query"})
 		}
 	} else if f.From.Node != nil {
-		for _, name := range c.columnNames(ctx, f.From) {
-			field, _ := c.schemaOf(ctx, f.From).Find(name)
-			from := []sqlparse.Origin{{Table: f.From.String(), Column: name}}
-			columns = append(columns, made{Output: sqlparse.Output{Name: name, From: from}, meta: field.Meta})
+		fields := c.knownColumns(ctx, f.From)
+		for i, output := range sqlparse.Stored(f.From.String(), fields) {
+			columns = append(columns, made{Output: output, meta: fields[i].Meta})
 		}
 	}
 	return columns
@@ -117,19 +156,15 @@ func (c *Catalog) project(ctx context.Context, f *pipeline.Flow, row []made, col
 			_, shadowed := named(row, m.Name)
 			return shadowed
 		}))
-		var names []string
-		for _, column := range scope {
-			names = append(names, column.Name)
-		}
 		if item.Star != nil || item.Many {
-			names = names[:len(row)]
+			scope = row
 		}
-		for _, output := range item.Lineage(names, columnsOf) {
+		for _, output := range item.Lineage(outputsOf(scope), columnsOf) {
 			input, isInput := named(row, output.Name)
 			if item.Star != nil && input.meta {
 				continue
 			}
-			column := made{Output: sqlparse.Output{Name: output.Name, From: through(scope, output.From)}, how: text}
+			column := made{Output: output, how: text}
 			if isInput && copies(item, output.Name) {
 				column.how = input.how
 			}
@@ -148,18 +183,6 @@ func copies(item *sqlparse.Item, name string) bool {
 		!slices.ContainsFunc(item.Star.Rename, func(r sqlparse.Renaming) bool { return strings.EqualFold(r.To, name) })
 }
 
-// through follows origins in the row itself back to the tables that the row came from.
-func through(row []made, origins []sqlparse.Origin) (from []sqlparse.Origin) {
-	for _, origin := range origins {
-		if origin.Table != "" {
-			from = append(from, origin)
-		} else if column, ok := named(row, origin.Column); ok {
-			from = append(from, column.From...)
-		}
-	}
-	return from
-}
-
 // keyed leaves out the columns that CDC does not store, and adds the bounds of SCD 2's versions.
 func keyed(f *pipeline.Flow, d derivation) []made {
 	columns := slices.DeleteFunc(slices.Clone(d.written), func(m made) bool {
@@ -172,11 +195,10 @@ func keyed(f *pipeline.Flow, d derivation) []made {
 	if len(sequence) == 0 {
 		sequence = []string{schema.ChangeSequence}
 	}
-	var origins []sqlparse.Origin
+	var from []sqlparse.Origin
 	for _, name := range sequence {
-		origins = append(origins, sqlparse.Origin{Column: name})
+		from = append(from, at(slices.Concat(d.written, d.arrived), name).From...)
 	}
-	from := through(slices.Concat(d.written, d.arrived), origins)
 	for _, bound := range []string{cdc.StartAt, cdc.EndAt} {
 		columns = append(columns, made{Output: sqlparse.Output{Name: bound, From: from}, how: "sequence_by"})
 	}

@@ -151,11 +151,34 @@ func (t *tracer) neighbours(ctx context.Context, at point, side string) (links [
 	}
 	for _, f := range at.table.Node.Readers {
 		for _, output := range t.outputs(ctx, f, at.column != "") {
+			reached := t.reached(ctx, f, at, output)
 			for _, input := range t.inputs(ctx, f, output) {
-				if input.point == at {
+				overlaps := input.table == at.table && (isWithin(input.column, at.column) || isWithin(at.column, input.column))
+				if reached == nil && overlaps {
 					links = append(links, link{output, f, input.how})
 				}
 			}
+			links = append(links, reached...)
+		}
+	}
+	return links
+}
+
+func isWithin(member, column string) bool { return strings.HasPrefix(member, column+".") }
+
+// reached returns an output that is made from a point itself, or just those of its members that are.
+func (t *tracer) reached(ctx context.Context, f *pipeline.Flow, from, output point) (links []link) {
+	if output.column != "" {
+		for _, member := range at(t.derive(ctx, f).of(output.table.Role), output.column).Members {
+			links = append(links, t.reached(ctx, f, from, point{table: output.table, column: output.column + "." + member.Name})...)
+		}
+	}
+	if links != nil {
+		return links
+	}
+	for _, input := range t.inputs(ctx, f, output) {
+		if input.point == from {
+			links = append(links, link{output, f, input.how})
 		}
 	}
 	return links
@@ -197,13 +220,15 @@ func (t *tracer) inputs(ctx context.Context, f *pipeline.Flow, of point) (links 
 	switch {
 	case f.Kind == templates.Load && of.column == schema.IngestedAt:
 	case f.Kind == templates.Load:
-		links = append(links, link{point{of.table, of.column, f}, f, f.Definition.Format})
+		for _, field := range t.sourceFields(ctx, f, of.column) {
+			links = append(links, link{point{of.table, field, f}, f, f.Definition.Format})
+		}
 	case of.column == "":
 		for _, input := range f.Inputs {
 			links = append(links, link{point{table: input}, f, step(f, input, of.table)})
 		}
 	default:
-		column, _ := named(t.derive(ctx, f).of(of.table.Role), of.column)
+		column := at(t.derive(ctx, f).of(of.table.Role), of.column)
 		for _, origin := range column.From {
 			if table, ok := t.env.Graph.Find(origin.Table); ok {
 				links = append(links, link{point{table: table, column: t.spelling(ctx, table, origin.Column)}, f, column.how})

@@ -19,6 +19,8 @@ type Findings struct {
 	Problems, Warnings []pipeline.Problem
 	// Columns are those that each table would have after the next sync, where they can be told.
 	Columns map[pipeline.Table]schema.Schema
+	// Memories are what each sampled load would remember of its records, such as their own names for the columns.
+	Memories map[*pipeline.Flow][]byte
 	// Outdated has the flows that the next sync would stop. Each is among the warnings too.
 	Outdated map[*pipeline.Flow]*pipeline.Outdated
 }
@@ -81,7 +83,7 @@ func problemsOf(f *pipeline.Flow, err error) []pipeline.Problem {
 		return problems
 	}
 	cause, _ := errors.AsType[rules.Error](err)
-	return []pipeline.Problem{{Place: f.Stream.Locate(f.Origin(cause.Field)), Stream: f.Name, Message: err.Error()}}
+	return []pipeline.Problem{{Place: f.Problem(cause.Field, err.Error()).Place, Stream: f.Name, Message: err.Error()}}
 }
 
 func (p *probe) warn(f *pipeline.Flow, field string, err error) {

@@ -6,7 +6,6 @@ import (
 	"os"
 
 	"ingest/internal/decode"
-	"ingest/internal/engine/schema"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
 	"ingest/sources"
@@ -34,16 +33,19 @@ func (p *probe) sample(ctx context.Context, f *pipeline.Flow, b *Batch) error {
 		return nil
 	}
 	defer l.Close()
-	columns, err := l.sample(ctx, b, head)
+	result, err := l.sample(ctx, b, head)
 	if err != nil {
 		p.warn(f, "source", err)
-	} else if columns != nil {
-		p.Columns[target] = columns
+	} else if result != nil {
+		if p.Memories == nil {
+			p.Memories = map[*pipeline.Flow][]byte{}
+		}
+		p.Columns[target], p.Memories[f] = withIngestedAt(result.Schema), result.Memory
 	}
 	return nil
 }
 
-func (l *load) sample(ctx context.Context, b *Batch, head *lake.Head) (schema.Schema, error) {
+func (l *load) sample(ctx context.Context, b *Batch, head *lake.Head) (*decode.Result, error) {
 	at, err := PositionOf(ctx, head, l.flow)
 	if err != nil {
 		return nil, err
@@ -58,7 +60,7 @@ func (l *load) sample(ctx context.Context, b *Batch, head *lake.Head) (schema.Sc
 	if err != nil || len(result.Files) == 0 {
 		return nil, err
 	}
-	return withIngestedAt(result.Schema), nil
+	return &result, nil
 }
 
 const sampleBytes = 256 << 20
