@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -76,7 +77,12 @@ func (s Stream) Written() Fields { return s.masker.fields(s.stored) }
 
 // Locate returns where a field was written: "metadata.yaml:12:5", or "control.db, row users".
 // The field is a dotted path such as expectations.0.expr, or "" for the row itself.
-func (s Stream) Locate(field string) string {
+func (s Stream) Locate(field string) string { return s.locate(field, "") }
+
+// blamedName finds the table, column or function that a message about SQL speaks of. A .sql file records where each name stands.
+var blamedName = regexp.MustCompile(`(?:"|\x60|with name | reads (?:\w+\.)?|column named )([\pL_][\pL\d_-]*)`)
+
+func (s Stream) locate(field, message string) string {
 	field = strings.NewReplacer("[", ".", "]", "").Replace(field)
 	column, _, _ := strings.Cut(field, ".")
 	if f := findField(rowFields, column); s.File == "" || f != nil && !sameCell(f, s.stored[column], s.origin.said(s.stored)[column]) {
@@ -84,6 +90,12 @@ func (s Stream) Locate(field string) string {
 	}
 	var places map[string][2]int
 	_ = json.Unmarshal([]byte(s.origin.places), &places) // written by placesOf
+	for _, found := range blamedName.FindAllStringSubmatch(message, -1) {
+		if path := field + ".@" + strings.ToLower(found[1]); places[path][0] > 0 {
+			field = path
+			break
+		}
+	}
 	for field != "" && places[field][0] == 0 {
 		field = field[:max(strings.LastIndexByte(field, '.'), 0)]
 	}
@@ -92,7 +104,7 @@ func (s Stream) Locate(field string) string {
 
 // Problem places a message about one of the stream's fields.
 func (s Stream) Problem(field, message string) Problem {
-	return Problem{s.Locate(field), s.Name, field, message}
+	return Problem{s.locate(field, message), s.Name, field, message}
 }
 
 func (s *state) load(env string) (*Metadata, error) {

@@ -50,14 +50,15 @@ func merge(old *state, raw []rawFile, fingerprint string, force bool) (*state, R
 		return m.state, m.Report
 	}
 	for _, file := range raw {
-		if file.err == nil {
-			m.files = append(m.files, parseFile(file.name, file.data))
-		} else {
-			unread := &yamlFile{rawFile: file}
-			unread.fail("", metadata.Position{}, "cannot be read: %v", file.err)
-			m.files = append(m.files, unread)
+		parsed := &yamlFile{rawFile: file, shared: metadata.Value{Kind: metadata.Map}}
+		if file.err != nil {
+			parsed.fail("", metadata.Position{}, "cannot be read: %v", file.err)
+		} else if !isSQLFile(file.name) {
+			parsed = parseFile(file.name, file.data)
 		}
+		m.files = append(m.files, parsed)
 	}
+	m.readSQL()
 	var written []metadata.Value
 	for _, file := range m.files {
 		written = append(append(written, file.shared), file.rows...)
@@ -158,7 +159,9 @@ func (m *merger) mergeFile(file *yamlFile, present map[string]bool) {
 	m.Warnings = append(m.Warnings, m.masker.passwordsIn(file)...)
 	for _, row := range file.rows {
 		present[keyOf(row.Get("name").Text)] = true
-		m.mergeRow(file.name, row)
+		if !m.isHeld(file, row) {
+			m.mergeRow(file.name, row)
+		}
 	}
 }
 

@@ -25,7 +25,7 @@ type rawFile struct {
 	err  error
 }
 
-// readFiles returns the workspace's YAML in name order, and a hash of it all.
+// readFiles returns the workspace's YAML and SQL in name order, and a hash of it all.
 func readFiles(dir string) (files []rawFile, fingerprint string, err error) {
 	names := []string{"metadata.yaml", "metadata.yml"}
 	if info, err := os.Stat(filepath.Join(dir, "metadata")); err == nil && info.IsDir() {
@@ -37,7 +37,7 @@ func readFiles(dir string) (files []rawFile, fingerprint string, err error) {
 				if entry.IsDir() {
 					return fs.SkipDir
 				}
-			case !entry.IsDir() && (extension == ".yaml" || extension == ".yml"):
+			case !entry.IsDir() && (extension == ".yaml" || extension == ".yml" || extension == ".sql"):
 				names = append(names, name)
 			}
 			return nil
@@ -80,6 +80,8 @@ type yamlFile struct {
 	// shared is everything but the rows: vars, environments, templates, grants and settings.
 	shared metadata.Value
 	words  map[string]bool
+	// needs has, by the key of each row of a .sql file, the files whose statements have a part in it.
+	needs map[string][]*yamlFile
 }
 
 func (f *yamlFile) refused() bool { return len(f.errors) > 0 }
@@ -89,7 +91,11 @@ func (f *yamlFile) mentions(name string) bool {
 	if f.words == nil {
 		f.words = map[string]bool{}
 		text := strings.ReplaceAll(string(f.data), "\x00", "") // in case it is UTF-16
-		for word := range strings.FieldsFuncSeq(text, func(c rune) bool { return strings.ContainsRune(" \t\r\n,{}:\"'#\ufeff\ufffd", c) }) {
+		separators := " \t\r\n,{}:\"'#\ufeff\ufffd"
+		if isSQLFile(f.name) {
+			separators += "();.=`"
+		}
+		for word := range strings.FieldsFuncSeq(text, func(c rune) bool { return strings.ContainsRune(separators, c) }) {
 			f.words[keyOf(word)] = true
 		}
 	}
@@ -282,7 +288,11 @@ func placesOf(row metadata.Value) string {
 		}
 		places[path] = [2]int{at.Line, at.Column}
 		for i, item := range v.Items {
-			visit(metadata.Path(path, v.Step(i)), item)
+			if v.IsScalar() { // the names in SQL from a .sql file
+				visit(path+".@"+item.Key, item)
+			} else {
+				visit(metadata.Path(path, v.Step(i)), item)
+			}
 		}
 	}
 	visit("", row)

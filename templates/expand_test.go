@@ -159,13 +159,13 @@ templates:
 		{`format: csv`, "needs `source`"},
 		{`template: view`, "needs `sql`"},
 		{`template: sink, source: silver.a`, "needs `target`"},
-		{`source: in, sql: SELECT 1`,
-			"sql: the template medallion does not use this field; remove it, or set `template` to one that does: " +
-				"materialized_view, streaming_table, view"},
+		{`template: raw, source: in, sql: SELECT 1`,
+			"sql: the template raw does not use this field; remove it, or set `template` to one that does: " +
+				"materialized_view, medallion, streaming_table, view"},
 		{`template: raw, source: in, filter: x`, "filter: the template raw does not use"},
 		{`source: bronze.a, schema: {a: int}`, "schema: has no effect when the source is a table"},
 		{`template: raw, source: bronze.a`, "is a table"},
-		{`template: streaming_table, source: a`, "write layer.table"},
+		{`template: streaming_table, source: in/a`, "write layer.table"},
 		{`source: in, target: ../x`, `target: "../x" is not a valid table name`},
 		{`source: in, target: "${env:T}"`, "not a valid table name"},
 		{`source: in, target: quarantine.x`, "cannot write to quarantine"},

@@ -71,6 +71,11 @@ func isTable(source string) bool {
 	return ok && !slices.Contains(fileExtensions, strings.ToLower(path.Ext(source)))
 }
 
+func isBareName(name string) bool {
+	_, _, ok := controltable.SplitTable("gold." + name)
+	return ok
+}
+
 // complete checks what the flow's kind needs, and fills in its defaults.
 func (f *Flow) complete(fail func(field, message string)) {
 	f.completeSource(fail)
@@ -106,6 +111,7 @@ func (f *Flow) completeSource(fail func(field, message string)) {
 		}
 	case ok:
 		f.Source = layer + "." + table
+	case f.Kind == Refine && isBareName(f.Source): // the graph finds its layer
 	default:
 		fail("source", fmt.Sprintf("%q is not a table; write layer.table, such as silver.orders", f.Source))
 	}
@@ -121,7 +127,7 @@ func (f *Flow) completeTarget(fail func(field, message string)) {
 	f.Target = cmp.Or(f.Target, f.Step)
 	layer, table, qualified := controltable.SplitTable(f.Target)
 	if !qualified {
-		if _, _, ok := controltable.SplitTable("gold." + f.Target); !ok {
+		if !isBareName(f.Target) {
 			fail("target", fmt.Sprintf("%q is not a valid table name; use letters, digits, _ and -, "+
 				"perhaps after a layer, as in silver.orders", f.Target))
 			return

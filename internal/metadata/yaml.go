@@ -22,9 +22,7 @@ const (
 // YAML would read differently from how it looks. After a syntax error the value is null.
 func ParseYAML(data []byte) (Value, []Error) {
 	if len(data) > MaxBytes {
-		return Value{}, []Error{
-			{Position{1, 1}, fmt.Sprintf("the file is larger than %d MiB; split it into files under metadata/", MaxBytes>>20)},
-		}
+		return Value{}, []Error{errTooLarge}
 	}
 	text := toUTF8(data)
 	r := yamlReader{lines: strings.Split(text, "\n"), open: map[*yaml.Node]bool{}, seen: map[Error]bool{}}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"ingest/internal/lake"
@@ -73,7 +74,7 @@ func copyYAML(ctx context.Context, dir string, to storage.Store) error {
 		return err
 	}
 	for _, file := range append(files, storage.Object{Key: "metadata.yaml"}, storage.Object{Key: "metadata.yml"}) {
-		if extension := strings.ToLower(filepath.Ext(file.Key)); extension != ".yaml" && extension != ".yml" {
+		if !slices.Contains([]string{".yaml", ".yml", ".sql"}, strings.ToLower(filepath.Ext(file.Key))) {
 			continue
 		}
 		text, err := from.Get(ctx, file.Key)

@@ -47,6 +47,7 @@ func (b Builder) Build(ctx context.Context, metadata *controltable.Metadata) *Gr
 	g.nameQuarantines()
 	flows = g.Flows(func(*Flow) bool { return true })
 	for _, flow := range flows {
+		b.qualifyNames(ctx, g, flow)
 		b.link(ctx, g, flow)
 		b.linkChecks(ctx, g, flow)
 	}

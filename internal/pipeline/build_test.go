@@ -121,7 +121,7 @@ func TestTheGraphRefuses(t *testing.T) {
 		says    string
 	}{
 		{[]string{"name: a, template: view, sql: FROM b", "name: b, template: view, sql: FROM a"}, "cycle: a reads b reads a"},
-		{[]string{"name: a, template: view, sql: FROM raw"}, `which no valid stream makes; did you mean "bronze.raw"?`},
+		{[]string{"name: a, template: view, sql: FROM bronze.ra"}, `which no valid stream makes; did you mean "bronze.raw"?`},
 		{[]string{"name: a, template: raw, source: x, target: raw"}, "both a and raw make bronze.raw"},
 		{[]string{"name: a, source: x, cdc_keys: k", "name: b, source: y, target: a"}, "disagree about cdc_keys (k and none)"},
 		{[]string{"name: a, template: sink, source: bronze.raw, target: in/out"}, "they would go round for ever"},

@@ -23,6 +23,7 @@ templates:
         source: bronze.${row.name}
         format: ${row.format}
         target: ${row.target}
+        sql: ${row.sql}
         filter: ${row.filter}
         columns: ${row.columns}
         expectations: ${row.expectations}
@@ -89,7 +90,6 @@ templates:
     flows:
       - <<: *from_table
         when: null
-        sql: ${row.sql}
 
   view:
     doc: Gives a query a name, and stores nothing.

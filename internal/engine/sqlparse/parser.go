@@ -127,6 +127,8 @@ type unparsed struct {
 	syntax bool // else it is another kind of statement
 }
 
+func (u unparsed) Unwrap() error { return u.error }
+
 // tree parses the tokens from start on, between a prefix and a suffix.
 func (p *Parser) tree(ctx context.Context, s *source, start int, prefix, suffix string) (node, error) {
 	var text strings.Builder

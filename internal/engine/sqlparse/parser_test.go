@@ -158,7 +158,6 @@ func TestQueryRefusals(t *testing.T) {
 		"SELECT window(ts, '1 hour') FROM silver.x":    "time_bucket",
 		"FROM silver.x LATERAL VIEW explode(a) t AS b": "unnest",
 		"FROM STREAM(silver.x)":                        "streaming_table",
-		"FROM LIVE.x":                                  "by its layer",
 		"SELECT " + strings.Repeat("(", 500) + "1":     "nest deeper",
 		"SELECT 1" + strings.Repeat("+1", 20_000):      "depth",
 		"SELECT 1" + strings.Repeat(" ", maxBytes):     "limit",

@@ -306,9 +306,21 @@ func pairBrackets(text string, ts tokens) error {
 	return nil
 }
 
-// errorAt adds the line, the column and the text there.
+// placedError is a mistake at an offset in some SQL.
+type placedError struct {
+	text    string
+	offset  int
+	message string
+}
+
 func errorAt(text string, offset int, message string) error {
+	return placedError{text, offset, message}
+}
+
+// Error adds the line, the column and the text there.
+func (e placedError) Error() string {
 	const shown = 30
+	text, offset, message := e.text, e.offset, e.message
 	before := text[:offset]
 	line := 1 + strings.Count(before, "\n")
 	column := 1 + utf8.RuneCountInString(before[strings.LastIndexByte(before, '\n')+1:])
@@ -316,5 +328,5 @@ func errorAt(text string, offset int, message string) error {
 	if runes := []rune(near); len(runes) > shown {
 		near = string(runes[:shown]) + "…"
 	}
-	return fmt.Errorf("%s (line %d, column %d of the SQL: %s)", message, line, column, strings.TrimSpace(near))
+	return fmt.Sprintf("%s (line %d, column %d of the SQL: %s)", message, line, column, strings.TrimSpace(near))
 }
