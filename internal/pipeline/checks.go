@@ -140,7 +140,7 @@ func (f *Flow) After() []*Node { return append(slices.Clip(f.Reads), f.Consults.
 func (n *Node) Promises() string {
 	var digests []string
 	for _, f := range n.Flows {
-		if row := f.Definition; f.IsEnabled() && len(row.Checks)+len(row.Contract) > 0 {
+		if row := f.Definition; f.IsSwitchedOn() && len(row.Checks)+len(row.Contract) > 0 {
 			digests = append(digests, digestOf([]any{row.Checks, row.Contract}))
 		}
 	}

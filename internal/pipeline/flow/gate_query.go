@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,7 +56,7 @@ func (g *Gate) try(ctx context.Context, check *pipeline.Check) (Finding, error) 
 		columns: g.target.Schema,
 		this:    func() (sqlb.SQL, error) { return g.target.Query(ctx, session) },
 		batch:   func() (sqlb.SQL, error) { return g.target.Incoming(ctx, session) },
-		others:  func(of pipeline.Table) (sqlb.SQL, schema.Schema, error) { return g.published(ctx, session, of) },
+		others:  func(of pipeline.Table) (sqlb.SQL, schema.Schema, error) { return g.published(ctx, session, check, of) },
 	})
 	if waiting, ok := errors.AsType[Waiting](err); ok {
 		missing, _ := g.Env.Graph.Find(waiting.For)
@@ -78,15 +79,18 @@ func (g *Gate) try(ctx context.Context, check *pipeline.Check) (Finding, error) 
 	return finding, blameCheck(check, err)
 }
 
-// published reads a table as it was last committed. Before their first batch, the judged node's own tables are empty.
-func (g *Gate) published(ctx context.Context, s *lake.Session, of pipeline.Table) (sqlb.SQL, schema.Schema, error) {
-	rows, columns, err := g.Env.rowsOf(ctx, s, of)
-	if _, waiting := errors.AsType[Waiting](err); !waiting || of.Node != g.writers[0].Node {
-		return rows, columns, err
+// published reads a table as it was last committed. The judged node's own are empty before their first batch,
+// and so beside the batch of a rebuild, which has all rows again.
+func (g *Gate) published(
+	ctx context.Context, s *lake.Session, check *pipeline.Check, of pipeline.Table,
+) (sqlb.SQL, schema.Schema, error) {
+	isFirst := !g.Tx.Base().Has(of.Role) || g.Tx.IsReset() && check.Uses(pipeline.Batch)
+	if of.Node != check.Flow.Node || !isFirst {
+		return g.Env.rowsOf(ctx, s, of)
 	}
-	draft, failed := g.Tx.Table(ctx, of.Role)
-	if failed != nil || !draft.Exists() {
-		return rows, nil, errors.Join(failed, err)
+	draft, err := g.Tx.Table(ctx, of.Role)
+	if err != nil || !draft.Exists() {
+		return sqlb.SQL{}, nil, cmp.Or(err, error(Waiting{of.String()}))
 	}
 	return sqlb.Empty(draft.Schema), draft.Schema, nil
 }
