@@ -41,6 +41,9 @@ func pairingOf(ctx context.Context, env *flow.Env, table pipeline.Table, columns
 			}
 		}
 	}
+	if table.Role != lake.Target {
+		p.ignored = append(p.ignored, schema.Error) // it quotes the rules
+	}
 	if table.Role != lake.Target || len(table.Node.Flows) == 0 {
 		return p
 	}

@@ -80,7 +80,7 @@ func Explain(ctx context.Context, env *flow.Env, name string) ([]Explanation, er
 		i := slices.IndexFunc(streams, func(s Explanation) bool { return s.Name == f.Name })
 		if i < 0 {
 			i = len(streams)
-			streams = append(streams, Explanation{Name: f.Name, Template: f.Template, Pipeline: f.Pipeline, Enabled: f.IsEnabled()})
+			streams = append(streams, Explanation{Name: f.Name, Template: f.Template, Pipeline: f.Pipeline, Enabled: f.IsSwitchedOn()})
 		}
 		streams[i].add(ctx, env, f)
 	}

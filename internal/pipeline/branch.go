@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -38,16 +39,10 @@ const (
 	Sampled
 )
 
-// branchMetadata leaves out all that would tell the outside world of a branch. Serve learns of the
-// parent's commits only by looking, so a stream without a schedule becomes continuous.
+// branchMetadata returns a copy without the settings that would tell the outside world of a branch.
 func branchMetadata(metadata controltable.Metadata) *controltable.Metadata {
 	metadata.Settings = controltable.Settings{Spark: metadata.Settings.Spark, SparkShared: metadata.Settings.SparkShared}
 	metadata.Streams = slices.Clone(metadata.Streams)
-	for i := range metadata.Streams {
-		if metadata.Streams[i].Schedule == "" {
-			metadata.Streams[i].Schedule = "continuous"
-		}
-	}
 	return &metadata
 }
 
@@ -62,6 +57,8 @@ func (f *Flow) findFolder() {
 func (f *Flow) inherit() {
 	if f.builder.Branch != nil && f.Kind != templates.View {
 		f.Share, f.Protected = Inherited, false // a branch holds no only copy
+		// Serve learns of the parent's commits only by looking.
+		f.Stream.Schedule = cmp.Or(f.Stream.Schedule, "continuous")
 	}
 }
 
@@ -180,10 +177,10 @@ func (g *Graph) openAll(ctx context.Context, tables *lake.Lake) (map[*Node]*lake
 	return heads, group.Wait()
 }
 
-// triesSource reports whether a branch reads a stream's source: only files, and only ones that the parent does not read.
+// triesSource reports whether a branch reads a stream's source.
 func (g *Graph) triesSource(f *Flow, inParent *lake.Head) bool {
 	last, hasRun := inParent.Flows[f.ID()]
-	landing, isFiles := f.Landing()
+	refusal := g.Branch.CheckMayRead(f.Definition, f.builder.Dir, f.builder.Secrets)
 	var why string
 	switch {
 	case hasRun && (last.Logic == "" || f.RanAs(last)):
@@ -191,12 +188,8 @@ func (g *Graph) triesSource(f *Flow, inParent *lake.Head) bool {
 	case inParent.Batch > 0:
 		why = fmt.Sprintf("%s is read from the parent, so a change to how its source is read is not tried; "+
 			"to try it, add a stream of another name, on a copy of some files", f.Node)
-	case !isFiles:
-		why = fmt.Sprintf("%s has no data in the parent, and a branch reads only files, in a folder or a bucket; "+
-			"sync it in the parent first", f.Node)
-	case slices.ContainsFunc(g.Branch.Landings, landing.overlaps):
-		why = fmt.Sprintf("%s has no data in the parent, and a branch reads none of the parent's sources; "+
-			"sync it in the parent first, or give it a copy of some files", f.Node)
+	case refusal != nil:
+		why = fmt.Sprintf("%s has no data in the parent, and %v", f.Node, refusal)
 	default:
 		f.Definition.Options = withoutOption(f.Definition.Options, "archive")
 		return true

@@ -1,12 +1,16 @@
 package pipeline
 
 import (
+	"errors"
 	"maps"
+	"slices"
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"ingest/controltable"
 	"ingest/internal/metadata"
+	"ingest/internal/metadata/secret"
 )
 
 // Landing is where a stream reads files.
@@ -19,7 +23,22 @@ type Landing struct {
 
 // Landing returns where a load flow reads, if that is a folder or a bucket. It holds no secret.
 func (f *Flow) Landing() (Landing, bool) {
-	p, scrub := sourcePlace(f.Definition, f.builder.Dir, f.builder.Secrets), scrubberOf(f.Definition, f.builder.Dir)
+	return landingOf(f.Definition, f.builder.Dir, f.builder.Secrets)
+}
+
+// CheckMayRead lets a branch read only files, which that does not use up, and only ones that the parent does not read.
+func (b *Branch) CheckMayRead(row controltable.Row, dir string, vault *secret.Vault) error {
+	switch landing, isFiles := landingOf(row, dir, vault); {
+	case !isFiles:
+		return errors.New("a branch reads only files, in a folder or a bucket; run this stream in the parent first")
+	case slices.ContainsFunc(b.Landings, landing.overlaps):
+		return errors.New("a branch reads none of the parent's sources; run this stream in the parent first, or give it a copy of some files")
+	}
+	return nil
+}
+
+func landingOf(row controltable.Row, dir string, vault *secret.Vault) (Landing, bool) {
+	p, scrub := sourcePlace(row, dir, vault), scrubberOf(row, dir)
 	if p.kind != inFolder {
 		return Landing{}, false
 	}

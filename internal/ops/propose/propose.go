@@ -18,6 +18,7 @@ import (
 	"ingest/internal/metadata/secret"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
+	"ingest/internal/workspace"
 	"ingest/sources"
 )
 
@@ -145,6 +146,13 @@ func (p *proposer) all(ctx context.Context) ([]*Proposal, error) {
 }
 
 func (p *proposer) connect(row controltable.Row) (*pipeline.Source, error) {
+	branch, err := workspace.ReadBranch(p.Dir)
+	if branch != nil {
+		err = branch.CheckMayRead(row, p.Dir, p.vault)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrRequest, err)
+	}
 	source, problems := pipeline.NewSource(row, p.Dir, p.vault)
 	if len(problems) > 0 {
 		return source, fmt.Errorf("%w: %w", ErrRequest, pipeline.JoinFieldErrors(problems))
