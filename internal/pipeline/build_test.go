@@ -127,7 +127,7 @@ func TestTheGraphRefuses(t *testing.T) {
 		{[]string{"name: a, template: sink, source: bronze.raw, target: in/out"}, "they would go round for ever"},
 		{[]string{"name: a, source: bronze.raw, options: {on_change: never}"}, "options.on_change"},
 		{[]string{"name: a, source: 'quue://x'"}, `unknown kind of source "quue"`},
-		{[]string{"name: a, template: materialized_view, sql: FROM bronze.raw LIMIT 1, refresh: incremental"}, "only be recomputed in full"},
+		{[]string{"name: a, template: materialized_view, sql: FROM bronze.raw LIMIT 1 PERCENT, refresh: incremental"}, "only be recomputed in full"},
 		{[]string{streaming + "sql: SELECT 1"}, "must read its source"},
 		{[]string{streaming + "sql: FROM bronze.raw LIMIT 1"}, "cut into batches"},
 		{[]string{streaming + "sql: SELECT DISTINCT k FROM bronze.raw, cdc_keys: k"}, "remove cdc_keys"},

@@ -5,6 +5,10 @@ func Hash(values ...SQL) SQL { return Either("hash($1)", "xxhash64($1)", List(va
 
 // Repeat selects some columns of a query, each row as many times as a positive expression says.
 func Repeat(query SQL, columns []string, times SQL) SQL {
-	copies := Either("unnest(range(CAST($1 AS BIGINT)))", "explode(sequence(1, CAST($1 AS BIGINT)))", times)
-	return F("SELECT $1 FROM (SELECT *, $2 AS __copy FROM ($3) AS counted) AS copies", Idents(columns...), copies, query)
+	return F("SELECT $1 FROM (SELECT *, $2 AS __copy FROM ($3) AS counted) AS copies", Idents(columns...), Copies(times), query)
+}
+
+// Copies is an entry of a select list that gives its row as many times as a positive expression says.
+func Copies(times SQL) SQL {
+	return Either("unnest(range(CAST($1 AS BIGINT)))", "explode(sequence(1, CAST($1 AS BIGINT)))", times)
 }

@@ -8,19 +8,25 @@ import (
 )
 
 // Relation is a query in the form that incremental refresh works on, with WITH queries and
-// named views inlined: a *Table, a *Fixed, a *Union, a *Distinct or a *Select.
+// named views inlined: a *Table, a *Fixed, a *Union, a *Comparison, a *Distinct or a *Select.
 type Relation interface{ relation() }
 
 // Table is a stored table, by its name layer.table.
 type Table struct{ Name string }
 
-// Fixed is a query that reads no table.
+// Fixed is a query that reads no table, unless in a slot.
 type Fixed struct{ SQL sqlb.SQL }
 
 // Union is UNION ALL.
 type Union struct {
 	Left, Right Relation
 	ByName      bool
+}
+
+// Comparison is INTERSECT, or EXCEPT.
+type Comparison struct {
+	Left, Right Relation
+	Except, All bool
 }
 
 // Distinct is the different rows of a relation.
@@ -38,17 +44,22 @@ type Select struct {
 	Grouped, GroupByAll bool
 	GroupBy             sqlb.SQL
 	Keys                []Value
-	Having, Qualify     Value
+	// Sets is nil without ROLLUP, CUBE and GROUPING SETS. Otherwise it is the text of GroupBy before, between and after the Keys.
+	Sets            []sqlb.SQL
+	Having, Qualify Value
 	// Partitions has the PARTITION BY list of each window function.
-	Partitions       [][]Value
-	Windows, OrderBy sqlb.SQL
+	Partitions [][]Value
+	Windows    Value
+	OrderBy    sqlb.SQL
+	Limit      *Limit
 }
 
-func (*Table) relation()    {}
-func (*Fixed) relation()    {}
-func (*Union) relation()    {}
-func (*Distinct) relation() {}
-func (*Select) relation()   {}
+func (*Table) relation()      {}
+func (*Fixed) relation()      {}
+func (*Union) relation()      {}
+func (*Comparison) relation() {}
+func (*Distinct) relation()   {}
+func (*Select) relation()     {}
 
 // Column is an entry of a select list.
 type Column struct {
@@ -73,9 +84,10 @@ func (c Column) Name() string {
 
 // Source is an entry of a FROM clause.
 type Source struct {
-	// Join is the words before the entry, such as "," or LEFT JOIN. Comma and Left are set for these two.
-	Join        sqlb.SQL
-	Comma, Left bool
+	// Join is the words before the entry, such as "," or LEFT JOIN.
+	Join  sqlb.SQL
+	Kind  JoinKind
+	Comma bool
 	// Relation is nil for a table function, whose text is Call.
 	Relation Relation
 	Call     sqlb.SQL
@@ -83,11 +95,37 @@ type Source struct {
 	Alias   sqlb.SQL
 	Name    string
 	Renames bool
-	// Condition is the ON or USING clause. Equal lists the pairs of columns that it requires to be
-	// equal, and Using the names after USING.
-	Condition sqlb.SQL
-	Equal     [][2][]string
-	Using     []string
+	// On is the condition after ON, and Using the names after USING.
+	On    Value
+	Using []string
+	// Unmatched and Partners are for the planner, of a right or full join: the source's rows that
+	// have no partner, and an anti join that finds the other side's.
+	Unmatched Relation
+	Partners  *Source
+}
+
+// JoinKind is how a source joins those before it.
+type JoinKind uint8
+
+// The kinds of join. A comma and CROSS JOIN are inner joins.
+const (
+	InnerJoin JoinKind = iota
+	LeftJoin
+	RightJoin
+	FullJoin
+	SemiJoin
+	AntiJoin
+)
+
+// Condition is the ON or USING clause.
+func (s Source) Condition() sqlb.SQL {
+	switch {
+	case s.Using != nil:
+		return sqlb.F("USING ($1)", sqlb.Idents(s.Using...))
+	case len(s.On.Parts) > 0:
+		return sqlb.F("ON $1", s.On.SQL())
+	}
+	return sqlb.SQL{}
 }
 
 // Value is an expression, cut at its column references and aggregates.
@@ -97,23 +135,28 @@ type Value struct {
 	Bucket bool
 	// Hidden is set if the text refers to columns that are not among the Parts.
 	Hidden bool
+	// And is set for the condition after WHERE or ON.
+	And []Conjunct
 }
 
-// Part is a piece of an expression's text. Column or Aggregate is set if the piece is one.
+// Part is a piece of an expression's text. Column or Aggregate is set if the piece is one, and Over if it is that word.
 type Part struct {
 	SQL       sqlb.SQL
 	Column    []string
 	Aggregate *Aggregate
+	Over      bool
 }
 
 // Aggregate is a call of an aggregate function.
 type Aggregate struct {
 	// Function is in lower case, and count_star for count(*).
 	Function string
-	// Simple is set for a call with at most one argument, and no DISTINCT or ORDER BY.
+	// Simple is set for a call with at most one argument, and no ORDER BY.
 	// Only then are Argument and Filter set.
-	Simple           bool
+	Simple, Distinct bool
 	Argument, Filter Value
+	// Call is the whole text, cut at its column references.
+	Call Value
 }
 
 // Text is a value of one piece.
@@ -132,6 +175,23 @@ func (v Value) Render(each func(Part) sqlb.SQL) sqlb.SQL {
 	return sqlb.Join("", sqlb.Each(v.Parts, each)...)
 }
 
+// WithColumns replaces each column reference, also within aggregates, which become plain text.
+func (v Value) WithColumns(replace func(Part) Part) Value {
+	replaced := Value{Hidden: v.Hidden, Bucket: v.Bucket}
+	for _, part := range v.Parts {
+		switch {
+		case part.Aggregate != nil:
+			call := part.Aggregate.Call.WithColumns(replace)
+			replaced.Parts, replaced.Hidden = append(replaced.Parts, call.Parts...), replaced.Hidden || call.Hidden
+		case part.Column != nil:
+			replaced.Parts = append(replaced.Parts, replace(part))
+		default:
+			replaced.Parts = append(replaced.Parts, part)
+		}
+	}
+	return replaced
+}
+
 // Column returns the reference that is the whole value, or nil.
 func (v Value) Column() []string {
 	if len(v.Parts) != 1 {
@@ -145,6 +205,11 @@ func (v Value) HasAggregate() bool {
 	return slices.ContainsFunc(v.Parts, func(p Part) bool { return p.Aggregate != nil })
 }
 
+// HasWindow reports whether the value calls a window function.
+func (v Value) HasWindow() bool {
+	return slices.ContainsFunc(v.Parts, func(p Part) bool { return p.Over })
+}
+
 // HasColumn reports whether the value refers to a column outside its aggregates.
 func (v Value) HasColumn() bool {
 	return v.Hidden || slices.ContainsFunc(v.Parts, func(p Part) bool { return p.Column != nil })
@@ -154,7 +219,8 @@ func (v Value) HasColumn() bool {
 func (v Value) Same(other Value) bool { return v.canonical() == other.canonical() }
 
 func (v Value) canonical() string {
-	ts, _ := lex(v.SQL().In(sqlb.DuckDB), sqlb.DuckDB)
+	slot := func(n int) sqlb.SQL { return sqlb.F(" @slot $1 ", sqlb.Int(n)) }
+	ts, _ := lex(v.SQL().Fill(slot).In(sqlb.DuckDB), sqlb.DuckDB)
 	var text strings.Builder
 	for _, t := range ts {
 		if t.kind == literal {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -13,15 +14,21 @@ import (
 // maxSelects bounds inlining, which can double a query at each level.
 const maxSelects = 200
 
+// Shaped is a query as a Relation, and what stands in the slots of its text.
+type Shaped struct {
+	Root  Relation
+	Slots []Slot
+}
+
 // Shape gives the query as a Relation. If it has no such form, the result is nil and a reason.
 // view returns the query of a named view.
-func (q *Query) Shape(view func(name string) *Query) (Relation, string) {
+func (q *Query) Shape(view func(name string) *Query) (*Shaped, string) {
 	shared := &shaping{view: view}
 	relation := shared.of(q)
 	if shared.reason != "" {
 		return nil, shared.reason
 	}
-	return relation, ""
+	return &Shaped{relation, shared.slots}, ""
 }
 
 // shaping is what the shapers of a query and of its named views share. After the first reason, results mean nothing.
@@ -29,6 +36,7 @@ type shaping struct {
 	view    func(name string) *Query
 	reason  string
 	selects int
+	slots   []Slot
 }
 
 // shaper reads clauses from the tokens, which keep the text, and what they mean from the tree.
@@ -40,6 +48,9 @@ type shaper struct {
 	owners map[int]node
 	// lambdas has the column references that may be the parameters of a lambda.
 	lambdas map[int]bool
+	// replace has the query's own edits, and the slots. slotEnds has where each slot ends.
+	replace  map[int]edit
+	slotEnds map[int]int
 }
 
 // ctes builds each WITH query in scope afresh for each use.
@@ -59,10 +70,8 @@ func (s *shaping) of(q *Query) Relation {
 	if q == nil || q.tree == nil {
 		return s.refuse("it uses syntax that only Spark reads")
 	}
-	if q.volatile != "" {
-		return s.refuse("%s", q.volatile)
-	}
-	h := &shaper{s, q, map[int][]node{}, map[int]node{}, map[int]bool{}}
+	h := &shaper{s, q, map[int][]node{}, map[int]node{}, map[int]bool{}, map[int]edit{}, map[int]int{}}
+	maps.Copy(h.replace, q.fixed.replace)
 	q.tree.walk(func(n node) bool {
 		if reason := whyNotIncremental(n); reason != "" {
 			s.refuse("%s", reason)
@@ -73,32 +82,30 @@ func (s *shaping) of(q *Query) Relation {
 	if s.reason != "" {
 		return &Fixed{}
 	}
-	return h.query(q.all(), nil)
+	relation := h.query(q.all(), nil)
+	if q.volatile != "" {
+		h.checkVolatile()
+	}
+	return relation
 }
 
 // whyNotIncremental names what in this node makes a change of one row reach rows that cannot be found cheaply.
 func whyNotIncremental(n node) string {
 	switch kind := cmp.Or(n.class(), n.kind()); {
-	case kind == "SUBQUERY" && n.class() != "":
-		return "it has a subquery in an expression; a join can be refreshed incrementally"
-	case kind == "LIMIT_MODIFIER", kind == "LIMIT_PERCENT_MODIFIER":
-		return "it has LIMIT or OFFSET"
+	case kind == "LIMIT_PERCENT_MODIFIER":
+		return "its LIMIT is a percentage"
 	case kind == "RECURSIVE_CTE_NODE":
 		return "it is recursive"
 	case kind == "PIVOT", kind == "COLLATE":
 		return "it uses " + kind
 	case kind == "POSITIONAL_REFERENCE":
 		return "it refers to a column by position"
-	case kind == "SET_OPERATION_NODE" && !strings.HasPrefix(n.text("setop_type"), "UNION"):
-		return "it uses " + n.text("setop_type")
-	case kind == "JOIN" && n.text("join_type") != "INNER" && n.text("join_type") != "LEFT":
-		return "it has a " + n.text("join_type") + " join; only inner and left joins are refreshed incrementally"
 	case kind == "JOIN" && n.text("ref_type") != "REGULAR" && n.text("ref_type") != "CROSS":
 		return "it has a " + n.text("ref_type") + " join; only joins with ON or USING are refreshed incrementally"
 	case n.child("at_clause") != nil:
 		return "it reads a table AT a version or time"
-	case len(n.list("group_sets")) > 1, n.text("type") == "GROUPING_FUNCTION":
-		return "it uses ROLLUP, CUBE or GROUPING SETS"
+	case n.child("sample") != nil:
+		return whyVolatile(n)
 	}
 	return ""
 }
@@ -136,57 +143,63 @@ func (h *shaper) unreadable(i int) Relation {
 	return h.refuse("incremental refresh does not cover its syntax at %q", h.tokens.at(i).value)
 }
 
-// query reads [WITH …] term [UNION [ALL] [BY NAME] term]… [ORDER BY …].
+// query reads [WITH …] terms [ORDER BY …] [LIMIT …].
 func (h *shaper) query(part span, scope ctes) Relation {
 	ts := h.tokens
 	if ts.at(part.from).is("with") {
 		part.from, scope = h.with(part, scope)
 	}
-	operator := -1
+	end := h.setOperator(part)
+	if end < 0 {
+		return h.term(part, scope)
+	}
+	for end < part.to && (!ts[end].is("order", "limit", "offset", "fetch") || !h.startsClause(end)) {
+		end = ts.next(end)
+	}
+	return h.followed(h.terms(span{part.from, end}, scope), span{end, part.to}, scope)
+}
+
+// setOperator finds the one that applies last, or gives -1. INTERSECT binds most tightly.
+func (h *shaper) setOperator(part span) int {
+	ts, last := h.tokens, -1
 	for i := part.from; i < part.to; i = ts.next(i) {
-		if ts.keyword(i, "union") {
-			operator = i
+		isOperator := ts[i].is("union", "except", "intersect") && h.startsClause(i)
+		if isOperator && (!ts[i].is("intersect") || last < 0 || ts[last].is("intersect")) {
+			last = i
 		}
 	}
+	return last
+}
+
+// terms reads term [{UNION | EXCEPT | INTERSECT} [ALL] [BY NAME] term]….
+func (h *shaper) terms(part span, scope ctes) Relation {
+	ts, operator := h.tokens, h.setOperator(part)
 	if operator < 0 {
 		return h.term(part, scope)
 	}
-	right := operator + 1
-	all := ts.at(right).is("all")
-	if ts.at(right).is("all", "distinct") {
-		right++
+	next := operator + 1
+	all := ts.at(next).is("all")
+	if ts.at(next).is("all", "distinct") {
+		next++
 	}
-	union := &Union{ByName: ts.at(right).is("by")}
-	if union.ByName {
-		right += 2
+	byName := ts.at(next).is("by")
+	if byName {
+		next += 2
 	}
-	end := right
-	for end < part.to && (!ts[end].is("order") || !ts.at(end+1).is("by")) {
-		end = ts.next(end)
+	left, right := h.terms(span{part.from, operator}, scope), h.terms(span{next, part.to}, scope)
+	switch {
+	case !ts[operator].is("union"):
+		return &Comparison{Left: left, Right: right, Except: ts[operator].is("except"), All: all}
+	case all:
+		return &Union{left, right, byName}
 	}
-	union.Left, union.Right = h.query(span{part.from, operator}, scope), h.term(span{right, end}, scope)
-	var relation Relation = union
-	if !all {
-		relation = &Distinct{union}
-	}
-	return h.ordered(relation, span{end, part.to})
+	return &Distinct{&Union{left, right, byName}}
 }
 
-// ordered notes an ORDER BY that follows a union or a bracket.
-func (h *shaper) ordered(relation Relation, rest span) Relation {
-	if rest.empty() {
-		return relation
-	}
-	if !h.tokens[rest.from].is("order") {
-		return h.unreadable(rest.from)
-	}
-	return &Select{
-		Columns: []Column{star()}, From: []Source{{Relation: relation, Alias: sqlb.F("AS __ordered")}},
-		OrderBy: h.text(span{rest.from + 2, rest.to}),
-	}
+// Everything is the entry *.
+func Everything() Column {
+	return Column{SQL: sqlb.F("*"), Value: Text(sqlb.F("*")), Many: true, Star: true}
 }
-
-func star() Column { return Column{SQL: sqlb.F("*"), Value: Text(sqlb.F("*")), Many: true, Star: true} }
 
 func (h *shaper) with(part span, outer ctes) (int, ctes) {
 	ts, i, scope := h.tokens, part.from+1, outer
@@ -229,14 +242,22 @@ func (h *shaper) term(part span, scope ctes) Relation {
 	case h.reason != "":
 		return &Fixed{}
 	case first.is("("):
-		return h.ordered(h.query(h.tokens.inside(part.from), scope), span{first.closedBy + 1, part.to})
+		return h.followed(h.query(h.tokens.inside(part.from), scope), span{first.closedBy + 1, part.to}, scope)
 	case first.is("values"):
+		h.subqueries(part, scope)
 		return &Fixed{h.text(part)}
 	case !first.is("select", "from"):
 		return h.unreadable(part.from)
 	}
 	clauses := h.clauses(part)
-	if _, reads := clauses["from"]; !reads {
+	known := len(h.slots)
+	for _, name := range []string{"select", "where", "group", "having", "window", "qualify", "order"} {
+		h.subqueries(clauses[name], scope)
+		if name == "where" || name == "having" || name == "qualify" {
+			h.clocks(clauses[name])
+		}
+	}
+	if clauses["from"].empty() && len(h.slots) == known && !h.holds(part, h.isAggregate) {
 		return &Fixed{h.text(part)}
 	}
 	return h.selectOf(clauses, scope)
@@ -261,11 +282,11 @@ func (h *shaper) clauses(part span) map[string]span {
 func (h *shaper) selectOf(clauses map[string]span, scope ctes) Relation {
 	ts := h.tokens
 	s := &Select{
-		Where: h.value(clauses["where"]), Having: h.value(clauses["having"]), Qualify: h.value(clauses["qualify"]),
-		GroupBy: h.text(clauses["group"]), Windows: h.text(clauses["window"]), OrderBy: h.text(clauses["order"]),
-		Columns: []Column{star()},
+		Where: h.condition(clauses["where"]), Having: h.value(clauses["having"]), Qualify: h.value(clauses["qualify"]),
+		GroupBy: h.text(clauses["group"]), Windows: h.value(clauses["window"]), OrderBy: h.text(clauses["order"]),
+		Columns: []Column{Everything()},
 	}
-	s.From = h.from(clauses["from"], clauses["where"], scope)
+	s.From = h.from(clauses["from"], scope)
 	distinct := false
 	if list, written := clauses["select"]; written {
 		s.Columns = h.selectColumns(h.selectList(list.from - 1))
@@ -278,6 +299,7 @@ func (h *shaper) selectOf(clauses map[string]span, scope ctes) Relation {
 	s.GroupByAll = group.to == group.from+1 && ts.at(group.from).is("all", "*")
 	if !s.GroupByAll {
 		s.Keys = h.keys(group, s.Columns)
+		s.Sets = h.sets(group, clauses)
 	}
 	s.Grouped = !group.empty() || !clauses["having"].empty()
 	for _, name := range []string{"select", "qualify", "order"} {
@@ -287,21 +309,15 @@ func (h *shaper) selectOf(clauses map[string]span, scope ctes) Relation {
 	s.Grouped = s.Grouped || h.holds(clauses["window"], h.isAggregate)
 	if distinct {
 		s.OrderBy = sqlb.SQL{}
-		return h.ordered(&Distinct{s}, h.orderClause(clauses))
+		return h.ordered(&Distinct{s}, clauses, s.Columns)
 	}
+	s.Limit = h.limit(clauses, s.Columns)
 	return s
-}
-
-func (h *shaper) orderClause(clauses map[string]span) span {
-	if order := clauses["order"]; !order.empty() {
-		return span{order.from - 2, order.to}
-	}
-	return span{}
 }
 
 func (h *shaper) selectColumns(list span) []Column {
 	var items []node
-	for i := list.from; i < list.to && items == nil; i++ {
+	for i := list.from; i < list.to && items == nil; i = h.step(i) {
 		items = h.owners[i].children("select_list")
 	}
 	parts := h.tokens.split(list)
@@ -312,7 +328,7 @@ func (h *shaper) selectColumns(list span) []Column {
 	columns := make([]Column, len(parts))
 	for i, part := range parts {
 		n, body := items[i], part
-		c := Column{SQL: h.render(part, h.fixed), Many: n.find(ofClass("STAR")) != nil, Generates: n.find(h.isGenerator) != nil}
+		c := Column{SQL: h.render(part, edits{h.replace, h.fixed.after}), Many: n.find(ofClass("STAR")) != nil, Generates: n.find(h.isGenerator) != nil}
 		if n.text("alias") != "" {
 			c.Alias, body = h.withoutAlias(part)
 		}
@@ -324,24 +340,66 @@ func (h *shaper) selectColumns(list span) []Column {
 	return columns
 }
 
+// keySpans finds the expressions in a GROUP BY list, within its brackets and grouping sets.
+func (h *shaper) keySpans(list span) (keys []span) {
+	ts := h.tokens
+	for _, part := range ts.split(list) {
+		bracket := part.from
+		if ts[bracket].is("grouping") && ts.at(bracket+1).is("sets") {
+			bracket += 2
+		} else if ts[bracket].is("rollup", "cube") {
+			bracket++
+		}
+		if ts.at(bracket).is("(") && ts.next(bracket) == part.to && !h.startsQuery(bracket) {
+			keys = append(keys, h.keySpans(ts.inside(bracket))...)
+		} else {
+			keys = append(keys, part)
+		}
+	}
+	return keys
+}
+
+// sets returns the text around the keys of a GROUP BY that has grouping sets, or nil.
+func (h *shaper) sets(list span, clauses map[string]span) (around []sqlb.SQL) {
+	hasSets := func(part span) bool { return h.tokens[part.from].is("grouping", "rollup", "cube") }
+	asks := func(n node) bool { return n.text("type") == "GROUPING_FUNCTION" }
+	found := slices.ContainsFunc(h.tokens.split(list), hasSets)
+	for _, clause := range clauses {
+		found = found || clause != clauses["from"] && h.holds(clause, asks)
+	}
+	if !found {
+		return nil
+	}
+	start := list.from
+	for _, key := range h.keySpans(list) {
+		around, start = append(around, h.text(span{start, key.from})), key.to
+	}
+	return append(around, h.text(span{start, list.to}))
+}
+
 // keys reads a list in which a number stands for that entry of the select list.
 func (h *shaper) keys(list span, columns []Column) []Value {
-	var keys []Value
-	for _, part := range h.tokens.split(list) {
+	var keys, written []Value
+	for _, part := range h.keySpans(list) {
 		first := h.tokens[part.from]
 		position, err := strconv.Atoi(first.value)
 		switch {
-		case first.is("(") && first.closedBy == part.to-1:
-			keys = append(keys, h.keys(h.tokens.inside(part.from), columns)...)
-		case first.is("grouping", "rollup", "cube"):
-			h.unreadable(part.from)
+		case !h.holds(part, func(node) bool { return true }) && len(h.text(part).Slots()) == 0: // the tree has a repeated key once
+			i := slices.IndexFunc(written, h.value(part).Same)
+			if i < 0 {
+				h.unreadable(part.from)
+				return nil
+			}
+			keys = append(keys, keys[i])
 		case err != nil || first.kind != word || part.to > part.from+1:
 			keys = append(keys, h.value(part))
 		case position < 1 || position > len(columns) || anyMany(columns[:position]):
 			h.refuse("it groups by a position that follows a *")
+			return nil
 		default:
 			keys = append(keys, columns[position-1].Value)
 		}
+		written = append(written, h.value(part))
 	}
 	return keys
 }
@@ -357,12 +415,17 @@ func anyMany(columns []Column) bool {
 
 // partitions returns the PARTITION BY list of each OVER in a clause.
 func (h *shaper) partitions(clause, named span) (lists [][]Value) {
-	for i := clause.from; i < clause.to; i++ {
-		if h.tokens[i].is("over") && h.tokens.at(i-1).is(")", "nulls") && (h.tokens.at(i+1).is("(") || h.tokens.at(i+1).isName()) {
+	for i := clause.from; i < clause.to; i = h.step(i) {
+		if h.isOver(i) {
 			lists = append(lists, h.partition(i+1, named))
 		}
 	}
 	return lists
+}
+
+func (h *shaper) isOver(i int) bool {
+	ts := h.tokens
+	return ts[i].is("over") && ts.at(i-1).is(")", "nulls") && (ts.at(i+1).is("(") || ts.at(i+1).isName())
 }
 
 // partition reads the window at i: a name, or a bracket that may start with one.

@@ -7,33 +7,37 @@ import (
 	"ingest/internal/engine/sqlb"
 )
 
-var joinWords = []string{"join", "inner", "left", "outer", "cross"}
+var (
+	joinKinds = map[string]JoinKind{"left": LeftJoin, "right": RightJoin, "full": FullJoin, "semi": SemiJoin, "anti": AntiJoin}
+	joinWords = []string{"join", "inner", "left", "right", "full", "semi", "anti", "outer", "cross"}
+)
 
 // from reads a FROM clause as a chain of sources.
-func (h *shaper) from(clause, where span, scope ctes) (sources []Source) {
+func (h *shaper) from(clause span, scope ctes) (sources []Source) {
+	if clause.empty() {
+		return []Source{{Relation: &Fixed{sqlb.F("SELECT 1 AS __one")}, Alias: sqlb.F("AS __one")}}
+	}
 	ts := h.tokens
 	for i := clause.from; i < clause.to && h.reason == ""; {
 		start := i
 		for h.joins(i) {
 			i++
 		}
-		source := Source{Join: h.text(span{start, i}), Comma: ts[start].is(","), Left: ts[start].is("left")}
+		source := Source{Join: h.text(span{start, i}), Comma: ts[start].is(",")}
+		if i > start {
+			source.Kind = joinKinds[fold(ts[start].value)]
+		}
 		if len(sources) > 0 == (i == start) {
 			h.unreadable(i)
 		}
 		i = h.source(&source, i, scope)
-		condition := where
 		if ts.at(i).is("on", "using") && i < clause.to {
-			condition = span{i, i}
+			condition := span{i, i}
 			for condition.to < clause.to && !h.joins(condition.to) {
 				condition.to = ts.next(condition.to)
 			}
-			h.condition(&source, condition)
+			h.joinCondition(&source, condition, scope)
 			i = condition.to
-		}
-		_, fixed := source.Relation.(*Fixed)
-		if len(sources) > 0 && source.Relation != nil && !fixed && source.Using == nil && !h.holds(condition, equatesColumns) {
-			h.refuse("it has a join with no equality between columns")
 		}
 		sources = append(sources, source)
 	}
@@ -42,13 +46,8 @@ func (h *shaper) from(clause, where span, scope ctes) (sources []Source) {
 
 // joins reports whether the token at i is part of what stands between two sources.
 func (h *shaper) joins(i int) bool {
-	function := h.tokens.at(i).is("left") && h.tokens.at(i+1).is("(")
+	function := h.tokens.at(i).is("left", "right") && h.tokens.at(i+1).is("(")
 	return h.tokens.at(i).is(",") || h.tokens.keyword(i, joinWords...) && !function
-}
-
-func equatesColumns(n node) bool {
-	return (n.text("type") == "COMPARE_EQUAL" || n.text("type") == "COMPARE_NOT_DISTINCT_FROM") &&
-		n.child("left").find(ofClass("COLUMN_REF")) != nil && n.child("right").find(ofClass("COLUMN_REF")) != nil
 }
 
 // source reads one entry and its alias, and returns the index after them.
@@ -65,9 +64,8 @@ func (h *shaper) source(source *Source, i int, scope ctes) int {
 		if ts.at(end).is("with") {
 			end += 2 // WITH ORDINALITY
 		}
+		h.subqueries(span{i, end}, scope)
 		source.Call = h.text(span{start, end})
-	case i > start:
-		h.refuse("it has a LATERAL subquery")
 	case ts.at(i).is("("):
 		source.Relation, end = h.query(ts.inside(i), scope), ts.next(i)
 	case ref != nil && ref.Layer == "":
@@ -106,9 +104,8 @@ func (h *shaper) alias(source *Source, i int, columns span) int {
 	return i
 }
 
-func (h *shaper) condition(source *Source, clause span) {
+func (h *shaper) joinCondition(source *Source, clause span, scope ctes) {
 	ts := h.tokens
-	source.Condition = h.text(clause)
 	if ts[clause.from].is("using") {
 		for _, name := range ts.split(ts.inside(clause.from + 1)) {
 			source.Using = append(source.Using, ts[name.from].value)
@@ -120,36 +117,18 @@ func (h *shaper) condition(source *Source, clause span) {
 			h.unreadable(i)
 		}
 	}
-	h.tree.walk(func(n node) bool {
-		if on := n.child("condition"); on.find(func(below node) bool { return clause.holds(h.tokenOf(below)) }) != nil {
-			source.Equal = equalColumns(on)
-		}
-		return true
-	})
-}
-
-func equalColumns(condition node) (pairs [][2][]string) {
-	switch condition.text("type") {
-	case "CONJUNCTION_AND":
-		for _, child := range condition.children("children") {
-			pairs = append(pairs, equalColumns(child)...)
-		}
-	case "COMPARE_EQUAL":
-		left, right := condition.child("left").texts("column_names"), condition.child("right").texts("column_names")
-		if left != nil && right != nil {
-			pairs = append(pairs, [2][]string{left, right})
-		}
-	}
-	return pairs
+	clause.from++
+	h.subqueries(clause, scope)
+	source.On = h.condition(clause)
 }
 
 // text renders tokens without the aliases that keep names.
-func (h *shaper) text(part span) sqlb.SQL { return h.render(part, edits{replace: h.fixed.replace}) }
+func (h *shaper) text(part span) sqlb.SQL { return h.render(part, edits{replace: h.replace}) }
 
 // holds reports whether an expression within the tokens matches.
 func (h *shaper) holds(part span, matches func(node) bool) bool {
-	for i := part.from; i < part.to; i++ {
-		if slices.ContainsFunc(h.nodes[i], matches) {
+	for i := part.from; i < part.to; i = h.step(i) {
+		if h.slotEnds[i] == 0 && slices.ContainsFunc(h.nodes[i], matches) {
 			return true
 		}
 	}
@@ -172,6 +151,10 @@ func (h *shaper) value(part span) Value {
 		}
 	}
 	for i := part.from; i < part.to; {
+		if h.slotEnds[i] > 0 {
+			i = h.step(i)
+			continue
+		}
 		piece, end := h.part(i)
 		v.Hidden = v.Hidden || h.lambdas[i] || h.nodeAt(i, isMethodCall) != nil
 		if end == i {
@@ -180,6 +163,12 @@ func (h *shaper) value(part span) Value {
 		}
 		flush(i)
 		piece.SQL = h.text(span{i, end})
+		if piece.Aggregate != nil {
+			call := h.value(span{i + 1, end})
+			call.Parts = slices.Insert(call.Parts, 0, Part{SQL: h.text(span{i, i + 1})})
+			call.Hidden = call.Hidden || h.holds(span{i, end}, ofClass("STAR"))
+			piece.Aggregate.Call = call
+		}
 		v.Parts, plain, i = append(v.Parts, piece), end, end
 	}
 	flush(part.to)
@@ -199,6 +188,9 @@ func (h *shaper) part(i int) (Part, int) {
 	if h.nodeAt(i, ofClass("COLUMN_REF")) != nil && !h.lambdas[i] {
 		return Part{Column: parts}, end
 	}
+	if h.isOver(i) {
+		return Part{Over: true}, i + 1
+	}
 	n := h.nodeAt(i, h.isAggregate)
 	if n == nil {
 		return Part{}, i
@@ -212,9 +204,10 @@ func (h *shaper) part(i int) (Part, int) {
 	if ts.at(end).is("within") {
 		return Part{Aggregate: call}, ts.next(end + 2)
 	}
-	call.Simple = !n.flag("distinct") && !n.flag("export_state") && len(n.child("order_bys").list("orders")) == 0 &&
+	call.Distinct = n.flag("distinct")
+	call.Simple = !n.flag("export_state") && len(n.child("order_bys").list("orders")) == 0 &&
 		len(n.list("children")) <= 1 && n.find(ofClass("STAR")) == nil
-	if ts.at(arguments.from).is("all") {
+	if ts.at(arguments.from).is("all", "distinct") {
 		arguments.from++
 	}
 	call.Argument = h.value(arguments)
@@ -236,7 +229,7 @@ func (h *shaper) isBucket(part span, v Value) bool {
 			columns++
 		}
 	}
-	if columns != 1 || v.Hidden {
+	if columns != 1 || v.Hidden || len(v.SQL().Slots()) > 0 {
 		return false
 	}
 	column := func(s span) bool { _, end := h.part(s.from); return end == s.to && !s.empty() }

@@ -85,9 +85,11 @@ func (r *run) rejectedColumns() schema.Schema {
 
 func (r *run) replaceRejected(tx *lake.Tx, rows sqlb.SQL) error {
 	table, err := tx.Table(r.ctx, lake.Rejected)
-	if err == nil {
-		_, err = replaceRows(r.ctx, r.session, table, rows, shape{columns: r.rejectedColumns()})
+	if err != nil {
+		return err
 	}
+	effect, err := replaceRows(r.ctx, r.session, table, rows, shape{columns: r.rejectedColumns()})
+	r.requarantined = effect != Effect{}
 	return err
 }
 
@@ -135,6 +137,7 @@ func (r *run) sift(result *Result, change Change) (Change, error) {
 		return change, err
 	}
 	rejected := Change{Plus: came.Rejected}
+	r.requarantined = true
 	if went.Quarantined > 0 {
 		rejected.Minus = went.Rejected
 	}

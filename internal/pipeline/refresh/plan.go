@@ -2,6 +2,7 @@ package refresh
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/engine/sqlparse"
+	"ingest/internal/fault"
 	"ingest/internal/lake"
 )
 
@@ -21,6 +23,10 @@ const (
 	Aggregate  = "aggregate"
 	Groups     = "groups"
 	Partitions = "partitions"
+	Subquery   = "subquery"
+	Clock      = "clock"
+	Top        = "top"
+	Whole      = "whole"
 )
 
 var descriptions = map[string]string{
@@ -31,6 +37,10 @@ var descriptions = map[string]string{
 	Aggregate:  "partial aggregates of the changed rows are merged into stored ones",
 	Groups:     "only the touched groups are computed again",
 	Partitions: "only the touched partitions are computed again",
+	Subquery:   "a subquery's result is kept, and the rows that its change may reach are computed again",
+	Clock:      "only the rows that enter or leave as time passes are followed",
+	Top:        "new rows are merged into the first ones, which are sought again if one of them goes",
+	Whole:      "a step over all rows runs again in full, on a stored result",
 }
 
 // Describe says in words what a technique does.
@@ -52,16 +62,19 @@ func (o needsFull) Error() string { return string(o) }
 // the change of its leaves.
 type plan struct {
 	algebra
-	stages     []*stage // each after those that it reads
-	root       sqlparse.Relation
-	techniques []string
+	stages []*stage // each after those that it reads
+	// query is the view as it was written, and root what it has become. With rerun, that is not linear, and runs again whole.
+	query, root sqlparse.Relation
+	rerun       bool
+	techniques  []string
 	// identities has, for a SELECT that gives all its GROUP BY keys, their positions.
 	identities map[sqlparse.Relation][]int
 }
 
 // A stage keeps one SELECT's result, by key.
 type stage struct {
-	role lake.Role
+	role      lake.Role
+	technique string
 	// query gives the state: columns of its own, and last the keys.
 	query   *sqlparse.Select
 	columns []typed
@@ -86,6 +99,16 @@ func (p *plan) refuse(format string, args ...any) sqlparse.Relation {
 	return &sqlparse.Fixed{}
 }
 
+// forgive clears an error in the SQL that was last described, and reports whether there was one.
+func (p *plan) forgive() bool {
+	_, refused := errors.AsType[needsFull](p.err)
+	if p.err == nil || refused || p.ctx.Err() != nil || fault.IsTransient(p.err) {
+		return false
+	}
+	p.err = nil
+	return true
+}
+
 func (p *plan) uses(technique string) {
 	if !slices.Contains(p.techniques, technique) {
 		p.techniques = append(p.techniques, technique)
@@ -106,41 +129,100 @@ func (p *plan) linear(relation sqlparse.Relation) sqlparse.Relation {
 		return &sqlparse.Union{Left: p.linear(r.Left), Right: p.linear(r.Right), ByName: r.ByName}
 	case *sqlparse.Distinct:
 		return p.distinct(p.linear(r.Of))
+	case *sqlparse.Comparison:
+		return p.compared(r)
 	case *sqlparse.Select:
 		return p.linearSelect(r)
+	case *sqlparse.Fixed:
+		if p.reads(r) {
+			return p.refuse("it has a subquery within VALUES")
+		}
 	}
 	return relation
 }
 
-func (p *plan) linearSelect(original *sqlparse.Select) sqlparse.Relation {
-	s, tables, ordered := *original, 0, false
+// linearInputs returns a copy of a SELECT whose sources and subqueries are linear.
+func (p *plan) linearInputs(original *sqlparse.Select) *sqlparse.Select {
+	s, tables := *original, 0
 	s.From = slices.Clone(s.From)
-	for i, source := range s.From {
-		if anywhere(source.Relation, func(r sqlparse.Relation) bool { _, ok := r.(*sqlparse.Table); return ok }) {
+	for i := range s.From {
+		source := &s.From[i]
+		if p.reads(source.Relation) {
 			tables++
 		}
-		ordered = ordered || anywhere(source.Relation, isOrdered)
-		s.From[i].Relation = p.linear(source.Relation)
+		_, stored := source.Relation.(*sqlparse.Table)
+		if i == 0 || stored || source.Relation == nil || p.standsAlone(source.Relation) {
+			source.Relation = p.linear(source.Relation)
+			continue
+		}
+		n := p.addSlot(source.Relation, sqlparse.AsRows)
+		p.slots[n].planned, p.slots[n].lateral = false, true
+		source.Relation, source.Call = nil, sqlb.F("LATERAL ($1)", sqlb.Slot(n))
+	}
+	for _, n := range slotsOf(&s) {
+		p.planSlot(p.slots[n])
+	}
+	for j := range s.From {
+		p.planJoin(&s, j)
 	}
 	if tables > 1 {
 		p.uses(Join)
 	}
-	if p.err != nil || !s.Grouped && len(s.Partitions) == 0 && len(s.DistinctOn) == 0 {
-		return &s
+	return &s
+}
+
+func (p *plan) linearSelect(original *sqlparse.Select) sqlparse.Relation {
+	if original.Limit != nil {
+		return p.limited(original)
 	}
-	scope := &scope{plan: p, query: &s}
-	if len(s.Partitions) == 0 && len(s.DistinctOn) == 0 {
-		if positions, found := scope.identity(); found {
+	s := p.linearInputs(original)
+	if p.err != nil || !s.Grouped && len(s.Partitions) == 0 && len(s.DistinctOn) == 0 {
+		return s
+	}
+	scope := newScope(p, s)
+	scope.last = sqlparse.Relation(original) == p.query
+	if s.Grouped && len(s.DistinctOn) == 0 {
+		if positions, found := scope.identity(); found && s.Sets == nil && len(s.Partitions) == 0 {
 			p.identities[original] = positions
 		}
-		if merged := p.merged(scope); merged != nil {
-			return merged
+		if grouped := p.grouped(scope); grouped != nil {
+			return grouped
 		}
 	}
-	if ordered {
-		return p.refuse("an aggregate or a window function may depend on the ORDER BY of a subquery; order within the function")
+	if slices.ContainsFunc(original.From, func(source sqlparse.Source) bool { return p.anywhere(source.Relation, isOrdered) }) {
+		scope.ordered = true
 	}
 	return p.recomputed(scope)
+}
+
+// grouped makes a stage of a SELECT's groups alone, and finishes them above it. It returns nil if it cannot, or need not.
+func (p *plan) grouped(scope *scope) sqlparse.Relation {
+	s := scope.query
+	windows := len(s.Partitions) > 0
+	if windows && s.Sets == nil && len(scope.commonPartition()) > 0 {
+		return nil
+	}
+	modes := []mode{merging}
+	switch {
+	case s.Sets != nil:
+		modes = []mode{remerging}
+	case len(scope.groupKeys()) == 0:
+		modes = append(modes, remerging)
+	case windows || slices.ContainsFunc(slotsOf(&sqlparse.Select{Columns: s.Columns, Having: s.Having}), p.isLive):
+		if !slices.ContainsFunc(s.From, func(source sqlparse.Source) bool { return p.anywhere(source.Relation, isOrdered) }) {
+			modes = append(modes, recomputing)
+		}
+	}
+	for _, mode := range modes {
+		switch finished := p.merged(scope, mode); {
+		case finished == nil:
+		case windows || finished.Grouped:
+			return p.whole(finished, scope.outputNames(), scope.last)
+		default:
+			return finished
+		}
+	}
+	return nil
 }
 
 func isOrdered(relation sqlparse.Relation) bool {
@@ -148,72 +230,81 @@ func isOrdered(relation sqlparse.Relation) bool {
 	return ok && !s.OrderBy.IsZero() && len(s.DistinctOn) == 0
 }
 
-// distinct counts each row: it is there while its count is not 0.
-func (p *plan) distinct(of sqlparse.Relation) sqlparse.Relation {
-	s := &sqlparse.Select{Grouped: true, From: []sqlparse.Source{{Relation: of, Alias: sqlb.F("AS repeated")}}}
-	for _, c := range p.describe(p.at(of, never)) {
-		s.Keys = append(s.Keys, sqlparse.Named(c.Name))
-		s.Columns = append(s.Columns, sqlparse.Column{SQL: sqlb.Ident(c.Name), Value: sqlparse.Named(c.Name)})
-	}
-	s.GroupBy = sqlb.List(sqlb.Each(s.Keys, sqlparse.Value.SQL)...)
-	if merged := p.merged(&scope{plan: p, query: s}); merged != nil {
-		return merged
-	}
-	return p.refuse("the columns of its DISTINCT cannot be counted")
-}
-
 // recomputed makes a stage that runs the SELECT again for the keys that a change touches.
 func (p *plan) recomputed(scope *scope) sqlparse.Relation {
-	s, technique := scope.query, Groups
+	s := scope.query
 	var keys []sqlparse.Value
 	switch {
+	case scope.ordered:
+		return p.refuse("an aggregate or a window function may depend on the ORDER BY of a subquery; order within the function")
 	case len(s.DistinctOn) > 0 && (s.Grouped || len(s.Partitions) > 0):
 		return p.refuse("it has DISTINCT ON together with an aggregate or a window function")
 	case len(s.DistinctOn) > 0:
 		for _, key := range s.DistinctOn {
 			keys = append(keys, scope.aliasFirst(key))
 		}
+	case s.Sets != nil:
+		return p.keyless(scope, "it has grouping sets, and an aggregate that cannot be merged from parts")
 	case len(s.Partitions) > 0:
-		technique, keys = Partitions, scope.commonPartition()
-		if len(keys) == 0 {
-			return p.refuse("its window functions have no PARTITION BY column in common, so one row can change all")
+		if keys = scope.commonPartition(); len(keys) > 0 {
+			return p.keyed(scope, keys, Partitions)
 		}
+		return p.keyless(scope, "its window functions have no PARTITION BY column in common, so one row can change all")
 	default:
-		keys = scope.groupKeys()
-		if len(keys) == 0 {
-			return p.refuse("it has no GROUP BY columns, and an aggregate that cannot be merged from parts")
+		if keys = scope.groupKeys(); len(keys) == 0 {
+			return p.keyless(scope, "it has no GROUP BY columns, and an aggregate that cannot be merged from parts")
 		}
 	}
-	outputs := p.describe(statement(s, p.from(s, never, nil)))
+	return p.keyed(scope, keys, Groups)
+}
+
+func (p *plan) keyed(scope *scope, keys []sqlparse.Value, technique string) sqlparse.Relation {
+	s := scope.query
 	query := *s
 	query.Columns = slices.Concat(s.Columns, aliased(keys, "__key"))
-	st := &stage{query: &query, keys: keys, where: scope.expand(s.Where, len(s.Columns))}
-	table := p.add(st, technique)
-	if p.err != nil {
-		return table
-	}
-	reader := &sqlparse.Select{From: []sqlparse.Source{{Relation: table, Alias: sqlb.F("AS state")}}}
-	for i, output := range outputs {
-		reader.Columns = append(reader.Columns, column(st.columns[i].read(), output.Name))
-	}
-	return reader
+	return p.reader(&stage{query: &query, technique: technique, keys: keys, where: scope.key(s.Where)}, fields(p.columnsOf(s)).Names())
 }
 
-func column(value sqlparse.Value, name string) sqlparse.Column {
-	return sqlparse.Column{SQL: sqlb.As(value.SQL(), name), Value: value, Alias: name}
+// keyless plans a SELECT in which any row can change the whole result. What it can spare is the
+// work beneath: it stores the rows that are left after the joins and filters. If there are none, it refuses.
+func (p *plan) keyless(scope *scope, refusal string) sqlparse.Relation {
+	s, names := scope.query, fields(p.columnsOf(scope.query)).Names()
+	if !p.anywhere(s, p.isInput) {
+		return p.whole(s, names, scope.last)
+	}
+	selects := func(r sqlparse.Relation) bool {
+		s, ok := r.(*sqlparse.Select)
+		return ok && (len(s.From) > 1 || len(s.Where.Parts) > 0)
+	}
+	if !p.anywhere(s, selects) || slices.ContainsFunc(slices.Concat(s.Having.Parts, s.Qualify.Parts), scope.isAmbiguous) {
+		return p.refuse("%s", refusal)
+	}
+	var rest *sqlparse.Select
+	if len(s.From) == 1 && s.From[0].Relation != nil && slices.ContainsFunc(s.Columns, func(c sqlparse.Column) bool { return c.Many }) {
+		copied := *s
+		inner := &sqlparse.Select{Columns: []sqlparse.Column{sqlparse.Everything()}, From: s.From, Where: scope.key(s.Where)}
+		rest, copied.From, copied.Where = &copied, over(inner, cmp.Or(s.From[0].Name, innerName)), sqlparse.Value{}
+	} else if rest = scope.narrowed(); slices.ContainsFunc(slotsOf(rest), p.isCorrelated) {
+		return p.refuse("%s", refusal)
+	}
+	inner := rest.From[0].Relation.(*sqlparse.Select)
+	rest.From[0].Relation = p.reader(&stage{query: inner, technique: Rows}, fields(p.columnsOf(inner)).Names())
+	return p.whole(rest, names, scope.last)
 }
 
-func aliased(values []sqlparse.Value, prefix string) []sqlparse.Column {
-	columns := make([]sqlparse.Column, len(values))
-	for i, name := range numbered(prefix, len(values)) {
-		columns[i] = column(values[i], name)
+// whole runs a SELECT again whenever what it reads has changed. The view's last step needs no state for that.
+func (p *plan) whole(s *sqlparse.Select, names []string, last bool) sqlparse.Relation {
+	if last {
+		p.uses(Whole)
+		p.rerun = true
+		return s
 	}
-	return columns
+	return p.reader(&stage{query: s, technique: Whole}, names)
 }
 
 // describeStage names and types the state's columns.
 func (p *plan) describeStage(st *stage) {
-	st.columns = p.describe(statement(st.query, p.from(st.query, never, nil)))
+	st.columns = p.columnsOf(st.query)
 	if p.err != nil {
 		return
 	}
@@ -228,14 +319,26 @@ func (p *plan) describeStage(st *stage) {
 	}
 }
 
-// add makes a stage part of the plan, and returns its state.
-func (p *plan) add(st *stage, technique string) *sqlparse.Table {
+// reader makes a stage part of the plan, and returns the first columns of its state, under these names.
+func (p *plan) reader(st *stage, names []string) sqlparse.Relation {
 	if st.columns == nil {
 		p.describeStage(st)
+	}
+	unfiltered := *st.query
+	unfiltered.Where = sqlparse.Value{}
+	if st.technique != Whole && slices.ContainsFunc(slotsOf(&unfiltered), p.isClock) {
+		p.refuse("it uses the clock within an aggregate, or above a window function")
+	}
+	if p.err != nil {
+		return &sqlparse.Fixed{}
 	}
 	st.role = lake.Role(statePrefix + strconv.Itoa(len(p.stages)))
 	p.stages = append(p.stages, st)
 	p.leaves[string(st.role)] = &leaf{now: &lake.Table{Schema: fields(st.columns)}}
-	p.uses(technique)
-	return &sqlparse.Table{Name: string(st.role)}
+	p.uses(st.technique)
+	reader := &sqlparse.Select{From: over(&sqlparse.Table{Name: string(st.role)}, "state")}
+	for i, name := range names {
+		reader.Columns = append(reader.Columns, column(st.columns[i].read(), name))
+	}
+	return reader
 }

@@ -7,11 +7,14 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/lake"
+	"ingest/internal/testkit"
 )
 
 var (
@@ -25,8 +28,20 @@ var namedViews = map[string]string{
 	"named":  "SELECT p.who, p.name, c.region FROM silver.p p LEFT JOIN silver.c c ON c.city = p.city",
 }
 
+// kept is a query, and the technique that keeps it.
+type kept struct{ technique, sql string }
+
+// listed reads a file in which each line is a technique and a query.
+func listed(file string) (all []kept) {
+	for line := range strings.Lines(string(must(os.ReadFile("testdata/" + file)))) {
+		technique, text, _ := strings.Cut(strings.TrimSpace(line), " ")
+		all = append(all, kept{technique, text})
+	}
+	return all
+}
+
 // Each view may read those before it, as gold.v0 and so on.
-var techniques = []struct{ technique, sql string }{
+var techniques = []kept{
 	{Rows, "SELECT who, n, upper(tag) AS tag FROM silver.o WHERE n > 2 OR n IS NULL"},
 	{Rows, "SELECT * EXCLUDE (id), {'n': n} AS s, [tag] AS l, ts - TIMESTAMPTZ '2026-01-01' AS age FROM live"},
 	{Rows, "SELECT who, tag FROM silver.o UNION ALL SELECT who + 0.5, name FROM silver.p UNION ALL SELECT 1, 'fixed' ORDER BY 1"},
@@ -149,18 +164,16 @@ func seeded(t *testing.T, stream uint64) (*world, *generator) {
 	return w, g
 }
 
-// Each line of the file is a technique and a query: unusual syntax, aliases that hide columns, nested and NULL types.
+// The file has unusual syntax, aliases that hide columns, nested and NULL types.
 func TestAwkwardSQL(t *testing.T) {
 	w, g := seeded(t, 1)
+	views := testkit.Sample(t, listed("awkward.txt"), 36)
 	for round := range 2 {
-		i := 0
-		for line := range strings.Lines(string(must(os.ReadFile("testdata/awkward.txt")))) {
-			technique, text, _ := strings.Cut(line, " ")
-			i++
+		for i, c := range views {
 			if round == 0 {
-				technique = Full
+				c.technique = Full
 			}
-			w.check(definition{Name: fmt.Sprint("v", i), SQL: text}, technique)
+			w.check(definition{Name: fmt.Sprint("v", i), SQL: c.sql}, c.technique)
 		}
 		for _, table := range tables {
 			w.write(table, "id % 3 = 0", g.rows(table, 4))
@@ -173,8 +186,10 @@ func TestViewsEqualTheirSQL(t *testing.T) {
 	for _, smallTable = range []int64{smallTable, 0} {
 		t.Run(fmt.Sprint("searching tables above ", smallTable), func(t *testing.T) {
 			w, g := seeded(t, uint64(smallTable))
+			views := slices.Concat(techniques[:5], testkit.Sample(t, techniques[5:], 8), testkit.Sample(t, listed("shapes.txt"), 12))
 			for round := range *rounds + 1 {
-				for i, c := range techniques {
+				w.setClock(time.Date(2026, 1, 2, g.IntN(100), 0, 0, 0, time.UTC))
+				for i, c := range views {
 					row, want := definition{Name: fmt.Sprint("v", i), SQL: c.sql}, c.technique
 					if round == 0 {
 						want = "first refresh"

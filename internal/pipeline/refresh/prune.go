@@ -17,10 +17,11 @@ var smallTable int64 = 20_000
 // A filter says which rows matter: those in which a column, or its time bucket, has one of some values.
 // It only saves work. Ignoring it changes no result.
 type filter struct {
-	column []string
-	bucket sqlparse.Value // zero for the column itself
-	values sqlb.SQL       // a query of one column
-	nulls  bool           // whether a NULL among the values matches NULL
+	column  []string
+	bucket  sqlparse.Value // zero for the column itself
+	values  sqlb.SQL       // a query of one column
+	nulls   bool           // whether a NULL among the values matches NULL
+	between bool           // whether all from the least value to the greatest match too, and after a NULL all others
 }
 
 // keyFilter restates a filter on a value as one on the value's column.
@@ -124,6 +125,9 @@ func (w *work) prune(table *lake.Table, filters []filter) (files []delta.File, b
 		}
 		f.values = w.stage(sqlb.F("SELECT DISTINCT wanted FROM ($1) AS touched", f.values))
 		span := w.one(sqlb.F("SELECT min(wanted), max(wanted), count(*) - count(wanted) FROM ($1) AS touched", f.values), 3)
+		if f.between && span.Int(2) > 0 {
+			continue
+		}
 		f.nulls = f.nulls && span.Int(2) > 0
 		files = w.overlapping(table, files, column, f)
 		if f.nulls || !span[0].Valid {
@@ -151,6 +155,9 @@ func (f filter) ordersAlike(column schema.Type, values typed) bool {
 	if f.bucket.Bucket {
 		return isTime(column) && isTime(values.Type)
 	}
+	if f.between && (isTime(column) && isTime(values.Type) || column.IsNumber() && values.Type.IsNumber()) {
+		return true
+	}
 	return column.IsInteger() && values.Type.IsInteger() || column.Equal(values.Type) && (values.native == "" || isTime(column))
 }
 
@@ -176,8 +183,12 @@ func (w *work) overlapping(table *lake.Table, files []delta.File, column schema.
 	}
 	if len(ranges) > 0 {
 		bound := func(name string) sqlb.SQL { return f.of(sqlb.Cast(sqlb.Ident(name), column.Type)) }
+		values := sqlb.Select(f.values, sqlb.F("wanted AS least, wanted AS most"))
+		if f.between {
+			values = sqlb.Select(f.values, sqlb.F("min(wanted) AS least, max(wanted) AS most"))
+		}
 		for _, row := range w.rows(sqlb.F("SELECT n FROM (SELECT n, $1 AS low, $2 AS high FROM (VALUES $3) AS files(n, low, high)) AS ranges "+
-			"SEMI JOIN ($4) AS touched ON wanted BETWEEN low AND high", bound("low"), bound("high"), sqlb.List(ranges...), f.values)) {
+			"SEMI JOIN ($4) AS touched ON most >= low AND least <= high", bound("low"), bound("high"), sqlb.List(ranges...), values)) {
 			keep[row.Int(0)] = true
 		}
 	}

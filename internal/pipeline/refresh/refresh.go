@@ -15,6 +15,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"ingest/internal/engine"
 	"ingest/internal/engine/sqlb"
@@ -97,6 +98,8 @@ type memory struct {
 	// Volatile is set if the view may change though no input does.
 	Volatile bool   `json:"restless,omitempty"`
 	Last     Choice `json:"last"`
+	// Clock is the time for which the rows and the state were computed, if they follow the clock.
+	Clock time.Time `json:"clock,omitzero"`
 }
 
 // memoryFormat changes whenever state tables are laid out otherwise. Any other format means a full recompute.
@@ -161,7 +164,7 @@ func (v *View) Run(ctx context.Context, session *lake.Session, head *lake.Head) 
 		}
 		choice = Choice{Full, reasonFor(err)}
 	}
-	if r.plan != nil && len(r.plan.stages) > 0 {
+	if r.plan != nil && (len(r.plan.stages) > 0 || r.volatile) {
 		result, err := r.attempt(choice, r.rebuild)
 		if !r.mayFallBack(err) {
 			return result, err
@@ -288,6 +291,12 @@ func (r *run) attempt(choice Choice, refresh func(*Result) error) (Result, error
 	m := memory{Format: memoryFormat, Definition: r.definition(), Volatile: r.volatile, Last: choice}
 	if r.plan != nil {
 		m.Types = r.types
+	}
+	if r.plan != nil && r.volatile {
+		m.Clock = r.plan.clock.now
+		if choice.Technique != Full && len(r.changes) == 0 && result.Effect == (Effect{}) && !r.requarantined && !r.plan.wrote() {
+			m.Clock = r.plan.clock.before // what is stored is as right for that time, and so there is nothing to commit
+		}
 	}
 	progress := result.Tx.Flows[r.Key]
 	progress.Inputs = map[string]lake.Bookmark{}

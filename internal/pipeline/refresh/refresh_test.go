@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"ingest/internal/engine"
 	"ingest/internal/engine/duck"
@@ -31,17 +32,26 @@ func must[T any](value T, err error) T {
 // world is a lake whose silver tables a test writes directly.
 type world struct {
 	testing.TB
-	lake  *lake.Lake
-	named map[string]string
+	lake    *lake.Lake
+	named   map[string]string
+	atClock *strings.Replacer
 	// engine runs the refreshes. All else, and so each expected result, is DuckDB's.
 	engine func() engine.Session
 }
 
 func newWorld(t testing.TB) *world {
-	w := &world{TB: t, lake: lake.New(storage.NewFolder(t.TempDir()))}
+	w := &world{TB: t, lake: lake.New(storage.NewFolder(t.TempDir())), atClock: strings.NewReplacer()}
 	w.engine = func() engine.Session { return database.Session() }
 	t.Cleanup(func() { _ = w.lake.Close() })
 	return w
+}
+
+// setClock fixes the time, for refreshes and for the results that they are compared with.
+func (w *world) setClock(now time.Time) {
+	clock = func() time.Time { return now }
+	w.Cleanup(func() { clock = time.Now })
+	instant := sqlb.Time(now).In(sqlb.DuckDB)
+	w.atClock = strings.NewReplacer("now()", instant, "current_timestamp", instant, "current_date", "CAST("+instant+" AS DATE)")
 }
 
 func (w *world) with(use func(*lake.Session)) {
@@ -89,11 +99,13 @@ func (w *world) correct(name, remove, add string) {
 type definition struct {
 	Name, SQL, Refresh string
 	Expectations       []rules.Expectation
+	Unread             bool
 }
 
 func (w *world) view(row definition) *View {
 	v := &View{
-		Key: row.Name, Spec: Spec{SQL: row.SQL, Demand: row.Refresh, Rules: rules.Spec{Expectations: row.Expectations}},
+		Key: row.Name, Unread: row.Unread,
+		Spec:   Spec{SQL: row.SQL, Demand: row.Refresh, Rules: rules.Spec{Expectations: row.Expectations}},
 		Parser: parser(), Dialect: w.engine().Dialect(), Inputs: map[string]Input{}, Named: map[string]*sqlparse.Query{},
 	}
 	var visit func(text string)
@@ -155,13 +167,14 @@ func (w *world) check(row definition, want string) Result {
 	w.Helper()
 	result, err := w.refresh(row)
 	if err != nil {
-		w.Fatalf("%s: %v", row.SQL, err)
+		w.Errorf("%s: %v", row.SQL, err)
+		return result
 	}
 	if result.Technique != want && (result.Technique != Full || !strings.Contains("full: "+result.Reason, want)) {
 		w.Errorf("%s\nwas refreshed by %+v, want %s", row.SQL, result.Choice, want)
 	}
-	if got, want := w.show("FROM gold."+row.Name), w.show(row.SQL); got != want && len(row.Expectations) == 0 {
-		w.Fatalf("%s\nby %+v\ngot  %.2000s\nwant %.2000s", row.SQL, result.Choice, got, want)
+	if got, want := w.show("FROM gold."+row.Name), w.show(w.atClock.Replace(row.SQL)); got != want && len(row.Expectations) == 0 {
+		w.Errorf("%s\nby %+v\ngot  %.2000s\nwant %.2000s", row.SQL, result.Choice, got, want)
 	}
 	return result
 }
@@ -198,20 +211,20 @@ func TestNothingChanged(t *testing.T) {
 
 func TestReasons(t *testing.T) {
 	for text, want := range map[string]string{
-		"SELECT k FROM silver.t ORDER BY k LIMIT 1":                                  "LIMIT",
-		"SELECT k FROM silver.t WHERE current_date > DATE '2000-01-01'":              "clock",
-		"SELECT k FROM silver.t WHERE random() < 2":                                  "randomness",
-		"SELECT k FROM silver.t WHERE k IN (SELECT max(k) FROM silver.t)":            "subquery",
-		"SELECT count(DISTINCT k) AS n FROM silver.t":                                "no GROUP BY",
-		"SELECT rank() OVER (ORDER BY k) AS r FROM silver.t":                         "PARTITION BY",
-		"SELECT k, count(*) AS n FROM silver.t GROUP BY ROLLUP (k)":                  "ROLLUP",
-		"SELECT k FROM silver.t a FULL JOIN silver.t b USING (k)":                    "FULL join",
-		"SELECT a.k FROM silver.t a JOIN silver.t b ON a.k < b.k":                    "no equality",
-		"SELECT DISTINCT to_days(k) AS d FROM silver.t":                              "INTERVAL",
-		"SELECT k FROM silver.t EXCEPT SELECT 1":                                     "EXCEPT",
-		"SELECT k, list(k) AS l FROM (FROM silver.t ORDER BY k) GROUP BY k":          "ORDER BY",
-		"SELECT k::VARCHAR COLLATE nocase AS c FROM silver.t GROUP BY ALL":           "COLLATE",
-		"FROM (SELECT k, max(('a' || k)::INT) FROM silver.t GROUP BY k) WHERE k < 0": "Conversion",
+		"SELECT k FROM silver.t ORDER BY k LIMIT 100 PERCENT":                                          "LIMIT",
+		"SELECT k, current_date > DATE '2000-01-01' AS late FROM silver.t":                             "clock",
+		"SELECT k FROM (SELECT k, 1 AS today FROM silver.t) t(k, current_date) WHERE current_date = 1": "clock",
+		"SELECT k FROM silver.t WHERE random() < 2":                                                    "randomness",
+		"SELECT (SELECT median(k) FROM silver.t WHERE k <= a.k) AS m FROM silver.t a":                  "correlated",
+		"SELECT (SELECT sum(k)) AS n FROM silver.t":                                                    "outer query",
+		"SELECT median(k) AS n FROM silver.t":                                                          "no GROUP BY",
+		"SELECT rank() OVER (ORDER BY k) AS r FROM silver.t":                                           "PARTITION BY",
+		"SELECT k, median(k) AS n FROM silver.t GROUP BY ROLLUP (k)":                                   "grouping sets",
+		"SELECT k FROM silver.t FULL JOIN (SELECT 0.5 AS k) USING (k)":                                 "differ in type",
+		"SELECT DISTINCT to_days(k) AS d FROM silver.t":                                                "INTERVAL",
+		"SELECT k, list(k) AS l FROM (FROM silver.t ORDER BY k) GROUP BY k":                            "ORDER BY",
+		"SELECT k::VARCHAR COLLATE nocase AS c FROM silver.t GROUP BY ALL":                             "COLLATE",
+		"FROM (SELECT k, max(('a' || k)::INT) FROM silver.t GROUP BY k) WHERE k < 0":                   "Conversion",
 	} {
 		w := newWorld(t)
 		for k := range 2 {
@@ -221,10 +234,32 @@ func TestReasons(t *testing.T) {
 	}
 }
 
+func TestTimeAloneRefreshes(t *testing.T) {
+	w, view := newWorld(t), sql("SELECT k FROM silver.t WHERE ts > now() - INTERVAL 1 DAY")
+	view.Expectations = []rules.Expectation{{Name: "odd", Expr: "k % 2 = 1", Action: "quarantine"}}
+	w.write("silver.t", "", "SELECT range AS k, TIMESTAMPTZ '2026-01-01' + to_hours(10 * range) AS ts FROM range(4)")
+	at := func(hour int, technique string) int64 {
+		w.setClock(time.Date(2026, 1, 1, hour, 0, 0, 0, time.UTC))
+		w.check(view, technique)
+		return w.head("gold.v").Batch
+	}
+	at(20, "first refresh")
+	if at(21, Clock) != at(22, Clock) {
+		t.Error("a refresh committed, though no row entered or left")
+	}
+	at(25, Clock)
+	w.want("SELECT k FROM quarantine.v", "k 2")
+	at(35, Clock)
+	w.want("FROM gold.v", "k 3")
+	at(23, Clock)
+	w.want("FROM gold.v", "k 1 3")
+	w.want("SELECT k FROM quarantine.v", "k 0 2")
+}
+
 func TestDemands(t *testing.T) {
 	w := newWorld(t)
 	w.write("silver.t", "", "SELECT 1 AS k")
-	_, err := w.refresh(definition{Name: "v", SQL: "FROM silver.t LIMIT 1", Refresh: Incremental})
+	_, err := w.refresh(definition{Name: "v", SQL: "FROM silver.t LIMIT 1 PERCENT", Refresh: Incremental})
 	if err == nil || !strings.Contains(err.Error(), "LIMIT") {
 		t.Errorf("got %v", err)
 	}

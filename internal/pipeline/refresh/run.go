@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
@@ -18,6 +19,8 @@ import (
 	"ingest/internal/pipeline/cdc"
 	"ingest/internal/pipeline/rules"
 )
+
+var clock = time.Now
 
 // run is one refresh of a view.
 type run struct {
@@ -39,6 +42,8 @@ type run struct {
 	types     string
 	identity  []string
 	changes   map[string]*lake.Changes
+	// requarantined is set once the quarantine has changed.
+	requarantined bool
 }
 
 func (v *View) prepare(ctx context.Context, session *lake.Session, head *lake.Head) (*run, error) {
@@ -118,12 +123,12 @@ func (r *run) resolver(when moment) sqlparse.Resolver {
 // whyFull finds what, beside the shape of the query, calls for a full recompute.
 func (r *run) whyFull() (why string) {
 	for _, query := range r.queries() {
-		why = cmp.Or(why, query.Volatile())
+		r.volatile = r.volatile || query.Volatile() != ""
 	}
 	if volatile := r.rules.Volatile(); volatile != "" {
 		why = cmp.Or(why, "a rule may judge a row otherwise each time: "+volatile)
 	}
-	r.volatile = why != ""
+	r.volatile = r.volatile || why != ""
 	for _, expectation := range r.Rules.Expectations {
 		if rule, err := r.Parser.Expr(r.ctx, expectation.Expr, r.Dialect); err == nil && len(rule.Tables()) > 0 {
 			why = cmp.Or(why, "the rule "+expectation.Name+" reads a table")
@@ -144,11 +149,23 @@ func (r *run) whyFull() (why string) {
 }
 
 func (r *run) makePlan() error {
-	relation, why := r.query.Shape(func(name string) *sqlparse.Query { return r.Named[name] })
-	if relation == nil {
+	shaped, why := r.query.Shape(func(name string) *sqlparse.Query { return r.Named[name] })
+	if shaped == nil {
 		return needsFull(why)
 	}
-	p := &plan{algebra: algebra{&work{ctx: r.ctx, session: r.session}, map[string]*leaf{}}, identities: map[sqlparse.Relation][]int{}}
+	relation := shaped.Root
+	p := &plan{query: relation, identities: map[sqlparse.Relation][]int{}}
+	p.work = &work{ctx: r.ctx, session: r.session, described: map[sqlb.SQL][]typed{}}
+	p.leaves, p.slots = map[string]*leaf{}, map[int]*slot{}
+	p.clock.before, p.clock.now = r.remembered(r.head).Clock, clock().UTC().Truncate(time.Microsecond)
+	for n, each := range shaped.Slots {
+		p.slots[n] = &slot{Slot: each}
+		for _, table := range r.tables {
+			if each.Query == nil && table.Schema.Has(each.Clock) {
+				return needsFull(each.Clock + " is both the clock and a column")
+			}
+		}
+	}
 	var types []any
 	for _, name := range slices.Sorted(maps.Keys(r.tables)) {
 		p.leaves[name] = &leaf{now: r.tables[name]}
@@ -178,7 +195,7 @@ func (r *run) makePlan() error {
 	// Once the plan has given the right columns for these types, it need not be asked again.
 	if m := r.remembered(r.head); p.err == nil && (m.Types != r.types || m.Definition != r.definition()) {
 		same := func(a typed, b schema.Field) bool { return a.Type.Equal(b.Type) }
-		if !slices.EqualFunc(p.describe(p.at(p.root, never)), r.columns, same) {
+		if !slices.EqualFunc(p.columnsOf(p.root), r.columns, same) {
 			p.refuse("its incremental form would give other column types")
 		}
 	}
@@ -207,6 +224,12 @@ func (r *run) increment(result *Result) error {
 			return needsFull("its state is missing")
 		}
 		p.update(st, state, old)
+	}
+	if p.rerun {
+		if p.err != nil || !p.mayDiffer(p.root) {
+			return p.err
+		}
+		return r.replaceFromPlan(result)
 	}
 	if change := p.change(p.root); p.err == nil && !change.none() {
 		return r.apply(result, change)
@@ -238,11 +261,15 @@ func (r *run) rebuild(result *Result) error {
 			p.build(st, state)
 		}
 	}
-	rows := p.at(p.root, now)
-	if p.err != nil {
-		return p.err
+	return errors.Join(r.replaceFromPlan(result), r.dropStates(result.Tx, len(p.stages)))
+}
+
+func (r *run) replaceFromPlan(result *Result) error {
+	rows := r.plan.at(r.plan.root, now)
+	if r.plan.err != nil {
+		return r.plan.err
 	}
-	return errors.Join(r.dropStates(result.Tx, len(p.stages)), r.replace(result, rows))
+	return r.replace(result, rows)
 }
 
 // recompute runs the user's own SQL.

@@ -15,11 +15,31 @@ type scope struct {
 	plan   *plan
 	query  *sqlparse.Select
 	inputs schema.Schema // described on first need
+	// last is set for the view's own SELECT, and ordered if a source has ORDER BY.
+	last, ordered bool
+	// nested is set for a correlated subquery. link then has its conditions on the outer query, which query lacks.
+	nested bool
+	link   []sqlparse.Conjunct
+}
+
+func newScope(p *plan, query *sqlparse.Select) *scope { return &scope{plan: p, query: query} }
+
+func (s *scope) outputNames() []string {
+	names := make([]string, len(s.query.Columns))
+	for i, c := range s.query.Columns {
+		names[i] = c.Name()
+		if names[i] == "" && s.nested {
+			names[i] = numbered("__column", i+1)[i]
+		} else if names[i] == "" {
+			return fields(s.plan.columnsOf(s.query)).Names()
+		}
+	}
+	return names
 }
 
 func (s *scope) isInput(name string) bool {
 	if s.inputs == nil {
-		s.inputs = fields(s.plan.describe(sqlb.F("SELECT * FROM $1", s.plan.from(s.query, never, nil))))
+		s.inputs = fields(s.plan.columnsOf(&sqlparse.Select{Columns: []sqlparse.Column{sqlparse.Everything()}, From: s.query.From}))
 	}
 	return s.inputs.Has(name)
 }
@@ -59,6 +79,7 @@ func (s *scope) expand(value sqlparse.Value, visible int) sqlparse.Value {
 		s.plan.refuse("its aliases refer to each other too often")
 		return value
 	}
+	expanded.And = mapConjuncts(value.And, func(each sqlparse.Value) sqlparse.Value { return s.expand(each, visible) }).And
 	return expanded
 }
 
@@ -101,10 +122,10 @@ func (s *scope) groupKeys() (keys []sqlparse.Value) {
 		if !s.query.GroupByAll {
 			break
 		}
-		if c.Many || c.Generates {
-			s.plan.refuse("its GROUP BY ALL goes with a *, COLUMNS or unnest; list the columns")
+		if c.Many || c.Generates || slices.ContainsFunc(c.SQL.Slots(), s.plan.isCorrelated) {
+			s.plan.refuse("its GROUP BY ALL goes with a *, COLUMNS, unnest or a correlated subquery; list the columns")
 		}
-		if value := s.entry(i); !value.HasAggregate() && value.HasColumn() {
+		if value := s.entry(i); !value.HasAggregate() && !value.HasWindow() && value.HasColumn() {
 			keys = addValue(keys, value)
 		}
 	}

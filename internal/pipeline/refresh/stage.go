@@ -3,7 +3,6 @@ package refresh
 import (
 	"slices"
 
-	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/engine/sqlparse"
 	"ingest/internal/lake"
@@ -13,16 +12,59 @@ import (
 func (p *plan) build(st *stage, state *lake.Draft) {
 	state.Clear()
 	state.Schema = fields(st.columns)
-	p.append(state, rename(statement(st.query, p.from(st.query, now, nil)), st.names()), lake.Layout{})
+	p.append(state, rename(p.at(st.query, now), st.names()), lake.Layout{})
 	p.leaves[string(st.role)] = &leaf{now: state.Table}
 }
 
 // update brings a stage's state up to date, and records its change for what reads it.
 func (p *plan) update(st *stage, state *lake.Draft, old *lake.Table) {
-	result := &leaf{now: state.Table, before: func() (*lake.Table, error) { return old, nil }}
-	p.leaves[string(st.role)] = result
-	touched := p.touched(st)
-	if touched.IsZero() {
+	p.leaves[string(st.role)] = &leaf{now: state.Table, before: func() (*lake.Table, error) { return old, nil }}
+	switch st.technique {
+	case Top:
+		p.updateTop(st, state)
+	case Rows:
+		p.updateRows(st, state)
+	case Whole:
+		if p.mayDiffer(st.query) {
+			p.swap(st, state, p.at(st.query, now))
+		}
+	default:
+		p.updateKeys(st, state)
+	}
+}
+
+// wrote reports whether any state has changed.
+func (p *plan) wrote() bool {
+	return slices.ContainsFunc(p.stages, func(st *stage) bool { return !p.leaves[string(st.role)].change.none() })
+}
+
+// swap replaces a state's rows, if they differ.
+func (p *plan) swap(st *stage, state *lake.Draft, rows sqlb.SQL) {
+	files, rows := state.Files(), p.stage(asStored(rows, state.Schema))
+	change := p.net(Change{rows, p.read(state.Table, files, lake.Read{})}, state.Schema).Change
+	if !change.none() {
+		p.append(state, rows, lake.Layout{})
+		state.Remove(files...)
+	}
+	p.leaves[string(st.role)].change = change
+}
+
+// updateRows keeps the rows of a linear SELECT.
+func (p *plan) updateRows(st *stage, state *lake.Draft) {
+	change := p.change(st.query)
+	if change.none() {
+		return
+	}
+	effect := attempt(p.work, func() (Effect, error) { return changeRows(p.ctx, p.session, state, change, shape{unread: true}) })
+	if effect != (Effect{}) {
+		p.leaves[string(st.role)].change = change.each(func(rows sqlb.SQL) sqlb.SQL { return asStored(rows, state.Schema) })
+	}
+}
+
+// updateKeys replaces the rows of the touched keys.
+func (p *plan) updateKeys(st *stage, state *lake.Draft) {
+	result, touched := p.leaves[string(st.role)], p.touched(st)
+	if touched.IsZero() || p.count(touched) == 0 {
 		return
 	}
 	// Keys are compared as the state stores them.
@@ -52,7 +94,7 @@ const removed = "removed"
 // column that says whether these are of removed rows.
 func (p *plan) touched(st *stage) sqlb.SQL {
 	if st.partials == nil {
-		change := p.change(&sqlparse.Select{From: st.query.From, Where: st.where, Columns: aliased(st.keys, "__key")})
+		change := p.selectChange(&sqlparse.Select{From: st.query.From, Where: st.where, Columns: aliased(st.keys, "__key")}, st.query)
 		if change.none() {
 			return sqlb.SQL{}
 		}
@@ -63,7 +105,8 @@ func (p *plan) touched(st *stage) sqlb.SQL {
 		return sqlb.SQL{}
 	}
 	st.shrinks = !change.Minus.IsZero()
-	return p.stage(union(flagged(change.Plus, sqlb.F("FALSE")), flagged(change.Minus, sqlb.F("TRUE"))))
+	parts := union(flagged(change.Plus, sqlb.F("FALSE")), flagged(change.Minus, sqlb.F("TRUE")))
+	return p.stage(sqlb.Where(parts, sqlb.F("$1 > 0", sqlb.Ident(st.columns[0].Name))))
 }
 
 func flagged(rows, value sqlb.SQL) sqlb.SQL {
@@ -74,7 +117,7 @@ func flagged(rows, value sqlb.SQL) sqlb.SQL {
 func (p *plan) recompute(st *stage, keys sqlb.SQL) sqlb.SQL {
 	query, names := *st.query, st.keyNames()
 	if len(names) == 0 {
-		return rename(statement(&query, p.from(&query, now, nil)), st.names())
+		return rename(p.at(&query, now), st.names())
 	}
 	var filters []filter
 	for i, key := range st.keys {
@@ -86,7 +129,7 @@ func (p *plan) recompute(st *stage, keys sqlb.SQL) sqlb.SQL {
 	hashes := sqlb.Select(keys, sqlb.Hash(sqlb.Each(names, sqlb.Ident)...))
 	wanted := sqlb.F("$1 IN ($2)", sqlb.Hash(sqlb.Each(st.keys, sqlparse.Value.SQL)...), hashes)
 	query.Where = sqlparse.Text(sqlb.And(query.Where.SQL(), wanted))
-	return sqlb.Matching(rename(statement(&query, p.from(&query, now, filters)), st.names()), keys, names)
+	return sqlb.Matching(rename(p.render(&query, now, filters), st.names()), keys, names)
 }
 
 // merge adds the partials of the changed rows to the stored ones. Where that cannot be exact, it
@@ -122,7 +165,7 @@ func (pt partial) merge(c typed) (merged, inexact sqlb.SQL) {
 		return sqlb.F("min($1)", kept), sqlb.F("min($1) <= min($2)", gone, kept)
 	case pt.kind == greatest:
 		return sqlb.F("max($1)", kept), sqlb.F("max($1) >= max($2)", gone, kept)
-	case c.Type.Kind == schema.Float32 || c.Type.Kind == schema.Float64:
+	case isFloat(c.Type):
 		return c.cast(sqlb.F("sum($1)", kept)), sqlb.F("count($1) > 0", gone)
 	}
 	return c.cast(sqlb.F("sum(CASE WHEN removed THEN -$1 ELSE $1 END)", x)), sqlb.SQL{}

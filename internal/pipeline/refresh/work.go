@@ -15,9 +15,10 @@ import (
 // work runs the statements of one refresh. It keeps the first error, after which its methods do
 // nothing and return empty results: building one query from many scans then reads as a formula.
 type work struct {
-	ctx     context.Context
-	session *lake.Session
-	err     error
+	ctx       context.Context
+	session   *lake.Session
+	err       error
+	described map[sqlb.SQL][]typed
 }
 
 func attempt[T any](w *work, do func() (T, error)) (result T) {
@@ -80,7 +81,22 @@ func fields(columns []typed) schema.Schema {
 	return all
 }
 
+func (t typed) same(other typed) bool {
+	return t.Type.Equal(other.Type) && t.native == other.native
+}
+
 func (w *work) describe(query sqlb.SQL) []typed {
+	columns, known := w.described[query]
+	if !known {
+		columns = w.describeAnew(query)
+	}
+	if w.err == nil && w.described != nil {
+		w.described[query] = columns
+	}
+	return slices.Clone(columns)
+}
+
+func (w *work) describeAnew(query sqlb.SQL) []typed {
 	return attempt(w, func() (columns []typed, err error) {
 		native, ok := w.session.Session.(engine.Native)
 		if !ok {
