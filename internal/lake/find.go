@@ -3,6 +3,9 @@ package lake
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
 	"slices"
 
 	"ingest/internal/engine"
@@ -147,7 +150,7 @@ func (f *Found) Query(ctx context.Context, s *Session) (sqlb.SQL, error) {
 			whole = append(whole, h.file)
 			continue
 		}
-		rows, err := f.part(ctx, s, h, true)
+		rows, err := f.part(ctx, s, h, true, sqlb.SQL{})
 		if err != nil {
 			return rows, err
 		}
@@ -157,21 +160,26 @@ func (f *Found) Query(ctx context.Context, s *Session) (sqlb.SQL, error) {
 	return sqlb.Select(sqlb.UnionAll(append(queries, rows)...), sqlb.F("*")), err
 }
 
-// part selects a file's found rows, or the others in their order.
-func (f *Found) part(ctx context.Context, s *Session, h hit, isFound bool) (sqlb.SQL, error) {
+// part selects a file's found rows, or in their order the others that meet a condition.
+func (f *Found) part(ctx context.Context, s *Session, h hit, isFound bool, among sqlb.SQL) (sqlb.SQL, error) {
 	rows, err := f.table.QueryFiles(ctx, s, []delta.File{h.file}, Read{Hidden: true, Ordinal: placeName, First: h.first})
 	columns := sqlb.Idents(slices.Concat(f.table.Schema, f.table.Hidden).Names()...)
-	inRange := sqlb.F("$1 BETWEEN $2 AND $3", foundPlace, sqlb.Int(h.low), sqlb.Int(h.high))
+	inRange := placedFrom(h.low, h.high)
 	places, hasGaps := sqlb.Where(f.places, inRange), h.count <= h.high-h.low
 	switch {
 	case isFound && hasGaps:
-		return sqlb.Select(sqlb.Matching(rows, places, []string{placeName}), columns), err
+		return sqlb.Select(sqlb.Matching(sqlb.Where(rows, inRange), places, []string{placeName}), columns), err
 	case isFound:
 		return sqlb.Select(sqlb.Where(rows, inRange), columns), err
 	case hasGaps: // a join keeps no order
-		return sqlb.F("$1 ORDER BY $2", sqlb.Select(sqlb.Lacking(rows, places, []string{placeName}), columns), foundPlace), err
+		others := sqlb.Lacking(sqlb.Where(rows, sqlb.And(among)), places, []string{placeName})
+		return sqlb.F("$1 ORDER BY $2", sqlb.Select(others, columns), foundPlace), err
 	}
-	return sqlb.Select(sqlb.Where(rows, sqlb.F("NOT $1", inRange)), columns), err
+	return sqlb.Select(sqlb.Where(rows, sqlb.And(among, sqlb.F("NOT $1", inRange))), columns), err
+}
+
+func placedFrom(low, high int64) sqlb.SQL {
+	return sqlb.F("$1 BETWEEN $2 AND $3", foundPlace, sqlb.Int(low), sqlb.Int(high))
 }
 
 // Delete removes the rows that were found. It rewrites only the files that hold one, each in its place in the order.
@@ -181,15 +189,63 @@ func (d *Draft) Delete(ctx context.Context, s *Session, found *Found) error {
 			d.Remove(h.file)
 			continue
 		}
-		rest, err := found.part(ctx, s, h, false)
+		written, err := d.patched(ctx, s, found, h)
+		if err == nil && written == nil {
+			written, err = d.writeRest(ctx, s, found, h, sqlb.SQL{})
+		}
 		if err != nil {
 			return err
 		}
-		if _, err := d.replace(ctx, s, []delta.File{h.file}, rest); err != nil {
+		left, err := d.swap(ctx, s, []delta.File{h.file}, written)
+		if err != nil {
 			return err
+		}
+		if want := h.file.Rows() - h.count; left != want {
+			return fmt.Errorf("%s: a file that should keep %d rows gave %d; run ingest verify", d.lake.store.Locate(d.root), want, left)
 		}
 	}
 	return nil
+}
+
+func (d *Draft) writeRest(ctx context.Context, s *Session, found *Found, h hit, among sqlb.SQL) ([]engine.File, error) {
+	rest, err := found.part(ctx, s, h, false, among)
+	if err != nil {
+		return nil, err
+	}
+	return d.writeInOrder(ctx, s, rest)
+}
+
+// patched writes a file without its found rows by copying the row groups that have none. It gives nil where that is not worth it,
+// or cannot be done.
+func (d *Draft) patched(ctx context.Context, s *Session, found *Found, h hit) ([]engine.File, error) {
+	if isForeign(h.file) || isMarked(h.file) || s.Dialect() != sqlb.DuckDB {
+		return nil, nil
+	}
+	paths, err := d.Paths(ctx, s, []delta.File{h.file})
+	if err != nil {
+		return nil, err
+	}
+	patch, err := delta.PatchOf(paths[0], h.low-h.first, h.high-h.first)
+	if err != nil || 2*(patch.End-patch.First) > h.file.Rows() {
+		return nil, err
+	}
+	written, err := d.writeRest(ctx, s, found, h, placedFrom(h.first+patch.First, h.first+patch.End-1))
+	if err != nil {
+		return nil, err
+	}
+	var inserted []string
+	for _, file := range written {
+		inserted = append(inserted, file.Path)
+	}
+	dir, err := s.TempDir()
+	if err != nil {
+		return nil, err
+	}
+	whole := engine.File{Path: filepath.Join(dir, "patched.parquet")}
+	if err = patch.Apply(ctx, whole.Path, inserted...); errors.Is(err, delta.ErrOtherColumns) {
+		return nil, nil
+	}
+	return []engine.File{whole}, err
 }
 
 // DeleteWhere removes the rows for which a condition is TRUE, and returns how many that was.

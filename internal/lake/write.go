@@ -88,6 +88,23 @@ func (d *Draft) RecordChanges(ctx context.Context, s *Session, query sqlb.SQL, c
 
 // replace swaps neighbouring files of one partition for a query's rows, which take their place in the order.
 func (d *Draft) replace(ctx context.Context, s *Session, old []delta.File, query sqlb.SQL) (int64, error) {
+	written, err := d.writeInOrder(ctx, s, query)
+	if err != nil {
+		return 0, err
+	}
+	return d.swap(ctx, s, old, written)
+}
+
+func (d *Draft) writeInOrder(ctx context.Context, s *Session, query sqlb.SQL) ([]engine.File, error) {
+	dir, err := s.TempDir()
+	if err != nil {
+		return nil, err
+	}
+	return s.Write(ctx, query, engine.Output{Dir: dir, Columns: slices.Concat(d.Schema, d.Hidden), Ordered: true})
+}
+
+// swap is replace for rows that have been written.
+func (d *Draft) swap(ctx context.Context, s *Session, old []delta.File, written []engine.File) (int64, error) {
 	first := old[0]
 	stem := path.Base(first.Key())
 	if end := strings.LastIndexByte(stem, '~'); end >= 0 {
@@ -104,8 +121,7 @@ func (d *Draft) replace(ctx context.Context, s *Session, old []delta.File, query
 	}
 	unpartitioned := *d.Table
 	unpartitioned.PartitionBy = nil
-	out := engine.Output{Columns: slices.Concat(d.Schema, d.Hidden), Ordered: true}
-	files, err := unpartitioned.write(ctx, s, query, out, strings.TrimSuffix(first.Key(), path.Base(first.Key())), name)
+	files, err := unpartitioned.adopt(ctx, s, written, strings.TrimSuffix(first.Key(), path.Base(first.Key())), name)
 	if err != nil {
 		return 0, err
 	}
@@ -151,6 +167,11 @@ func (t *Table) write(
 	if err := out.ReadLongValues(ctx, s, written); err != nil {
 		return nil, err
 	}
+	return t.adopt(ctx, s, written, folder, stem)
+}
+
+// adopt moves files that have been written into the table's folder.
+func (t *Table) adopt(ctx context.Context, s *Session, written []engine.File, folder string, stem func() string) ([]delta.File, error) {
 	var files []delta.File
 	for _, local := range written {
 		file, err := delta.Describe(local.Path, t.Schema)

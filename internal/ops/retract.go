@@ -159,5 +159,23 @@ func (r Retraction) commit(ctx context.Context, run *workspace.Run, env *flow.En
 		_, done.Warnings, err = run.Commit(ctx, tx, "RETRACT")
 		return err
 	})
+	done.Warnings = append(done.Warnings, keepers(env.Graph, load)...)
 	return done, err
+}
+
+// keepers says which tables and sinks downstream keep what they were given.
+func keepers(g *pipeline.Graph, load *pipeline.Flow) (warnings []string) {
+	for _, f := range g.WithDownstream([]*pipeline.Flow{load}) {
+		switch {
+		case !f.IsEnabled() || len(f.Problems) > 0:
+		case f.OnChange() == pipeline.ReadChanges && f.KeepsHistory():
+			warnings = append(warnings, fmt.Sprintf("%s is a record of the changes to %s, so it keeps its rows and gets this as one more",
+				f.Node, f.From))
+		case f.Deliver != nil:
+			if sink, err := f.Sink(); err == nil && !sink.SendsChanges {
+				warnings = append(warnings, fmt.Sprintf("%s sends no deletes, so its target keeps the rows that it was sent", f.Node))
+			}
+		}
+	}
+	return warnings
 }

@@ -46,6 +46,10 @@ func (r *refine) isRepeatable() bool {
 
 // followRetractions undoes what the flow made of retracted rows. It leaves in the changes only rows that are new and still stand.
 func (r *refine) followRetractions(ctx context.Context, changes, malformed *lake.Changes) error {
+	table := changes.Table
+	if r.OnChange == pipeline.ReadChanges { // to a log of changes, a retraction is one more
+		changes = &lake.Changes{}
+	}
 	if !isRetraction(r.flow, r.progress, r.source, slices.Concat(changes.Steps, malformed.Steps, r.listed.Steps)) {
 		return nil
 	}
@@ -60,14 +64,14 @@ func (r *refine) followRetractions(ctx context.Context, changes, malformed *lake
 		}
 		went[i], *all = gone, *came
 	}
-	w := &withdrawal{refine: r, rows: went[0], malformed: went[1], snapshots: went[2], table: changes.Table}
+	w := &withdrawal{refine: r, rows: went[0], malformed: went[1], snapshots: went[2], table: table}
 	err := w.run(ctx)
 	if cause, isInexact := errors.AsType[cdc.Inexact](err); isInexact {
 		return Rebuild{fmt.Sprintf("records of %s were taken back, and %s", r.flow.From, cause)}
 	}
 	r.progress.Withdrawn.Add(w.counts)
 	if w.counts.Read > 0 && owes(r.progress, r.source) {
-		r.Report.Reason = fmt.Sprintf("%d retracted rows were taken back", w.counts.Read)
+		r.Report.Reason = fmt.Sprintf("retracted rows taken back: %d", w.counts.Read)
 	}
 	return err
 }

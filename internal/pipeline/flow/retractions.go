@@ -32,7 +32,6 @@ func owes(progress lake.Progress, input *lake.Head) bool {
 }
 
 // isRetraction reports whether a flow is to undo what it made of the rows that its source lost in some commits.
-// To a log of changes, a retraction is one more change.
 func isRetraction(f *pipeline.Flow, progress lake.Progress, source *lake.Head, steps []lake.Step) bool {
 	// A view does not say which of its changes a retraction caused, nor does a table that can have no change feed.
 	isOwed := owes(progress, source) && (f.From.Node.Flows[0].Materialize != nil || holdsFiles(f.From))
@@ -43,7 +42,7 @@ func isRetraction(f *pipeline.Flow, progress lake.Progress, source *lake.Head, s
 			changes = changes || step.Foreign || !step.IsRetraction() && !isOwed && !holdsFiles(f.From)
 		}
 	}
-	return retracts && f.OnChange() != pipeline.ReadChanges && (!changes || f.OnChange() == pipeline.SkipChanges)
+	return retracts && (!changes || f.OnChange() == pipeline.SkipChanges)
 }
 
 // owedBy returns the tables whose retractions a flow with some progress has yet to follow.
