@@ -18,6 +18,9 @@ streams:
       - {name: paid, expr: amount > 0, action: quarantine}
       - {name: has_items, expr: quantity > 0, action: drop}
       - {name: usual_size, expr: quantity <= 10, action: warn}
+    # A check judges the whole table before a batch is published.
+    checks:
+      - {name: one_per_order, unique: [order_id]}
     gold:
       - name: daily_revenue
         comment: Orders and revenue for each day.
@@ -50,3 +53,22 @@ streams:
       FROM silver.orders o
       JOIN silver.customers c ON c.customer_id = o.customer_id AND c.__END_AT IS NULL
       GROUP BY c.country
+
+# `ingest test` runs the real flows on these rows, in a scratch lake.
+tests:
+  - name: revenue_follows_a_customer_who_moves
+    given:
+      orders:
+        - {order_id: 1, customer_id: 7, channel: web, quantity: 1, amount: 10.50, ordered_at: "2026-03-01T09:00:00Z"}
+        - {order_id: 2, customer_id: 7, channel: web, quantity: 1, amount: -4.00, ordered_at: "2026-03-01T10:00:00Z"}
+        - {order_id: 3, customer_id: 7, channel: test, quantity: 1, amount: 99.00, ordered_at: "2026-03-01T11:00:00Z"}
+      customers:
+        - {customer_id: 7, country: Kenya, op: upsert, changed_at: "2026-03-01T00:00:00Z"}
+    expect:
+      gold.revenue_by_country: [{country: Kenya, orders: 1, revenue: 10.50}]
+      quarantine.orders: [{order_id: 2, _failed_rules: [paid]}]
+    then:
+      - given:
+          customers: [{customer_id: 7, country: Norway, op: upsert, changed_at: "2026-03-02T00:00:00Z"}]
+        expect:
+          gold.revenue_by_country: [{country: Norway, revenue: 10.50}]

@@ -24,6 +24,8 @@ type Builder struct {
 	Secrets *secret.Vault
 	// Branch is set in a branch, where no flow runs until Graph.Divide says so.
 	Branch *Branch
+	// Sealed makes a graph for tests: see sealed.go.
+	Sealed bool
 }
 
 // Build expands and checks every stream. It writes nothing. A stream's mistakes stay with its flows.
@@ -35,6 +37,9 @@ func (b Builder) Build(ctx context.Context, metadata *controltable.Metadata) *Gr
 	var flows []*Flow
 	for i := range metadata.Streams {
 		flows = append(flows, b.expand(g, &metadata.Streams[i])...)
+	}
+	if b.Sealed {
+		flows = b.seal(flows)
 	}
 	// Streams that are switched on have the first claim to a name.
 	for _, enabled := range []bool{true, false} {

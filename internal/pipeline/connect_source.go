@@ -59,7 +59,7 @@ func (f *Flow) Source() (*Source, error) {
 	if err := f.checkMayConnect(); err != nil {
 		return nil, err
 	}
-	source, problems := NewSource(f.Definition, f.builder.Dir, f.builder.Secrets)
+	source, problems := f.builder.source(f.Definition)
 	if len(problems) > 0 {
 		return nil, JoinFieldErrors(problems)
 	}

@@ -15,7 +15,7 @@ func (b Builder) resolveOptions(flow *Flow) {
 	var problems []FieldError
 	switch flow.Kind {
 	case templates.Load:
-		_, problems = NewSource(flow.Definition, b.Dir, b.Secrets)
+		_, problems = b.source(flow.Definition)
 		b.resolveLoad(flow)
 	case templates.Deliver:
 		_, problems = newSink(flow.Definition, b.Dir, b.Secrets)
