@@ -136,7 +136,7 @@ func (r *run) entry(t *task) eventlog.Flow {
 	return eventlog.Flow{
 		Stream: outcome.Stream, Target: outcome.Target, Status: t.status, Started: t.started, Seconds: outcome.Seconds,
 		Technique: outcome.Technique, Reason: outcome.Reason, Error: outcome.Error, Counts: t.report.Counts, Rules: t.report.Rules,
-		Checks: t.report.Checks, Times: t.watch.Times(), Idle: !t.changed && t.status != Failed,
+		Checks: t.report.Checks, Times: t.watch.Times(), Idle: !t.changed && t.status != Failed && !t.isSlow(),
 	}
 }
 

@@ -72,6 +72,7 @@ func (w *Workspace) Sync(ctx context.Context, options SyncOptions) (*Result, err
 		return &Result{Status: Failed, Flows: []Flow{}, Refused: r.refused()}, err
 	}
 	result, err := r.perform(ctx, w)
+	w.Notifier().Watch(ctx, env, r.hasChanged)
 	for _, failure := range w.Notifier().Flush(ctx) {
 		r.notify(Notice{Warning: true, Message: failure})
 	}
@@ -107,7 +108,9 @@ func (r *run) perform(ctx context.Context, w *Workspace) (*Result, error) {
 	}
 	result.Flows = r.reportInvalid()
 	r.announce()
+	stopWatching := r.watchDuration(ctx, w)
 	r.execute(ctx, w, unlock)
+	stopWatching()
 	var ended []health.Outcome
 	for _, f := range r.flows {
 		if t := r.tasks[f]; f.Kind != templates.View || t.status == Failed {

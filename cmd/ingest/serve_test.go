@@ -173,8 +173,8 @@ func TestServe(t *testing.T) {
 	await(t, total, "n\n13\n")
 	await(t, alerts.String, `"event":"failure","stream":"live","target":"gold.broken"`, `"event":"failure","stream":"down"`,
 		`"event":"rejected_share","stream":"live"`, `"event":"freshness","stream":"quiet"`)
-	if n := strings.Count(alerts.String(), `"target":"gold.broken"`); n != 2 {
-		t.Errorf("want one alert from sync and one from serve, got %d", n)
+	if n := strings.Count(alerts.String(), `"target":"gold.broken"`); n != 1 {
+		t.Errorf("want the one alert from sync, and none more from serve, got %d", n)
 	}
 
 	// Edits are picked up, a refused one changes nothing, and commands may run beside the service.

@@ -54,6 +54,8 @@ type Result struct {
 	Rows  int64
 	// Rescued counts the rows that have something in _rescued_data.
 	Rescued int64
+	// RescuedIn counts those values by their column, or their dotted path.
+	RescuedIn map[string]int64
 	// Skipped counts tombstones and heartbeats that became no row.
 	Skipped int64
 

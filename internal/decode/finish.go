@@ -225,7 +225,7 @@ func (b *Batch) collect(result *Result) {
 		result.Skipped += b.messages.skipped
 	}
 	b.warnAll(warnings)
-	result.Rescued = rescued.Rows
+	result.Rescued, result.RescuedIn = rescued.Rows, rescued.Columns
 	if rescued.Rows > 0 {
 		b.config.Warn(fmt.Sprintf("%d row(s) of %s have values that do not fit the table, rescued into %s: %s",
 			rescued.Rows, abridge(rescuedIn, ", "), schema.RescuedData, abridge(countsOf(rescued), ", ")))

@@ -14,7 +14,7 @@ const (
 	lagPace = time.Minute
 )
 
-// watchHealth keeps the gauges current, and alerts on missed freshness.
+// watchHealth keeps the gauges current, and alerts on the troubles that no run shows.
 func (s *service) watchHealth(ctx context.Context) error {
 	var askedServers time.Time
 	for {
@@ -23,7 +23,7 @@ func (s *service) watchHealth(ctx context.Context) error {
 		if env, err := s.Workspace.Current(ctx); err == nil {
 			if flows, err := health.Check(ctx, env, func(string) bool { return true }, askServers); err == nil {
 				s.unhealthy.Store(s.metrics.gauge(flows, askServers))
-				s.Workspace.Notifier().Health(env, flows)
+				s.Workspace.Notifier().Health(ctx, env, flows, started)
 			}
 		}
 		// A large workspace is checked less often, so that checking takes a small share of the time.

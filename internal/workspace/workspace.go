@@ -86,7 +86,7 @@ func Open(config Config) (*Resources, error) {
 		r.spill = lake.NewReadOnly(nil)
 	}
 	r.duck = duck.New(duck.Config{MemoryLimit: config.MemoryLimit, SpillDir: r.spill.TempDir})
-	r.parser = sqlparse.New(r.duck)
+	r.parser, r.notifier.Log = sqlparse.New(r.duck), r.Events
 	return r, nil
 }
 

@@ -92,6 +92,12 @@ func (r *Run) Event(event Event) {
 	r.queue(true, func(w *writer) { w.event(event) })
 }
 
+// Show writes what the run has done so far, even if it is quiet.
+func (r *Run) Show() {
+	r.queue(true, func(*writer) {})
+	r.flush()
+}
+
 // Finish ends the record, and returns the error if any of it could not be written.
 func (r *Run) Finish(status string) error {
 	now := time.Now()

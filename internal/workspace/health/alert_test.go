@@ -1,16 +1,9 @@
 package health
 
 import (
-	"net/http"
-	"net/http/httptest"
-	"sync/atomic"
 	"testing"
 
-	"ingest/controltable"
 	"ingest/internal/lake"
-	"ingest/internal/metadata/secret"
-	"ingest/internal/pipeline"
-	"ingest/internal/pipeline/flow"
 )
 
 func TestAJumpInRejectedRows(t *testing.T) {
@@ -28,29 +21,5 @@ func TestAJumpInRejectedRows(t *testing.T) {
 		if now, usual, jumped := jump(c.run, total); jumped != c.want {
 			t.Errorf("%s: %g against %g gave %v", name, now, usual, jumped)
 		}
-	}
-}
-
-func TestAnAlertIsSentAgainUntilItArrives(t *testing.T) {
-	var posts atomic.Int64
-	receiver := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		if posts.Add(1) == 1 {
-			w.WriteHeader(http.StatusNotFound)
-		}
-	}))
-	defer receiver.Close()
-	metadata := &controltable.Metadata{Settings: controltable.Settings{Webhook: receiver.URL}}
-	env := &flow.Env{Graph: &pipeline.Graph{Metadata: metadata}, Secrets: secret.New("")}
-	var n Notifier
-	key := alertKey{failure, "orders", "silver.orders"}
-	for round, want := range []int64{1, 2, 2} {
-		for range 2 {
-			n.raise(env, key, 0, "it failed")
-			n.Flush(t.Context())
-		}
-		if posts.Load() != want {
-			t.Errorf("after round %d there were %d posts, want %d", round, posts.Load(), want)
-		}
-		n.raised[key] = n.raised[key].Add(-resendPace)
 	}
 }

@@ -2,13 +2,11 @@ package health
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"ingest/internal/lake"
-	"ingest/internal/metadata"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
 	"ingest/internal/workspace/eventlog"
@@ -23,7 +21,8 @@ const (
 	// Inherited is a flow that a branch does not run.
 	Inherited = "inherited"
 	Invalid   = "invalid"
-	Stale     = "stale" // no new data for longer than the stream's freshness
+	Stale     = "stale" // no new data for longer than the stream's freshness, or no value for a column
+	Slow      = "slow"  // a run longer than the stream's max_duration
 	Behind    = "behind"
 )
 
@@ -43,6 +42,10 @@ type Flow struct {
 	// Lag is how far a source on a server is ahead, in LagUnit.
 	Lag     *int64 `json:"lag,omitempty"`
 	LagUnit string `json:"lag_unit,omitempty"`
+
+	findings []finding
+	// isRead is set if the flow can run, and its table could be looked at.
+	isRead bool
 }
 
 // lagTimeout bounds the wait for a server that does not answer.
@@ -50,17 +53,20 @@ const lagTimeout = 5 * time.Second
 
 // Check returns the health of every flow of the streams that keep accepts. With askServers it also measures lag.
 func Check(ctx context.Context, env *flow.Env, keep func(stream string) bool, askServers bool) ([]Flow, error) {
-	statuses, err := eventlog.Read(env.Dir, func(log *eventlog.Log) (map[string]eventlog.Status, error) { return log.Statuses(ctx) })
+	flows := env.Graph.Flows(func(f *pipeline.Flow) bool { return keep(f.Name) && (f.Kind != templates.View || len(f.Problems) > 0) })
+	runs, err := eventlog.Read(env.Dir, func(log *eventlog.Log) ([]lastRun, error) { return lastRuns(ctx, log, flows) })
 	if err != nil {
 		return nil, err
 	}
-	flows := env.Graph.Flows(func(f *pipeline.Flow) bool { return keep(f.Name) && (f.Kind != templates.View || len(f.Problems) > 0) })
+	if runs == nil { // there is no event log
+		runs = make([]lastRun, len(flows))
+	}
 	report := make([]Flow, len(flows))
 	var group errgroup.Group
 	group.SetLimit(16)
 	for i, f := range flows {
 		group.Go(func() error {
-			report[i] = check(ctx, env, f, statuses[eventlog.StatusKey(f.Name, f.Node.String())], askServers)
+			report[i] = check(ctx, env, f, runs[i].Status, askServers)
 			report[i].Detail = env.Secrets.Scrub(report[i].Detail)
 			return ctx.Err()
 		})
@@ -68,11 +74,14 @@ func Check(ctx context.Context, env *flow.Env, keep func(stream string) bool, as
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
+	judgeDurations(flows, runs, report)
 	for _, stream := range env.Graph.Metadata.Streams {
 		if problems := env.Graph.Invalid[stream.Name]; len(problems) > 0 && keep(stream.Name) {
 			entry := Flow{Stream: stream.Name, Pipeline: stream.Pipeline, Status: Invalid, Detail: problems[0].Error()}
 			if stream.Enabled != nil && !*stream.Enabled {
 				entry.Status, entry.Healthy = Disabled, true
+			} else {
+				entry.find(failure, "", Invalid, true, entry.Detail)
 			}
 			report = append(report, entry)
 		}
@@ -101,17 +110,19 @@ func check(ctx context.Context, env *flow.Env, f *pipeline.Flow, last eventlog.S
 		h.Status, h.Detail = Inherited, ""
 	case len(f.Problems) > 0:
 		h.Status, h.Detail = Invalid, f.Problems[0].Error()
+		h.find(failure, "", Invalid, true, h.Detail)
 	case err != nil:
 		h.Status, h.Detail = eventlog.Failed, err.Error()
 	case f.Share != 0 && !env.Lake.Owns(f.Node.Name) && h.Status != eventlog.Failed && h.Status != eventlog.Skipped:
 		h.Status, h.Detail = New, "the branch has yet to build it, and shows the parent's"
 	default:
+		h.isRead = true
 		h.judge(ctx, env, f, head)
 		if askServers && f.Kind == templates.Load && f.IsRemote() {
 			h.measureLag(ctx, env, f, head)
 		}
 	}
-	h.Healthy = h.Status != eventlog.Failed && h.Status != eventlog.Skipped && h.Status != Invalid && h.Status != Stale
+	h.Healthy = isHealthy(h.Status)
 	return h
 }
 
@@ -125,34 +136,15 @@ func (h *Flow) judge(ctx context.Context, env *flow.Env, f *pipeline.Flow, head 
 	if h.Status == eventlog.Failed || h.Status == eventlog.Skipped {
 		return
 	}
-	if h.Status == eventlog.OK && isBehind(ctx, env, head.Flows[f.ID()]) {
+	hasBacklog := isBehind(ctx, env, head.Flows[f.ID()])
+	if h.Status == eventlog.OK && hasBacklog {
 		h.Status, h.Detail = Behind, "what it reads has changed since its last run"
 	}
-	// Freshness is judged where a stream's data comes in: a view may rightly stay the same.
-	limit, err := metadata.ParseDuration(f.Definition.Freshness)
-	if err != nil || limit == 0 || f.Once || f != firstOfStream(f) {
-		return
+	var source *lake.Head
+	if f.Refine != nil && f != firstOfStream(f) {
+		source, _ = env.Head(ctx, f.From.Node) // if it cannot be read, its own flow says so
 	}
-	since := h.LastData
-	if since.IsZero() {
-		if h.LastRun.IsZero() {
-			return
-		}
-		h.Status, h.Detail = Stale, "no data has ever arrived; its freshness is "+f.Definition.Freshness
-	} else if age := time.Since(since); age > limit {
-		h.Status, h.Detail = Stale, fmt.Sprintf("no new data for %s; its freshness is %s", age.Round(time.Second), f.Definition.Freshness)
-	}
-}
-
-func firstOfStream(f *pipeline.Flow) *pipeline.Flow {
-	for _, read := range f.Reads {
-		for _, upstream := range read.Flows {
-			if upstream.Stream == f.Stream && len(upstream.Problems) == 0 {
-				return firstOfStream(upstream)
-			}
-		}
-	}
-	return f
+	h.judgeFreshness(f, head, source, hasBacklog)
 }
 
 func isBehind(ctx context.Context, env *flow.Env, progress lake.Progress) bool {

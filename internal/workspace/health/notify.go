@@ -26,15 +26,15 @@ const (
 
 var delivery = fault.Backoff{Tries: 3, First: 200 * time.Millisecond, Longest: 2 * time.Second}
 
-// Notifier sends notifications. The zero value is ready, and it is safe for concurrent use.
+// Notifier sends alerts and lineage. It is safe for concurrent use.
 type Notifier struct {
+	// Log returns the event log, which keeps the troubles that stand and the alerts that are due.
+	Log func() (*eventlog.Log, error)
+
 	mu       sync.Mutex
-	queues   map[string]*queue // by setting, so that one receiver that is down delays no other
+	sender   alertSender
+	lineage  *queue // nil while nothing waits
 	failures []string
-	// raised holds when each alert that still stands was sent.
-	raised map[alertKey]time.Time
-	// undelivered holds those of them that did not arrive.
-	undelivered map[alertKey]bool
 }
 
 type queue struct {
@@ -46,8 +46,6 @@ type queue struct {
 type request struct {
 	url  string
 	body []byte
-	// alert is the one that this raises, if any.
-	alert alertKey
 }
 
 // Outcome is how one flow ended.
@@ -59,56 +57,51 @@ type Outcome struct {
 // Run sends what the settings ask for about a run's flows.
 func (n *Notifier) Run(ctx context.Context, env *flow.Env, outcomes []Outcome) {
 	settings := env.Graph.Metadata.Settings
+	var found []finding
 	for _, outcome := range outcomes {
 		if len(outcome.Checks) > 0 { // offending rows follow the first line, and what is sent cannot be erased
 			outcome.Error, _, _ = strings.Cut(outcome.Error, "\n")
 		}
 		if settings.Webhook != "" {
-			n.alertOn(ctx, env, outcome)
+			found = append(found, findingsOf(ctx, env, outcome)...)
 		}
 		if settings.OpenLineage != "" && !outcome.Idle {
 			for _, event := range lineageEvents(ctx, env, outcome) {
-				n.send(env, "openlineage", lineageURL(settings.OpenLineage), event, alertKey{})
+				n.sendLineage(env, event)
 			}
 		}
 	}
+	if found != nil {
+		n.settle(context.WithoutCancel(ctx), env, time.Now(), func(troubles) []finding { return found })
+	}
 }
 
-func (n *Notifier) send(env *flow.Env, setting, address string, payload any, raises alertKey) {
-	address, err := env.Secrets.Resolve(address)
-	body, _ := json.Marshal(payload)
-	r := request{address, body, raises}
+func (n *Notifier) sendLineage(env *flow.Env, event any) {
+	address, err := env.Secrets.Resolve(lineageURL(env.Graph.Metadata.Settings.OpenLineage))
+	body, _ := json.Marshal(event)
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.queues == nil {
-		n.queues, n.undelivered = map[string]*queue{}, map[alertKey]bool{}
-	}
-	q := n.queues[setting]
-	switch {
+	switch q := n.lineage; {
 	case err != nil:
-		n.fail(setting, err, r)
+		n.fail("openlineage", err)
 	case q == nil:
-		q = &queue{requests: []request{r}, drained: make(chan struct{})}
-		n.queues[setting] = q
-		go n.drain(setting, q)
+		n.lineage = &queue{requests: []request{{address, body}}, drained: make(chan struct{})}
+		go n.drain(n.lineage)
 	case len(q.requests) < mostQueued:
-		q.requests = append(q.requests, r)
+		q.requests = append(q.requests, request{address, body})
 	default:
-		n.fail(setting, errors.New("too many are waiting"), r)
+		n.fail("openlineage", errors.New("too many are waiting"))
 	}
 }
 
-func (n *Notifier) fail(setting string, err error, lost ...request) {
-	for _, r := range lost {
-		n.undelivered[r.alert] = true
-	}
+func (n *Notifier) fail(setting string, err error) {
 	message := fmt.Sprintf("a notification to the %s setting's URL was not delivered: %v", setting, err)
 	if !slices.Contains(n.failures, message) {
 		n.failures = append(n.failures, message)
 	}
 }
 
-func (n *Notifier) drain(setting string, q *queue) {
+func (n *Notifier) drain(q *queue) {
 	defer close(q.drained)
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -119,14 +112,13 @@ func (n *Notifier) drain(setting string, q *queue) {
 		err := delivery.Do(context.Background(), func() error { return post(next) })
 		n.mu.Lock()
 		if err != nil {
-			n.fail(setting, err, next)
+			n.fail("openlineage", err)
 		}
 		if fault.IsTransient(err) {
-			n.fail(setting, err, q.requests...)
 			q.requests = nil // the receiver is down, and the rest would wait as long
 		}
 	}
-	delete(n.queues, setting)
+	n.lineage = nil
 }
 
 func post(r request) error {
@@ -159,19 +151,22 @@ func (n *Notifier) Failures() []string {
 	return failures
 }
 
-// Flush waits for what is queued, and returns Failures.
+// Flush waits for what is being sent, and returns Failures. The next run tries again at once what did not arrive.
 func (n *Notifier) Flush(ctx context.Context) []string {
 	n.mu.Lock()
-	var waits []chan struct{}
-	for _, q := range n.queues {
-		waits = append(waits, q.drained)
+	waits := []chan struct{}{n.sender.done}
+	if n.lineage != nil {
+		waits = append(waits, n.lineage.drained)
 	}
 	n.mu.Unlock()
-	for _, drained := range waits {
+	for _, ended := range slices.DeleteFunc(waits, func(ended chan struct{}) bool { return ended == nil }) {
 		select {
-		case <-drained:
+		case <-ended:
 		case <-ctx.Done():
 		}
 	}
+	n.mu.Lock()
+	n.sender.notBefore = time.Time{}
+	n.mu.Unlock()
 	return n.Failures()
 }
