@@ -2,6 +2,9 @@ package server
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
 	"testing"
 
 	"ingest/generic"
@@ -31,4 +34,14 @@ func TestAStewardsCheckReadsOnlyWhatIsGranted(t *testing.T) {
 	}
 	s.expect("steward", "PATCH /streams/orders", `{"fields":{"enabled":false}}`, 200)
 	s.expect("steward", "GET /events", "", 200, `!= \"quoted-`)
+}
+
+func TestChecksAreCounted(t *testing.T) {
+	m, scraped := newMetrics(), httptest.NewRecorder()
+	m.count(generic.Flow{Stream: "s", Target: "silver.s", Checks: []generic.Check{{Name: "once", Status: "failed"}}})
+	m.handler().ServeHTTP(scraped, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	const want = `ingest_checks_total{check="once",result="failed",stream="s",target="silver.s"} 1`
+	if !strings.Contains(scraped.Body.String(), want) {
+		t.Errorf("the metrics lack %s", want)
+	}
 }
