@@ -4,6 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"maps"
+	"strings"
 
 	"ingest/internal/engine"
 	"ingest/internal/engine/schema"
@@ -13,27 +16,74 @@ import (
 	"ingest/internal/pipeline"
 )
 
+// builtFromKey, in the stored shape of a branch's flow, has what builtFrom gave when the flow last ran.
+const builtFromKey = "built from"
+
 // stepInBranch keeps a branch's table as a full refresh would make it. It holds no only copy, and the parent's vacuum
 // does not wait for it. So it is rebuilt when its definition changes, and whenever it cannot go on from where it is.
 func stepInBranch(ctx context.Context, env *Env, f *pipeline.Flow, stepper Stepper, b *Batch) error {
 	b.Consent.AllowLoss = true
-	if b.Tx.IsReset() {
-		return step(ctx, env, f, stepper, b)
+	inputs, err := builtFrom(ctx, env, f)
+	if err == nil && !b.Tx.IsReset() && f.Share == pipeline.Built {
+		err = checkBuilt(ctx, env, f, b.Tx.Base(), inputs)
 	}
-	departs, err := f.Node.Departs(ctx, b.Tx.Base(), env.Head)
+	if err != nil {
+		return err
+	}
+	if err := step(ctx, env, f, stepper, b); err != nil {
+		if b.Tx.IsReset() || b.Tx.Base().Batch == 0 || ctx.Err() != nil || !mayRebuildCure(err) {
+			return err
+		}
+		return Rebuild{env.Secrets.Scrub(err.Error())}
+	}
+	if progress := b.Tx.Flows[f.ID()]; progress.Shape != nil && inputs != "" {
+		progress.Shape = maps.Clone(progress.Shape)
+		progress.Shape[builtFromKey] = inputs
+		b.Tx.Flows[f.ID()] = progress
+	}
+	return nil
+}
+
+func mayRebuildCure(err error) bool {
+	_, isWaiting := errors.AsType[Waiting](err)
+	_, outOfMemory := errors.AsType[engine.MemoryError](err)
+	return !isWaiting && !outOfMemory && !fault.IsTransient(err)
+}
+
+// checkBuilt returns Rebuild if a branch's table was made under another definition, or from other tables.
+func checkBuilt(ctx context.Context, env *Env, f *pipeline.Flow, head *lake.Head, inputs string) error {
+	departs, err := f.Node.Departs(ctx, head, env.Head)
+	last, hasRun := head.Flows[f.ID()]
 	switch {
 	case err != nil:
 		return err
-	case departs && f.Share == pipeline.Built:
+	case departs:
 		return Rebuild{"this branch has not built it as it is defined now"}
+	case hasRun && last.Shape[builtFromKey] != inputs:
+		return Rebuild{"a table that it reads was rebuilt, or one that it looks values up in has changed"}
 	}
-	err = step(ctx, env, f, stepper, b)
-	_, isWaiting := errors.AsType[Waiting](err)
-	_, outOfMemory := errors.AsType[engine.MemoryError](err)
-	if err == nil || isWaiting || outOfMemory || fault.IsTransient(err) || ctx.Err() != nil || b.Tx.Base().Batch == 0 {
-		return err
+	return nil
+}
+
+// builtFrom identifies what a flow would not follow by itself: the tables that it looks values up in, and for one that
+// runs once, a rebuild of its source.
+func builtFrom(ctx context.Context, env *Env, f *pipeline.Flow) (string, error) {
+	if f.Refine == nil && !f.Once {
+		return "", nil
 	}
-	return Rebuild{env.Secrets.Scrub(err.Error())}
+	var inputs []string
+	for _, table := range storedInputs(f) {
+		head, err := env.Head(ctx, table.Node)
+		switch {
+		case err != nil:
+			return "", err
+		case f.Once:
+			inputs = append(inputs, head.Epoch)
+		case table != f.From:
+			inputs = append(inputs, fmt.Sprint(head.Epoch, "@", head.Tables[table.Role].Changed))
+		}
+	}
+	return strings.Join(inputs, " "), nil
 }
 
 // sample keeps a branch's bronze table equal to the first records of the parent's.
