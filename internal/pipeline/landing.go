@@ -64,7 +64,7 @@ func FolderAt(path string) Landing { return Landing{Path: realPath(path)} }
 // Holds reports whether files in a folder of this machine would be read.
 func (l Landing) Holds(folder string) bool {
 	rest, isBeneath := beneath(l.Path, realPath(folder))
-	return l.Server == "" && isBeneath && (l.Glob == "" || place{glob: l.Glob}.takes(rest, "branch.json"))
+	return l.Server == "" && isBeneath && (l.Glob == "" || place{glob: l.Glob}.takes(rest, "ingest-branch.json"))
 }
 
 // overlaps reports whether two sources may read the same file.

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"ingest/internal/lake"
@@ -16,8 +17,8 @@ import (
 	"ingest/internal/pipeline/flow"
 )
 
-// BranchFile is what makes a workspace a branch.
-const BranchFile = "branch.json"
+// branchFile is what makes a workspace a branch.
+const branchFile = "ingest-branch.json"
 
 const (
 	branchFormat = 1
@@ -25,7 +26,7 @@ const (
 	ownLake = "lake"
 )
 
-// Branch is the content of BranchFile. It never changes.
+// Branch is the content of branchFile. It never changes.
 type Branch struct {
 	Format int `json:"format"`
 	pipeline.Branch
@@ -36,7 +37,7 @@ type Branch struct {
 
 // ReadBranch returns nil for a folder that is no branch.
 func ReadBranch(dir string) (*Branch, error) {
-	path := filepath.Join(dir, BranchFile)
+	path := filepath.Join(dir, branchFile)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -62,7 +63,7 @@ func (b Branch) Write(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	return storage.NewFolder(dir).Create(ctx, BranchFile, append(data, '\n'))
+	return storage.NewFolder(dir).Create(ctx, branchFile, append(data, '\n'))
 }
 
 // Branch returns what makes the workspace a branch, or nil.
@@ -113,7 +114,8 @@ func (r *Resources) layOverParent(ctx context.Context, env *flow.Env) error {
 func (r *Resources) dropTakenBack(ctx context.Context, env *flow.Env) error {
 	own := env.Lake.Alone()
 	names, err := own.Names(ctx, lake.Bronze, lake.Silver, lake.Gold)
-	if err != nil || len(env.Graph.Problems()) > 0 { // a typo must not cost a table that took long to build
+	names = slices.DeleteFunc(names, env.Lake.Owns)
+	if err != nil || len(names) == 0 || len(env.Graph.Problems()) > 0 { // a typo must not cost a table that took long to build
 		return err
 	}
 	busy, unlock, err := r.Lock(ctx, names, false)
@@ -122,7 +124,7 @@ func (r *Resources) dropTakenBack(ctx context.Context, env *flow.Env) error {
 	}
 	defer unlock()
 	for _, name := range names {
-		if !env.Lake.Owns(name) && !busy[name] {
+		if !busy[name] {
 			err = errors.Join(err, own.Drop(ctx, name))
 		}
 	}
