@@ -104,6 +104,25 @@ func TestATableStarvedByItsFilterIsStale(t *testing.T) {
 	a.sync("freshness bronze.s, freshness silver.s")
 }
 
+func TestAColumnWhoseValuesAreAllRescuedIsStale(t *testing.T) {
+	a := newAlerted(t)
+	a.declare("source: landing, schema: {n: bigint, a.b: bigint}")
+	for i, batch := range []struct{ lines, want string }{
+		{`{"n":1,"a":{"b":1}} {"n":"x","empty":{}} {"n":"y","empty":{}}`, ""},
+		{`{"n":"one"}`, ""},
+		{`{"n":"two"} {"n":null}`, "freshness bronze.s"},
+		{`{"n":"three"} {"m":1}`, ""},
+		{`{"n":4}`, "recovery bronze.s"},
+		{`{"n":5,"a":{"b":"x"}} {"a":{"b":"y"}}`, "freshness bronze.s"},
+	} {
+		place(t, a.dir, fmt.Sprintf("landing/%d.json", i), strings.ReplaceAll(batch.lines, " ", "\n")+"\n")
+		a.sync(batch.want)
+	}
+	a.status(false, "the column a.b")
+	a.declare("source: landing, schema: {n: bigint, a.b: varchar}")
+	a.sync("recovery bronze.s")
+}
+
 func TestMaxDuration(t *testing.T) {
 	a := newAlerted(t)
 	arrived := make(chan struct{})

@@ -85,6 +85,18 @@ type Progress struct {
 	Withdrawn Counts `json:"withdrawn,omitzero"`
 	// SkippedTombstones counts the deletes that a load had no keys for, and so did not store.
 	SkippedTombstones int64 `json:"skipped_tombstones,omitempty"`
+	// LastPassed is when a row last got through the flow's filter and rules.
+	LastPassed time.Time `json:"last_passed,omitzero"`
+	// Rescuing has the columns of a load whose every value has been rescued since the last that fit.
+	Rescuing map[string]Streak `json:"rescuing,omitempty"`
+}
+
+// Streak counts the values of a column since some time.
+type Streak struct {
+	Values int64     `json:"values"`
+	Since  time.Time `json:"since"`
+	// Hint is the type that its stream gave the column then, if any.
+	Hint string `json:"hint,omitempty"`
 }
 
 // Stamp identifies a control row as it once was.

@@ -21,11 +21,16 @@ var ingestedAt = schema.Field{Name: schema.IngestedAt, Type: schema.Of(schema.Ti
 
 // store writes what the source handed over, if anything, into bronze and its companions.
 func (l *load) store(ctx context.Context, b *Batch, decoded *decode.Batch, progress *lake.Progress, redefined bool) error {
+	progress.Rescuing = l.stillRescuing(progress.Rescuing)
 	if decoded != nil {
 		totals := progress.Totals
 		result, err := timedFinish(ctx, decoded)
 		if err == nil && (len(result.Files) > 0 || result.Rows+result.MalformedRows > 0) {
 			err = l.write(ctx, b, result, &totals)
+		}
+		rescuing := progress.Rescuing
+		if err == nil {
+			rescuing, err = l.rescuingAfter(ctx, b.Session, rescuing, result)
 		}
 		skipsDeletes := result.Skipped > 0 && !l.IsChangeLog && len(l.Keys) == 0
 		if err == nil && skipsDeletes {
@@ -40,7 +45,7 @@ func (l *load) store(ctx context.Context, b *Batch, decoded *decode.Batch, progr
 		if err != nil {
 			return err
 		}
-		progress.Totals = totals
+		progress.Totals, progress.Rescuing = totals, rescuing
 		if skipsDeletes {
 			progress.SkippedTombstones += result.Skipped
 		}

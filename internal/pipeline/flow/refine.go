@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"ingest/internal/engine/schema"
 	"ingest/internal/lake"
@@ -99,6 +100,9 @@ func (r *refine) step(ctx context.Context) (err error) {
 // record stores the flow's progress, with what the batch did added to its totals.
 func (r *refine) record(progress lake.Progress, counts lake.Counts) {
 	progress.Totals.Add(counts)
+	if counts.Written > 0 {
+		progress.LastPassed = time.Now().UTC()
+	}
 	if isTraced(r.flow) {
 		progress.Traced += counts.Written
 	}

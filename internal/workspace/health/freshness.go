@@ -2,6 +2,7 @@ package health
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -37,7 +38,10 @@ func (h *Flow) judgeFreshness(f *pipeline.Flow, head, source *lake.Head, isBehin
 	limit, _ := metadata.ParseDuration(written) // zero for none
 	progress, since, lack := head.Flows[f.ID()], h.LastData, "no new data"
 	if source != nil {
-		lack = f.From.String() + " has had new rows, but the filter and the rules have let none through"
+		since, lack = progress.LastPassed, f.From.String()+" has had new rows, but the filter and the rules have let none through"
+		if since.IsZero() && progress.Totals.Written > 0 { // the first release did not record it
+			since = h.LastData
+		}
 	}
 	age := time.Since(since).Round(time.Second)
 	switch {
@@ -53,6 +57,19 @@ func (h *Flow) judgeFreshness(f *pipeline.Flow, head, source *lake.Head, isBehin
 		h.find(freshness, "", Stale, true, lack+"; its freshness is "+written)
 	case !h.LastRun.IsZero():
 		h.find(freshness, "", Stale, true, "no data has ever arrived; its freshness is "+written)
+	}
+}
+
+// judgeColumns finds the columns of bronze that have stopped getting values because all are rescued.
+// A single one may be a stray, until the stream's freshness has passed.
+func (h *Flow) judgeColumns(f *pipeline.Flow, progress lake.Progress) {
+	limit, _ := metadata.ParseDuration(f.Definition.Freshness) // zero for none
+	for _, name := range slices.Sorted(maps.Keys(progress.Rescuing)) {
+		streak := progress.Rescuing[name]
+		if streak.Values > 1 || limit > 0 && time.Since(streak.Since) > limit {
+			h.find(freshness, name, Stale, true, fmt.Sprintf("every new value of the column %s since %s (%d) was rescued to NULL, and is in "+
+				"_rescued_data; set the option that reads them, or the column's type in schema", name, streak.Since.Format(time.RFC3339), streak.Values))
+		}
 	}
 }
 

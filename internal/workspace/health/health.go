@@ -118,6 +118,7 @@ func check(ctx context.Context, env *flow.Env, f *pipeline.Flow, last eventlog.S
 	default:
 		h.isRead = true
 		h.judge(ctx, env, f, head)
+		h.judgeColumns(f, head.Flows[f.ID()])
 		if askServers && f.Kind == templates.Load && f.IsRemote() {
 			h.measureLag(ctx, env, f, head)
 		}
