@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"ingest/internal/metadata"
 )
@@ -175,6 +176,9 @@ func (m *merger) mergeRow(file string, row metadata.Value) {
 	}
 	base := was.said(written, current)
 	conflict := func(field, message string) Problem {
+		if isSQLFile(file) {
+			message = strings.ReplaceAll(message, "the YAML", "the file")
+		}
 		return Problem{placeInFile(file, positionAt(row, field)), name, field, message}
 	}
 	next := written

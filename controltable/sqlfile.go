@@ -41,6 +41,18 @@ func (d *declared) layer() string {
 	return ""
 }
 
+// checkAlone finds the mistakes of a table that only flows write, so that they refuse its file and not theirs.
+func (d *declared) checkAlone() {
+	b := &rowBuilder{declared: d, table: d, name: d.Name.Name}
+	b.start("")
+	b.clauses()
+	b.properties()
+	alone := yamlFile{}
+	alone.rows = []metadata.Value{shaper{&alone.checker, true}.object(rowFields, "", b.row)}
+	alone.checkValues()
+	d.file.errors = append(d.file.errors, alone.errors...)
+}
+
 // linker has the statements of all files.
 type linker struct {
 	*merger
@@ -72,6 +84,9 @@ func (m *merger) readSQL() {
 	}
 	for _, d := range all {
 		l.declare(d)
+		if !d.IsBroken && d.Query == nil {
+			d.checkAlone()
+		}
 	}
 	for _, d := range all {
 		if !d.IsBroken && d.Query != nil {
@@ -79,11 +94,7 @@ func (m *merger) readSQL() {
 		}
 	}
 	for _, d := range all {
-		if d.IsBroken || d.Query != nil || l.written[d] {
-			continue
-		}
-		(&rowBuilder{declared: d, table: d}).properties() // for its mistakes
-		if !d.file.refused() && !m.mayHaveMoved(d.Name.Name) {
+		if d.Query == nil && !l.written[d] && !d.file.refused() && !m.mayHaveMoved(d.Name.Name) {
 			m.Warnings = append(m.Warnings, Problem{
 				Place:   placeInFile(d.file.name, d.Name.At),
 				Message: "no flow writes the streaming table " + d.Name.String() + "; give it AS and a query, or a CREATE FLOW",
@@ -257,11 +268,16 @@ func (l *linker) addRows(d *declared) {
 		b.table = l.targetOf(b)
 	}
 	var rows []metadata.Value
-	if b.table != nil && !b.table.IsBroken && (!b.isStreaming() || b.loadsItself() || l.followViews(b)) {
+	isSound := b.table != nil && !b.table.IsBroken && (b.table.file == d.file || !b.table.file.refused())
+	if isSound && (!b.isStreaming() || b.loadsItself() || l.followViews(b)) {
 		rows = b.build()
 	} else {
 		// The name alone keeps the row as it was.
-		rows = []metadata.Value{metadata.Value{At: d.Name.At}.With("name", textAt(d.Name.At, b.name))}
+		named := func(name string) metadata.Value { return metadata.Value{At: d.Name.At}.With("name", textAt(d.Name.At, name)) }
+		rows = append(rows, named(b.name))
+		if d.Query.Reader != nil && !b.loadsItself() {
+			rows = append(rows, named(b.lookupName()))
+		}
 	}
 	for _, row := range rows {
 		name := row.Get("name")

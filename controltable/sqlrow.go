@@ -36,6 +36,9 @@ func (b *rowBuilder) loadsItself() bool {
 	return b.isStreaming() && b.Query.Reader != nil && !b.Query.Streams
 }
 
+// lookupName is that of the row which loads what the query reads outside the lake, if this row does not.
+func (b *rowBuilder) lookupName() string { return "bronze_" + b.name }
+
 func (b *rowBuilder) set(field, text string) { b.row = b.row.With(field, textAt(b.Name.At, text)) }
 
 func (b *rowBuilder) add(field string, items ...metadata.Value) {
@@ -152,7 +155,7 @@ func (b *rowBuilder) query() (lookups []metadata.Value) {
 		b.set("template", "")
 		in = b.readOutside()
 	case q.Reader != nil:
-		load := &rowBuilder{declared: b.declared, table: b.table, name: "bronze_" + b.name}
+		load := &rowBuilder{declared: b.declared, table: b.table, name: b.lookupName()}
 		load.start("raw")
 		load.set("target", b.name)
 		in = load.readOutside()

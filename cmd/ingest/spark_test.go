@@ -21,6 +21,7 @@ func TestSpark(t *testing.T) {
 	t.Run("Scripts", func(t *testing.T) { testScriptsOnSpark(t, address) })
 	t.Run("ChangingEngines", testChangingEngines)
 	t.Run("OrderOfArrival", testOrderOfArrivalOnSpark)
+	t.Run("SQLFile", testSQLFileOnSpark)
 	t.Run("Killed", testKilledOnSpark)
 	t.Run("Validate", testValidateOnSpark)
 	t.Run("BucketLake", testSparkWithBucketLake)

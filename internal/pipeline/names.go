@@ -11,26 +11,31 @@ import (
 )
 
 // fullName returns what a bare name means: a named view, or layer.table; or "" if nothing has it.
-// A stream's name stands for its table: in a medallion, the silver one.
+// A stream's name stands for its table: in a medallion, the silver one. What a removed stream left behind comes last.
 func (g *Graph) fullName(name string) string {
-	for _, candidate := range []string{name, lake.Silver + "." + name} {
-		if table, ok := g.Find(candidate); ok {
-			return table.String()
+	var candidates []*Node
+	named := func(names ...string) {
+		for _, each := range names {
+			if table, ok := g.Find(each); ok {
+				candidates = append(candidates, table.Node)
+			}
 		}
 	}
+	named(name, lake.Silver+"."+name)
 	own := g.FlowsOf(name)
 	for _, kind := range []templates.Kind{templates.Refine, templates.Materialize, templates.Load} {
-		i := slices.IndexFunc(own, func(f *Flow) bool { return f.Kind == kind && strings.EqualFold(f.Step, name) })
-		if i >= 0 {
-			return own[i].Node.String()
+		for _, f := range own {
+			if f.Kind == kind && strings.EqualFold(f.Step, name) {
+				candidates = append(candidates, f.Node)
+			}
 		}
 	}
-	for _, layer := range []string{lake.Gold, lake.Bronze} {
-		if table, ok := g.Find(layer + "." + name); ok {
-			return table.String()
-		}
+	named(lake.Gold+"."+name, lake.Bronze+"."+name)
+	if len(candidates) == 0 {
+		return ""
 	}
-	return ""
+	isKept := func(node *Node) bool { return slices.ContainsFunc(node.Flows, (*Flow).IsEnabled) }
+	return candidates[max(0, slices.IndexFunc(candidates, isKept))].String()
 }
 
 // qualifyNames gives each table in a flow's source and SQL its layer, so that nothing later meets a bare name.

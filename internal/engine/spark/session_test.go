@@ -114,7 +114,7 @@ func TestSession(t *testing.T) {
 	for name, test := range map[string]func(*engines){
 		"Scan": testScan, "Order": testOrder, "Types": testTypes, "Partitions": testPartitions, "Stage": testStage,
 		"Errors": testErrors, "Cancel": testCancel, "JSON": testJSON, "CSV": testCSV, "Parquet": testParquet, "Try": testTry,
-		"DocumentedSubset": testDocumentedSubset,
+		"DocumentedSubset": testDocumentedSubset, "DocumentedMeanings": testDocumentedMeanings,
 	} {
 		t.Run(name, func(t *testing.T) {
 			defer func() {

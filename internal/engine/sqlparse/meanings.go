@@ -227,6 +227,8 @@ func (f *fragment) differenceAt(i int) (what, difference string) {
 		return f.differenceInString(i)
 	case t.is("[") && f.isSubscript(i):
 		return "a subscript", "DuckDB counts a list's items from 1, and Spark from 0"
+	case t.is(":") && f.isJSONPath(i):
+		return "column:field", "DuckDB names the column after the colon, and Spark takes a field from JSON; in DuckDB that is column ->> 'field'"
 	case t.is("^"):
 		return "^", "DuckDB raises to a power, and Spark takes the exclusive or; power(x, y) is the same in both"
 	case isType && isBareDecimal(ts, i):
@@ -263,6 +265,13 @@ func (f *fragment) isSubscript(i int) bool {
 		!before.is("select", "array", "in", "then", "else", "when", "and", "or", "by", "on", "where", "distinct", "not", "for")
 	return follows && !inside.empty() && !f.isString(inside) && f.find(inside, ",", "for") == inside.to &&
 		(f.find(inside, ":") == inside.to || f.find(inside, ": :") < inside.to)
+}
+
+// isJSONPath finds a colon with no space between two names, but for those in a struct, a slice or a lambda.
+func (f *fragment) isJSONPath(i int) bool {
+	ts := f.tokens
+	return ts.at(i-1).isName() && ts.at(i+1).isName() && ts[i].gap+ts[i+1].gap == "" && !ts.at(f.levelOf(i).from-1).is("{", "[") &&
+		!ts.at(i-2).is("lambda")
 }
 
 // leavesNullsOpen reports whether an ORDER BY decides a result, and sorts upwards without saying where NULLs go.

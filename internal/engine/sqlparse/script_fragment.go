@@ -166,13 +166,17 @@ func (f *fragment) isItem(part span) bool {
 
 // startsTable reports whether a token stands where a FROM clause has a table.
 func (f *fragment) startsTable(i int) bool {
-	ts, level := f.tokens, f.levelOf(i)
+	ts := f.tokens
 	switch {
 	case ts.keyword(i-1, "join"):
 		return true
-	case i == level.from:
-		return i > 0 && f.startsTable(i-1)
-	case !ts[i-1].is(",", "from"), f.find(level, "select") > i && !ts[level.from].is("from"): // as in extract(year FROM d)
+	case ts.at(i - 1).is("("):
+		return f.startsTable(i - 1)
+	case !ts.at(i-1).is(",") && !f.startsFrom(i-1):
+		return false
+	}
+	level := f.levelOf(i)
+	if f.find(level, "select") > i && !ts[level.from].is("from") { // as in extract(year FROM d)
 		return false
 	}
 	inFrom := false

@@ -159,6 +159,11 @@ func (in *inputs) outside(whole span, reader *Reader) {
 	}
 	in.Reader, in.readerAt = reader, whole.from
 	in.replace(whole, readerPlaceholder)
+	for i := whole.from; i < whole.to; i++ { // so that no option, which may be a secret, is taken for a name in the query
+		if in.tokens[i].isName() {
+			in.tokens[i].kind, in.tokens[i].value = word, "source"
+		}
+	}
 }
 
 func (in *inputs) stream(whole, written span, table TableName) {
@@ -244,7 +249,7 @@ func (in *inputs) outline(isSource bool) {
 	}
 	filter := span{min(in.last.to+1, all.to), all.to}
 	isBare := list.from == 1 && in.last.from == list.to+1 && (in.last.to == all.to || ts[in.last.to].is("where"))
-	if !isBare || in.scanManyRows(list) >= 0 || slices.ContainsFunc(ts[1:], looksBeyondRow) ||
+	if !isBare || in.scanManyRows(list) >= 0 || slices.ContainsFunc(ts[1:], looksBeyondRow) || strings.Contains(in.of(list), "unnest(") ||
 		in.find(filter, "group by", "having", "order by", "limit", "offset", "qualify") < all.to {
 		return
 	}

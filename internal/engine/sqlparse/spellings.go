@@ -54,6 +54,8 @@ func (f *fragment) respell() {
 			f.out[i] = "EXCEPT"
 		case ts.spells(i, "< = >") && f.p.Engine == "":
 			f.replace(span{i, i + 3}, " IS NOT DISTINCT FROM ")
+		case t.is("*") && ts.at(i-1).is(".") && ts.at(i-3).is(".") && !ts.at(i+1).is("except"):
+			f.nestedStar(i)
 		case ts.spells(i, "LATERAL VIEW"):
 			f.lateralView(i)
 		case f.startsType(i):
@@ -68,6 +70,19 @@ func (f *fragment) respell() {
 		if ts.keyword(i, "select") {
 			f.respellWindows(f.selectAround(i))
 		}
+	}
+}
+
+// nestedStar respells a.b.*, the members of a struct within a table or a struct.
+func (f *fragment) nestedStar(star int) {
+	start := star - 2
+	for f.tokens.at(start-1).is(".") && f.tokens.at(start-2).isName() {
+		start -= 2
+	}
+	if start == star-4 && (f.tokens[start].is(layers...) || f.tokens[start].is(Live)) {
+		f.replace(span{start, star - 1}, f.out[star-2])
+	} else {
+		f.replace(span{start, star + 1}, "unnest("+f.of(span{start, star - 1})+")")
 	}
 }
 
