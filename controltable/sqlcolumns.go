@@ -42,7 +42,8 @@ func (b *rowBuilder) inOrder(sql metadata.Value) metadata.Value {
 	case len(given) == len(names) && b.Kind != sqlparse.NamedFlow:
 		sql.Text = fmt.Sprintf("SELECT * FROM (%s) AS listed(%s)", sql.Text, strings.Join(quoted, ", "))
 	case extra >= 0:
-		b.fail(sql.At, "the query's column %d (%q) is not in the column list of %s; list it, or leave it out", extra+1, given[extra], b.table.Name)
+		b.fail(sql.At, "the query's column %d (%q) is not in the column list of %s; list it, or leave it out",
+			extra+1, given[extra], b.table.Name)
 	default:
 		b.fail(sql.At, "the query does not give the column %s, which is in the column list of %s", names[missing], b.table.Name)
 	}

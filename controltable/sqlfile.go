@@ -273,7 +273,9 @@ func (l *linker) addRows(d *declared) {
 		rows = b.build()
 	} else {
 		// The name alone keeps the row as it was.
-		named := func(name string) metadata.Value { return metadata.Value{At: d.Name.At}.With("name", textAt(d.Name.At, name)) }
+		named := func(name string) metadata.Value {
+			return metadata.Value{At: d.Name.At}.With("name", textAt(d.Name.At, name))
+		}
 		rows = append(rows, named(b.name))
 		if d.Query.Reader != nil && !b.loadsItself() {
 			rows = append(rows, named(b.lookupName()))

@@ -51,7 +51,8 @@ var sameRows = [][2]string{
 		`{name: t, source: in/**/*.txt, format: csv, schema: {a: INTEGER}, columns: ['"a"'],
 		options: {header: "false", on_change: append, column_names: [a]}}`},
 	{streamOf + "read_kafka(bootstrapServers => 'a:1, b:2', subscribe => 'x,y', failOnDataLoss => false, startingTimestamp => 1000, " +
-		"`kafka.security.protocol` => 'SASL_SSL', `kafka.sasl.jaas.config` => 'ScramLoginModule required username=\"u\" password=\"${env:P}\";')",
+		"`kafka.security.protocol` => 'SASL_SSL', " +
+		"`kafka.sasl.jaas.config` => 'ScramLoginModule required username=\"u\" password=\"${env:P}\";')",
 		`{name: t, source: "kafka://a:1,b:2/x,y",
 		options: {on_data_loss: continue, start: "1970-01-01T00:00:01Z", tls: "true", username: u, password: "${env:P}"}}`},
 	{"create streaming table t as select a, b + 1 as c from stream read_files('in') where a > ';' -- so; there",
@@ -62,8 +63,8 @@ var sameRows = [][2]string{
 	{changes + "IGNORE NULL UPDATES APPLY AS TRUNCATE WHEN op = 'T' SEQUENCE BY (a, b) STORED AS SCD TYPE 2 TRACK HISTORY ON (x, y)",
 		`{name: f, template: streaming_table, source: s, target: t, cdc_keys: [id], ignore_null_updates: true, apply_as_truncates: op = 'T',
 		sequence_by: [a, b], scd_type: 2, track_history_columns: [x, y]}`},
-	{"SET engine = 'spark'; SET pipeline = p; CREATE TEMPORARY LIVE TABLE silver.v SCHEDULE CRON '0 30 2 ? * MON' AT TIME ZONE 'Europe/Oslo' " +
-		`REFRESH POLICY FULL TBLPROPERTIES (ingest.tags = 'a, b', "c" = 1) AS SELECT nvl(l[0], "\"") FROM s`,
+	{"SET engine = 'spark'; SET pipeline = p; CREATE TEMPORARY LIVE TABLE silver.v SCHEDULE CRON '0 30 2 ? * MON' " +
+		`AT TIME ZONE 'Europe/Oslo' REFRESH POLICY FULL TBLPROPERTIES (ingest.tags = 'a, b', "c" = 1) AS SELECT nvl(l[0], "\"") FROM s`,
 		`{name: v, template: materialized_view, target: silver.v, engine: spark, pipeline: p, private: true, refresh: full, tags: [a, b, c=1],
 		schedule: CRON_TZ=Europe/Oslo 30 2 * * MON, sql: 'SELECT nvl(l[0], "\"") FROM s'}`},
 	{`CREATE VIEW v AS SELECT '\' AS "a b", $$;$$, l[1] FROM s; SET ENGINE=DuckDB`,
@@ -163,6 +164,7 @@ func TestASQLFileIsReadAsPeopleSaveIt(t *testing.T) {
 	want := previewOf(t, t.TempDir(), "metadata/a.sql", clean)
 	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	for _, text := range []string{
+		strings.ReplaceAll(clean, "/* ; */", " \n-- more  "),
 		"\ufeff" + clean, wide, strings.ReplaceAll(clean, "\n", "\r\n"), strings.ReplaceAll(clean, "\n", "\r"),
 		strings.ReplaceAll(clean, "VIEW v", "VIEW\u00a0v"), strings.TrimSuffix(clean, ";\n"), ";" + clean + ";;\x1a",
 	} {

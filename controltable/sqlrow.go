@@ -124,7 +124,8 @@ func (b *rowBuilder) clauses() {
 		return c.Generated != ""
 	})
 	if hasSQL && b.table.script.Dialect() != b.script.Dialect() {
-		b.fail(b.Target.At, "the constraints of %s in %s are for another engine; give both files the same SET engine", b.Target, b.table.file.name)
+		b.fail(b.Target.At, "the constraints of %s in %s are for another engine; give both files the same SET engine",
+			b.Target, b.table.file.name)
 	}
 	for _, field := range b.Fields.Items {
 		if field.Key == "comment" && b.row.Index("comment") >= 0 {

@@ -20,7 +20,8 @@ func TestReadKafkaGivesMessagesOrTheirColumns(t *testing.T) {
 		CREATE STREAMING TABLE messages AS SELECT CAST(value AS STRING) AS body, key, topic, partition, offset, timestamp IS NULL AS untimed
 		FROM STREAM read_kafka(bootstrapServers => '${server}', subscribe => 't', startingOffsets => 'earliest');
 		CREATE STREAMING TABLE decoded AS SELECT * FROM STREAM read_kafka(bootstrapServers => '${server}', subscribePattern => 't');
-		CREATE VIEW later AS SELECT * FROM STREAM read_kafka(bootstrapServers => '${server}', subscribe => 't', startingOffsets => '{"t":{"0":1}}');
+		CREATE VIEW later AS SELECT * FROM STREAM read_kafka(bootstrapServers => '${server}', subscribe => 't',
+			startingOffsets => '{"t":{"0":1}}');
 		CREATE STREAMING TABLE rest AS SELECT * FROM STREAM(later);`)
 	r.run(0, "sync")
 	broker.Produce("t", 0, `{"id":2}`)

@@ -46,16 +46,6 @@ func TestQueryLineage(t *testing.T) {
 
 		"FROM silver.o UNPIVOT (val FOR kind IN (who, n))": "id=o.id kind=o.n+o.who val=o.n+o.who",
 
-		"SELECT a.b.c, d.a.f + 1 AS g, a['b']['e'] AS e, (a).b AS b, items[1].sku AS s FROM silver.d": "c=d.a.b.c g=d.a.f e=d.a.b.e b=d.a.b s=d.items.sku",
-
-		"SELECT unnest(items, recursive := true) FROM silver.d":                              "sku=d.items.sku net=d.items.price.net tags=d.items.tags",
-		"SELECT unnest(items, max_depth := 2), unnest(a) FROM silver.d":                      "sku=d.items.sku price=d.items.price tags=d.items.tags b=d.a.b f=d.a.f",
-		"SELECT unnest(a, recursive := true, keep_parent_names := true) FROM silver.d":       "b.c=d.a.b.c b.e=d.a.b.e f=d.a.f",
-		"SELECT i.price.net FROM (SELECT unnest(items) AS i FROM silver.d)":                  "net=d.items.price.net",
-		"SELECT i.sku, a.* FROM silver.d, unnest(items) t(i)":                                "sku=d.items.sku b=d.a.b f=d.a.f",
-		"SELECT s.y FROM (SELECT {'x': j, 'y': a.f} AS s FROM silver.d)":                     "y=d.a.f",
-		"SELECT k FROM (SELECT unnest(from_json(j, '[]'), recursive := true) FROM silver.d)": "k=d.j",
-
 		"WITH RECURSIVE r(a, b) AS (SELECT id, n FROM silver.o UNION ALL SELECT b, b FROM r) FROM r": "a=o.id+o.n b=o.n",
 		"SELECT a, u.b FROM silver.unbuilt u":                                                        "a=unbuilt.a b=unbuilt.b",
 		"VALUES (1, 2)":                                                                              "col0= col1=",
@@ -82,6 +72,29 @@ func TestItemLineage(t *testing.T) {
 		}
 		if got := showLineage(item.Lineage(givenRow, known)); got != want {
 			t.Errorf("%s\ngot  %s\nwant %s", text, got, want)
+		}
+	}
+}
+
+func TestLineageOfMembers(t *testing.T) {
+	for _, pair := range [][2]string{
+		{"SELECT a.b.c, d.a.f + 1 AS g, a['b']['e'] AS e, (a).b AS b, items[1].sku AS s FROM silver.d",
+			"c=d.a.b.c g=d.a.f e=d.a.b.e b=d.a.b s=d.items.sku"},
+		{"SELECT unnest(items, recursive := true) FROM silver.d", "sku=d.items.sku net=d.items.price.net tags=d.items.tags"},
+		{"SELECT unnest(items, max_depth := 2), unnest(a) FROM silver.d",
+			"sku=d.items.sku price=d.items.price tags=d.items.tags b=d.a.b f=d.a.f"},
+		{"SELECT unnest(a, recursive := true, keep_parent_names := true) FROM silver.d", "b.c=d.a.b.c b.e=d.a.b.e f=d.a.f"},
+		{"SELECT i.price.net FROM (SELECT unnest(items) AS i FROM silver.d)", "net=d.items.price.net"},
+		{"SELECT i.sku, a.* FROM silver.d, unnest(items) t(i)", "sku=d.items.sku b=d.a.b f=d.a.f"},
+		{"SELECT s.y FROM (SELECT {'x': j, 'y': a.f} AS s FROM silver.d)", "y=d.a.f"},
+		{"SELECT k FROM (SELECT unnest(from_json(j, '[]'), recursive := true) FROM silver.d)", "k=d.j"},
+	} {
+		q, err := New(db()).Query(t.Context(), pair[0], sqlb.DuckDB)
+		if err != nil {
+			t.Fatalf("%s: %v", pair[0], err)
+		}
+		if got := showLineage(q.Lineage(known)); got != pair[1] {
+			t.Errorf("%s\ngot  %s\nwant %s", pair[0], got, pair[1])
 		}
 	}
 }

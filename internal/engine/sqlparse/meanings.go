@@ -279,7 +279,8 @@ func (f *fragment) leavesNullsOpen(i int) bool {
 	ts, level := f.tokens, f.levelOf(i)
 	keys := span{i + 2, f.find(span{i, level.to}, "limit", "offset", "rows", "range", "groups")}
 	isQuery := f.find(level, "select", "from") < i
-	skipsNulls := ts.spells(level.from-4, ") WITHIN GROUP") && ts.at(ts.opener(level.from-4)-1).is("percentile_cont", "percentile_disc", "mode")
+	skipsNulls := ts.spells(level.from-4, ") WITHIN GROUP") &&
+		ts.at(ts.opener(level.from-4)-1).is("percentile_cont", "percentile_disc", "mode")
 	if isQuery && keys.to == level.to || skipsNulls {
 		return false
 	}

@@ -131,7 +131,7 @@ func (s *Script) statements() (all []tokens) {
 	}
 	for l := (lexer{text: s.text}); ; {
 		before := l.at
-		gap, err := l.gap()
+		_, err := l.gap()
 		if err != nil {
 			s.misread(err)
 			return all
@@ -155,10 +155,20 @@ func (s *Script) statements() (all []tokens) {
 		case t.is(";"):
 			finish()
 		default:
-			t.gap, t.offset = gap, start
+			t.gap, t.offset = evenGap(s.text[before:start]), start
 			ts = append(ts, t)
 		}
 	}
+}
+
+// evenGap keeps a line break and the indent after it, so that an edit to comments or unseen spaces changes no stored query.
+func evenGap(gap string) string {
+	lastBreak := strings.LastIndexByte(gap, '\n')
+	if lastBreak < 0 {
+		return " "[:min(1, len(gap))]
+	}
+	line := gap[lastBreak+1:]
+	return "\n" + strings.TrimSuffix(line, strings.TrimLeft(line, " \t"))
 }
 
 // token reads quotes as Spark does, unless the file has chosen DuckDB. What only one engine has is read in that one's way.
