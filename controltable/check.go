@@ -18,7 +18,7 @@ const longestName = 128
 var (
 	layers = []string{"bronze", "silver", "gold", "quarantine"}
 	// builtInReasons appear in _failed_rules beside the names of rules.
-	builtInReasons = []string{"malformed", "expression_error", "null_key", "null_sequence"}
+	builtInReasons = []string{"malformed", "expression_error", "null_key", "null_sequence", "too_late"}
 )
 
 // SplitTable reads layer.table. It reports false for anything else, such as a path or a bare name.

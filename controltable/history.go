@@ -112,6 +112,7 @@ func (t *Table) Rollback(ctx context.Context, actor, name string, version int) (
 	}
 	err = t.edit(ctx, actor, func(s *state) error {
 		current, earlier := s.rows[keyOf(name)], parseCells(records[i].next)
+		earlier["name"] = records[i].Stream // the version may be from before a rename
 		for _, f := range rowFields {
 			earlier = earlier.with(f.Name, m.unmasked(&f, earlier[f.Name], current[f.Name]))
 			// A deleted row has no good state to keep. It comes back, and stops until its secret is filled in.

@@ -116,8 +116,10 @@ func (r *run) blocker(ctx context.Context, f *pipeline.Flow) (string, error) {
 		return Failed, joinProblems(f.Problems)
 	case ctx.Err() != nil:
 		return Canceled, ctx.Err()
-	case r.busy[f.Node.Name]:
+	case r.busy[f.Node.Name], errors.Is(r.unrenamed[f], workspace.ErrBusy):
 		return Busy, workspace.ErrBusy
+	case r.unrenamed[f] != nil:
+		return Failed, r.unrenamed[f]
 	}
 	for _, read := range f.Reads {
 		for _, upstream := range read.Flows {

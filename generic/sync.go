@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"ingest/controltable"
 	"ingest/internal/lake"
@@ -46,6 +47,8 @@ type run struct {
 	writer *workspace.Run
 	busy   map[lake.Name]bool
 	tasks  map[*pipeline.Flow]*task
+	// unrenamed has the cause for each flow whose stream's rename is not done.
+	unrenamed map[*pipeline.Flow]error
 	// trials holds a *trial for each node whose history was looked at before its sources were rebuilt.
 	trials sync.Map
 }
@@ -84,6 +87,7 @@ func (r *run) refused() []controltable.Problem {
 }
 
 func (r *run) perform(ctx context.Context, w *Workspace) (*Result, error) {
+	r.rename(ctx, w)
 	busy, unlock, err := w.Lock(ctx, r.tableNames(), r.options.Wait)
 	if err != nil {
 		return nil, err
@@ -109,7 +113,9 @@ func (r *run) perform(ctx context.Context, w *Workspace) (*Result, error) {
 	result.Flows = r.reportInvalid()
 	r.announce()
 	stopWatching := r.watchDuration(ctx, w)
+	began := time.Now()
 	r.execute(ctx, w, unlock)
+	r.keepUp(ctx, w, time.Since(began))
 	stopWatching()
 	var ended []health.Outcome
 	for _, f := range r.flows {

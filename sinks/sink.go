@@ -65,7 +65,9 @@ type Row struct {
 // Config is one row's view of its target.
 type Config struct {
 	Stream string
-	// Source is the table that the rows come from, as layer.table.
+	// FirstName, if set, is the name that the stream had before any rename. What a sink stores in its target should go by it.
+	FirstName string
+	// Source is the table that the rows come from, as layer.table. It does not change when that table is renamed.
 	Source string
 	// URL is the row's target, with secrets filled in. A relative path is relative to Dir.
 	URL string

@@ -24,6 +24,6 @@ type Survey struct {
 type Writer struct {
 	// Identity is its Config.Identity, or at least the first 8 characters of that.
 	Identity string
-	// Stream is its Config.Stream, or empty if that is not known.
+	// Stream is its Config.FirstName or else Config.Stream, or empty if that is not known.
 	Stream string
 }

@@ -41,7 +41,8 @@ func TestBucket(t *testing.T) {
 	for name, test := range map[string]func(*site){
 		"NewHost": testNewHost, "RacingHosts": testRacingHosts, "Killed": testKilledInBucket,
 		"BadNetwork": testBadNetwork, "Idle": testIdleRequests, "Refused": testRefusedBucket, "DeltaSource": testDeltaInBucket,
-		"Branch": testBranchOfBucket,
+		"Renamed": testRenamedInBucket,
+		"Branch":  testBranchOfBucket,
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := &site{T: t, S3Proxy: server.Proxy(t), url: testkit.S3Folder()}

@@ -18,9 +18,10 @@ var _ = register(func(a *app) *cobra.Command {
 	command := &cobra.Command{
 		Use:     "maintain [NAME…]",
 		GroupID: groupRun,
-		Short:   "Compact small files, and vacuum old ones",
-		Long: `Merge each table's small files, then delete the files and log entries that only versions older than
---retain need. No row changes, and what a lagging flow has yet to read is spared.`,
+		Short:   "Expire old records, compact small files, and vacuum old ones",
+		Long: `Expire the records that are past their stream's retain, merge each table's small files, then delete the files and
+log entries that only old versions need. What a lagging flow has yet to read is spared. sync and serve do all this
+by themselves when it is due; maintain does it now.`,
 		Example:           "  ingest maintain\n  ingest maintain orders --retain 1d",
 		ValidArgsFunction: a.completeStreams,
 		RunE: func(command *cobra.Command, names []string) (err error) {
@@ -28,6 +29,7 @@ var _ = register(func(a *app) *cobra.Command {
 			if m.Retain, err = metadata.ParseDuration(retain); err != nil {
 				return usage("--retain: %w", err)
 			}
+			m.ByStream = !command.Flags().Changed("retain")
 			w, err := a.open()
 			if err != nil {
 				return err
@@ -46,7 +48,7 @@ var _ = register(func(a *app) *cobra.Command {
 			return errors.Join(err, a.printMaintained(results, asJSON))
 		},
 	}
-	command.Flags().StringVar(&retain, "retain", "7d", "how long old versions stay readable")
+	command.Flags().StringVar(&retain, "retain", "7d", "how long old versions stay readable; if given, also for streams with retain.versions")
 	command.Flags().BoolVar(&m.Wait, "wait", false, "wait for a run that holds a table")
 	command.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return command
@@ -59,6 +61,10 @@ func (a *app) printMaintained(results []ops.Maintained, asJSON bool) error {
 		total.Merged += result.Merged
 		total.Deleted += result.Deleted
 		total.DeletedBytes += result.DeletedBytes
+		total.Expired += result.Expired
+		for _, warning := range result.Warnings {
+			fmt.Fprintf(a.stderr, "warning: %s\n", printable(warning))
+		}
 		if result.Err == nil {
 			continue
 		}
@@ -71,6 +77,9 @@ func (a *app) printMaintained(results []ops.Maintained, asJSON bool) error {
 	}
 	if asJSON {
 		return errors.Join(printJSON(a.stdout, results), status)
+	}
+	if total.Expired > 0 {
+		fmt.Fprintf(a.stdout, "%s expired\n", plural(total.Expired, "row"))
 	}
 	fmt.Fprintf(a.stdout, "%s: %s fewer after compaction; vacuum deleted %s (%s)\n",
 		plural(len(results), "table"), plural(total.Merged, "file"), plural(total.Deleted, "file"), metadata.Size(total.DeletedBytes))

@@ -141,6 +141,7 @@ func printPlan(w io.Writer, p *ops.Plan) {
 
 var streamActions = map[string]string{
 	"insert": "+ %s: new", "update": "~ %s: changed", "indirect": "~ %s: changed by a variable or its template",
+	"rename":  "~ %s: renamed; its tables, progress and history go with it",
 	"disable": "- %s: removed from the YAML, so disabled; its tables are kept",
 }
 
@@ -155,6 +156,9 @@ func printStreamPlan(w io.Writer, s ops.PlannedStream) {
 		default:
 			printDifference(w, "    ", d, d.Class.String())
 		}
+	}
+	if s.Suggestion != "" {
+		say("  %s", s.Suggestion)
 	}
 	// What params or a template's new text come to is visible only in the flows.
 	throughTemplate := len(s.Fields) == 0 || slices.ContainsFunc(s.Fields, func(d controltable.Difference) bool { return d.Field == "params" })

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
@@ -53,9 +54,33 @@ func sizeOf(files []delta.File) (size int64) {
 
 // Compact merges small files, keeping the rows and their order. It returns how many files fewer there are.
 func (d *Draft) Compact(ctx context.Context, s *Session) (int, error) {
+	fewer, _, err := d.CompactUntil(ctx, s, time.Time{})
+	return fewer, err
+}
+
+// CompactUntil is Compact that stops once a time has passed, unless that is zero. It always gets something done.
+func (d *Draft) CompactUntil(ctx context.Context, s *Session, until time.Time) (fewer int, isDone bool, err error) {
 	before, old := len(d.files), *d.Table
-	err := d.rewrite(ctx, s, &old, d.runs(true), d.Schema, d.Hidden)
-	return before - len(d.files), err
+	for runs := d.runs(true); len(runs) > 0 && err == nil; {
+		n := len(runs)
+		if !until.IsZero() {
+			n = portion(runs)
+		}
+		err, runs = d.rewrite(ctx, s, &old, runs[:n], d.Schema, d.Hidden), runs[n:]
+		if len(runs) > 0 && time.Now().After(until) {
+			return before - len(d.files), false, err
+		}
+	}
+	return before - len(d.files), true, err
+}
+
+// portion returns how many runs to merge before looking at the clock. Each portion is a Delta commit.
+func portion(runs [][]delta.File) (n int) {
+	const mostRuns = 50
+	for size := int64(0); n < min(len(runs), mostRuns) && size < targetFileSize/4; n++ {
+		size += sizeOf(runs[n])
+	}
+	return n
 }
 
 // rewrite writes runs of files again, under new columns, as a Delta commit that changes no data.

@@ -34,6 +34,9 @@ func (l *Lake) CopyTo(ctx context.Context, to *Lake) (Copied, error) {
 	if err := c.copy(ctx, identityKey); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return c.Copied, err
 	}
+	if err := c.renames(ctx); err != nil {
+		return c.Copied, err
+	}
 	// Journals go first, since writers trim them within minutes. Vacuum leaves the rest for days.
 	for _, part := range []func(context.Context, *Head) error{c.journal, c.tables} {
 		for _, head := range heads {

@@ -28,10 +28,17 @@ type Head struct {
 	Retractions int64 `json:"retractions,omitempty"`
 	// Dropped makes whoever opens the group finish deleting it.
 	Dropped bool `json:"dropped,omitempty"`
+	// MovesTo makes whoever opens the group finish renaming it. MovedFrom is the name that it had before.
+	MovesTo   *Destination `json:"moves_to,omitempty"`
+	MovedFrom string       `json:"moved_from,omitempty"`
+	Notes
 
 	name Name
 	lake *Lake
 	torn error
+	// stored is the head that this one was foreseen from, if it was.
+	stored        *Head
+	withholdsRows bool
 }
 
 // Pin is one table of a group, at the version that belongs to the head.
@@ -76,6 +83,8 @@ type Progress struct {
 	Volumes []int64 `json:"volumes,omitempty"`
 	// Retractions has, for each group that the flow reads, how many of its Head.Retractions the flow has followed.
 	Retractions map[string]int64 `json:"retractions,omitempty"`
+	// Missed counts the rows that had expired from each input when the flow began, by the input's epoch and role.
+	Missed map[string]int64 `json:"missed,omitempty"`
 	// Done marks a `once` flow that has run.
 	Done   bool   `json:"done,omitempty"`
 	Totals Counts `json:"totals,omitzero"`
@@ -152,15 +161,22 @@ func (h *Head) Table(ctx context.Context, role Role) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	return h.lake.newTable(pin.Root, snapshot)
+	return h.show(h.lake.newTable(pin.Root, snapshot))
 }
 
 // TableAt loads an earlier version of one of the group's tables.
 func (h *Head) TableAt(ctx context.Context, role Role, version int64) (*Table, error) {
 	if pin, ok := h.Tables[role]; ok && version != pin.Version {
-		return h.lake.load(ctx, pin.Root, version)
+		return h.show(h.lake.load(ctx, pin.Root, version))
 	}
 	return h.Table(ctx, role)
+}
+
+func (h *Head) show(table *Table, err error) (*Table, error) {
+	if err == nil {
+		table.withholdsRows = h.withholdsRows
+	}
+	return table, err
 }
 
 func (l *Lake) pinned(ctx context.Context, pin Pin) (snapshot *delta.Snapshot, err error) {

@@ -88,6 +88,13 @@ func (l *Lake) readRecord(ctx context.Context, name Name, batch int64) (record, 
 	return record{head: head, commits: lines[1], marks: lines[2]}, nil
 }
 
+func encodeRecord(head *Head, commits []commit, marks map[string]string) ([]byte, error) {
+	var data bytes.Buffer
+	encoder := json.NewEncoder(&data)
+	err := errors.Join(encoder.Encode(head), encoder.Encode(commits), encoder.Encode(marks))
+	return data.Bytes(), err
+}
+
 // append creates the record of the head that follows base. This is the commit point.
 func (l *Lake) append(ctx context.Context, base, head *Head, commits []commit, marks map[string]string) error {
 	if l.readOnly {
@@ -96,17 +103,16 @@ func (l *Lake) append(ctx context.Context, base, head *Head, commits []commit, m
 	if err := l.checkBase(ctx, base, head, commits); err != nil {
 		return err
 	}
-	var data bytes.Buffer
-	encoder := json.NewEncoder(&data)
-	if err := errors.Join(encoder.Encode(head), encoder.Encode(commits), encoder.Encode(marks)); err != nil {
+	data, err := encodeRecord(head, commits, marks)
+	if err != nil {
 		return err
 	}
 	key := recordKey(head.name, head.Batch)
-	err := l.store.Create(ctx, key, data.Bytes())
+	err = l.store.Create(ctx, key, data)
 	if errors.Is(err, fs.ErrExist) {
 		// It is ours if an earlier try succeeded but did not hear so.
 		var existing []byte
-		if existing, err = l.store.Get(ctx, key); err == nil && !bytes.Equal(existing, data.Bytes()) {
+		if existing, err = l.store.Get(ctx, key); err == nil && !bytes.Equal(existing, data) {
 			return ErrConflict
 		}
 	}
@@ -175,6 +181,9 @@ func (l *Lake) trim(ctx context.Context, name Name, before int64) error {
 
 // Marks loads the group's marks: state too large to repeat in every record, such as the files read.
 func (h *Head) Marks(ctx context.Context) (map[string]string, error) {
+	if h.stored != nil {
+		return h.stored.Marks(ctx)
+	}
 	marks, next := h.recallMarks(ctx)
 	for batch := next; batch <= h.Batch; batch++ {
 		lines, err := h.lake.readLines(ctx, h.name, batch)

@@ -33,6 +33,9 @@ func (l *Lake) Open(ctx context.Context, name Name) (*Head, error) {
 	if last.head.Dropped {
 		return &Head{name: name, lake: l}, l.erase(ctx, last.head)
 	}
+	if last.head.MovesTo != nil {
+		return l.openMoving(ctx, last.head)
+	}
 	head := last.head
 	finished, err := l.isFinished(ctx, head)
 	if err == nil && !finished {

@@ -29,9 +29,10 @@ type Table struct {
 	PartitionBy []string
 	Comment     string
 
-	lake  *Lake
-	root  string
-	files map[string]delta.File
+	lake          *Lake
+	root          string
+	files         map[string]delta.File
+	withholdsRows bool
 }
 
 func (l *Lake) newTable(root string, snapshot *delta.Snapshot) (*Table, error) {
@@ -129,6 +130,9 @@ func (t *Table) Query(ctx context.Context, s *Session) (sqlb.SQL, error) {
 
 // QueryFiles returns a SELECT of the rows of some of the table's files.
 func (t *Table) QueryFiles(ctx context.Context, s *Session, files []delta.File, read Read) (sqlb.SQL, error) {
+	if t.withholdsRows {
+		return sqlb.SQL{}, ErrIncomplete
+	}
 	columns := t.Schema
 	if read.Hidden {
 		columns = slices.Concat(columns, t.Hidden)

@@ -27,11 +27,13 @@ type Tx struct {
 	// Quarantine is the name of the table in the role Rejected, if that does not exist yet.
 	// The default is the target's.
 	Quarantine string
+	Notes
 
 	base        *Head
 	drafts      map[Role]*Draft
 	markChanges map[string]string
 	reset       bool
+	forced      bool
 	submitted   bool // Commit was called, so the batch's files may be in use
 	written     int  // files so far, which numbers the next one
 }
@@ -39,7 +41,7 @@ type Tx struct {
 // Begin starts the group's next batch.
 func (h *Head) Begin() *Tx {
 	return &Tx{
-		Flows: h.clone().Flows, State: h.State, Retractions: h.Retractions, Quarantine: h.name.Table,
+		Flows: h.clone().Flows, State: h.State, Retractions: h.Retractions, Quarantine: h.name.Table, Notes: h.Notes.clone(),
 		base: h, drafts: map[Role]*Draft{}, markChanges: map[string]string{},
 	}
 }
@@ -52,6 +54,10 @@ func (tx *Tx) Base() *Head { return tx.base }
 func (tx *Tx) Reset(ctx context.Context) error {
 	tx.reset, tx.Flows, tx.State, tx.markChanges = true, map[string]Progress{}, nil, map[string]string{}
 	clear(tx.drafts)
+	clear(tx.Expired)
+	clear(tx.Upkeep.Oldest)
+	clear(tx.Upkeep.Undated)
+	clear(tx.Upkeep.Files)
 	for role := range tx.base.Tables {
 		if _, err := tx.Table(ctx, role); err != nil {
 			return err
@@ -178,12 +184,15 @@ func (tx *Tx) Commit(ctx context.Context, operation string) (*Head, error) {
 	}
 	head := tx.base.clone()
 	head.Format, head.Batch, head.Time = formatVersion, head.Batch+1, time.Now().UTC().Truncate(time.Millisecond)
-	head.Flows, head.State, head.Retractions = tx.Flows, tx.State, tx.Retractions
+	head.Flows, head.State, head.Retractions, head.Notes = tx.Flows, tx.State, tx.Retractions, tx.Notes
+	if head.Upkeep.Vacuumed.IsZero() {
+		head.Upkeep.Vacuumed = head.Time
+	}
 	if tx.reset || head.Epoch == "" {
 		head.Epoch = uuid.NewString()
 	}
 	commits, snapshots := tx.seal(head, operation)
-	if len(commits) == 0 && len(tx.markChanges) == 0 && !tx.reset && bytes.Equal(tx.State, tx.base.State) &&
+	if len(commits) == 0 && len(tx.markChanges) == 0 && !tx.reset && !tx.forced && bytes.Equal(tx.State, tx.base.State) &&
 		(len(tx.Flows)+len(tx.base.Flows) == 0 || reflect.DeepEqual(tx.Flows, tx.base.Flows)) {
 		return tx.base, nil
 	}

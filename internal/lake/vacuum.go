@@ -17,11 +17,16 @@ import (
 // another host may be about to commit it.
 const orphanAge = 24 * time.Hour
 
+// leastVacuumed is how many files a vacuum deletes even when it is out of time, since finding them is most of its work.
+const leastVacuumed = 2000
+
 // Vacuumed says what Vacuum deleted.
 type Vacuumed struct {
 	Files      int
 	Bytes      int64
 	LogEntries int
+	// Spared is set if files are left that a later vacuum will delete, and Unfinished if this one ran out of time.
+	Spared, Unfinished bool
 }
 
 // Readers returns every flow's bookmarks, by Head.InputKey.
@@ -49,16 +54,21 @@ func (l *Lake) Readers(ctx context.Context) (map[string][]Bookmark, error) {
 
 // Vacuum deletes the files and log entries that neither a version younger than retain, nor a reader, needs.
 func (h *Head) Vacuum(ctx context.Context, retain time.Duration, readers map[string][]Bookmark) (Vacuumed, error) {
+	return h.VacuumUntil(ctx, retain, readers, time.Time{})
+}
+
+// VacuumUntil is Vacuum that stops once a time has passed, unless that is zero. It always gets something done.
+func (h *Head) VacuumUntil(ctx context.Context, retain time.Duration, readers map[string][]Bookmark, until time.Time) (Vacuumed, error) {
 	var total Vacuumed
 	for role := range h.Tables {
-		if err := h.vacuum(ctx, role, retain, readers[h.InputKey(role)], &total); err != nil {
+		if err := h.vacuum(ctx, role, retain, readers[h.InputKey(role)], until, &total); err != nil || total.Unfinished {
 			return total, err
 		}
 	}
 	return total, nil
 }
 
-func (h *Head) vacuum(ctx context.Context, role Role, retain time.Duration, readers []Bookmark, total *Vacuumed) error {
+func (h *Head) vacuum(ctx context.Context, role Role, retain time.Duration, readers []Bookmark, until time.Time, total *Vacuumed) error {
 	pin, store := h.Tables[role], h.lake.store
 	log, now := h.lake.log(pin.Root), time.Now()
 	// Files are listed before the log is read, so that one committed meanwhile is known to be in use.
@@ -83,17 +93,26 @@ func (h *Head) vacuum(ctx context.Context, role Role, retain time.Duration, read
 			}
 		}
 	}
+	left := 0
 	for _, object := range objects {
 		key := strings.TrimPrefix(object.Key, pin.Root+"/")
 		isLeftover := strings.HasPrefix(path.Base(key), ".") && path.Ext(key) == ".tmp"
 		if !isDataFile(key) && !isLeftover || needed[key] || !known[key] && now.Sub(object.Modified) < max(retain, orphanAge) {
+			if isDataFile(key) {
+				left++
+			}
 			continue
+		}
+		if total.Files >= leastVacuumed && !until.IsZero() && time.Now().After(until) {
+			total.Unfinished = true
+			return nil
 		}
 		if err := store.Delete(ctx, object.Key); err != nil {
 			return err
 		}
 		total.Files, total.Bytes = total.Files+1, total.Bytes+object.Size
 	}
+	total.Spared = total.Spared || left > pin.Files
 	// The entry before a batch's first commit must outlive it: recovery looks for it.
 	trimmed, err := log.Trim(ctx, min(oldest, pin.Version-marksInterval))
 	total.LogEntries += trimmed

@@ -29,7 +29,7 @@ type Plan struct {
 // PlannedStream is the effect on one stream.
 type PlannedStream struct {
 	Name string `json:"name"`
-	// Action is insert, update or disable; or indirect, if only a variable or the template changes.
+	// Action is insert, update, rename or disable; or indirect, if only a variable or the template changes.
 	Action string `json:"action"`
 	File   string `json:"file,omitempty"`
 	// Class is that of the costliest change.
@@ -39,6 +39,8 @@ type PlannedStream struct {
 	// Downstream is what reads the touched tables, directly or not.
 	Downstream []PlannedTable `json:"downstream"`
 	Rules      []PlannedRule  `json:"rules"`
+	// Suggestion says that the stream looks like another under a new name.
+	Suggestion string `json:"suggestion,omitempty"`
 }
 
 // PlannedTable is the effect on one table, view or sink.
@@ -88,13 +90,21 @@ func MakePlan(ctx context.Context, env *flow.Env, outcome *controltable.Outcome)
 	for _, stream := range outcome.Before.Streams {
 		old[strings.ToLower(stream.Name)] = stream.Row
 	}
+	formers, err := p.foreseeRenames(ctx)
+	if err != nil {
+		return nil, err
+	}
 	var edits []edit
 	var changed []*pipeline.Flow
 	for _, stream := range outcome.After.Streams {
 		key := strings.ToLower(stream.Name)
 		p.Warnings = append(p.Warnings, stream.Warnings...)
 		e := edit{newStream(stream, old[key], changes[key]), compareFlows(p.before[key], p.after[key])}
-		if len(e.steps)+len(e.Fields) > 0 {
+		if former, isRenamed := formers[key]; isRenamed {
+			e.PlannedStream = newStream(stream, old[former], nil)
+			e.Action = "rename"
+		}
+		if len(e.steps)+len(e.Fields) > 0 && !slices.Contains(slices.Collect(maps.Values(formers)), key) {
 			edits, changed = append(edits, e), append(changed, p.after[key]...)
 		}
 	}
@@ -199,7 +209,10 @@ func (p *planner) addStream(ctx context.Context, s PlannedStream, steps []step) 
 			touched[f] = controltable.Cosmetic
 		}
 	}
-	var err error
+	err := p.suggestRename(ctx, &s)
+	if err != nil {
+		return err
+	}
 	s.Downstream, err = p.downstream(ctx, touched)
 	if slices.ContainsFunc(s.Downstream, func(t PlannedTable) bool { return t.Stream == s.Name && t.Class == controltable.FullRefresh }) {
 		s.Class = controltable.FullRefresh

@@ -140,6 +140,8 @@ func (v *Verified) checkCounts(ctx context.Context, env *flow.Env, node *pipelin
 	if node.Kind == templates.Load {
 		rejected = lake.Malformed
 	}
+	total.Written -= head.Expired[lake.Target].Rows
+	total.Quarantined -= head.Expired[rejected].Rows
 	if !keyed && rows[lake.Target] != total.Written {
 		v.problem("its flows wrote %d rows, but it has %d; has another tool changed it?", total.Written, rows[lake.Target])
 	}
@@ -162,7 +164,7 @@ func (v *Verified) checkAgainstSource(ctx context.Context, env *flow.Env, f *pip
 	var had int64
 	for _, role := range []lake.Role{f.From.Role, lake.Malformed} {
 		bookmark, read := progress.Inputs[source.InputKey(role)]
-		if source.Rebuilt(bookmark) {
+		if source.Rebuilt(bookmark) || source.Expired[role].Rows > 0 {
 			return
 		}
 		if !read || role == lake.Malformed && f.From.Role == lake.Malformed && had > 0 {

@@ -36,7 +36,9 @@ func (b Builder) Build(ctx context.Context, metadata *controltable.Metadata) *Gr
 	g := &Graph{Metadata: metadata, Branch: b.Branch, Invalid: map[string][]controltable.Problem{}, tables: map[string]Table{}}
 	var flows []*Flow
 	for i := range metadata.Streams {
-		flows = append(flows, b.expand(g, &metadata.Streams[i])...)
+		if stream := &metadata.Streams[i]; !isSucceeded(metadata, stream) {
+			flows = append(flows, b.expand(g, stream)...)
+		}
 	}
 	if b.Sealed {
 		flows = b.seal(flows)
@@ -70,8 +72,10 @@ func (b Builder) Build(ctx context.Context, metadata *controltable.Metadata) *Gr
 	for _, flow := range flows {
 		g.checkStreaming(flow)
 		g.checkRefresh(flow)
+		g.checkRetention(flow)
 		flow.inherit()
 	}
+	g.checkRenames()
 	return g
 }
 
@@ -105,15 +109,21 @@ func (b Builder) expand(g *Graph, stream *controltable.Stream) []*Flow {
 	return flows
 }
 
-func (g *Graph) declare(flow *Flow) {
-	node := &Node{Kind: flow.Kind, Name: lake.ParseName(flow.Definition.Target)}
-	switch flow.Kind {
+// nodeOf returns the node that a step makes, without its flows.
+func nodeOf(kind templates.Kind, step, target string) *Node {
+	node := &Node{Kind: kind, Name: lake.ParseName(target)}
+	switch kind {
 	case templates.View:
-		node.Name = lake.Name{Table: flow.Definition.Target}
+		node.Name = lake.Name{Table: target}
 	case templates.Deliver:
-		node.Name = lake.Name{Layer: lake.Sinks, Table: flow.Step}
+		node.Name = lake.Name{Layer: lake.Sinks, Table: step}
 	default:
 	}
+	return node
+}
+
+func (g *Graph) declare(flow *Flow) {
+	node := nodeOf(flow.Kind, flow.Step, flow.Definition.Target)
 	key := strings.ToLower(node.String())
 	taken, exists := g.tables[key]
 	switch {
@@ -209,6 +219,9 @@ func (g *Graph) findFor(flow *Flow, field, name string) Table {
 			if other, ok := g.Find(layer + "." + name); ok {
 				hint = fmt.Sprintf("; did you mean %q?", other.String())
 			}
+		}
+		if heir := successorOf(g.Metadata, name[strings.IndexByte(name, '.')+1:], nil); heir != nil {
+			hint = fmt.Sprintf("; %s was renamed to %s", heir.RenamedFrom, heir.Name)
 		}
 		flow.refuse(field, fmt.Sprintf("%s reads %s, which no valid stream makes%s", flow.Node, name, hint))
 		return Table{}

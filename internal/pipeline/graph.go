@@ -19,6 +19,9 @@ type Graph struct {
 	Branch  *Branch
 	Untried []controltable.Problem
 
+	// Renames are the streams that say renamed_from, and may.
+	Renames []*Rename
+
 	tables map[string]Table // by lower-case name
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"ingest/controltable"
+	"ingest/internal/engine/sqlparse"
 	"ingest/internal/lake"
 	"ingest/templates"
 )
@@ -86,8 +87,9 @@ func firstDifference(a, b Shape) (first string) {
 func orNone(value string) string { return cmp.Or(value, "none") }
 
 // Digest stands for the flow's definition in its stored shape.
-func (f *Flow) Digest() string {
-	row := f.Definition
+func (f *Flow) Digest() string { return f.digestOf(f.Definition, (*sqlparse.Query).Text) }
+
+func (f *Flow) digestOf(row controltable.Row, textOf func(*sqlparse.Query) string) string {
 	row.Source, row.Options, row.Params = "", nil, nil // a digest of a password would help to guess it
 	row.Retain = nil
 	row.Checks, row.Contract, row.Private = nil, nil, false // they change no row
@@ -95,7 +97,7 @@ func (f *Flow) Digest() string {
 	digest := shortDigest(text)
 	if f.From.Node != nil && f.Query != nil {
 		for _, query := range f.Queries()[1:] {
-			digest += " " + shortDigest([]byte(query.Text()))
+			digest += " " + shortDigest([]byte(textOf(query)))
 		}
 	}
 	return digest

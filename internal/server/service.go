@@ -38,16 +38,15 @@ const shutdownGrace = 3 * time.Second
 
 type service struct {
 	Config
-	metrics     *metrics
-	requests    chan generic.Request
-	compactions *compactions
+	metrics  *metrics
+	requests chan generic.Request
 	// unhealthy counts the flows that were so at the last check.
 	unhealthy atomic.Int64
 }
 
 // Run serves until the context ends.
 func Run(ctx context.Context, config Config) error {
-	s := &service{Config: config, metrics: newMetrics(), requests: make(chan generic.Request, 100), compactions: newCompactions()}
+	s := &service{Config: config, metrics: newMetrics(), requests: make(chan generic.Request, 100)}
 	// Mistakes that stop everything are reported before anything listens.
 	if _, _, err := config.Workspace.Apply(ctx, workspace.Actor()); err != nil {
 		return err
@@ -146,7 +145,6 @@ func (s *service) ran(result generic.Result) {
 			log.Error("flow failed", "error", f.Error)
 		}
 		if f.Changed {
-			s.compactions.changed(f.Target)
 			log.Info("flow", "technique", f.Technique, "read", f.Read, "written", f.Written, "dropped", f.Dropped,
 				"quarantined", f.Quarantined, "filtered", f.Filtered, "rescued", f.Rescued, "seconds", f.Seconds)
 		}

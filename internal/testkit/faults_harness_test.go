@@ -69,6 +69,12 @@ func attempt(t *testing.T, dir string, step Step, wrap func(storage.Store) stora
 // finish runs a step without faults, as the next process would, and checks every table.
 func finish(t *testing.T, dir string, step Step, after string) {
 	t.Helper()
+	finishWith(t, dir, step, step.Check(dir), after)
+}
+
+// finishWith is finish with a query that names the tables which are wrong.
+func finishWith(t *testing.T, dir string, step Step, check, after string) {
+	t.Helper()
 	ctx, w := t.Context(), open(t, dir, nil)
 	defer w.Close()
 	must := func(err error) {
@@ -82,7 +88,7 @@ func finish(t *testing.T, dir string, step Step, after string) {
 	must(err)
 	session := catalog.NewQuerySession(env)
 	defer session.Close()
-	result, err := session.Prepare(ctx, step.Check(dir), catalog.AsOf{})
+	result, err := session.Prepare(ctx, check, catalog.AsOf{})
 	must(err)
 	must(result.Each(ctx, func(row engine.Row) error { return errors.New(row[0].String + " is wrong") }))
 	groups, err := ops.Groups(ctx, env, nil)

@@ -34,6 +34,7 @@ type Run struct {
 	Accepted flow.Acceptance
 
 	env    *flow.Env
+	actor  string
 	memory *sync.RWMutex
 }
 
@@ -43,7 +44,7 @@ func (r *Resources) StartRun(env *flow.Env, command, actor string, quiet bool) (
 	if err != nil {
 		return nil, err
 	}
-	return &Run{Run: events.Start(command, actor, quiet), env: env, memory: &r.memory}, nil
+	return &Run{Run: events.Start(command, actor, quiet), env: env, actor: actor, memory: &r.memory}, nil
 }
 
 // Event records an event, without the secrets in its message.

@@ -47,7 +47,7 @@ func locate(config sinks.Config, options storage.BucketOptions) (*Place, error) 
 		return nil, err
 	}
 	tag := fmt.Sprintf("%.8s", config.Identity)
-	p := &Place{Store: store, prefix: config.Stream + "-" + tag + "-", scratch: filepath.Join(store.Scratch(), "sink-"+tag)}
+	p := &Place{Store: store, prefix: NameOf(config) + "-" + tag + "-", scratch: filepath.Join(store.Scratch(), "sink-"+tag)}
 	if storage.IsBucketURL(config.URL) {
 		return p, nil
 	}

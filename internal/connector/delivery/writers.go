@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"path"
 	"regexp"
 	"slices"
@@ -10,6 +11,9 @@ import (
 )
 
 var sinkFile = regexp.MustCompile(`^(.+)-([0-9A-Za-z]{8})-\d{10}-[0-9A-Za-z]{1,8}[.-]`)
+
+// NameOf returns the name by which a sink's target knows it.
+func NameOf(config sinks.Config) string { return cmp.Or(config.FirstName, config.Stream) }
 
 // writerOf reads a name that Place.Name began.
 func writerOf(key string) (sinks.Writer, bool) {

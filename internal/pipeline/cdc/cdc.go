@@ -1,6 +1,6 @@
 // Package cdc keeps a table equal to a function of the set of its change events, and removes duplicate rows.
 //
-// Every event is kept for good in a companion table, the event store, because visible history is
+// Every event is kept, unless it expires, in a companion table, the event store, because visible history is
 // not enough: A@5 and A@15 show as one version, which B@12 must split. A batch derives the versions
 // of the keys that it touches, and writes how they differ from the table. A key whose new events
 // follow all that it has seen starts from its open version; only the others read their past.
@@ -77,6 +77,8 @@ type Batch struct {
 	PartitionBy, ClusterBy []string
 	// Backfill is set for a flow that runs once, whose events come before a live feed's.
 	Backfill bool
+	// Expires is set if the events have a retention, and so need a time.
+	Expires bool
 	// Columns are the output of `columns`, and Meta the columns that ingest added to the source.
 	Columns, Meta schema.Schema
 	// Origins names the source's columns from which an output column is made, if not just its namesake.
@@ -98,6 +100,7 @@ type Batch struct {
 type Result struct {
 	// Duplicates counts the rows that dedupe_keys removed.
 	Duplicates int64
+	Late       Late
 	// Changes are those to the target's columns, in words.
 	Changes  []string
 	Warnings []string
@@ -122,7 +125,7 @@ func Apply(ctx context.Context, s *lake.Session, tx *lake.Tx, batch Batch) (Resu
 	if err != nil {
 		return Result{}, err
 	}
-	r := &run{Batch: batch, s: s, target: target, store: events}
+	r := &run{Batch: batch, s: s, tx: tx, target: target, store: events}
 	if err := r.takeIn(ctx); err != nil {
 		return Result{}, err
 	}

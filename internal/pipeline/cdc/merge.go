@@ -36,6 +36,9 @@ func (r *run) merge(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := r.checkLateSnapshots(ctx, bars.fresh); err != nil {
+		return err
+	}
 	touched, err := r.reach(ctx, bars)
 	if err != nil {
 		return err
@@ -99,6 +102,7 @@ func (r *run) deriveAndWrite(ctx context.Context, d deriver, touched reach) erro
 	if !touched.mayDiffer.IsZero() {
 		versions = sqlb.Where(versions, touched.mayDiffer)
 	}
+	touched.old = r.aboveFloors(touched.old)
 	return r.write(ctx, touched, versions)
 }
 

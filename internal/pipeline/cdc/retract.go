@@ -63,8 +63,11 @@ func Retract(ctx context.Context, s *lake.Session, tx *lake.Tx, of Retraction) e
 	if !store.Exists() {
 		return Inexact("the table has no record of its events")
 	}
-	r := &retraction{run: &run{Batch: of.Batch, s: s, target: target, store: store}, of: of}
+	r := &retraction{run: &run{Batch: of.Batch, s: s, tx: tx, target: target, store: store}, of: of}
 	r.order, r.shape = r.ownOrder(), newShape(r.Spec, store.Schema)
+	if err := r.checkUnexpired(ctx); err != nil {
+		return err
+	}
 	if r.Snapshots != nil {
 		err = r.removeFromSnapshots(ctx)
 	} else {
@@ -117,7 +120,7 @@ func (r *retraction) inStore(rows sqlb.SQL) sqlb.SQL {
 // comparedColumns are those that an event has whenever it is made. Trace counts only if every stored event has it.
 func (r *retraction) comparedColumns(ctx context.Context) (schema.Schema, error) {
 	_, columns := r.asEvents(r.Rows)
-	varying := append(mapped(r.of.Volatile, r.storedName), Arrival, sequencePrefix+Arrival, unchanged)
+	varying := append(mapped(r.of.Volatile, r.storedName), Arrival, sequencePrefix+Arrival, unchanged, StoredAt.Name)
 	compared := r.store.Schema.Where(func(f schema.Field) bool { return columns.Has(f.Name) && !among(varying, f.Name) })
 	if !compared.Has(Trace[1].Name) {
 		return compared, nil

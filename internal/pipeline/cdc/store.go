@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
@@ -25,6 +26,7 @@ const (
 type run struct {
 	Batch
 	s             *lake.Session
+	tx            *lake.Tx
 	target, store *lake.Draft
 	result        Result
 
@@ -37,6 +39,8 @@ type run struct {
 	shape    shape
 	// repeated selects the rows of snapshots that dedupe_keys removed.
 	repeated sqlb.SQL
+	// floors selects those of the keys whose events have begun to expire, or is zero.
+	floors sqlb.SQL
 }
 
 // takeIn adds the batch to the event store, and gives the target the store's columns.
@@ -66,6 +70,12 @@ func (r *run) takeIn(ctx context.Context) error {
 	}
 	events, err := r.dropDuplicates(ctx, events, columns)
 	if err != nil {
+		return err
+	}
+	if r.floors, err = r.shape.readFloors(ctx, r.s, r.tx); err != nil {
+		return err
+	}
+	if events, leaves, err = r.setAsideLate(ctx, events, leaves, columns); err != nil {
 		return err
 	}
 	if r.Snapshots != nil {
@@ -166,6 +176,9 @@ func (r *run) asEvents(rows sqlb.SQL) (sqlb.SQL, schema.Schema) {
 		if f, ok := r.Meta.Find(name); ok && f.Type.Equal(Trace[i].Type) {
 			add(Trace[i].Name, f.Type, sqlb.Ident(name))
 		}
+	}
+	if r.Expires && !columns.Has(Trace[1].Name) || r.store.Schema.Has(StoredAt.Name) {
+		add(StoredAt.Name, StoredAt.Type, sqlb.Time(time.Now()))
 	}
 	return sqlb.Select(rows, values...), columns
 }

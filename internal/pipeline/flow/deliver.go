@@ -31,7 +31,9 @@ type deliver struct {
 
 	connection *pipeline.Sink
 	sink       sinks.Sink
-	warnings   warnings
+	// firstName is the stream's, by which its target knows it. It is set with sink.
+	firstName string
+	warnings  warnings
 	// columns lists those of the last batch, if the target is a table.
 	columns string
 }

@@ -47,8 +47,13 @@ func (d *deliver) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	first, err := d.env.originOf(ctx, d.flow)
+	if err != nil {
+		return err
+	}
 	config := d.connection.Config
-	config.Stream, config.Identity, config.Warn = d.flow.Step, sinkIdentity(id, d.flow.Step), d.warnings.add
+	config.Stream, config.Identity, config.Warn = d.flow.Step, sinkIdentity(id, first.Stream), d.warnings.add
+	config.FirstName, config.Source, d.firstName = first.Stream, firstSource(first, config.Source), first.Stream
 	sink, err := d.connection.Connector.Open(ctx, config)
 	if err == nil {
 		d.sink = sink
@@ -83,7 +88,7 @@ func (d *deliver) checkTarget(ctx context.Context, state *deliveries) (clearance
 		return clearance{}, err
 	}
 	rivals := slices.DeleteFunc(slices.Clone(survey.Writers), func(w sinks.Writer) bool { return !d.isRival(lakeID, w) })
-	hasBegun := slices.ContainsFunc(survey.Writers, func(w sinks.Writer) bool { return isSink(w, lakeID, d.flow.Step) })
+	hasBegun := slices.ContainsFunc(survey.Writers, func(w sinks.Writer) bool { return isSink(w, lakeID, d.firstName) })
 	if survey.Sent < 0 {
 		survey.Sent = next.AtMost
 	}
@@ -108,7 +113,8 @@ func isSink(w sinks.Writer, lakeID, stream string) bool {
 // isRival reports whether a sink is of another lake, and not one that the stream agrees to share its target with.
 // It cannot share with its namesake: that is this stream under another environment.
 func (d *deliver) isRival(lakeID string, w sinks.Writer) bool {
-	if d.connection.Delivery.Shared && w.Stream != "" && !strings.EqualFold(w.Stream, d.flow.Step) || isSink(w, lakeID, w.Stream) {
+	isShared := d.connection.Delivery.Shared && w.Stream != "" && !strings.EqualFold(w.Stream, d.firstName)
+	if isShared || isSink(w, lakeID, w.Stream) || isSink(w, lakeID, d.firstName) {
 		return false
 	}
 	return len(d.env.Graph.Flows(func(f *pipeline.Flow) bool { return f.Deliver != nil && isSink(w, lakeID, f.Step) })) == 0

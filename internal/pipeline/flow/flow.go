@@ -94,8 +94,19 @@ func step(ctx context.Context, env *Env, f *pipeline.Flow, stepper Stepper, b *B
 		err = b.Tx.Base().Whole()
 	}
 	if err == nil {
+		err = env.admit(ctx, f, b.Tx)
+	}
+	var missed map[string]int64
+	if err == nil {
+		missed, err = env.checkStart(ctx, f, b)
+	}
+	if err == nil {
 		err = stepper.Step(ctx, b)
 		warnOfEngines(f, b)
+	}
+	if progress, begun := b.Tx.Flows[f.ID()]; begun && missed != nil {
+		progress.Missed = missed
+		b.Tx.Flows[f.ID()] = progress
 	}
 	if err == nil {
 		err = env.noteRetractions(ctx, f, b)

@@ -52,8 +52,12 @@ func OpenSource(ctx context.Context, env *Env, f *pipeline.Flow, warn func(strin
 	if err != nil {
 		return nil, nil, err
 	}
+	first, err := env.originOf(ctx, f)
+	if err != nil {
+		return nil, nil, err
+	}
 	config := &connection.Config
-	config.Stream, config.Identity, config.Warn = f.Step, id+"/"+f.Node.String(), warn
+	config.Stream, config.Identity, config.Warn = f.Step, id+"/"+first.Table, warn
 	config.Home = env.Lake.Store().Locate("")
 	decoding, err := json.Marshal(connection.Decoding)
 	if err != nil {

@@ -85,7 +85,11 @@ func (l *load) write(ctx context.Context, b *Batch, result decode.Result, totals
 	}
 	landing := landing{batch: b, now: now, replaced: replaced, files: result.Files, totals: totals}
 	landing.unbounded = len(result.Files) > 0 && result.Files[0].File.IsDump() && l.flow.Dialect() != sqlb.Spark
-	if copied := restatementIn(result.Files); copied != nil {
+	copied := restatementIn(result.Files)
+	if err := landing.checkHeld(ctx, l.flow, copied != nil); err != nil {
+		return err
+	}
+	if copied != nil {
 		return landing.writeDifference(ctx, copied, result, l)
 	}
 	if err := landing.write(ctx, lake.Target, result.Parts, result.Schema, result.Rows, l); err != nil {

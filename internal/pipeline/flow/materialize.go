@@ -37,7 +37,7 @@ func (m *materialize) step(ctx context.Context, b *Batch) error {
 		return err
 	}
 	view.Reset = b.Tx.IsReset()
-	result, err := view.Run(ctx, b.Session, b.Tx.Base())
+	result, err := runView(ctx, m.flow, view, b)
 	b.Report.Add(Report{
 		Technique: result.Technique, Reason: result.Reason, Counts: result.Counts, Rules: result.Rules, SchemaChanges: result.SchemaChanges,
 	})

@@ -28,7 +28,12 @@ type Findings struct {
 // Probe tries every flow's SQL on tables without rows, whose columns come from the lake and from a
 // sample of the local files that wait to be read. It changes nothing, and connects to no source.
 func Probe(ctx context.Context, env *Env) (*Findings, error) {
+	env, refused, err := env.foreseen(ctx)
+	if err != nil {
+		return nil, err
+	}
 	p := &probe{env: env, Findings: Findings{Columns: map[pipeline.Table]schema.Schema{}, Outdated: map[*pipeline.Flow]*pipeline.Outdated{}}}
+	p.Problems = refused
 	p.promised, p.tried = map[*pipeline.Node]schema.Schema{}, map[*pipeline.Flow]bool{}
 	flows := env.Graph.Flows(func(f *pipeline.Flow) bool { return len(f.Problems) == 0 })
 	for _, f := range flows {
@@ -87,7 +92,7 @@ func problemsOf(f *pipeline.Flow, err error) []pipeline.Problem {
 }
 
 func (p *probe) warn(f *pipeline.Flow, field string, err error) {
-	if f.IsEnabled() {
+	if f.IsSwitchedOn() {
 		p.Warnings = append(p.Warnings, f.Problem(field, p.env.Secrets.Scrub(err.Error())))
 	}
 }
@@ -108,6 +113,11 @@ func (p *probe) checkShape(ctx context.Context, f *pipeline.Flow) error {
 		return nil
 	}
 	head, err := p.env.Head(ctx, f.Node)
+	if err == nil && f.IsEnabled() {
+		if held := p.env.admit(ctx, f, head.Begin()); held != nil {
+			p.warn(f, "", held)
+		}
+	}
 	if err == nil && !f.HasGroupsByBatch(head.Begin()) { // which sync repairs by itself
 		err = f.CheckShape(head.Begin(), f.Shape())
 	}

@@ -63,7 +63,11 @@ func failed(rule string) sqlb.SQL {
 func (c Choice) condition(ctx context.Context, env *Env, s *lake.Session, flows []*pipeline.Flow) (sqlb.SQL, error) {
 	var conditions []sqlb.SQL
 	if flows[0].Refine != nil && len(flows) < len(flows[0].Node.Flows) {
-		conditions = append(conditions, sqlb.Or(sqlb.Each(flows, isFrom)...))
+		head, err := env.Head(ctx, flows[0].Node)
+		if err != nil {
+			return sqlb.SQL{}, err
+		}
+		conditions = append(conditions, sqlb.Or(sqlb.Each(flows, func(f *pipeline.Flow) sqlb.SQL { return isFrom(head.Origins, f) })...))
 	}
 	if c.Rule != "" {
 		conditions = append(conditions, failed(c.Rule))
@@ -132,7 +136,7 @@ func chosen(ctx context.Context, env *Env, f *pipeline.Flow, b *Batch, choice Ch
 		return nil, sqlb.SQL{}, err
 	}
 	condition, err := choice.condition(ctx, env, b.Session, []*pipeline.Flow{f})
-	return table, sqlb.And(condition, isFrom(f)), err
+	return table, sqlb.And(condition, isFrom(b.Tx.Origins, f)), err
 }
 
 // Discard deletes a flow's chosen rows from quarantine, and reports them as dropped.

@@ -53,7 +53,7 @@ func (r Rebuilding) Check(ctx context.Context, tx *lake.Tx) error {
 	switch {
 	case r.Flow.Share != 0: // a branch holds no only copy
 	case r.Flow.Load != nil:
-		cause = "the source no longer gives them"
+		cause, err = "the source no longer gives them", r.checkExpired(ctx, tx)
 	case r.Flow.Refine != nil:
 		cause, err = r.doubt(ctx, tx.Base())
 	default: // a view holds nothing of its own, and a sink looks at its target itself

@@ -32,14 +32,17 @@ func (r *refine) storeKeyed(ctx context.Context, verdict *rules.Verdict) error {
 	r.Report.Filtered += result.Duplicates
 	r.Report.SchemaChanges = append(r.Report.SchemaChanges, result.Changes...)
 	r.Report.Warnings = append(r.Report.Warnings, result.Warnings...)
-	return err
+	if err != nil {
+		return err
+	}
+	return r.quarantineLate(ctx, verdict, result.Late)
 }
 
 func (r *refine) batchOf(verdict *rules.Verdict) cdc.Batch {
 	f := r.flow
 	batch := cdc.Batch{
 		Spec: r.Merge, PartitionBy: f.PartitionBy, ClusterBy: f.ClusterBy, Backfill: f.IsBackfill(), Exact: len(f.Node.Flows) == 1,
-		Columns: verdict.Columns, Meta: verdict.Meta, Origins: verdict.Origins,
+		Columns: verdict.Columns, Meta: verdict.Meta, Origins: verdict.Origins, Expires: f.Retention()[cdc.Events] > 0,
 		Rows: verdict.Passed, Left: verdict.Left, Order: r.describeOrder(verdict),
 	}
 	if load := f.FromLoad(); load != nil {

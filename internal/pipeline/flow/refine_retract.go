@@ -142,7 +142,7 @@ func (w *withdrawal) fromQuarantine(ctx context.Context, rows sqlb.SQL, columns,
 	}
 	sought := sqlb.Extend(rows, asStored...)
 	found, err := table.FindCopies(ctx, w.Session,
-		lake.Copies{Rows: sought, Columns: compared, Among: isFrom(w.flow), Computed: sqlb.List(theirs...)})
+		lake.Copies{Rows: sought, Columns: compared, Among: w.isMine(), Computed: sqlb.List(theirs...)})
 	if err != nil || found.Count == 0 {
 		return rows, err
 	}
@@ -292,7 +292,7 @@ func (w *withdrawal) fromRows(ctx context.Context, batch cdc.Batch, verdict *rul
 	volatile, _ := w.set.VolatileColumns()
 	columns, copies := slices.Concat(verdict.Columns, verdict.Meta), lake.Copies{NeedsTwins: w.isOrderRead()}
 	if isTraced(w.flow) {
-		columns, copies.Among = slices.Concat(columns, trace), isFrom(w.flow)
+		columns, copies.Among = slices.Concat(columns, trace), w.isMine()
 	}
 	copies.Columns = slices.Concat(target.Schema, target.Hidden).Where(func(f schema.Field) bool {
 		isGiven := verdict.Columns.Has(f.Name) || target.Hidden.Has(f.Name) && columns.Has(f.Name)

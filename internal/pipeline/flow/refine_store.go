@@ -4,18 +4,27 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/cdc"
 	"ingest/internal/pipeline/rules"
 )
 
 // origin is the hidden column, in a quarantine or beside a trace, that names the flow which wrote the row.
 var origin = schema.Field{Name: "__ingest_flow", Type: schema.Of(schema.String)}
 
-func isFrom(f *pipeline.Flow) sqlb.SQL { return sqlb.OneOf(origin.Name, f.ID()) }
+func isFrom(origins lake.Origins, f *pipeline.Flow) sqlb.SQL {
+	return sqlb.OneOf(origin.Name, origins.Label(f.ID()))
+}
+
+// label is the flow's value of origin.
+func (r *refine) label() sqlb.SQL { return sqlb.String(r.Tx.Origins.Label(r.flow.ID())) }
+
+func (r *refine) isMine() sqlb.SQL { return isFrom(r.Tx.Origins, r.flow) }
 
 // store writes a judged batch: what passed to the target, and what was rejected to its quarantine.
 func (r *refine) store(ctx context.Context, verdict *rules.Verdict) error {
@@ -45,7 +54,7 @@ func (r *refine) storePassed(ctx context.Context, verdict *rules.Verdict) error 
 	selected := sqlb.Idents(verdict.Columns.Names()...)
 	if isTraced(r.flow) {
 		in.Hidden = append(slices.Clone(trace), origin)
-		selected = sqlb.List(selected, sqlb.Idents(trace.Names()...), sqlb.As(sqlb.String(r.flow.ID()), origin.Name))
+		selected = sqlb.List(selected, sqlb.Idents(trace.Names()...), sqlb.As(r.label(), origin.Name))
 	}
 	changes, err := target.Evolve(ctx, r.Session, in)
 	r.Report.SchemaChanges = append(r.Report.SchemaChanges, changes...)
@@ -84,7 +93,10 @@ func (r *refine) quarantine(ctx context.Context, rows sqlb.SQL, columns schema.S
 		return err
 	}
 	hidden := schema.Schema{Arrival, origin}
-	rows = sqlb.Extend(rows, sqlb.As(sqlb.String(f.ID()), origin.Name))
+	rows = sqlb.Extend(rows, sqlb.As(r.label(), origin.Name))
+	if !columns.Has(schema.IngestedAt) && f.Retention()[lake.Rejected] > 0 || table.Hidden.Has(cdc.StoredAt.Name) {
+		rows, hidden = sqlb.Extend(rows, sqlb.As(sqlb.Time(time.Now()), cdc.StoredAt.Name)), append(hidden, cdc.StoredAt)
+	}
 	in := lake.Incoming{Columns: columns, Hidden: hidden, Rows: rows, Exact: len(f.Node.Flows) == 1, OrText: true}
 	if _, err := table.Evolve(ctx, r.Session, in); err != nil || count == 0 {
 		return err

@@ -141,7 +141,7 @@ func (r *refine) swap(ctx context.Context) error {
 		return err
 	}
 	gone := sqlb.Or(parsed.holds(went, schema.SourceFile, schema.IngestedAt), malformed.holds(went, schema.SourceFile, schema.IngestedAt))
-	withdrawn.Quarantined, err = rejected.DeleteWhere(ctx, r.Session, sqlb.And(isFrom(r.flow), gone))
+	withdrawn.Quarantined, err = rejected.DeleteWhere(ctx, r.Session, sqlb.And(r.isMine(), gone))
 	r.progress.Withdrawn.Add(withdrawn)
 	return err
 }
@@ -158,7 +158,7 @@ func (r *refine) withdrawPassed(ctx context.Context, parsed readings) (int64, er
 		return 0, err
 	}
 	mine := func(direction int) sqlb.SQL {
-		return sqlb.And(isFrom(r.flow), parsed.holds(direction, trace[0].Name, trace[1].Name))
+		return sqlb.And(r.isMine(), parsed.holds(direction, trace[0].Name, trace[1].Name))
 	}
 	deleted, err := target.DeleteWhere(ctx, r.Session, mine(went))
 	if err != nil || deleted == 0 {

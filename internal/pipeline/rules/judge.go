@@ -60,6 +60,8 @@ type Verdict struct {
 	// Rejected selects the rows for quarantine: RejectedColumns, then the input's Carry.
 	Rejected        sqlb.SQL
 	RejectedColumns schema.Schema
+	// RejectAll selects every row as Rejected does, for a reason that is found later.
+	RejectAll func(reason, message string) sqlb.SQL
 	// Warning is set when some rows could not be computed, and Cause is the engine's word on one of them.
 	Warning, Cause string
 	// Failure is set when a row broke a `fail` rule. Nothing of the batch may then be committed.
@@ -230,8 +232,13 @@ func (p *plan) route(v *Verdict) {
 		message = messagesOf(reasons)
 	}
 	noRaw := sqlb.As(sqlb.Null(Explanation[2].Type), schema.Raw)
-	rejected = append(rejected, sqlb.As(names, schema.FailedRules), sqlb.As(message, schema.Error), noRaw, carried)
-	v.Rejected = sqlb.F("$1 WHERE $2", p.over(p.query, rejected...), fateIs(fateQuarantined))
+	explained := func(names, message sqlb.SQL) sqlb.SQL {
+		return p.over(p.query, sqlb.List(rejected...), sqlb.As(names, schema.FailedRules), sqlb.As(message, schema.Error), noRaw, carried)
+	}
+	v.Rejected = sqlb.F("$1 WHERE $2", explained(names, message), fateIs(fateQuarantined))
+	v.RejectAll = func(reason, message string) sqlb.SQL {
+		return explained(sqlb.Array(sqlb.String(reason)), sqlb.String(message))
+	}
 }
 
 // failure describes the first `fail` rule that was broken, with a row that broke it.

@@ -30,6 +30,7 @@ const (
 	ExpressionError = "expression_error"
 	NullKey         = "null_key"
 	NullSequence    = "null_sequence"
+	TooLate         = "too_late"
 )
 
 // Spec is what a flow does to each row, in this order. The texts are SQL.

@@ -104,7 +104,7 @@ func (s *sink) earlierFiles(ctx context.Context, batch sinks.Batch, name string)
 		return nil, nil
 	}
 	names, err := s.Store.List(ctx, "")
-	hasNamesake := slices.ContainsFunc(delivery.Writers(names), func(w sinks.Writer) bool { return w.Stream == s.config.Stream })
+	hasNamesake := slices.ContainsFunc(delivery.Writers(names), func(w sinks.Writer) bool { return w.Stream == delivery.NameOf(s.config) })
 	isTaken := hasNamesake && !slices.ContainsFunc(names, s.Owns)
 	names = slices.DeleteFunc(names, func(other string) bool { return !s.Replaces(other, batch) || other == name })
 	switch {

@@ -61,7 +61,8 @@ func (d *attempt) writeLedger(ctx context.Context) error {
 	}
 	_, err = d.tx.ExecContext(ctx, "INSERT INTO "+d.names.Ledger+` VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (sink, target) DO UPDATE
 		SET batch = excluded.batch, batch_id = excluded.batch_id, delivered_at = excluded.delivered_at, notes = excluded.notes`,
-		d.config.Identity, d.names.Bare, d.config.Stream, d.batch.Number, d.batch.ID, time.Now().UTC().Format(time.RFC3339), string(text))
+		d.config.Identity, d.names.Bare, delivery.NameOf(d.config), d.batch.Number, d.batch.ID,
+		time.Now().UTC().Format(time.RFC3339), string(text))
 	return err
 }
 
