@@ -74,9 +74,13 @@ func LoadTests(ctx context.Context, w *generic.Workspace, metadata *controltable
 	if err != nil {
 		return nil, err
 	}
+	folders := []string{w.Config().Dir}
+	if branch := w.Branch(); branch != nil { // it has no copy of the tests' files
+		folders = append(folders, branch.Parent)
+	}
 	for _, test := range tests.all {
 		if len(test.problems) == 0 {
-			test.plan(tests.env)
+			test.plan(tests.env.Graph, folders)
 		}
 	}
 	return tests, nil

@@ -13,7 +13,6 @@ import (
 	"ingest/internal/lake"
 	"ingest/internal/metadata"
 	"ingest/internal/pipeline"
-	"ingest/internal/pipeline/flow"
 	"ingest/internal/pipeline/rules"
 )
 
@@ -29,12 +28,11 @@ type route struct {
 }
 
 // plan resolves a test's names and files, and chooses its flows.
-func (t *unitTest) plan(env *flow.Env) {
-	g := env.Graph
+func (t *unitTest) plan(g *pipeline.Graph, folders []string) {
 	r := route{map[*pipeline.Node]bool{}, map[*pipeline.Node]*pipeline.Node{}, map[*pipeline.Flow]bool{}}
 	for _, step := range t.steps {
 		for i, given := range step.given {
-			err := errors.Join(given.resolveGiven(g), given.findFiles(env.Dir))
+			err := errors.Join(given.resolveGiven(g), given.findFiles(folders))
 			if err == nil && slices.ContainsFunc(step.given[:i], func(other *testRows) bool { return other.table == given.table }) {
 				err = fmt.Errorf("%s is given twice in one batch; keep one, or move one under `then`", given.table)
 			}
@@ -49,7 +47,7 @@ func (t *unitTest) plan(env *flow.Env) {
 	}
 	for _, step := range t.steps {
 		for _, expected := range step.expect {
-			if err := errors.Join(r.expect(g, expected), expected.findFiles(env.Dir)); err != nil {
+			if err := errors.Join(r.expect(g, expected), expected.findFiles(folders)); err != nil {
 				t.reject(expected.place, "%v", err)
 			}
 		}
@@ -152,18 +150,10 @@ func findTable(g *pipeline.Graph, name string, orStream bool) (pipeline.Table, e
 }
 
 // findFiles lists the files of the paths, each of which is a file, a folder or a pattern.
-func (r *testRows) findFiles(dir string) error {
+func (r *testRows) findFiles(folders []string) error {
 	for _, written := range r.paths {
-		path := written
-		if !filepath.IsAbs(path) {
-			path = filepath.Join(dir, path)
-		}
-		matches := []string{path}
-		if _, err := os.Stat(path); err != nil {
-			matches, _ = filepath.Glob(path) // a bad pattern matches nothing
-		}
 		before := len(r.files)
-		for _, match := range matches {
+		for _, match := range matchesIn(folders, written) {
 			if err := r.addFiles(match); err != nil {
 				return err
 			}
@@ -174,6 +164,23 @@ func (r *testRows) findFiles(dir string) error {
 	}
 	if r.fileName != "" && len(r.files) > 1 {
 		return fmt.Errorf("`name` is for one file, and there are %d", len(r.files))
+	}
+	return nil
+}
+
+// matchesIn returns what a path matches in the first folder where it matches anything.
+func matchesIn(folders []string, written string) []string {
+	for _, dir := range folders {
+		path := written
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(dir, path)
+		}
+		if _, err := os.Stat(path); err == nil {
+			return []string{path}
+		}
+		if matches, _ := filepath.Glob(path); len(matches) > 0 { // a bad pattern matches nothing
+			return matches
+		}
 	}
 	return nil
 }

@@ -188,6 +188,8 @@ func (g *Graph) triesSource(f *Flow, inParent *lake.Head) bool {
 	case inParent.Batch > 0:
 		why = fmt.Sprintf("%s is read from the parent, so a change to how its source is read is not tried; "+
 			"to try it, add a stream of another name, on a copy of some files", f.Node)
+	case f.Stream.RenamedFrom != "":
+		why = fmt.Sprintf("%s has no data in the parent, and a branch does not try renamed_from; rename the stream in the parent first", f.Node)
 	case refusal != nil:
 		why = fmt.Sprintf("%s has no data in the parent, and %v", f.Node, refusal)
 	default:
