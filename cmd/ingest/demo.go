@@ -63,6 +63,7 @@ func (a *app) demo(ctx context.Context) error {
 Try next:
   %[1]s -C %[2]s query 'FROM gold.daily_revenue ORDER BY day'
   %[1]s -C %[2]s quarantine list orders
+  %[1]s -C %[2]s test     # the tests in metadata.yaml
   %[1]s -C %[2]s serve    # the graph, quality and quarantine in a browser
   %[1]s demo %[2]s        # land one more day; only that is read
 `, invocation(), dir)

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -93,7 +92,11 @@ func countTests(results []ops.TestResult, status string) (n int) {
 func (a *app) printTests(results []ops.TestResult) error {
 	var out strings.Builder
 	for _, result := range results {
-		fmt.Fprintf(&out, "%-7s %s\n", cmp.Or(map[string]string{ops.TestPassed: "ok"}[result.Status], strings.ToUpper(result.Status)), oneLine(result.Name))
+		label := strings.ToUpper(result.Status)
+		if result.Status == ops.TestPassed {
+			label = "ok"
+		}
+		fmt.Fprintf(&out, "%-7s %s\n", label, oneLine(result.Name))
 		for line := range strings.Lines(testDetails(result)) {
 			out.WriteString("  " + line)
 		}

@@ -17,6 +17,7 @@ import (
 
 	"ingest/controltable"
 	"ingest/generic"
+	"ingest/internal/engine/sqlb"
 	"ingest/internal/fault"
 	"ingest/internal/lake"
 	"ingest/internal/lake/storage"
@@ -113,7 +114,8 @@ func (t *Tests) choose(names []string) ([]*unitTest, error) {
 			found = slices.DeleteFunc(slices.Clone(t.all), func(test *unitTest) bool { return !test.concerns(name) })
 		}
 		if len(found) == 0 {
-			return nil, fmt.Errorf("%w: no test has the name %q, or runs such a stream%s", generic.ErrOptions, name, fault.DidYouMean(name, t.Names()))
+			return nil, fmt.Errorf("%w: no test has the name %q, or runs such a stream%s",
+				generic.ErrOptions, name, fault.DidYouMean(name, t.Names()))
 		}
 		for _, test := range found {
 			chosen[test] = true
@@ -127,6 +129,13 @@ func (t *Tests) Run(ctx context.Context, names []string) ([]TestResult, error) {
 	chosen, err := t.choose(names)
 	if err != nil {
 		return nil, err
+	}
+	if len(chosen) >= 2*runtime.GOMAXPROCS(0) { // the tests keep the cores busy, and handing tiny tasks to threads only costs
+		s := t.env.Duck.Session()
+		defer s.Close()
+		if _, err := s.Exec(ctx, sqlb.F("SET GLOBAL threads = 1")); err != nil {
+			return nil, err
+		}
 	}
 	results := make([]TestResult, len(chosen))
 	group, ctx := errgroup.WithContext(ctx)

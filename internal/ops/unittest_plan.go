@@ -208,7 +208,8 @@ func (r route) expect(g *pipeline.Graph, expected *testRows) (err error) {
 		return err
 	}
 	if node := expected.table.Node; r.given[node] && node.Load() == nil {
-		return fmt.Errorf("%s is given, so its flows do not run, and nothing would be tested; give what it reads, or expect a table after it", node)
+		return fmt.Errorf("%s is given, so its flows do not run, and nothing would be tested; "+
+			"give what it reads, or expect a table after it", node)
 	}
 	return errors.Join(r.take(expected.table.Node), expected.checkMaps())
 }

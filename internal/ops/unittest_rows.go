@@ -86,7 +86,9 @@ var takenNames = slices.Concat(messageMembers, []string{
 })
 
 // decode types rows as a load would. It refuses those that a load would set aside or rescue.
-func (r *rehearsal) decode(ctx context.Context, s *lake.Session, written *testRows, hints map[string]string) (sqlb.SQL, schema.Schema, error) {
+func (r *rehearsal) decode(ctx context.Context, s *lake.Session, written *testRows,
+	hints map[string]string,
+) (sqlb.SQL, schema.Schema, error) {
 	fixtures := written.files
 	if fixtures == nil {
 		text := written.text

@@ -170,7 +170,8 @@ func asRecords(load *pipeline.Flow, rows []metadata.Value) ([]metadata.Value, er
 		case err != nil:
 			return nil, err
 		case !load.Load.IsChangeLog && row.Index(schema.ChangeOp) >= 0:
-			return nil, fmt.Errorf("%s is for a source of changes, and %s reads plain records; give them as its source has them", schema.ChangeOp, load.Step)
+			return nil, fmt.Errorf("%s is for a source of changes, and %s reads plain records; give them as its source has them",
+				schema.ChangeOp, load.Step)
 		case load.Load.IsChangeLog && isMap(row) && !isEnvelope:
 			image := "after"
 			if op == schema.OpDelete {

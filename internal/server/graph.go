@@ -39,7 +39,7 @@ type invalidStream struct {
 // urgency orders the statuses, so that a table with several flows shows the one that matters most.
 var urgency = []string{
 	health.Disabled, health.Inherited, eventlog.OK, health.New, health.Behind, eventlog.Waiting, eventlog.Canceled, eventlog.Killed,
-	health.Stale, eventlog.Skipped, eventlog.Running, health.Invalid, eventlog.Failed,
+	health.Slow, health.Stale, eventlog.Skipped, eventlog.Running, health.Invalid, eventlog.Failed,
 }
 
 func (c *call) graph() error {

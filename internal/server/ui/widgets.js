@@ -6,7 +6,7 @@ const statuses = {
   ok: ['Up to date', 'good'], running: ['Running', 'busy'], failed: ['Failed', 'bad'], invalid: ['Invalid', 'bad'],
   stale: ['Stale', 'warn'], skipped: ['Blocked', 'warn'], killed: ['Interrupted', 'warn'], canceled: ['Canceled', 'quiet'],
   behind: ['Behind', 'quiet'], waiting: ['Waiting', 'quiet'], new: ['Not run yet', 'quiet'], disabled: ['Disabled', 'quiet'],
-  inherited: ['From the parent', 'quiet'],
+  inherited: ['From the parent', 'quiet'], slow: ['Slow', 'warn'],
 };
 
 export const toneOf = (name) => statuses[name]?.[1] ?? 'quiet';

@@ -166,7 +166,8 @@ func (n *Notifier) settle(ctx context.Context, env *flow.Env, seen time.Time, fi
 			continue
 		}
 		const longestMessage = 3000 // chat tools refuse a long one
-		turn := eventlog.Turn{Trouble: f.Trouble, Was: was, Event: recovery, Message: fmt.Sprintf("%.*s", longestMessage, env.Secrets.Scrub(f.message))}
+		message := fmt.Sprintf("%.*s", longestMessage, env.Secrets.Scrub(f.message))
+		turn := eventlog.Turn{Trouble: f.Trouble, Was: was, Event: recovery, Message: message}
 		if f.stands {
 			turn.Event = f.Kind
 		}

@@ -68,7 +68,8 @@ func (h *Flow) judgeColumns(f *pipeline.Flow, progress lake.Progress) {
 		streak := progress.Rescuing[name]
 		if streak.Values > 1 || limit > 0 && time.Since(streak.Since) > limit {
 			h.find(freshness, name, Stale, true, fmt.Sprintf("every new value of the column %s since %s (%d) was rescued to NULL, and is in "+
-				"_rescued_data; set the option that reads them, or the column's type in schema", name, streak.Since.Format(time.RFC3339), streak.Values))
+				"_rescued_data; set the option that reads them, or the column's type in schema",
+				name, streak.Since.Format(time.RFC3339), streak.Values))
 		}
 	}
 }

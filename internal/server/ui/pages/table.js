@@ -101,6 +101,7 @@ export async function tablePage({ name, query, signal, reload }) {
     table.problem && notice('bad', 'The table cannot be read', table.problem),
     table.writers.filter((one) => needsAttention(one.status) && one.detail).map((one) => notice(toneOf(one.status), {
       failed: `The last run of ${one.stream} failed`, invalid: `${one.stream} is invalid`, stale: 'The data is stale',
+      slow: `${one.stream} takes too long`,
     }[one.status] ?? 'The last run did not finish', one.detail)),
     table.stored && stats(
       ['Rows', count(table.rows)], ['Size', bytes(table.bytes)], ['Last new data', when(table.last_data)], ['Last run', when(writer.last_run)],
