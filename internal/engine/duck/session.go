@@ -150,7 +150,7 @@ func (s *Session) Write(ctx context.Context, query sqlb.SQL, to engine.Output) (
 		target = filepath.Join(to.Dir, "data.parquet")
 		layout = sqlb.F("PRESERVE_ORDER true, USE_TMP_FILE false, ROW_GROUP_SIZE $1", sqlb.Int(groupRows(to.From)))
 	case to.Small:
-		layout = sqlb.F("PRESERVE_ORDER false, FILE_SIZE_BYTES '8MB'")
+		layout = sqlb.F("PRESERVE_ORDER false, FILE_SIZE_BYTES '2MB'")
 	}
 	rows, err := s.Exec(ctx, sqlb.F("COPY ($1) TO $2 (FORMAT parquet, WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT $4, $3)",
 		to.Storable(withOneZero(query, to.Columns)), sqlb.String(target), layout, sqlb.Int(dictionaryEntries)))

@@ -145,6 +145,8 @@ type Part struct {
 	Column    []string
 	Aggregate *Aggregate
 	Over      bool
+	// Edge is set for a bracket, a comma or a word that no expression reaches past, unless it holds both brackets.
+	Edge bool
 }
 
 // Aggregate is a call of an aggregate function.

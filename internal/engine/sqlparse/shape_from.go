@@ -163,6 +163,9 @@ func (h *shaper) value(part span) Value {
 		}
 		flush(i)
 		piece.SQL = h.text(span{i, end})
+		if piece.Edge || piece.Over {
+			piece.SQL = sqlb.F(" $1 ", piece.SQL)
+		}
 		if piece.Aggregate != nil {
 			call := h.value(span{i + 1, end})
 			call.Parts = slices.Insert(call.Parts, 0, Part{SQL: h.text(span{i, i + 1})})
@@ -192,7 +195,11 @@ func (h *shaper) part(i int) (Part, int) {
 		return Part{Over: true}, i + 1
 	}
 	n := h.nodeAt(i, h.isAggregate)
-	if n == nil {
+	switch {
+	case n != nil:
+	case ts.at(i).is("(", ")", ","), ts.keyword(i, "by", "asc", "desc", "nulls", "order", "rows", "range") && len(h.nodes[i]) == 0:
+		return Part{Edge: true}, i + 1
+	default:
 		return Part{}, i
 	}
 	call := &Aggregate{Function: n.function()}
@@ -232,7 +239,7 @@ func (h *shaper) isBucket(part span, v Value) bool {
 	if columns != 1 || v.Hidden || len(v.SQL().Slots()) > 0 {
 		return false
 	}
-	column := func(s span) bool { _, end := h.part(s.from); return end == s.to && !s.empty() }
+	column := func(s span) bool { p, end := h.part(s.from); return end == s.to && p.Column != nil }
 	if ts.at(part.to-1).is("date") && ts.at(part.to-2).is(":") {
 		return column(span{part.from, part.to - 3})
 	}

@@ -156,7 +156,7 @@ func (m *merger) finishValue(value sqlparse.Value) sqlparse.Value {
 		return m.stored(len(m.stage.partials) + i)
 	}
 	m.unmergeable = m.unmergeable || value.Hidden
-	return sqlparse.Text(value.Render(func(part sqlparse.Part) sqlb.SQL {
+	return sqlparse.Text(m.withKeys(value).Render(func(part sqlparse.Part) sqlb.SQL {
 		switch {
 		case part.Aggregate != nil && m.mode == recomputing:
 			return m.partial(added, part.SQL, sqlparse.Value{}).SQL
@@ -170,6 +170,25 @@ func (m *merger) finishValue(value sqlparse.Value) sqlparse.Value {
 		m.unmergeable = m.unmergeable || i < 0
 		return m.stored(len(m.stage.partials) + max(i, 0)).SQL()
 	}))
+}
+
+// withKeys replaces each key that is a whole argument or bracket within a value.
+func (m *merger) withKeys(value sqlparse.Value) (replaced sqlparse.Value) {
+	parts := value.Parts
+	for i := 0; i < len(parts); i++ {
+		k := slices.IndexFunc(m.stage.keys, func(key sqlparse.Value) bool {
+			end := i + len(key.Parts)
+			return len(key.Parts) > 1 && key.HasColumn() && i > 0 && end < len(parts) && parts[i-1].Edge && parts[end].Edge &&
+				key.Same(sqlparse.Value{Parts: parts[i:end]})
+		})
+		if k < 0 {
+			replaced.Parts = append(replaced.Parts, parts[i])
+			continue
+		}
+		replaced.Parts = append(replaced.Parts, sqlparse.Part{SQL: m.stored(len(m.stage.partials) + k).SQL()})
+		i += len(m.stage.keys[k].Parts) - 1
+	}
+	return replaced
 }
 
 // stored is a column of the state, as the finishing SELECT names it.

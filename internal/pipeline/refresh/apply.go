@@ -23,18 +23,25 @@ func (w *work) append(table *lake.Draft, rows sqlb.SQL, layout lake.Layout) int6
 }
 
 // holding returns files among which are all that hold a row that agrees in some columns with one of these.
-func (w *work) holding(table *lake.Table, rows sqlb.SQL, columns []string) []delta.File {
+// sure says that the table has such a row.
+func (w *work) holding(table *lake.Table, rows sqlb.SQL, columns []string, sure bool) []delta.File {
 	const mostFilters = 2
 	if table.Rows() <= smallTable || len(columns) == 0 {
 		return table.Files()
 	}
-	var filters []filter
+	candidates, tried := table.Files(), 0
+	var bounds []sqlb.SQL
 	for _, name := range slices.Concat(table.PartitionBy, columns) {
-		if f, _ := table.Schema.Find(name); hasBounds(f.Type) && len(filters) < mostFilters {
-			filters = append(filters, filter{column: []string{name}, values: sqlb.Select(rows, sqlb.Ident(name)), nulls: true})
+		if f, _ := table.Schema.Find(name); hasBounds(f.Type) && tried < mostFilters && len(candidates) > 1 {
+			var more []sqlb.SQL
+			candidates, more = w.prune(table, candidates, filter{column: []string{name}, values: sqlb.Select(rows, sqlb.Ident(name)), nulls: true})
+			bounds, tried = append(bounds, more...), tried+1
 		}
 	}
-	candidates, bounds := w.prune(table, filters)
+	if len(candidates) <= 1 && (sure || lake.RowsIn(candidates) <= oneRowGroup*smallTable) {
+		return candidates
+	}
+	w.spend(lake.RowsIn(candidates), readCost)
 	scan := sqlb.Where(w.read(table, candidates, lake.Read{FileIndex: "__file"}), sqlb.And(bounds...))
 	var files []delta.File
 	for _, row := range w.rows(sqlb.F("SELECT DISTINCT __file FROM ($1) AS found ORDER BY __file", sqlb.Matching(scan, rows, columns))) {
@@ -102,7 +109,7 @@ func (w *work) record(table *lake.Draft, d difference, want shape) {
 
 // changeRows adds and removes rows. The change has the table's columns, by position.
 func changeRows(ctx context.Context, s *lake.Session, table *lake.Draft, change Change, want shape) (Effect, error) {
-	w, names := &work{ctx: ctx, session: s}, table.Schema.Names()
+	w, names := &work{ctx: ctx, session: s, budget: want.budget}, table.Schema.Names()
 	d := difference{Change: Change{Plus: asStored(change.Plus, table.Schema)}}
 	if !change.Minus.IsZero() {
 		d = w.net(change, table.Schema)
@@ -113,7 +120,8 @@ func changeRows(ctx context.Context, s *lake.Session, table *lake.Draft, change 
 		}
 		return d.Effect, w.err
 	}
-	files := w.holding(table.Table, d.Minus, names)
+	files := w.holding(table.Table, d.Minus, names, true)
+	w.spend(lake.RowsIn(files), writeCost)
 	stored := w.read(table.Table, files, lake.Read{})
 	// Only the rows that may go are compared whole and counted.
 	surplus := sqlb.F("($1) EXCEPT ALL ($2)", sqlb.Matching(stored, d.Minus, names), d.Minus)
@@ -135,6 +143,7 @@ type shape struct {
 	identity []string
 	// unread is set if nothing follows the table's changes.
 	unread bool
+	budget *budget
 }
 
 // replaceRows makes a table hold exactly a query's rows. Rows that it already holds are no change.

@@ -17,6 +17,7 @@ var benchShapes = []struct{ name, sql string }{
 	{"groups", "SELECT tumble(ts, '1 hour') AS hour, count(DISTINCT who) AS people FROM silver.o GROUP BY ALL"},
 	{"groups_scattered", "SELECT who % 100 AS k, median(amount) AS mid FROM silver.o GROUP BY ALL"},
 	{"partitions", "SELECT id, rank() OVER (PARTITION BY ts::DATE ORDER BY amount) AS place FROM silver.o QUALIFY place <= 100"},
+	{"partitions_scattered", "SELECT id, rank() OVER (PARTITION BY who ORDER BY amount) AS place FROM silver.o"},
 	{"right_join", "SELECT id, amount, name FROM silver.o RIGHT JOIN silver.p USING (who)"},
 	{"full_join", "SELECT id, amount, name FROM silver.o FULL JOIN silver.p USING (who)"},
 	{"semi_join", "SELECT id, amount FROM silver.o SEMI JOIN silver.p ON o.who = p.who AND tier < 5"},

@@ -101,6 +101,9 @@ func (a algebra) term(s *sqlparse.Select, k int) Change {
 		return change
 	}
 	touched := union(change.Plus, change.Minus)
+	if isUnrelated(s, k) && !change.Minus.IsZero() && a.rowsRead(changing.Relation) < smallTable { // such as a total
+		a.spendOnAll(s.From[:k])
+	}
 	var earlier, later []sqlb.SQL
 	for j, source := range s.From {
 		if j < k {

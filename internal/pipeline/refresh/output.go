@@ -19,7 +19,7 @@ func (r *run) hasRules() bool {
 }
 
 func (r *run) shape(columns schema.Schema) shape {
-	return shape{columns, r.PartitionBy, lake.Layout{ClusterBy: r.ClusterBy}, r.identity, r.Unread}
+	return shape{columns: columns, partitionBy: r.PartitionBy, layout: lake.Layout{ClusterBy: r.ClusterBy}, identity: r.identity, unread: r.Unread}
 }
 
 func (r *run) judge(rows sqlb.SQL) (*rules.Verdict, error) {
@@ -105,7 +105,9 @@ func (r *run) apply(result *Result, change Change) error {
 	if err != nil {
 		return err
 	}
-	result.Effect, err = changeRows(r.ctx, r.session, table, change, r.shape(table.Schema))
+	want := r.shape(table.Schema)
+	want.budget = r.plan.budget
+	result.Effect, err = changeRows(r.ctx, r.session, table, change, want)
 	if !r.hasRules() {
 		result.Read, result.Written = result.Added, result.Added
 	}

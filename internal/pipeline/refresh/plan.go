@@ -122,6 +122,19 @@ func (p *plan) technique() string {
 	return strings.Join(p.techniques, "+")
 }
 
+// digest changes whenever a state table would mean something else. It is "" if there is none.
+func (p *plan) digest() string {
+	if len(p.stages) == 0 {
+		return ""
+	}
+	var stages []string
+	for _, st := range p.stages {
+		text := statement(st.query, sqlb.SQL{}).Fill(sqlb.Int[int])
+		stages = append(stages, st.technique, text.In(sqlb.DuckDB))
+	}
+	return digest(stages)
+}
+
 // linear returns a relation with the same rows, in which states stand for what is not linear.
 func (p *plan) linear(relation sqlparse.Relation) sqlparse.Relation {
 	switch r := relation.(type) {

@@ -14,6 +14,9 @@ import (
 // smallTable is how many rows are cheaper to read or rewrite whole than to search.
 var smallTable int64 = 20_000
 
+// oneRowGroup times smallTable is how many rows are cheaper to read whole than to search, if they need not be rewritten.
+const oneRowGroup = 6
+
 // A filter says which rows matter: those in which a column, or its time bucket, has one of some values.
 // It only saves work. Ignoring it changes no result.
 type filter struct {
@@ -97,7 +100,16 @@ func listedNames(relation sqlparse.Relation) (names []string) {
 
 // scan reads a table, skipping the files and row groups that a filter rules out.
 func (w *work) scan(table *lake.Table, filters []filter) sqlb.SQL {
-	files, bounds := w.prune(table, filters)
+	files := table.Files()
+	var bounds []sqlb.SQL
+	for _, f := range filters {
+		if lake.RowsIn(files) > oneRowGroup*smallTable {
+			var more []sqlb.SQL
+			files, more = w.prune(table, files, f)
+			bounds = append(bounds, more...)
+		}
+	}
+	w.spend(lake.RowsIn(files), readCost)
 	rows := w.read(table, files, lake.Read{})
 	if len(bounds) == 0 {
 		return rows
@@ -110,36 +122,56 @@ func (w *work) read(table *lake.Table, files []delta.File, read lake.Read) sqlb.
 	return attempt(w, func() (sqlb.SQL, error) { return table.QueryFiles(w.ctx, w.session, files, read) })
 }
 
-// prune returns the files that may hold rows that matter, and conditions which those rows meet.
-func (w *work) prune(table *lake.Table, filters []filter) (files []delta.File, bounds []sqlb.SQL) {
-	files = table.Files()
-	for _, f := range filters {
-		column, found := table.Schema.Find(f.column[0])
-		if !found || !hasBounds(column.Type) || lake.RowsIn(files) <= smallTable {
-			continue
-		}
-		f.values = rename(f.values, []string{"wanted"})
-		described := w.describe(f.values)
-		if len(described) == 0 || !f.ordersAlike(column.Type, described[0]) {
-			continue
-		}
-		f.values = w.stage(sqlb.F("SELECT DISTINCT wanted FROM ($1) AS touched", f.values))
-		span := w.one(sqlb.F("SELECT min(wanted), max(wanted), count(*) - count(wanted) FROM ($1) AS touched", f.values), 3)
-		if f.between && span.Int(2) > 0 {
-			continue
-		}
-		f.nulls = f.nulls && span.Int(2) > 0
+// prune returns those of some files that may hold rows that matter, and conditions which those rows meet.
+func (w *work) prune(table *lake.Table, files []delta.File, f filter) ([]delta.File, []sqlb.SQL) {
+	column, found := table.Schema.Find(f.column[0])
+	if !found || !hasBounds(column.Type) && (!f.between || column.Type.Kind != schema.Float64) {
+		return files, nil
+	}
+	f.values = rename(f.values, []string{"wanted"})
+	if f.between && column.Type.IsNumber() {
+		f.values = w.widened(f.values, column.Type)
+	}
+	described := w.describe(f.values)
+	if len(described) == 0 || !f.ordersAlike(column.Type, described[0]) {
+		return files, nil
+	}
+	f.values = w.stage(sqlb.F("SELECT DISTINCT wanted FROM ($1) AS touched", f.values))
+	span := w.one(sqlb.F("SELECT min(wanted), max(wanted), count(*) - count(wanted) FROM ($1) AS touched", f.values), 3)
+	if f.between && span.Int(2) > 0 {
+		return files, nil
+	}
+	f.nulls = f.nulls && span.Int(2) > 0
+	if hasBounds(column.Type) {
 		files = w.overlapping(table, files, column, f)
-		if f.nulls || !span[0].Valid {
-			continue
-		}
-		literal := func(i int) sqlb.SQL { return described[0].cast(sqlb.String(span[i].String)) }
-		bounds = append(bounds, sqlb.F("$1 >= $2", sqlb.Ident(column.Name), literal(0)))
-		if !f.bucket.Bucket { // a bucket is named by its start
-			bounds = append(bounds, sqlb.F("$1 <= $2", sqlb.Ident(column.Name), literal(1)))
-		}
+	}
+	if f.nulls || !span[0].Valid {
+		return files, nil
+	}
+	literal := func(i int) sqlb.SQL { return described[0].cast(sqlb.String(span[i].String)) }
+	bounds := []sqlb.SQL{sqlb.F("$1 >= $2", sqlb.Ident(column.Name), literal(0))}
+	if !f.bucket.Bucket { // a bucket is named by its start
+		bounds = append(bounds, sqlb.F("$1 <= $2", sqlb.Ident(column.Name), literal(1)))
 	}
 	return files, bounds
+}
+
+// widened gives numbers of a column's own type, which a reader can test without converting each row,
+// just below and above some others. They are NULL where rounding could make them too narrow.
+func (w *work) widened(values sqlb.SQL, column schema.Type) sqlb.SQL {
+	described := w.describe(values)
+	if len(described) == 0 || !described[0].Type.IsNumber() || described[0].Type.Kind == schema.Float32 {
+		return sqlb.F("SELECT NULL AS wanted")
+	}
+	margin := sqlb.F("2 * power(10, $1)", sqlb.Int(-column.Scale))
+	if column.Kind == schema.Float64 {
+		margin = sqlb.F("(1e-300 + abs(CAST(wanted AS DOUBLE)) * 1e-12)")
+	}
+	end := func(sign int) sqlb.SQL {
+		return sqlb.Select(values, sqlb.F("CASE WHEN abs(CAST(wanted AS DOUBLE)) < 1e14 * $1 THEN "+
+			"TRY_CAST(CAST(wanted AS DOUBLE) + $2 * $1 AS $3) END AS wanted", margin, sqlb.Int(sign), sqlb.Type(column)))
+	}
+	return union(end(-1), end(1))
 }
 
 // hasBounds leaves out floats, whose statistics say nothing of NaN.
@@ -152,11 +184,8 @@ func isTime(t schema.Type) bool  { return t.Kind == schema.Date || t.Kind == sch
 
 // ordersAlike reports whether the values compare with the column as the column's statistics do.
 func (f filter) ordersAlike(column schema.Type, values typed) bool {
-	if f.bucket.Bucket {
+	if f.bucket.Bucket || f.between && isTime(column) {
 		return isTime(column) && isTime(values.Type)
-	}
-	if f.between && (isTime(column) && isTime(values.Type) || column.IsNumber() && values.Type.IsNumber()) {
-		return true
 	}
 	return column.IsInteger() && values.Type.IsInteger() || column.Equal(values.Type) && (values.native == "" || isTime(column))
 }

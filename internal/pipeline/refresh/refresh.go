@@ -98,6 +98,9 @@ type memory struct {
 	// Volatile is set if the view may change though no input does.
 	Volatile bool   `json:"restless,omitempty"`
 	Last     Choice `json:"last"`
+	// Stages is a digest of what the state tables hold.
+	Stages string `json:"stages,omitempty"`
+	Pause  pause  `json:"pause,omitzero"`
 	// Clock is the time for which the rows and the state were computed, if they follow the clock.
 	Clock time.Time `json:"clock,omitzero"`
 }
@@ -163,6 +166,12 @@ func (v *View) Run(ctx context.Context, session *lake.Session, head *lake.Head) 
 			return result, err
 		}
 		choice = Choice{Full, reasonFor(err)}
+		if errors.Is(err, errCostly) && r.changedLittle() {
+			r.pause = r.pause.again()
+		}
+	}
+	if r.pause.Left > 0 && r.plan != nil && len(r.plan.stages) > 0 {
+		r.plan = nil
 	}
 	if r.plan != nil && (len(r.plan.stages) > 0 || r.volatile) {
 		result, err := r.attempt(choice, r.rebuild)
@@ -198,6 +207,9 @@ func (v *View) Explain(ctx context.Context, session *lake.Session, head *lake.He
 // choose picks the technique, and loads the inputs' changes if it is incremental.
 func (r *run) choose() Choice {
 	m := r.remembered(r.head)
+	if r.Demand != Incremental && !r.Reset && m.Definition == r.definition() {
+		r.pause = pause{m.Pause.Length, max(0, m.Pause.Left-1)}
+	}
 	var why string
 	switch {
 	case r.plan == nil:
@@ -208,6 +220,8 @@ func (r *run) choose() Choice {
 		why = "it is the view's first refresh"
 	case m.Definition != r.definition():
 		why = "its SQL, rules, partitions or engine changed"
+	case r.pause.Left > 0:
+		why = string(errCostly)
 	case m.Types == "":
 		why = "its last refresh kept no state"
 	default:
@@ -215,6 +229,9 @@ func (r *run) choose() Choice {
 	}
 	if why == "" && m.Types != r.types {
 		why = "the columns of an input changed"
+	}
+	if why == "" && m.Stages != r.plan.digest() {
+		why = "its state was laid out otherwise, or by an earlier version"
 	}
 	if why != "" {
 		return Choice{Full, why}
@@ -290,7 +307,10 @@ func (r *run) attempt(choice Choice, refresh func(*Result) error) (Result, error
 	}
 	m := memory{Format: memoryFormat, Definition: r.definition(), Volatile: r.volatile, Last: choice}
 	if r.plan != nil {
-		m.Types = r.types
+		m.Types, m.Stages = r.types, r.plan.digest()
+	}
+	if choice.Technique == Full {
+		m.Pause = r.pause
 	}
 	if r.plan != nil && r.volatile {
 		m.Clock = r.plan.clock.now

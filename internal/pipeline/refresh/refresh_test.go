@@ -256,6 +256,28 @@ func TestTimeAloneRefreshes(t *testing.T) {
 	w.want("SELECT k FROM quarantine.v", "k 0 2")
 }
 
+func TestAutoRecomputesWhereThatIsCheaper(t *testing.T) {
+	defer func(size int64) { largeInput = size }(largeInput)
+	largeInput = 100
+	w, next := newWorld(t), 1000
+	w.write("silver.t", "", "SELECT range AS k FROM range(1000)")
+	all, few := sql("SELECT k - (SELECT avg(k) FROM silver.t) AS gap FROM silver.t"), sql("SELECT max(k) AS top FROM silver.t")
+	all.Unread, few.Name = true, "few"
+	w.check(all, "first refresh")
+	w.check(few, "first refresh")
+	for _, reason := range []string{"costs more", "costs more", "costs more", "costs more", "kept no state", "costs more"} {
+		next++
+		w.write("silver.t", "", fmt.Sprintf("SELECT %d::BIGINT AS k", next))
+		w.check(all, reason)
+	}
+	w.check(few, Aggregate)
+	all.Refresh = Incremental
+	for _, want := range []string{"kept no state", "aggregate+subquery"} {
+		w.write("silver.t", "k % 2 = 0", "SELECT 2::BIGINT AS k")
+		w.check(all, want)
+	}
+}
+
 func TestDemands(t *testing.T) {
 	w := newWorld(t)
 	w.write("silver.t", "", "SELECT 1 AS k")

@@ -42,6 +42,7 @@ type run struct {
 	types     string
 	identity  []string
 	changes   map[string]*lake.Changes
+	pause     pause
 	// requarantined is set once the quarantine has changed.
 	requarantined bool
 }
@@ -205,6 +206,7 @@ func (r *run) makePlan() error {
 // increment follows the inputs' changes through the stages to the view.
 func (r *run) increment(result *Result) error {
 	p := r.plan
+	p.budget = r.budget()
 	for name, changes := range r.changes {
 		if changes.Empty() {
 			continue
@@ -255,7 +257,7 @@ func (w *work) halves(changes *lake.Changes) Change {
 // rebuild computes every stage's state afresh, and the view from them.
 func (r *run) rebuild(result *Result) error {
 	p := r.plan
-	p.err = nil
+	p.err, p.budget = nil, nil
 	for _, st := range p.stages {
 		if state := attempt(p.work, func() (*lake.Draft, error) { return result.Tx.Table(r.ctx, st.role) }); state != nil {
 			p.build(st, state)

@@ -87,7 +87,7 @@ func (s *scope) expand(value sqlparse.Value, visible int) sqlparse.Value {
 const mostParts = 5000
 
 func splice(outer, inner sqlparse.Value) sqlparse.Value {
-	parts := slices.Concat(outer.Parts, []sqlparse.Part{{SQL: sqlb.F("(")}}, inner.Parts, []sqlparse.Part{{SQL: sqlb.F(")")}})
+	parts := slices.Concat(outer.Parts, []sqlparse.Part{{SQL: sqlb.F("("), Edge: true}}, inner.Parts, []sqlparse.Part{{SQL: sqlb.F(")"), Edge: true}})
 	return sqlparse.Value{Parts: parts, Hidden: outer.Hidden || inner.Hidden}
 }
 

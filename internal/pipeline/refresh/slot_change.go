@@ -117,7 +117,10 @@ func (a algebra) slotTerm(s, owner *sqlparse.Select, n int) Change {
 		})
 	}
 	r := a.reach(s, owner, n, touched, func(text sqlb.SQL, when moment) sqlb.SQL { return filled(text, when, nil) })
-	from := a.from(s, now, r.outer)
+	if r.condition.IsZero() {
+		a.spendOnAll(s.From)
+	}
+	from := a.twice(func() sqlb.SQL { return a.from(s, now, r.outer) })
 	half := func(when, other moment) sqlb.SQL {
 		query, condition := *s, r.condition
 		if r.flips {

@@ -12,7 +12,11 @@ import (
 func (p *plan) build(st *stage, state *lake.Draft) {
 	state.Clear()
 	state.Schema = fields(st.columns)
-	p.append(state, rename(p.at(st.query, now), st.names()), lake.Layout{})
+	rows := rename(p.at(st.query, now), st.names())
+	if len(st.keys) > 0 && hasBounds(st.columns[len(st.columns)-len(st.keys)].Type) && p.isLarge(st.query) {
+		rows = sqlb.F("$1 ORDER BY $2", rows, sqlb.Ident(st.keyNames()[0])) // so that keys near each other share a file
+	}
+	p.append(state, rows, lake.Layout{})
 	p.leaves[string(st.role)] = &leaf{now: state.Table}
 }
 
@@ -55,7 +59,9 @@ func (p *plan) updateRows(st *stage, state *lake.Draft) {
 	if change.none() {
 		return
 	}
-	effect := attempt(p.work, func() (Effect, error) { return changeRows(p.ctx, p.session, state, change, shape{unread: true}) })
+	effect := attempt(p.work, func() (Effect, error) {
+		return changeRows(p.ctx, p.session, state, change, shape{unread: true, budget: p.budget})
+	})
 	if effect != (Effect{}) {
 		p.leaves[string(st.role)].change = change.each(func(rows sqlb.SQL) sqlb.SQL { return asStored(rows, state.Schema) })
 	}
@@ -64,7 +70,14 @@ func (p *plan) updateRows(st *stage, state *lake.Draft) {
 // updateKeys replaces the rows of the touched keys.
 func (p *plan) updateKeys(st *stage, state *lake.Draft) {
 	result, touched := p.leaves[string(st.role)], p.touched(st)
-	if touched.IsZero() || p.count(touched) == 0 {
+	if touched.IsZero() {
+		return
+	}
+	switch count := p.count(touched); {
+	case count == 0:
+		return
+	case st.technique == Groups && 5*count > 4*state.Rows() && p.isLarge(st.query): // picking out their rows would spare too little
+		p.swap(st, state, p.at(st.query, now))
 		return
 	}
 	// Keys are compared as the state stores them.
@@ -74,9 +87,13 @@ func (p *plan) updateKeys(st *stage, state *lake.Draft) {
 	} else {
 		keys = asStored(keys, fields(st.columns[len(st.columns)-len(st.keys):]))
 	}
-	files := p.holding(state.Table, keys, st.keyNames())
+	files := p.holding(state.Table, keys, st.keyNames(), false)
+	p.spend(lake.RowsIn(files), writeCost)
 	stored := p.read(state.Table, files, lake.Read{})
 	result.change.Minus = sqlb.Matching(stored, keys, st.keyNames())
+	if st.technique == Partitions && p.budget != nil {
+		p.spend(p.count(result.change.Minus), sortCost+2*compareCost)
+	}
 	var fresh sqlb.SQL
 	if st.partials != nil {
 		fresh = p.merge(st, touched, result.change.Minus)

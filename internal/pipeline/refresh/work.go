@@ -18,6 +18,7 @@ type work struct {
 	ctx       context.Context
 	session   *lake.Session
 	err       error
+	budget    *budget
 	described map[sqlb.SQL][]typed
 }
 
