@@ -43,6 +43,7 @@ func TestBucket(t *testing.T) {
 		"BadNetwork": testBadNetwork, "Idle": testIdleRequests, "Refused": testRefusedBucket, "DeltaSource": testDeltaInBucket,
 		"Renamed": testRenamedInBucket,
 		"Branch":  testBranchOfBucket,
+		"Forget":  testForgetInBucket,
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := &site{T: t, S3Proxy: server.Proxy(t), url: testkit.S3Folder()}

@@ -12,7 +12,7 @@ import (
 
 // TestMain puts this program on PATH as ingest, so tests run it as a real process.
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"ingest": main})
+	testscript.Main(m, map[string]func(){"ingest": main, "notraces": noTraces})
 }
 
 func TestScripts(t *testing.T) {

@@ -34,7 +34,7 @@ func (l *Lake) CopyTo(ctx context.Context, to *Lake) (Copied, error) {
 	if err := c.copy(ctx, identityKey); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return c.Copied, err
 	}
-	if err := c.renames(ctx); err != nil {
+	if err := errors.Join(c.renames(ctx), c.forgotten(ctx)); err != nil {
 		return c.Copied, err
 	}
 	// Journals go first, since writers trim them within minutes. Vacuum leaves the rest for days.

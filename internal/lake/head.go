@@ -59,9 +59,11 @@ type Pin struct {
 	Commit string `json:"commit,omitempty"`
 	// Trail identifies the last few commits, up to Version and at least from Changed, so that checking a bookmark reads nothing.
 	Trail []string `json:"trail,omitempty"`
+	// Purged is the batch of the last purge, which may have changed earlier entries of the log.
+	Purged int64 `json:"purged,omitempty"`
 }
 
-func (p Pin) cacheKey() string { return p.Root + "@" + p.ID }
+func (p Pin) cacheKey() string { return fmt.Sprintf("%s@%s@%d", p.Root, p.ID, p.Purged) }
 
 // Progress is how far one flow has got.
 type Progress struct {
@@ -85,6 +87,8 @@ type Progress struct {
 	Retractions map[string]int64 `json:"retractions,omitempty"`
 	// Missed counts the rows that had expired from each input when the flow began, by the input's epoch and role.
 	Missed map[string]int64 `json:"missed,omitempty"`
+	// Subjects are the kinds of people that a load's records name, for an erasure to know once its stream is gone.
+	Subjects []string `json:"subjects,omitempty"`
 	// Done marks a `once` flow that has run.
 	Done   bool   `json:"done,omitempty"`
 	Totals Counts `json:"totals,omitzero"`

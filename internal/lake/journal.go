@@ -188,7 +188,7 @@ func (h *Head) Marks(ctx context.Context) (map[string]string, error) {
 	for batch := next; batch <= h.Batch; batch++ {
 		lines, err := h.lake.readLines(ctx, h.name, batch)
 		if errors.Is(err, fs.ErrNotExist) {
-			return nil, h.lake.damaged(recordKey(h.name, batch), errors.New("it is missing"))
+			return nil, h.missing(ctx, batch)
 		} else if err != nil {
 			return nil, err
 		}

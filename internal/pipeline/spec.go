@@ -20,6 +20,8 @@ type Load struct {
 	Hints     map[string]string `field:"schema"`
 	Evolution string            `field:"schema_evolution"`
 	Keys      []string          `field:"cdc_keys"`
+	// Subjects are columns by kind of person: see Node.Subjects.
+	Subjects map[string]string `field:"subjects"`
 	// ReplacesFiles is set if a changed file's rows are swapped for its new ones.
 	ReplacesFiles bool
 	// IsChangeLog is set for a format whose records are change events, which may come out of order.
@@ -31,6 +33,8 @@ type Refine struct {
 	Rules rules.Spec
 	Merge cdc.Spec
 	RefineOptions
+	// Subjects are columns of the source by kind of person.
+	Subjects map[string]string
 }
 
 // Deliver sends a table's new rows or changes to a sink. Its address and options are read late too: see Flow.Sink.
@@ -71,6 +75,7 @@ func (b Builder) newFlow(stream *controltable.Stream, step templates.Flow) *Flow
 		f.Load.IsChangeLog = decode.HasChangeEvents(row.Format)
 	case templates.Refine:
 		f.Refine = &Refine{Rules: rulesOf(row), Merge: mergeOf(row), RefineOptions: RefineOptions{OnChange: FailOnChange}}
+		f.Refine.Subjects = row.Subjects
 	case templates.Materialize:
 		f.Materialize = viewOf(row)
 	case templates.Deliver:

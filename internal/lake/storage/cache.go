@@ -195,6 +195,17 @@ func (c *cache) trim() {
 	}
 }
 
+// ClearCache removes every copy that is not in use.
+func (s *bucketStore) ClearCache() {
+	s.cache.mu.Lock()
+	defer s.cache.mu.Unlock()
+	entries, _ := os.ReadDir(s.cache.dir)
+	for _, entry := range entries {
+		s.cache.evict(filepath.Join(s.cache.dir, entry.Name()))
+	}
+	s.cache.measured = false
+}
+
 // evict removes a file unless it is in use.
 func (c *cache) evict(path string) {
 	held, err := lock(path, (*flock.Flock).TryLock)

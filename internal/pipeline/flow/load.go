@@ -137,6 +137,7 @@ func (l *load) step(ctx context.Context, b *Batch) (err error) {
 	if known || advance.Cursor != nil || len(advance.Marks) > 0 || b.Report.Read > 0 {
 		progress.Shape, progress.Done = shape, l.flow.Once && !advance.More && len(advance.Unreadable) == 0
 		progress.Totals.Add(b.Report.Counts)
+		progress.Subjects = pipeline.SubjectKinds(l.flow.Node)
 		b.Tx.Flows[id] = progress
 	}
 	return nil

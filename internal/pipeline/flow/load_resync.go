@@ -67,6 +67,9 @@ func (l landing) writeDifference(ctx context.Context, r *restatement, result dec
 	if err != nil {
 		return err
 	}
+	if landed, l.sieve.caught[lake.Target], err = l.sieve.sift(ctx, landed, table.Schema); err != nil {
+		return err
+	}
 	layout, before := lake.Layout{ClusterBy: target.flow.ClusterBy, Ordered: true}, table.Rows()
 	isCopy := sqlb.F("$1 = $2", eventOp, sqlb.String(schema.OpSnapshot))
 	if _, err := table.Append(ctx, session, sqlb.Where(landed, sqlb.F("NOT $1", isCopy)), table.Schema, layout); err != nil {
@@ -79,7 +82,7 @@ func (l landing) writeDifference(ctx context.Context, r *restatement, result dec
 	if _, err := table.Append(ctx, session, difference, table.Schema, layout); err != nil {
 		return err
 	}
-	written := table.Rows() - before
+	written := table.Rows() - before + l.sieve.caught[lake.Target] // the sieve takes its own off
 	l.batch.Report.Counts = lake.Counts{Read: written, Written: written}
 	return nil
 }

@@ -83,7 +83,12 @@ func (l *load) write(ctx context.Context, b *Batch, result decode.Result, totals
 			b.Report.Guesses = append(b.Report.Guesses, describeGuesses(file))
 		}
 	}
-	landing := landing{batch: b, now: now, replaced: replaced, files: result.Files, totals: totals}
+	sieve, err := l.sieve(ctx, b)
+	if err != nil {
+		return err
+	}
+	defer sieve.report(&b.Report, &l.warnings)
+	landing := landing{batch: b, now: now, replaced: replaced, files: result.Files, totals: totals, sieve: sieve}
 	landing.unbounded = len(result.Files) > 0 && result.Files[0].File.IsDump() && l.flow.Dialect() != sqlb.Spark
 	copied := restatementIn(result.Files)
 	if err := landing.checkHeld(ctx, l.flow, copied != nil); err != nil {
@@ -157,6 +162,7 @@ type landing struct {
 	unbounded bool
 	// totals are the flow's, from which replaced rows are taken off.
 	totals *lake.Counts
+	sieve  *sieve
 }
 
 // withIngestedAt puts _ingested_at before _rescued_data, or last.
@@ -205,6 +211,11 @@ func (l landing) write(ctx context.Context, role lake.Role, parts []engine.Part,
 		if err != nil {
 			return err
 		}
+		query, caught, err := l.sieve.sift(ctx, query, columns)
+		if err != nil {
+			return err
+		}
+		l.sieve.caught[role], written = l.sieve.caught[role]+caught, written+caught
 		query = sqlb.Extend(query, sqlb.As(sqlb.Time(l.now), schema.IngestedAt))
 		layout.From = run
 		files, err := table.Append(ctx, session, query, append(slices.Clone(columns), ingestedAt), layout)
@@ -244,6 +255,10 @@ func (l landing) retractCut(ctx context.Context, role lake.Role, table *lake.Dra
 		if err != nil {
 			return err
 		}
+		cut, caught, err := l.sieve.sift(ctx, cut, columns)
+		if err != nil {
+			return err
+		}
 		found, err := table.Retract(ctx, l.batch.Session, cut, compared, sqlb.OneOf(schema.SourceFile, file.File.Name))
 		if err != nil {
 			return err
@@ -253,7 +268,7 @@ func (l landing) retractCut(ctx context.Context, role lake.Role, table *lake.Dra
 		for _, part := range parts {
 			loaded += part.Rows
 		}
-		if found != loaded && l.batch.Tx.Retractions == 0 { // a retraction may have taken it first
+		if found+caught != loaded && l.batch.Tx.Retractions == 0 { // a retraction may have taken it first
 			return fmt.Errorf("the last record of %s was cut when it was loaded, and bronze no longer has it as it reads now, "+
 				"so it cannot be corrected; put back the options that it was read with, or run sync --full-refresh --reread", file.File.Name)
 		}

@@ -62,6 +62,9 @@ func (r *refine) step(ctx context.Context) (err error) {
 	r.progress, r.columns = stored, stored.Shape[pipeline.ColumnsKey]
 	r.progress.Inputs = map[string]lake.Bookmark{}
 	maps.Copy(r.progress.Inputs, stored.Inputs)
+	if done, err := r.followErasure(ctx); done || err != nil {
+		return err
+	}
 	if err := r.checkJoined(ctx); err != nil {
 		return err
 	}

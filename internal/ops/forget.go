@@ -1,0 +1,447 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"ingest/generic"
+	"ingest/internal/lake"
+	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/flow"
+	"ingest/internal/workspace"
+	"ingest/internal/workspace/eventlog"
+)
+
+// An erasure remembers its subjects, retracts their records from bronze, has all that reads bronze follow, and then
+// deletes the past of each table. Any step can be repeated, and the lake keeps what the later ones need to know.
+
+// Subjects are people of one kind.
+type Subjects struct {
+	Kind   string
+	Values []string
+}
+
+// NewSubjects checks a kind against the streams, and gives each value its one spelling.
+func NewSubjects(g *pipeline.Graph, kind string, values []string) (Subjects, error) {
+	s, known := Subjects{Kind: strings.ToLower(kind)}, pipeline.SubjectKinds(g.Nodes...)
+	switch {
+	case len(known) == 0:
+		return s, fmt.Errorf("%w: no valid stream has `subjects`; give each that holds such people the column that names them, "+
+			"as in subjects: {customer: buyer_id}", generic.ErrOptions)
+	case !slices.Contains(known, s.Kind):
+		return s, fmt.Errorf("%w: no stream has subjects of the kind %q; the kinds are: %s", generic.ErrOptions, kind, strings.Join(known, ", "))
+	}
+	for _, value := range values {
+		s.Values = append(s.Values, flow.SubjectValue(value))
+	}
+	slices.Sort(s.Values)
+	if s.Values = slices.Compact(s.Values); len(s.Values) == 0 || s.Values[0] == "" {
+		return s, fmt.Errorf("%w: give the value of each subject; an empty one names nobody", generic.ErrOptions)
+	}
+	return s, nil
+}
+
+// Erased says what an erasure did, or would do. It holds no value of a subject, except perhaps in the causes of NotCleaned.
+type Erased struct {
+	Kind     string `json:"kind"`
+	Subjects int    `json:"subjects"`
+	DryRun   bool   `json:"dry_run"`
+	// Records counts what was taken out of bronze.
+	Records int64         `json:"records"`
+	Tables  []ErasedTable `json:"tables"`
+	// Files counts the old files that were deleted.
+	Files    int      `json:"files"`
+	Branches []string `json:"branches,omitempty"`
+	// OutOfReach are the places that may hold the subjects' values, and that ingest does not change.
+	OutOfReach []string    `json:"out_of_reach"`
+	NotCleaned []Uncleaned `json:"not_cleaned"`
+}
+
+// ErasedTable is a table that may have held the subjects. Rows is how many fewer it has, or nil where a dry run cannot tell.
+type ErasedTable struct {
+	Table string `json:"table"`
+	Rows  *int64 `json:"rows"`
+}
+
+// Uncleaned is a table, or another part of the workspace, that may still hold the subjects.
+type Uncleaned struct {
+	Table string `json:"table"`
+	Cause string `json:"cause"`
+}
+
+// erasure is one run of Forget.
+type erasure struct {
+	flow.Erasure
+	Erased
+	workspace *generic.Workspace
+	run       *workspace.Run
+	// origins are the bronze tables that have the kind of subject, and nodes are those and all that is made from them.
+	origins, nodes []*pipeline.Node
+	// failures are the last errors of the flows that followed, by target.
+	failures map[string]string
+}
+
+func newErasure(env *flow.Env, subjects Subjects) *erasure {
+	e := &erasure{Erasure: flow.Erasure{Env: env, Kind: subjects.Kind}, failures: map[string]string{}}
+	e.Erased = Erased{Kind: subjects.Kind, Subjects: len(subjects.Values), Tables: []ErasedTable{}, NotCleaned: []Uncleaned{}}
+	loads := env.Graph.Flows(func(f *pipeline.Flow) bool { return f.Load != nil && len(f.Node.SubjectPaths(subjects.Kind)) > 0 })
+	for _, f := range loads {
+		e.origins = append(e.origins, f.Node)
+	}
+	for _, f := range env.Graph.WithDownstream(loads) {
+		e.nodes = append(e.nodes, f.Node)
+	}
+	e.nodes = slices.Compact(e.nodes)
+	for _, node := range env.Graph.Nodes {
+		if len(node.SubjectPaths(subjects.Kind)) > 0 && !slices.Contains(e.nodes, node) {
+			e.fail(node.String(), "a stream that reads it has these subjects, but no stream that loads its records does; add them there")
+		}
+	}
+	return e
+}
+
+func (e *erasure) fail(table, cause string) {
+	if !e.hasFailed(table) {
+		e.NotCleaned = append(e.NotCleaned, Uncleaned{table, e.Env.Secrets.Scrub(cause)})
+	}
+}
+
+func (e *erasure) hasFailed(table string) bool {
+	return slices.ContainsFunc(e.NotCleaned, func(u Uncleaned) bool { return u.Table == table })
+}
+
+// Forget erases some subjects. It waits for the runs that hold their tables. What it could not clean is in the result.
+func Forget(ctx context.Context, w *generic.Workspace, env *flow.Env, subjects Subjects, actor string) (Erased, error) {
+	e := newErasure(env, subjects)
+	var names []lake.Name
+	for _, node := range e.nodes {
+		if node.IsStored() {
+			names = append(names, node.Name)
+		}
+	}
+	unlock, err := w.LockAll(ctx, names, true)
+	if err != nil {
+		return e.Erased, err
+	}
+	defer unlock()
+	e.workspace = w
+	if e.run, err = w.StartRun(env, "forget "+subjects.Kind, actor, false); err != nil {
+		return e.Erased, err
+	}
+	err = e.cleanLake(ctx, subjects)
+	status := eventlog.OK
+	if err != nil || len(e.NotCleaned) > 0 {
+		status = eventlog.Failed
+	}
+	if err = errors.Join(err, e.run.Finish(status)); err != nil {
+		return e.Erased, fmt.Errorf("the erasure is not finished; run it again: %w", err)
+	}
+	return e.Erased, e.finish(ctx, actor)
+}
+
+func (e *erasure) cleanLake(ctx context.Context, subjects Subjects) error {
+	// A join is corrected by what its inputs lose from here on, which should be nothing but the subjects' rows.
+	if slices.ContainsFunc(e.nodes, func(node *pipeline.Node) bool { return slices.ContainsFunc(node.Flows, flow.Joins) }) {
+		e.follow(ctx, e.origins...)
+	}
+	before, err := e.begin(ctx, subjects)
+	if err != nil {
+		return err
+	}
+	for _, node := range e.origins {
+		if err := e.takeOut(ctx, node); err != nil {
+			e.fail(node.String(), err.Error())
+		}
+	}
+	e.follow(ctx, e.origins...)
+	for _, node := range e.nodes {
+		if err := e.cleanRows(ctx, node); err != nil {
+			e.fail(node.String(), err.Error())
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	e.countRows(ctx, before)
+	e.listOutOfReach(ctx)
+	for _, node := range e.nodes {
+		if err := e.purge(ctx, node); err != nil {
+			e.fail(node.String(), err.Error())
+		}
+	}
+	return errors.Join(e.checkAbandoned(ctx), ctx.Err())
+}
+
+// begin remembers the subjects, and where the tables stand. From then on no load takes their records.
+func (e *erasure) begin(ctx context.Context, subjects Subjects) (heads map[*pipeline.Node]*lake.Head, err error) {
+	heads = map[*pipeline.Node]*lake.Head{}
+	begun := lake.Erasure{Since: map[string]time.Time{}, Before: map[string]lake.Bookmark{}}
+	for _, node := range e.nodes {
+		if !node.IsStored() {
+			continue
+		}
+		if head, err := e.Env.Head(ctx, node); err == nil { // the step that needs the table names it
+			heads[node] = head
+			for role := range head.Tables {
+				begun.Before[head.InputKey(role)] = head.Bookmark(role)
+			}
+		}
+	}
+	e.Forgotten, err = e.Env.Lake.ChangeForgotten(ctx, func(f *lake.Suppressed) {
+		f.Add(subjects.Kind, subjects.Values)
+		if _, isBegun := f.Unfinished[subjects.Kind]; !isBegun {
+			f.Unfinished[subjects.Kind] = begun
+		}
+	})
+	return heads, err
+}
+
+// takeOut retracts the subjects' records from a bronze table.
+func (e *erasure) takeOut(ctx context.Context, node *pipeline.Node) error {
+	if err := e.Env.Lake.Fence(ctx, node.Name); err != nil { // a load on another host may not know of the subjects yet
+		return err
+	}
+	e.Env.Forget(node)
+	var held flow.Holding
+	err := e.transact(ctx, node, func(b *flow.Batch) (err error) {
+		if held, err = e.InBronze(ctx, b.Session, node.Load(), b.Tx.Base()); err != nil {
+			return err
+		}
+		if err := e.noteSince(ctx, b.Tx.Base(), held); err != nil {
+			return err
+		}
+		if _, err := flow.TakeOut(ctx, node.Load(), b, held.Removal); err != nil {
+			return err
+		}
+		if err := flow.EraseConditions(ctx, b, eventlog.Redacted); err != nil {
+			return err
+		}
+		return e.UnmarkFiles(ctx, b)
+	})
+	if err == nil {
+		e.report(node, held)
+	}
+	return err
+}
+
+// transact commits one change to a node's tables. It runs on DuckDB, as it has no SQL of the user's.
+func (e *erasure) transact(ctx context.Context, node *pipeline.Node, change func(*flow.Batch) error) error {
+	return e.run.Transact(ctx, node, func(tx *lake.Tx) error {
+		b := &flow.Batch{Tx: tx, Session: e.Env.LocalSession()}
+		defer b.Session.Close()
+		if err := change(b); err != nil {
+			return err
+		}
+		_, _, err := e.run.Commit(ctx, tx, lake.Forget)
+		return err
+	})
+}
+
+// heldSince says since when a bronze table may have held the subjects, if it ever has.
+func heldSince(ctx context.Context, head *lake.Head, held flow.Holding) (since time.Time, ever bool, err error) {
+	for _, role := range []lake.Role{lake.Target, lake.Malformed} {
+		if lost, err := head.HasLostRows(ctx, role); lost || err != nil {
+			return time.Time{}, true, err
+		}
+	}
+	return held.Earliest, held.Count > 0, nil
+}
+
+// noteSince stores that before the records go, which alone tell it.
+func (e *erasure) noteSince(ctx context.Context, head *lake.Head, held flow.Holding) error {
+	since, ever, err := heldSince(ctx, head, held)
+	if err != nil || !ever {
+		return err
+	}
+	kind, name := e.Erasure.Kind, head.Name().String()
+	changed, err := e.Env.Lake.ChangeForgotten(ctx, func(f *lake.Suppressed) {
+		begun := f.Unfinished[kind]
+		if begun.Since == nil { // a rival has finished meanwhile
+			begun.Since = map[string]time.Time{}
+		}
+		if known, isKnown := begun.Since[name]; !isKnown || since.Before(known) {
+			begun.Since[name] = since
+		}
+		f.Unfinished[kind] = begun
+	})
+	if err == nil {
+		e.Forgotten = changed
+	}
+	return err
+}
+
+func (e *erasure) report(node *pipeline.Node, held flow.Holding) {
+	e.Records += held.Count
+	if held.Unknown != nil {
+		e.fail(node.String(), held.Unknown.Error())
+	}
+	if held.Doubtful+held.Unparsed > 0 {
+		e.OutOfReach = append(e.OutOfReach, fmt.Sprintf("%d malformed record(s) of %s may be theirs, and %d of those have a subject's value "+
+			"somewhere in their text; see: ingest quarantine %s", held.Doubtful+held.Unparsed, node, held.Doubtful, node.Load().Name))
+	}
+}
+
+func (e *erasure) follow(ctx context.Context, changed ...*pipeline.Node) {
+	outcomes := e.workspace.Follow(ctx, e.Env, e.run, changed)
+	for _, outcome := range outcomes {
+		delete(e.failures, outcome.Target)
+	}
+	for _, outcome := range outcomes {
+		if outcome.Error != "" {
+			e.failures[outcome.Target] = outcome.Error
+		}
+	}
+}
+
+func (e *erasure) countRows(ctx context.Context, before map[*pipeline.Node]*lake.Head) {
+	for _, table := range e.tables() {
+		head, err := e.Env.Head(ctx, table.Node)
+		if was := before[table.Node]; err == nil && was != nil && was.Has(table.Role) {
+			fewer := max(0, was.Tables[table.Role].Rows-head.Tables[table.Role].Rows)
+			if fewer > 0 || table.Role == lake.Target {
+				e.Tables = append(e.Tables, ErasedTable{table.String(), &fewer})
+			}
+		}
+	}
+}
+
+func (e *erasure) tables() (tables []pipeline.Table) {
+	for _, node := range e.nodes {
+		if node.IsStored() {
+			tables = append(tables, node.Target())
+		}
+		if rejected, has := node.Rejected(); has {
+			tables = append(tables, rejected)
+		}
+	}
+	return tables
+}
+
+// finish cleans what lies outside the lake, and leaves the receipt.
+func (e *erasure) finish(ctx context.Context, actor string) (err error) {
+	log, err := e.workspace.Events()
+	if err != nil {
+		return err
+	}
+	if err := log.Redact(ctx, e.bystanders()); err != nil {
+		e.fail("control.db", err.Error())
+	}
+	e.workspace.ClearLeftovers(e.Env)
+	if e.Branches, err = e.workspace.ForgetInBranches(ctx, e.Env); err != nil {
+		e.fail("branches", err.Error())
+	}
+	receipt := eventlog.Event{RunID: e.run.ID, Level: eventlog.Info, Kind: "forget", Message: e.receipt(actor)}
+	if len(e.NotCleaned) > 0 {
+		receipt.Level = eventlog.Error
+		return log.Add(ctx, receipt)
+	}
+	if err := log.Add(ctx, receipt); err != nil {
+		return err
+	}
+	_, err = e.Env.Lake.ChangeForgotten(ctx, func(f *lake.Suppressed) { f.Finish(e.Erasure.Kind, e.Forgotten) })
+	return err
+}
+
+// bystanders returns the streams whose messages cannot quote the subjects' rows.
+func (e *erasure) bystanders() (streams []string) {
+	isSubjects := func(table pipeline.Table) bool { return slices.Contains(e.nodes, table.Node) }
+	mayQuote := func(f *pipeline.Flow) bool {
+		checksThem := func(check *pipeline.Check) bool { return slices.ContainsFunc(check.Reads, isSubjects) }
+		return isSubjects(f.Node.Target()) || slices.ContainsFunc(f.Node.Checks, checksThem)
+	}
+	for _, stream := range e.Env.Graph.Metadata.Streams {
+		if flows := e.Env.Graph.FlowsOf(stream.Name); len(flows) > 0 && !slices.ContainsFunc(flows, mayQuote) {
+			streams = append(streams, stream.Name)
+		}
+	}
+	return streams
+}
+
+func (e *erasure) receipt(actor string) string {
+	text := fmt.Sprintf("%d subject(s) of the kind %s forgotten by %s: %d record(s), %d old file(s)",
+		e.Subjects, e.Erased.Kind, actor, e.Records, e.Files)
+	for _, table := range e.Tables {
+		text += fmt.Sprintf("; %s %d", table.Table, *table.Rows)
+	}
+	for _, uncleaned := range e.NotCleaned {
+		text += "; NOT cleaned: " + uncleaned.Table
+	}
+	return text
+}
+
+// PlanForget says what Forget would do, and changes nothing.
+func PlanForget(ctx context.Context, env *flow.Env, subjects Subjects) (Erased, error) {
+	e := newErasure(env, subjects)
+	forgotten, err := env.Lake.Forgotten(ctx)
+	if err != nil {
+		return e.Erased, err
+	}
+	forgotten.Add(subjects.Kind, subjects.Values)
+	begun := lake.Erasure{Since: map[string]time.Time{}}
+	maps.Copy(begun.Since, forgotten.Unfinished[subjects.Kind].Since)
+	e.Forgotten, e.DryRun, forgotten.Unfinished[subjects.Kind] = forgotten, true, begun
+	session := env.LocalSession()
+	defer session.Close()
+	for _, node := range e.origins {
+		head, err := env.Head(ctx, node)
+		if err != nil {
+			return e.Erased, err
+		}
+		held, err := e.InBronze(ctx, session, node.Load(), head)
+		if err != nil {
+			return e.Erased, err
+		}
+		since, ever, err := heldSince(ctx, head, held)
+		if err != nil {
+			return e.Erased, err
+		}
+		if ever {
+			begun.Since[node.String()] = since
+		}
+		e.report(node, held)
+	}
+	for _, table := range e.tables() {
+		rows, err := e.Count(ctx, session, table)
+		if err != nil {
+			return e.Erased, err
+		}
+		if table.Role == lake.Target || rows != nil && *rows > 0 {
+			e.Tables = append(e.Tables, ErasedTable{table.String(), rows})
+		}
+	}
+	e.checkRunnable(ctx)
+	e.listOutOfReach(ctx)
+	return e.Erased, e.checkAbandoned(ctx)
+}
+
+// Lift lets the records of some subjects in again, and returns how many of them had been forgotten.
+func Lift(ctx context.Context, w *generic.Workspace, env *flow.Env, subjects Subjects, actor string, dryRun bool) (lifted int, err error) {
+	forgotten, err := env.Lake.Forgotten(ctx)
+	if err != nil {
+		return 0, err
+	}
+	isForgotten := forgotten.Has(subjects.Kind)
+	for _, value := range subjects.Values {
+		if isForgotten != nil && isForgotten(value) {
+			lifted++
+		}
+	}
+	if lifted == 0 || dryRun {
+		return lifted, nil
+	}
+	run, err := w.StartRun(env, "forget --lift "+subjects.Kind, actor, false)
+	if err != nil {
+		return 0, err
+	}
+	if _, err := env.Lake.ChangeForgotten(ctx, func(f *lake.Suppressed) { f.Lift(subjects.Kind, subjects.Values) }); err != nil {
+		return 0, errors.Join(err, run.Finish(eventlog.Failed))
+	}
+	message := fmt.Sprintf("%d subject(s) of the kind %s let in again by %s", lifted, subjects.Kind, actor)
+	run.Event(eventlog.Event{Level: eventlog.Info, Kind: "forget", Message: message})
+	return lifted, run.Finish(eventlog.OK)
+}

@@ -1,0 +1,121 @@
+package flow
+
+import (
+	"context"
+	"slices"
+
+	"ingest/internal/engine"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake"
+	"ingest/internal/pipeline"
+)
+
+// Only the hashes of forgotten subjects are known. So the engine lists the different values that rows have,
+// they are hashed here, and the ones that match go back into a condition.
+
+// subjectFinder finds the rows of forgotten subjects.
+type subjectFinder struct {
+	session   *lake.Session
+	forgotten *lake.Suppressed
+	subjects  []pipeline.Subject
+}
+
+func newSubjectFinder(s *lake.Session, forgotten *lake.Suppressed, subjects []pipeline.Subject) subjectFinder {
+	isUnused := func(subject pipeline.Subject) bool { return len(forgotten.Hashes[subject.Kind]) == 0 }
+	return subjectFinder{s, forgotten, slices.DeleteFunc(slices.Clone(subjects), isUnused)}
+}
+
+// locator is an expression of text, and the way from that text to the values that may name a subject.
+type locator struct {
+	text   sqlb.SQL
+	values func(text string) []string
+}
+
+func jsonLocator(text sqlb.SQL, path string) locator {
+	return locator{text, func(text string) []string { return valuesAt(text, path) }}
+}
+
+// locatorsAt follows a path among some columns. SQL goes as far as structs lead, and JSON does the rest.
+func locatorsAt(columns schema.Schema, path string, valueOf func(name string) sqlb.SQL) (locators []locator) {
+	for _, column := range columns {
+		rest, leads := below(path, column.Name)
+		if !leads {
+			continue
+		}
+		switch value, kind := valueOf(column.Name), column.Type.Kind; {
+		case kind == schema.Struct && rest != "":
+			locators = append(locators, locatorsAt(column.Type.Fields, rest, func(name string) sqlb.SQL { return sqlb.Member(value, name) })...)
+		case column.Type.IsNested():
+			locators = append(locators, jsonLocator(sqlb.JSON(value), rest))
+		case rest != "" && (kind == schema.String || kind == schema.Null):
+			locators = append(locators, jsonLocator(sqlb.Text(value), rest))
+		case rest != "":
+		case column.Type.IsNumber():
+			locators = append(locators, locator{sqlb.Text(value), spellings})
+		default:
+			locators = append(locators, locator{sqlb.Text(value), func(text string) []string { return []string{text} }})
+		}
+	}
+	return locators
+}
+
+// locatorsOf returns all the places where rows with some columns may have a path's value.
+func locatorsOf(columns schema.Schema, path string) []locator {
+	locators := locatorsAt(columns, path, sqlb.Ident)
+	if columns.Has(schema.RescuedData) {
+		locators = append(locators, jsonLocator(sqlb.Ident(schema.RescuedData), path))
+	}
+	if raw, ok := columns.Find(schema.Raw); ok && columns.Has(schema.Error) {
+		locators = append(locators, locator{sqlb.Text(sqlb.Ident(raw.Name)), func(text string) []string { return valuesInMalformed(text, path) }})
+	}
+	return locators
+}
+
+// condition is TRUE for the subjects' rows, and otherwise FALSE. It is zero if there are none.
+func (f subjectFinder) condition(ctx context.Context, rows sqlb.SQL, columns schema.Schema) (sqlb.SQL, error) {
+	return f.matching(ctx, rows, func(path string) []locator { return locatorsOf(columns, path) })
+}
+
+func (f subjectFinder) matching(ctx context.Context, rows sqlb.SQL, locators func(path string) []locator) (sqlb.SQL, error) {
+	var conditions []sqlb.SQL
+	for _, subject := range f.subjects {
+		isForgotten := f.forgotten.Has(subject.Kind)
+		for _, p := range locators(subject.Path) {
+			var texts []sqlb.SQL
+			distinct := sqlb.F("SELECT DISTINCT $1 FROM ($2) AS probed WHERE $1 IS NOT NULL", p.text, rows)
+			err := eachRow(ctx, f.session, distinct, func(row engine.Row) error {
+				if slices.ContainsFunc(p.values(row[0].String), func(value string) bool { return isForgotten(SubjectValue(value)) }) {
+					texts = append(texts, sqlb.String(row[0].String))
+				}
+				return nil
+			})
+			if err != nil {
+				return sqlb.SQL{}, err
+			}
+			if len(texts) > 0 {
+				conditions = append(conditions, sqlb.F("coalesce($1 IN ($2), FALSE)", p.text, sqlb.List(texts...)))
+			}
+		}
+	}
+	if len(conditions) == 0 {
+		return sqlb.SQL{}, nil
+	}
+	return sqlb.Or(conditions...), nil
+}
+
+// eachRow visits the rows of a query of text, without holding them all where the engine can.
+func eachRow(ctx context.Context, s *lake.Session, query sqlb.SQL, take func(engine.Row) error) error {
+	type streamer interface {
+		Stream(ctx context.Context, query sqlb.SQL, take func(engine.Row) error) ([]string, error)
+	}
+	if streaming, ok := s.Session.(streamer); ok {
+		_, err := streaming.Stream(ctx, query, take)
+		return err
+	}
+	rows, err := s.Rows(ctx, query)
+	for i := 0; i < len(rows) && err == nil; i++ {
+		err = take(rows[i])
+	}
+	return err
+}
