@@ -26,6 +26,7 @@ func isEnabled(stream *controltable.Stream) bool { return stream.Enabled == nil 
 
 // choose selects a run's flows. If due is set, it says which of the streams that have a schedule may run.
 func choose(g *pipeline.Graph, options SyncOptions, due func(*controltable.Stream) bool) (selection, error) {
+	options.Streams = withWriters(g, options.Streams)
 	streams, err := chooseStreams(g.Metadata, options)
 	if err != nil {
 		return selection{}, err
@@ -79,6 +80,23 @@ func checkFlags(options SyncOptions) error {
 		return fmt.Errorf("%w: --resync goes with the names of the streams, and without --full-refresh", ErrOptions)
 	}
 	return nil
+}
+
+// withWriters puts the flows' streams of a streaming table in place of its name, unless a stream has that name.
+func withWriters(g *pipeline.Graph, names []string) (streams []string) {
+	for _, name := range names {
+		writers := g.Flows(func(f *pipeline.Flow) bool {
+			return f.Kind == templates.Refine && f.IsEnabled() && strings.EqualFold(f.Node.Name.Table, name)
+		})
+		if len(writers) == 0 || g.Metadata.Find(name) != nil {
+			streams = append(streams, name)
+			continue
+		}
+		for _, f := range writers {
+			streams = append(streams, f.Name)
+		}
+	}
+	return streams
 }
 
 func chooseStreams(metadata *controltable.Metadata, options SyncOptions) ([]*controltable.Stream, error) {

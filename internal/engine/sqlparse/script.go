@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"ingest/internal/engine/sqlb"
@@ -27,6 +28,8 @@ type Script struct {
 	text       string
 	lineStarts []int
 	parser     *Parser
+	// isUnsure is set if a mistake may be DuckDB's own failure.
+	isUnsure bool
 }
 
 // Dialect is that of the SQL in the declarations.
@@ -45,7 +48,14 @@ var openDatabase func() (Database, io.Closer)
 // RegisterDatabase lets ParseScripts check queries. Metadata is read below the layer that links DuckDB.
 func RegisterDatabase(open func() (Database, io.Closer)) { openDatabase = open }
 
-// ParseScripts reads files. Without a registered database, their queries are checked only when streams are built from them.
+// lastParsed has the latest scripts by their bytes. While any file is refused, a server reads them all again every second.
+var lastParsed struct {
+	sync.Mutex
+	scripts map[string]*Script
+}
+
+// ParseScripts reads files, whose scripts must not be changed.
+// Without a registered database, their queries are checked only when streams are built from them.
 func ParseScripts(files ...[]byte) (scripts []*Script) {
 	var parser *Parser
 	if openDatabase != nil && len(files) > 0 {
@@ -53,9 +63,17 @@ func ParseScripts(files ...[]byte) (scripts []*Script) {
 		defer closer.Close()
 		parser = New(db)
 	}
+	lastParsed.Lock()
+	defer lastParsed.Unlock()
+	parsed := map[string]*Script{}
 	for _, data := range files {
-		scripts = append(scripts, parseScript(data, parser))
+		script := lastParsed.scripts[string(data)]
+		if script == nil || script.isUnsure {
+			script = parseScript(data, parser)
+		}
+		parsed[string(data)], scripts = script, append(scripts, script)
 	}
+	lastParsed.scripts = parsed
 	return scripts
 }
 

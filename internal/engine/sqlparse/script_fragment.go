@@ -82,6 +82,7 @@ func (f *fragment) check(prefix string, isQuery bool) {
 	}
 	found, isPlaced := errors.AsType[placedError](err)
 	if !isPlaced {
+		f.p.isUnsure = true
 		f.fail(0, "%v", err)
 		return
 	}
