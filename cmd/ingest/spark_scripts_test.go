@@ -23,6 +23,7 @@ var portableScripts = map[string]string{
 		"rules_and_keys snapshot_rejects snapshot_times snapshots ties_and_truncates unchanged_values",
 	"gold":  "chain explain late_and_deleted streaming_changes streaming_join view_rules",
 	"prove": "check_kinds check_volume check_graph",
+	"undo":  "retract_file retract_hard",
 	"files": "changed_file csv_values cut_records drift malformed paths spreadsheet_export",
 }
 

@@ -16,6 +16,9 @@ var byArrival = schema.Schema{{Name: Arrival, Type: bigint}}
 // it hides those that are not among its columns, such as a message's _key.
 func appendFirsts(ctx context.Context, s *lake.Session, target *lake.Draft, b Batch) (result Result, err error) {
 	hidden := pick(b.scope(), b.DedupeKeys).Where(func(f schema.Field) bool { return !b.Columns.Has(f.Name) })
+	if b.Meta.Has(schema.IngestedAt) { // it tells a row from an equal duplicate once its own record has expired
+		hidden, b.Rows = append(hidden, Trace[1]), sqlb.Extend(b.Rows, sqlb.As(sqlb.Ident(schema.IngestedAt), Trace[1].Name))
+	}
 	columns := slices.Concat(b.Columns, hidden)
 	in := lake.Incoming{Columns: b.Columns, Hidden: hidden, Rows: b.Rows, Exact: b.Exact, PartitionBy: b.PartitionBy}
 	if result.Changes, err = target.Evolve(ctx, s, in); err != nil {
