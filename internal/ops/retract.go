@@ -152,11 +152,14 @@ func (r Retraction) commit(ctx context.Context, run *workspace.Run, env *flow.En
 			return err
 		}
 		if counts.Read == 0 && len(files) == 0 {
-			return fmt.Errorf("%w: no record of %s meets the condition%s", ErrNoMatch, load.Node, expiredHint(tx.Base()))
+			return noMatch(tx.Base(), "meets the condition")
 		}
 		done = Retracted{Stream: load.Name, Table: load.Node.String(), Records: counts.Written, Malformed: counts.Quarantined, Files: files}
 		wasSent = true
 		_, done.Warnings, err = run.Commit(ctx, tx, "RETRACT")
+		if expired := outOfReach(tx.Base()); expired != "" {
+			done.Warnings = append(done.Warnings, expired)
+		}
 		return err
 	})
 	done.Warnings = append(done.Warnings, keepers(env.Graph, load)...)

@@ -125,17 +125,30 @@ func noSuchFile(ctx context.Context, s *lake.Session, bronze *lake.Head, pattern
 	switch again := matchFiles(slices.Sorted(maps.Keys(earlier)), pattern, dir); {
 	case len(again) > 0:
 		hint = fmt.Sprintf("; %s retracted it at %s", earlier[again[0]].Actor, earlier[again[0]].Time.Format(time.RFC3339))
-	case len(known) == 0:
-		hint = "; none has a _source_file, so pick them with --where" + expiredHint(bronze)
+	case len(known) == 0 && bronze.Tables[lake.Target].Rows > 0:
+		hint = "; none has a _source_file, so pick them with --where"
 	case sameBase >= 0:
 		hint = fmt.Sprintf("; did you mean %s?", known[sameBase])
-	default:
-		hint = fmt.Sprintf("; its latest _source_file is %s%s", known[len(known)-1], expiredHint(bronze))
+	case len(known) > 0:
+		hint = "; its latest _source_file is " + known[len(known)-1]
 	}
-	return fmt.Errorf("%w: no record of %s came from %s%s", ErrNoMatch, bronze.Name(), pattern, hint)
+	return noMatch(bronze, "came from "+pattern+hint)
 }
 
-func expiredHint(*lake.Head) string { return "" }
+// outOfReach says which records can no longer be retracted, or is "".
+func outOfReach(bronze *lake.Head) string {
+	expired := bronze.Expired[lake.Target]
+	if expired.Rows == 0 {
+		return ""
+	}
+	return fmt.Sprintf("the records that arrived before %s have expired from %s, so what was made of them stays",
+		expired.Before.UTC().Format(time.RFC3339), bronze.Name())
+}
+
+// noMatch is the error for a retraction that picks nothing.
+func noMatch(bronze *lake.Head, what string) error {
+	return fmt.Errorf("%w: no record of %s %s", ErrNoMatch, bronze.Name(), strings.TrimSuffix(what+"; "+outOfReach(bronze), "; "))
+}
 
 // conditionOver checks a user's condition. It holds for malformed records too, if they have the columns that it reads.
 func conditionOver(ctx context.Context, env *flow.Env, s *lake.Session, bronze *lake.Head, text string) (removal flow.Removal, err error) {

@@ -21,6 +21,9 @@ type Inexact string
 
 func (i Inexact) Error() string { return string(i) }
 
+// ErrExpiredFirst is for rows that may be duplicates, in a table that does not say when its own rows' records arrived.
+const ErrExpiredFirst = Inexact("they cannot be told from equal ones that have expired")
+
 // Retraction is rows that were once a flow's Batch, or part of some, and are taken back. Their Arrival means nothing.
 type Retraction struct {
 	Batch
@@ -28,6 +31,8 @@ type Retraction struct {
 	Volatile []string
 	// Firsts selects, as Rows does, the first row that is left of each of their dedupe_keys. It is zero if there was no duplicate.
 	Firsts sqlb.SQL
+	// HasExpired is set if the source has lost rows to its retention, so that Firsts may lack a key's first.
+	HasExpired bool
 	// Withdrawn selects the SnapshotID of the snapshots of which nothing is left.
 	Withdrawn sqlb.SQL
 }
@@ -88,7 +93,9 @@ func (r *retraction) removeEvents(ctx context.Context) error {
 	events, firsts := r.inStore(r.Rows), r.inStore(r.of.Firsts)
 	if !firsts.IsZero() { // an event that equals its key's first was a duplicate, or comes to the same
 		events = sqlb.Lacking(events, firsts, compared.Names())
-		r.isGuessed = !compared.Has(Trace[1].Name)
+		if r.isGuessed = !compared.Has(Trace[1].Name); r.isGuessed && r.of.HasExpired {
+			return ErrExpiredFirst
+		}
 	}
 	gone, isWhole, err := r.remove(ctx, events, compared)
 	if err == nil && !isWhole && firsts.IsZero() {

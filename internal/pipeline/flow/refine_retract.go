@@ -83,8 +83,9 @@ type withdrawal struct {
 	rows, malformed, snapshots *lake.Changes
 	table                      *lake.Table
 	counts                     lake.Counts
-	// inQuarantine is how many rows were found there, of so many sought.
-	inQuarantine, sought int64
+	// inQuarantine is how many rows were found there. isSplit is set if equal ones were not.
+	inQuarantine int64
+	isSplit      bool
 }
 
 func (w *withdrawal) run(ctx context.Context) error {
@@ -97,7 +98,7 @@ func (w *withdrawal) run(ctx context.Context) error {
 		if _, err := w.fromQuarantine(ctx, records, w.malformed.Table.Schema, w.malformed.Table.Schema); err != nil {
 			return err
 		}
-		w.inQuarantine = 0
+		w.inQuarantine, w.isSplit = 0, false
 	}
 	if w.rows.Empty() && (!w.Merge.FromSnapshots || w.malformed.Empty() && w.snapshots.Empty()) {
 		return nil
@@ -140,18 +141,19 @@ func (w *withdrawal) fromQuarantine(ctx context.Context, rows sqlb.SQL, columns,
 			asStored = append(asStored, sqlb.As(sqlb.Convert(sqlb.Ident(column.Name), column.Type, stored.Type), stored.Name))
 		}
 	}
-	sought := sqlb.Extend(rows, asStored...)
-	found, err := table.FindCopies(ctx, w.Session,
-		lake.Copies{Rows: sought, Columns: compared, Among: w.isMine(), Computed: sqlb.List(theirs...)})
-	if err != nil || found.Count == 0 {
-		return rows, err
-	}
-	gone, err := found.Query(ctx, w.Session)
+	rejected, err := table.QueryFiles(ctx, w.Session, table.Files(), lake.Read{Hidden: true, AnyOrder: true})
 	if err != nil {
 		return rows, err
 	}
-	w.counts.Quarantined, w.inQuarantine, w.sought = w.counts.Quarantined+found.Count, found.Count, found.Sought
-	others := sqlb.Lacking(sought, sqlb.Select(gone, theirs...), compared.Names())
+	rejected, sought := sqlb.Select(sqlb.Where(rejected, w.isMine()), theirs...), sqlb.Extend(rows, asStored...)
+	found, err := table.FindCopies(ctx, w.Session, lake.Copies{
+		Rows: sqlb.Matching(sought, rejected, compared.Names()), Columns: compared, Among: w.isMine(), Computed: sqlb.List(theirs...),
+	})
+	if err != nil || found.Count == 0 {
+		return rows, err
+	}
+	w.counts.Quarantined, w.inQuarantine, w.isSplit = w.counts.Quarantined+found.Count, found.Count, found.Count < found.Sought
+	others := sqlb.Lacking(sought, rejected, compared.Names())
 	return sqlb.Select(others, sqlb.Idents(append(columns.Names(), Arrival.Name)...)), table.RetractFound(ctx, w.Session, found)
 }
 
@@ -200,7 +202,7 @@ func (w *withdrawal) fromTarget(ctx context.Context, in rules.Input) error {
 	w.counts.Read += read
 	// If rows may have fared otherwise then, each must have left something to find.
 	isInDoubt := !w.isRepeatable() && accounted < max(read, w.rows.Rows())
-	if verdict.Failure != nil || isInDoubt || w.inQuarantine > 0 && read != w.sought {
+	if verdict.Failure != nil || isInDoubt || w.isSplit {
 		return cdc.Inexact("the stream may not judge them now as it did then") //nolint:nilerr // such rows cannot be found again
 	}
 	batch := w.batchOf(verdict)
@@ -250,7 +252,7 @@ func (w *withdrawal) firstsLeft(ctx context.Context, batch cdc.Batch, verdict *r
 }
 
 func (w *withdrawal) fromEvents(ctx context.Context, batch cdc.Batch, verdict *rules.Verdict, firsts sqlb.SQL) (err error) {
-	retraction := cdc.Retraction{Batch: batch, Firsts: firsts}
+	retraction := cdc.Retraction{Batch: batch, Firsts: firsts, HasExpired: w.source.Expired[w.flow.From.Role].Rows > 0}
 	retraction.Volatile, _ = w.set.VolatileColumns()
 	if w.Merge.FromSnapshots {
 		if err := w.describeWithdrawn(ctx, &retraction, verdict); err != nil {
@@ -304,6 +306,9 @@ func (w *withdrawal) fromRows(ctx context.Context, batch cdc.Batch, verdict *rul
 	copies.Rows = sqlb.Conform(verdict.Passed, columns, copies.Columns)
 	if !firsts.IsZero() { // a row that equals its key's first was a duplicate, or comes to the same
 		copies.Rows = sqlb.Lacking(copies.Rows, sqlb.Conform(firsts, columns, copies.Columns), copies.Columns.Names())
+		if copies.Among, err = w.unexpired(ctx, target); err != nil {
+			return err
+		}
 	}
 	found, err := target.FindCopies(ctx, w.Session, copies)
 	var rivals int64
@@ -325,6 +330,22 @@ func (w *withdrawal) fromRows(ctx context.Context, batch cdc.Batch, verdict *rul
 	}
 	w.counts.Written += before - target.Rows()
 	return err
+}
+
+// unexpired is the condition for a deduplicated row whose record the source still had. Any other only equals a retracted duplicate.
+func (w *withdrawal) unexpired(ctx context.Context, target *lake.Draft) (sqlb.SQL, error) {
+	expired, arrived := w.source.Expired[w.flow.From.Role], sqlb.Ident(cdc.Trace[1].Name)
+	if expired.Rows == 0 {
+		return sqlb.SQL{}, nil
+	}
+	if !target.Hidden.Has(cdc.Trace[1].Name) {
+		return sqlb.SQL{}, cdc.ErrExpiredFirst
+	}
+	undated, err := target.Find(ctx, w.Session, sqlb.F("$1 IS NULL", arrived))
+	if err == nil && undated.Count > 0 {
+		err = cdc.ErrExpiredFirst
+	}
+	return sqlb.F("$1 >= $2", arrived, sqlb.Time(expired.Before)), err
 }
 
 // isOrderRead reports whether the order of the table's rows can decide between rows downstream.
