@@ -23,9 +23,9 @@ const (
 	// tombstoneLife is Delta's default for retentionKey.
 	tombstoneLife = 7 * 24 * time.Hour
 	retentionKey  = "delta.deletedFileRetentionDuration"
-	// mostTombstones keeps a lake's table that commits every second from carrying a week of them. They only
+	// mostTombstones keeps a lake's table from carrying a week of them, which every run would have to read. They only
 	// serve other tools' vacuum, which goes by a file's age when it has none.
-	mostTombstones = 1000
+	mostTombstones = 100
 	hintName       = "_last_checkpoint"
 )
 

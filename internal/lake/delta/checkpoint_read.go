@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"sync"
 
 	"github.com/xitongsys/parquet-go/common"
 	"github.com/xitongsys/parquet-go/reader"
@@ -42,7 +43,7 @@ func decodeCheckpoint(data []byte) (actions []Action, err error) {
 	actions = make([]Action, file.GetNumRows())
 	var mapKeys []any
 	for _, name := range file.SchemaHandler.ValueColumns {
-		path, rest := findField(common.StrToPath(file.SchemaHandler.InPathToExPath[name])[1:])
+		path, rest := fieldAt(file.SchemaHandler.InPathToExPath[name])
 		if path == nil {
 			continue
 		}
@@ -72,6 +73,23 @@ func decodeCheckpoint(data []byte) (actions []Action, err error) {
 		}
 	}
 	return actions, nil
+}
+
+type foundField struct {
+	path []reflect.StructField
+	rest []string
+}
+
+// foundFields holds a foundField by column, since every table's checkpoint has the same ones.
+var foundFields sync.Map
+
+func fieldAt(column string) (path []reflect.StructField, rest []string) {
+	if known, ok := foundFields.Load(column); ok {
+		return known.(foundField).path, known.(foundField).rest
+	}
+	path, rest = findField(common.StrToPath(column)[1:])
+	foundFields.Store(column, foundField{path, rest})
+	return path, rest
 }
 
 // findField follows a column's path into Action. It returns nil for a column that we do not use.

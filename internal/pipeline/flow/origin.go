@@ -73,10 +73,10 @@ func (e *Env) checkPredecessor(ctx context.Context, f *pipeline.Flow) error {
 	if err != nil || former == "" {
 		return err
 	}
-	// Where it only feeds the tables that the other did, none is rebuilt, and each sees to it that no row is repeated.
+	// Where it only feeds tables that are there, none is rebuilt, and each sees to it that no row is repeated.
 	isApart := func(reader *pipeline.Flow) bool {
 		head, err := e.Head(ctx, reader.Node)
-		return err != nil || reader.Step != f.Step || !writes(head, strings.ToLower(former))
+		return err != nil || reader.Step != f.Step || reader.Refine == nil || head.Batch == 0
 	}
 	if readers := f.Node.Readers; len(readers) > 0 && !slices.ContainsFunc(readers, isApart) {
 		return nil

@@ -43,7 +43,7 @@ func Probe(ctx context.Context, env *Env) (*Findings, error) {
 		}
 		if err == nil {
 			p.noteColumns(f)
-		} else if _, unknown := errors.AsType[Waiting](err); !unknown && f.IsEnabled() {
+		} else if _, unknown := errors.AsType[Waiting](err); !unknown && f.IsSwitchedOn() {
 			p.Problems = append(p.Problems, problemsOf(f, err)...)
 		}
 	}
