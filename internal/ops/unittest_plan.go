@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"ingest/internal/engine/schema"
 	"ingest/internal/fault"
 	"ingest/internal/lake"
 	"ingest/internal/metadata"
@@ -82,12 +83,19 @@ func (r *testRows) resolveGiven(g *pipeline.Graph) (err error) {
 		return fmt.Errorf("%s is a view, which stores no rows; give the tables that it reads", r.name)
 	case r.load() != nil && len(r.types)+len(r.keys) > 0:
 		return errors.New("`schema` and `keys` describe a table in mid-graph; a source's records take those of their stream")
+	case r.load() != nil && slices.ContainsFunc(r.rows, hasLoadColumn):
+		return errors.New("a load sets _source_file and _ingested_at itself; name the file as in {rows: […], name: a.csv}, " +
+			"and put later records under `then`")
 	case r.load() != nil:
 		return nil
 	case r.fileName != "":
 		return errors.New("`name` is for a source's file, and this is a table in mid-graph")
 	}
 	return r.checkMaps()
+}
+
+func hasLoadColumn(row metadata.Value) bool {
+	return row.Index(schema.SourceFile) >= 0 || row.Index(schema.IngestedAt) >= 0
 }
 
 func (r *testRows) checkMaps() error {

@@ -37,13 +37,13 @@ func (r *rehearsal) standIn(ctx context.Context, load *pipeline.Flow, given *tes
 	var read reader
 	switch {
 	case source.Connector.MarksFiles:
-		return source, r.asFolder(load, source, given)
+		return source, r.asFolder(ctx, load, source, given)
 	case source.Connector.HasOffsets:
 		read, err = r.asMessages(ctx, load, source, given)
 	case isLog(load, source):
 		read, err = r.asLog(ctx, load, given)
 	default:
-		read, err = r.asAnswer(load, source, given)
+		read, err = r.asAnswer(ctx, load, source, given)
 	}
 	source.Connector.Open = func(context.Context, sources.Config) (sources.Source, error) { return read, nil }
 	return source, err
@@ -80,15 +80,20 @@ func deliver(ctx context.Context, out sources.Writer, files []sources.File) erro
 }
 
 // asFiles returns the given records as files. Rows are records as decoded, so the source reads them as JSON whatever its format.
-func (r *rehearsal) asFiles(load *pipeline.Flow, source *pipeline.Source, given *testRows) ([]fixture, error) {
-	if len(given.files) == 1 {
+func (r *rehearsal) asFiles(ctx context.Context, load *pipeline.Flow, source *pipeline.Source, given *testRows) ([]fixture, error) {
+	isForeign := slices.ContainsFunc(given.files, func(file fixture) bool { return holdsRowsFor(source.Config.Format, file) })
+	if len(given.files) == 1 && !isForeign {
 		return []fixture{{given.files[0].path, cmp.Or(given.fileName, given.files[0].name)}}, nil
-	} else if given.files != nil {
+	} else if given.files != nil && !isForeign {
 		return given.files, nil
 	}
 	text, format := given.text, cmp.Or(source.Config.Format, decode.FormatOf(load.Definition.Source))
 	if text == "" {
-		rows, err := asRecords(load, given.rows)
+		source.Decoding.Encoding = ""
+		rows, err := r.rowsOf(ctx, given, load.Load.Hints)
+		if err == nil {
+			rows, err = asRecords(load, rows)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -103,6 +108,12 @@ func (r *rehearsal) asFiles(load *pipeline.Flow, source *pipeline.Source, given 
 	file, err := r.writeText(text, format)
 	file.name = cmp.Or(given.fileName, file.name)
 	return []fixture{file}, err
+}
+
+// holdsRowsFor reports whether a file is CSV or JSON, and plainly not what a stream of some format reads.
+func holdsRowsFor(format string, file fixture) bool {
+	readers := map[string][]string{"csv": {"", "text", "csv", "tsv"}, "json": {"", "text", "json", "debezium"}}[decode.FormatOf(file.name)]
+	return readers != nil && !slices.Contains(readers, format)
 }
 
 func jsonFor(load *pipeline.Flow) string {
@@ -184,8 +195,8 @@ func asRecords(load *pipeline.Flow, rows []metadata.Value) ([]metadata.Value, er
 }
 
 // asFolder lands the files in a folder that the real connector reads, wherever the stream's own files are.
-func (r *rehearsal) asFolder(load *pipeline.Flow, source *pipeline.Source, given *testRows) error {
-	files, err := r.asFiles(load, source, given)
+func (r *rehearsal) asFolder(ctx context.Context, load *pipeline.Flow, source *pipeline.Source, given *testRows) error {
+	files, err := r.asFiles(ctx, load, source, given)
 	if err != nil {
 		return err
 	}
@@ -224,12 +235,12 @@ func folderOf(load *pipeline.Flow) string {
 }
 
 // asAnswer hands the records over as a database or an API does that is asked for all of them, or for the new ones.
-func (r *rehearsal) asAnswer(load *pipeline.Flow, source *pipeline.Source, given *testRows) (reader, error) {
+func (r *rehearsal) asAnswer(ctx context.Context, load *pipeline.Flow, source *pipeline.Source, given *testRows) (reader, error) {
 	isWhole := source.Connector.Snapshots != nil && source.Connector.Snapshots(source.Config)
 	if source.Config.Format == "delta" {
 		source.Config.Format = ""
 	}
-	fixtures, err := r.asFiles(load, source, given)
+	fixtures, err := r.asFiles(ctx, load, source, given)
 	return func(ctx context.Context, at *standInPosition, out sources.Writer) error {
 		at.Snapshot = at.Snapshot.Next(load.Step)
 		files := make([]sources.File, len(fixtures))

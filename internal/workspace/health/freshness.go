@@ -55,7 +55,7 @@ func (h *Flow) judgeFreshness(f *pipeline.Flow, head, source *lake.Head, isBehin
 		h.find(freshness, "", Stale, true, fmt.Sprintf("%s for %s; its freshness is %s", lack, age, written))
 	case source != nil:
 		h.find(freshness, "", Stale, true, lack+"; its freshness is "+written)
-	case !h.LastRun.IsZero():
+	case !h.LastRun.IsZero() && h.Status != eventlog.Running:
 		h.find(freshness, "", Stale, true, "no data has ever arrived; its freshness is "+written)
 	}
 }
