@@ -29,7 +29,7 @@ var differences = []struct {
 }{
 	{"concat", func(c call) bool { return slices.ContainsFunc(c.args, c.mayBeNull) },
 		"DuckDB skips a NULL, and Spark gives NULL; || and concat_ws are the same in both"},
-	{"regexp_replace", func(c call) bool { return len(c.args) == 3 && !(c.matches(1, `^\^[^|]*$`) && c.matches(2, `^[^$]*$`)) },
+	{"regexp_replace", func(c call) bool { return len(c.args) == 3 && (!c.matches(1, `^\^[^|]*$`) || !c.matches(2, `^[^$]*$`)) },
 		"DuckDB replaces the first match, and Spark every match and reads $1 as a group"},
 	{"regexp_extract regexp_extract_all", func(c call) bool { return len(c.args) == 2 && !c.matches(1, `^[^(]*$`) },
 		"DuckDB gives the whole match, and Spark its first group; with the group's number they are the same"},
