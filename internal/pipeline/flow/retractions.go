@@ -33,13 +33,13 @@ func owes(progress lake.Progress, input *lake.Head) bool {
 
 // isRetraction reports whether a flow is to undo what it made of the rows that its source lost in some commits.
 func isRetraction(f *pipeline.Flow, progress lake.Progress, source *lake.Head, steps []lake.Step) bool {
-	// A view does not say which of its changes a retraction caused, nor does a table that can have no change feed.
-	isOwed := owes(progress, source) && (f.From.Node.Flows[0].Materialize != nil || holdsFiles(f.From))
+	isOwed, isView := owes(progress, source), f.From.Node.Flows[0].Materialize != nil
 	var retracts, changes bool
 	for _, step := range steps {
 		if len(step.Removed) > 0 {
-			retracts = retracts || step.IsRetraction() || isOwed
-			changes = changes || step.Foreign || !step.IsRetraction() && !isOwed && !holdsFiles(f.From)
+			// A view does not say which of its changes a retraction caused, nor does a table that can have no change feed.
+			is := step.IsRetraction() || isOwed && (isView || len(step.Feed) == 0)
+			retracts, changes = retracts || is, changes || step.Foreign || !is && !holdsFiles(f.From)
 		}
 	}
 	return retracts && (!changes || f.OnChange() == pipeline.SkipChanges)
