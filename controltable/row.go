@@ -50,11 +50,12 @@ type Row struct {
 	Contract map[string]string `json:"contract,omitempty"`
 	Private  bool              `json:"private,omitempty"`
 
-	Once        bool     `json:"once,omitempty"`
-	Protected   bool     `json:"protected,omitempty"`
-	PartitionBy []string `json:"partition_by,omitempty"`
-	ClusterBy   []string `json:"cluster_by,omitempty"`
-	Engine      string   `json:"engine,omitempty"`
+	Once            bool     `json:"once,omitempty"`
+	Protected       bool     `json:"protected,omitempty"`
+	PartitionBy     []string `json:"partition_by,omitempty"`
+	ClusterBy       []string `json:"cluster_by,omitempty"`
+	DeletionVectors bool     `json:"deletion_vectors,omitempty"`
+	Engine          string   `json:"engine,omitempty"`
 
 	// Retain has durations by bronze, quarantine, events and versions.
 	Retain      map[string]string `json:"retain,omitempty"`
@@ -193,6 +194,8 @@ var rowFields = bind[Row]([]Field{
 	{Name: "protected", Type: Boolean, Default: "false", Doc: "Refuse a full refresh."},
 	{Name: "partition_by", Type: List, Ordered: true, Class: FullRefresh, Doc: "Columns that divide the table's files into folders."},
 	{Name: "cluster_by", Type: List, Class: NewRows, Doc: "Columns by which the table's files are sorted."},
+	{Name: "deletion_vectors", Type: Boolean, Default: "false",
+		Doc: "Mark a changed row in its file instead of rewriting the file. Some other Delta readers refuse such a table."},
 	{Name: "engine", Type: Text, Default: "duckdb", Choices: []string{"duckdb", "spark"}, Doc: "What runs the stream's SQL."},
 
 	{Name: "retain", Type: TextMap, check: checkRetention,

@@ -251,7 +251,7 @@ func (d *Draft) patched(ctx context.Context, s *Session, found *Found, h hit) ([
 // DeleteWhere removes the rows for which a condition is TRUE, and returns how many that was.
 func (d *Draft) DeleteWhere(ctx context.Context, s *Session, condition sqlb.SQL) (int64, error) {
 	if d.DeletionVectors {
-		return d.Mark(ctx, s, d.Files(), func(rows sqlb.SQL) sqlb.SQL { return sqlb.Where(rows, condition) })
+		return d.MarkRows(ctx, s, d.Files(), func(rows sqlb.SQL) sqlb.SQL { return sqlb.Where(rows, condition) })
 	}
 	found, err := d.Find(ctx, s, condition)
 	if err != nil {

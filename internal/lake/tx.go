@@ -34,8 +34,9 @@ type Tx struct {
 	markChanges map[string]string
 	reset       bool
 	forced      bool
-	submitted   bool // Commit was called, so the batch's files may be in use
-	written     int  // files so far, which numbers the next one
+	submitted   bool  // Commit was called, so the batch's files may be in use
+	vectors     *bool // see UseVectors
+	written     int   // files so far, which numbers the next one
 }
 
 // Begin starts the group's next batch.
@@ -126,6 +127,9 @@ func (tx *Tx) Table(ctx context.Context, role Role) (*Draft, error) {
 	draft := newDraft(tx, table, snapshot)
 	if tx.reset && role != Retracted || !tx.base.Has(role) {
 		draft.Clear()
+	}
+	if role == Target && tx.vectors != nil {
+		draft.DeletionVectors = *tx.vectors
 	}
 	tx.drafts[role] = draft
 	return draft, nil
@@ -275,7 +279,7 @@ func (tx *Tx) seal(head *Head, operation string) ([]commit, map[Role]*delta.Snap
 				pin.ChangedAt = head.Time
 			}
 		}
-		pin.Root, pin.ID = draft.root, snapshot.Metadata.ID
+		pin.Root, pin.ID, pin.Vectors = draft.root, snapshot.Metadata.ID, snapshot.Protocol.HasVectors()
 		pin.Files, pin.Rows, pin.Bytes = len(snapshot.Files), 0, 0
 		for _, file := range snapshot.Files {
 			pin.Rows, pin.Bytes = pin.Rows+file.Rows(), pin.Bytes+file.Size

@@ -21,10 +21,22 @@ import (
 
 // A deletion vector marks some rows of a file as gone, so that changing a row does not rewrite its neighbours.
 
-// A row's address is the index of its file among those read, times fileSpan, plus its position in the file.
-var address = schema.Field{Name: schema.HelperPrefix + "address", Type: schema.Of(schema.Int64)}
+// Address is the index of a row's file among those read, times fileSpan, plus the row's position in the file.
+var Address = schema.Field{Name: schema.HelperPrefix + "address", Type: schema.Of(schema.Int64)}
 
 const fileSpan = 1 << 40
+
+// FileOf returns the index of the file that an Address is in.
+func FileOf(address sqlb.SQL) sqlb.SQL {
+	return sqlb.Either("($1 // $2)", "($1 DIV $2)", address, sqlb.Int(fileSpan))
+}
+
+// QueryAddressed returns a SELECT of the rows of some files, in any order, with their Address. The first file has the index first.
+func (t *Table) QueryAddressed(ctx context.Context, s *Session, files []delta.File, first int) (sqlb.SQL, error) {
+	rows, err := t.scanAddressed(ctx, s, files, t.Schema, "")
+	address := sqlb.F("$1 + $2 AS $1", sqlb.Ident(Address.Name), sqlb.Int(int64(first)*fileSpan))
+	return sqlb.Select(rows, sqlb.Idents(t.Schema.Names()...), address), err
+}
 
 func isMarked(file delta.File) bool { return file.DeletionVector != nil }
 
@@ -33,9 +45,9 @@ func isMostlyMarked(file delta.File) bool { return 2*file.Rows() < file.StoredRo
 // scanMarked is scanFiles for files of which some have marked rows.
 func (t *Table) scanMarked(ctx context.Context, s *Session, files []delta.File, columns schema.Schema, read Read) (sqlb.SQL, error) {
 	rows, err := t.scanAddressed(ctx, s, files, columns, read.FileIndex)
-	selected, order := sqlb.Each(columns.Names(), sqlb.Ident), sqlb.Ident(address.Name)
+	selected, order := sqlb.Each(columns.Names(), sqlb.Ident), sqlb.Ident(Address.Name)
 	if read.Ordinal != "" {
-		number := sqlb.Cast(sqlb.F("row_number() OVER (ORDER BY $1)", order), address.Type)
+		number := sqlb.Cast(sqlb.F("row_number() OVER (ORDER BY $1)", order), Address.Type)
 		selected = append(selected, sqlb.As(sqlb.F("$1 + $2", number, sqlb.Int(read.First-1)), read.Ordinal))
 	}
 	if read.FileIndex != "" {
@@ -51,7 +63,7 @@ func (t *Table) scanMarked(ctx context.Context, s *Session, files []delta.File, 
 func (t *Table) scanAddressed(
 	ctx context.Context, s *Session, files []delta.File, columns schema.Schema, fileIndex string,
 ) (sqlb.SQL, error) {
-	scan := engine.Scan{Columns: columns, Ordinal: address.Name, FileIndex: fileIndex, AnyOrder: true}
+	scan := engine.Scan{Columns: columns, Ordinal: Address.Name, FileIndex: fileIndex, AnyOrder: true}
 	rows, err := t.scanFrom(ctx, s, scan, files, func(i int) int64 { return int64(i) * fileSpan })
 	if err != nil || !slices.ContainsFunc(files, isMarked) {
 		return rows, err
@@ -61,7 +73,7 @@ func (t *Table) scanAddressed(
 		return rows, err
 	}
 	marked, err := s.readAddresses(ctx, deleted)
-	return sqlb.F("SELECT a.* FROM ($1) AS a ANTI JOIN ($2) AS b ON a.$3 = b.$3", rows, marked, sqlb.Ident(address.Name)), err
+	return sqlb.F("SELECT a.* FROM ($1) AS a ANTI JOIN ($2) AS b ON a.$3 = b.$3", rows, marked, sqlb.Ident(Address.Name)), err
 }
 
 // readAddresses hands the engine the positions of each file's marked rows, as addresses.
@@ -72,7 +84,7 @@ func (s *Session) readAddresses(ctx context.Context, positions []*roaring64.Bitm
 	}
 	part := engine.Part{
 		Path: filepath.Join(dir, "marked.csv"), Format: engine.CSV, Delimiter: ',', LongestLine: 32,
-		Columns: []engine.PartColumn{{InFile: address.Name, Name: address.Name, Type: address.Type}},
+		Columns: []engine.PartColumn{{InFile: Address.Name, Name: Address.Name, Type: Address.Type}},
 	}
 	file, err := os.Create(part.Path)
 	if err != nil {
@@ -88,23 +100,25 @@ func (s *Session) readAddresses(ctx context.Context, positions []*roaring64.Bitm
 	if err := errors.Join(out.Flush(), file.Close()); err != nil {
 		return sqlb.SQL{}, err
 	}
-	return s.Read(ctx, []engine.Part{part}, schema.Schema{address})
+	return s.Read(ctx, []engine.Part{part}, schema.Schema{Address})
 }
 
-// Mark deletes rows of some files without rewriting them, and returns how many. It is for a draft with DeletionVectors.
+// MarkRows deletes rows of some files without rewriting them, and returns how many. It is for a draft with DeletionVectors.
 // pick narrows a query of the files' rows to those that go, and keeps all its columns.
-func (d *Draft) Mark(ctx context.Context, s *Session, files []delta.File, pick func(rows sqlb.SQL) sqlb.SQL) (count int64, err error) {
-	if len(files) == 0 {
-		return 0, nil
-	}
-	const index = schema.HelperPrefix + "marked_file"
-	rows, err := d.scanAddressed(ctx, s, files, slices.Concat(d.Schema, d.Hidden), index)
+func (d *Draft) MarkRows(ctx context.Context, s *Session, files []delta.File, pick func(rows sqlb.SQL) sqlb.SQL) (int64, error) {
+	rows, err := d.scanAddressed(ctx, s, files, slices.Concat(d.Schema, d.Hidden), "")
 	if err != nil {
 		return 0, err
 	}
-	position := sqlb.Text(sqlb.F("$1 % $2", sqlb.Ident(address.Name), sqlb.Int(fileSpan)))
+	return d.Mark(ctx, s, files, sqlb.Select(pick(rows), sqlb.Ident(Address.Name)))
+}
+
+// Mark is MarkRows for a query of each row's Address among the files.
+func (d *Draft) Mark(ctx context.Context, s *Session, files []delta.File, addresses sqlb.SQL) (count int64, err error) {
+	address := sqlb.Ident(Address.Name)
+	position := sqlb.Text(sqlb.F("$1 % $2", address, sqlb.Int(fileSpan)))
 	list := sqlb.Either("string_agg($1, ' ')", "concat_ws(' ', collect_list($1))", position)
-	hits, err := s.Rows(ctx, sqlb.F("SELECT $1, $2 FROM ($3) AS gone GROUP BY $1", sqlb.Ident(index), list, pick(rows)))
+	hits, err := s.Rows(ctx, sqlb.F("SELECT $1, $2 FROM ($3) AS gone GROUP BY $1", FileOf(address), list, addresses))
 	if err != nil {
 		return 0, err
 	}
@@ -163,4 +177,22 @@ func (d *Draft) AdviseVectors(rewritten []delta.File, changed int64) string {
 	}
 	return fmt.Sprintf("%d rows were rewritten to change %d; deletion_vectors: true would write only those, "+
 		"but some other Delta readers refuse such a table", rows, changed)
+}
+
+// UseVectors says whether the target may have deletion vectors from this batch on. It reads nothing unless that is a change.
+func (tx *Tx) UseVectors(ctx context.Context, s *Session, use bool) error {
+	tx.vectors = &use
+	_, isDrafted := tx.drafts[Target]
+	if !isDrafted && (!tx.base.Has(Target) || tx.base.Tables[Target].Vectors == use) {
+		return nil
+	}
+	draft, err := tx.Table(ctx, Target)
+	if err != nil {
+		return err
+	}
+	draft.DeletionVectors = use
+	if use {
+		return nil
+	}
+	return draft.RewriteMarked(ctx, s)
 }

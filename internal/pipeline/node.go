@@ -1,6 +1,8 @@
 package pipeline
 
 import (
+	"slices"
+
 	"ingest/internal/lake"
 	"ingest/templates"
 )
@@ -54,6 +56,11 @@ func (n *Node) Rejected() (Table, bool) {
 		return Table{n, lake.Malformed}, n.Quarantine != ""
 	}
 	return Table{n, lake.Rejected}, n.Quarantine != ""
+}
+
+// HasVectors reports whether the target has deletion vectors. One stream may ask for them for all.
+func (n *Node) HasVectors() bool {
+	return slices.ContainsFunc(n.Flows, func(f *Flow) bool { return f.Definition.DeletionVectors })
 }
 
 // IsStored reports whether the node has a table, as named views and sinks do not.

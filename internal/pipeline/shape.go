@@ -91,7 +91,7 @@ func (f *Flow) Digest() string { return f.digestOf(f.Definition, (*sqlparse.Quer
 
 func (f *Flow) digestOf(row controltable.Row, textOf func(*sqlparse.Query) string) string {
 	row.Source, row.Options, row.Params = "", nil, nil // a digest of a password would help to guess it
-	row.Retain = nil
+	row.Retain, row.DeletionVectors = nil, false
 	row.Checks, row.Contract, row.Private = nil, nil, false // they change no row
 	text, _ := json.Marshal(row)
 	digest := shortDigest(text)

@@ -43,6 +43,7 @@ templates:
         <<: &table
           partition_by: ${row.partition_by}
           cluster_by: ${row.cluster_by}
+          deletion_vectors: ${row.deletion_vectors}
           contract: ${row.contract}
       - &from_table
         <<: *from_bronze

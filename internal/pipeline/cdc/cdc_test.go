@@ -4,6 +4,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -190,6 +191,52 @@ None 6 insert 1 1 b
 `
 		if err != nil || string(out) != want {
 			t.Errorf("partitioned by %v: %v\n%s", partitionBy, err, out)
+		}
+	}
+}
+
+// Version 50 has a checkpoint, so the reader takes one vector from that, and the next from an entry.
+func TestDeltaRsReadsOurDeletionVectors(t *testing.T) {
+	const script = `
+import os, sys, deltalake, pyarrow
+for version in 50, 51:
+    query = deltalake.QueryBuilder().register("t", deltalake.DeltaTable(sys.argv[1], version=version))
+    print(*pyarrow.table(query.execute("SELECT count(*), sum(seq) FROM t").read_all()).to_pylist()[0].values(), flush=True)
+os._exit(0)`
+	python, f := testkit.Python(t), newFixture(t)
+	for version := range 52 {
+		if err := f.tx.UseVectors(t.Context(), f.s, true); err != nil {
+			t.Fatal(err)
+		}
+		rows := sqlb.F("SELECT range AS id, 'a' AS v, 0 AS seq FROM range(70000)")
+		if version > 0 && version < 49 {
+			f.target().Comment = strconv.Itoa(version)
+			f.commit()
+			continue
+		} else if version > 0 {
+			rows = sqlb.F("SELECT range * 700 + $1 AS id, 'a' AS v, 1 AS seq FROM range(100)", sqlb.Int(version))
+		}
+		f.sync(Spec{Keys: []string{"id"}, SequenceBy: []string{"seq"}}, rows)
+	}
+	if first := f.target().Files()[0]; first.StoredRows() != 70000 || first.Rows() != 69700 {
+		t.Errorf("the first file has %d of %d rows, want it kept with 300 marks", first.Rows(), first.StoredRows())
+	}
+	out, err := exec.CommandContext(t.Context(), python, "-c", script, filepath.Join(f.dir, "silver", "t")).CombinedOutput()
+	if err != nil || string(out) != "70000 200\n70000 300\n" {
+		t.Errorf("%v\n%s", err, out)
+	}
+}
+
+func TestRewritingMuchForLittleSuggestsVectors(t *testing.T) {
+	f, spec := newFixture(t), Spec{Keys: []string{"id"}, SequenceBy: []string{"seq"}}
+	f.sync(spec, sqlb.F("SELECT range AS id, 'a' AS v, 0 AS seq FROM range(60000)"))
+	for seq, c := range []struct {
+		changed   int
+		suggested bool
+	}{{500, true}, {700, false}} {
+		result := f.sync(spec, sqlb.F("SELECT range AS id, 'a' AS v, $1 AS seq FROM range($2)", sqlb.Int(seq+1), sqlb.Int(c.changed)))
+		if got := strings.Contains(strings.Join(result.Warnings, ""), "deletion_vectors: true"); got != c.suggested {
+			t.Errorf("for %d rows: %q", c.changed, result.Warnings)
 		}
 	}
 }

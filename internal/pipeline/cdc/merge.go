@@ -11,16 +11,13 @@ import (
 	"ingest/internal/lake/delta"
 )
 
-// fileIndex is the position, among the files read, of the one that holds a version.
-const fileIndex = prefix + "file"
-
 // reach is the part of a table that a batch may change.
 type reach struct {
 	// events are all that count for the touched keys.
 	events sqlb.SQL
 	// late is whether some of them were stored before the batch.
 	late bool
-	// old selects those keys' versions from files, with fileIndex. It is zero if there are no files.
+	// old selects those keys' versions from files, with their lake.Address. It is zero if there are no files.
 	old   sqlb.SQL
 	files []delta.File
 	// mayDiffer, if not zero, is the condition for the versions that may differ. old has no others.
@@ -128,14 +125,14 @@ func (r *run) readEvents(ctx context.Context, files []delta.File, fresh bool) (s
 	return r.shape.events(stored, fresh), err
 }
 
-// readVersions reads files of the target, with the event store's types and fileIndex counted from first.
+// readVersions reads files of the target, with the event store's types and each lake.Address. The first file has the index first.
 func (r *run) readVersions(ctx context.Context, files []delta.File, first int) (sqlb.SQL, error) {
-	rows, err := r.target.QueryFiles(ctx, r.s, files, lake.Read{FileIndex: fileIndex, AnyOrder: true})
-	index := schema.Schema{{Name: fileIndex, Type: bigint}}
+	rows, err := r.target.QueryAddressed(ctx, r.s, files, first)
+	index := schema.Schema{lake.Address}
 	if !r.target.Schema.Equal(r.shape.version) {
 		rows = sqlb.Conform(rows, slices.Concat(r.target.Schema, index), slices.Concat(r.shape.version, index))
 	}
-	return sqlb.Select(rows, names(r.shape.version), sqlb.F("$1 + $2 AS $1", sqlb.Ident(fileIndex), sqlb.Int(first))), err
+	return rows, err
 }
 
 func (r *run) findLeftOut(ctx context.Context, events sqlb.SQL) ([]string, error) {

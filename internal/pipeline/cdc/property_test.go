@@ -320,6 +320,10 @@ func TestAnyOrderGivesTheModelsTable(t *testing.T) {
 				random: rand.New(rand.NewPCG(*seedFlag, uint64(n)))}
 			const batches = 4
 			for number, uncommitted := 0, 1; number < batches; number, uncommitted = number+1, uncommitted+1 {
+				// Half of the trials have deletion vectors, but for one batch in four.
+				if err := tr.tx.UseVectors(t.Context(), tr.s, n%2 == 0 && tr.random.IntN(4) > 0); err != nil {
+					t.Fatal(err)
+				}
 				if o.feed == "snapshots" {
 					tr.apply(tr.snapshotBatch(number))
 				} else {

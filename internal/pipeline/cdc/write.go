@@ -9,7 +9,7 @@ import (
 	"ingest/internal/lake/delta"
 )
 
-// write replaces the touched keys' old versions, rewriting only the files in which one differs.
+// write replaces the touched keys' old versions, marking those that differ or rewriting only their files.
 func (r *run) write(ctx context.Context, touched reach, versions sqlb.SQL) error {
 	s := r.shape
 	if touched.old.IsZero() {
@@ -18,11 +18,12 @@ func (r *run) write(ctx context.Context, touched reach, versions sqlb.SQL) error
 		}
 		return r.target.RecordChanges(ctx, r.s, sqlb.Extend(versions, sqlb.As(sqlb.String(delta.Insert), delta.ChangeType)), s.version)
 	}
+	address := sqlb.Ident(lake.Address.Name)
 	changes, err := r.s.Stage(ctx, s.compare(touched.old, versions))
 	if err != nil {
 		return err
 	}
-	hit, err := r.s.Rows(ctx, sqlb.F("SELECT $1, count(*) FROM ($2) AS changes GROUP BY $1", sqlb.Ident(fileIndex), changes))
+	hit, err := r.s.Rows(ctx, sqlb.F("SELECT $1, count(*) FROM ($2) AS changes GROUP BY $1", lake.FileOf(address), changes))
 	if err != nil || len(hit) == 0 {
 		return err
 	}
@@ -37,13 +38,19 @@ func (r *run) write(ctx context.Context, touched reach, versions sqlb.SQL) error
 	if advice := r.target.AdviseVectors(stale, changed); advice != "" {
 		r.result.warn("%s", advice)
 	}
-	had, has := sqlb.F("$1 IS NOT NULL", sqlb.Ident(fileIndex)), sqlb.F("$1 IS NOT NULL", sqlb.Ident(present))
+	had, has := sqlb.F("$1 IS NOT NULL", address), sqlb.F("$1 IS NOT NULL", sqlb.Ident(present))
 	side := func(name func(int) string, exists sqlb.SQL, more ...sqlb.SQL) sqlb.SQL {
 		columns := make([]sqlb.SQL, len(s.version))
 		for i, f := range s.version {
 			columns[i] = sqlb.As(sqlb.Ident(name(i)), f.Name)
 		}
 		return sqlb.Select(sqlb.Where(changes, exists), append(columns, more...)...)
+	}
+	if r.target.DeletionVectors {
+		if _, err := r.target.Mark(ctx, r.s, touched.files, sqlb.Where(changes, had)); err != nil {
+			return err
+		}
+		stale = nil
 	}
 	if err := r.place(ctx, side(after, has), stale, side(before, had)); err != nil {
 		return err
@@ -56,7 +63,7 @@ func (r *run) write(ctx context.Context, touched reach, versions sqlb.SQL) error
 		side(after, has, change(had, delta.UpdatePostimage, delta.Insert))), s.version)
 }
 
-// Columns of a comparison: fileIndex is NULL for a new version, and present for one that is gone.
+// Columns of a comparison: the address is NULL for a new version, and present for one that is gone.
 const present = prefix + "present"
 
 func before(column int) string { return prefix + "before" + strconv.Itoa(column) }
@@ -64,7 +71,7 @@ func after(column int) string  { return prefix + "after" + strconv.Itoa(column) 
 
 // compare pairs the old and new versions that differ.
 func (s shape) compare(old, versions sqlb.SQL) sqlb.SQL {
-	columns := []sqlb.SQL{left(fileIndex), right(present)}
+	columns := []sqlb.SQL{left(lake.Address.Name), right(present)}
 	same := []sqlb.SQL{sqlb.F("$1 IS NOT NULL AND $2 IS NOT NULL", columns...)}
 	for i, f := range s.version {
 		columns = append(columns, sqlb.As(left(f.Name), before(i)), sqlb.As(right(f.Name), after(i)))
@@ -80,12 +87,6 @@ func (s shape) compare(old, versions sqlb.SQL) sqlb.SQL {
 // Open and closed versions go to separate files, so that closing one does not rewrite history.
 func (r *run) place(ctx context.Context, versions sqlb.SQL, stale []delta.File, gone sqlb.SQL) error {
 	s := r.shape
-	if r.target.DeletionVectors {
-		if _, err := r.target.Mark(ctx, r.s, stale, func(rows sqlb.SQL) sqlb.SQL { return within(rows, gone, s.identity) }); err != nil {
-			return err
-		}
-		stale = nil
-	}
 	type part struct {
 		kind  string
 		rows  sqlb.SQL

@@ -94,6 +94,9 @@ func step(ctx context.Context, env *Env, f *pipeline.Flow, stepper Stepper, b *B
 		err = b.Tx.Base().Whole()
 	}
 	if err == nil {
+		err = b.Tx.UseVectors(ctx, b.Session, f.Node.HasVectors())
+	}
+	if err == nil {
 		err = env.admit(ctx, f, b.Tx)
 	}
 	var missed map[string]int64

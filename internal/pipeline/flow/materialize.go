@@ -36,7 +36,7 @@ func (m *materialize) step(ctx context.Context, b *Batch) error {
 	if err != nil {
 		return err
 	}
-	view.Reset = b.Tx.IsReset()
+	view.Reset, view.Vectors = b.Tx.IsReset(), m.flow.Node.HasVectors()
 	result, err := runView(ctx, m.flow, view, b)
 	b.Report.Add(Report{
 		Technique: result.Technique, Reason: result.Reason, Counts: result.Counts, Rules: result.Rules, SchemaChanges: result.SchemaChanges,

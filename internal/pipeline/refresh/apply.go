@@ -122,6 +122,9 @@ func changeRows(ctx context.Context, s *lake.Session, table *lake.Draft, change 
 	}
 	files := w.holding(table.Table, d.Minus, names, true)
 	w.spend(lake.RowsIn(files), writeCost)
+	if table.DeletionVectors {
+		return w.markRows(table, files, d, want)
+	}
 	stored := w.read(table.Table, files, lake.Read{})
 	// Only the rows that may go are compared whole and counted.
 	surplus := sqlb.F("($1) EXCEPT ALL ($2)", sqlb.Matching(stored, d.Minus, names), d.Minus)
@@ -130,6 +133,27 @@ func changeRows(ctx context.Context, s *lake.Session, table *lake.Draft, change 
 		return Effect{}, errDiverged
 	}
 	table.Remove(files...)
+	w.record(table, d, want)
+	return d.Effect, w.err
+}
+
+// markRows is changeRows for a table with deletion vectors, once the files that may hold the rows are known.
+func (w *work) markRows(table *lake.Draft, files []delta.File, d difference, want shape) (Effect, error) {
+	names := table.Schema.Names()
+	counted := sqlb.F("SELECT $1, count(*) AS __times FROM ($2) AS gone GROUP BY $1", sqlb.Idents(names...), d.Minus)
+	marked := attempt(w, func() (int64, error) {
+		return table.MarkRows(w.ctx, w.session, files, func(rows sqlb.SQL) sqlb.SQL {
+			number := sqlb.F("row_number() OVER (PARTITION BY $1 ORDER BY $2) AS __copy", sqlb.Idents(names...), sqlb.Ident(lake.Address.Name))
+			copies := sqlb.Extend(sqlb.Matching(rows, d.Minus, names), number)
+			return sqlb.F("SELECT a.* FROM ($1) AS a JOIN ($2) AS b ON $3 AND a.__copy <= b.__times", copies, counted, sqlb.Agree(names))
+		})
+	})
+	if w.err == nil && marked != d.Removed {
+		return Effect{}, errDiverged
+	}
+	if !d.Plus.IsZero() {
+		w.append(table, d.Plus, want.layout)
+	}
 	w.record(table, d, want)
 	return d.Effect, w.err
 }

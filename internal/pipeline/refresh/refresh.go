@@ -64,6 +64,8 @@ type View struct {
 	Quarantine string
 	// Unread is set if no flow reads the view, so that it needs no change data feed.
 	Unread bool
+	// Vectors is set if the view has deletion vectors.
+	Vectors bool
 	// Reset asks for a new epoch, as sync --full-refresh does.
 	Reset   bool
 	Parser  *sqlparse.Parser
@@ -297,6 +299,9 @@ func (r *run) attempt(choice Choice, refresh func(*Result) error) (Result, error
 	var err error
 	if r.Reset {
 		err = result.Tx.Reset(r.ctx)
+	}
+	if err == nil {
+		err = result.Tx.UseVectors(r.ctx, r.session, r.Vectors)
 	}
 	if err == nil {
 		err = refresh(&result)

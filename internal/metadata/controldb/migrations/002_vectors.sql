@@ -1,0 +1,1 @@
+ALTER TABLE streams ADD COLUMN deletion_vectors INTEGER;
