@@ -121,7 +121,7 @@ func (a *app) lift(ctx context.Context, w *generic.Workspace, env *flow.Env, sub
 	if flags.dryRun {
 		verb = "would lift"
 	}
-	_, err = fmt.Fprintf(a.stdout, "%s %s: new records are loaded again; those that were erased or left out need sync --full-refresh --reread\n",
+	_, err = fmt.Fprintf(a.stdout, "%s %s: new records load again; the earlier ones need sync --full-refresh --reread\n",
 		verb, plural(lifted, "subject"))
 	return err
 }

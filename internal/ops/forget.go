@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"ingest/generic"
@@ -19,32 +17,6 @@ import (
 
 // An erasure remembers its subjects, retracts their records from bronze, has all that reads bronze follow, and then
 // deletes the past of each table. Any step can be repeated, and the lake keeps what the later ones need to know.
-
-// Subjects are people of one kind.
-type Subjects struct {
-	Kind   string
-	Values []string
-}
-
-// NewSubjects checks a kind against the streams, and gives each value its one spelling.
-func NewSubjects(g *pipeline.Graph, kind string, values []string) (Subjects, error) {
-	s, known := Subjects{Kind: strings.ToLower(kind)}, pipeline.SubjectKinds(g.Nodes...)
-	switch {
-	case len(known) == 0:
-		return s, fmt.Errorf("%w: no valid stream has `subjects`; give each that holds such people the column that names them, "+
-			"as in subjects: {customer: buyer_id}", generic.ErrOptions)
-	case !slices.Contains(known, s.Kind):
-		return s, fmt.Errorf("%w: no stream has subjects of the kind %q; the kinds are: %s", generic.ErrOptions, kind, strings.Join(known, ", "))
-	}
-	for _, value := range values {
-		s.Values = append(s.Values, flow.SubjectValue(value))
-	}
-	slices.Sort(s.Values)
-	if s.Values = slices.Compact(s.Values); len(s.Values) == 0 || s.Values[0] == "" {
-		return s, fmt.Errorf("%w: give the value of each subject; an empty one names nobody", generic.ErrOptions)
-	}
-	return s, nil
-}
 
 // Erased says what an erasure did, or would do. It holds no value of a subject, except perhaps in the causes of NotCleaned.
 type Erased struct {
@@ -372,76 +344,4 @@ func (e *erasure) receipt(actor string) string {
 		text += "; NOT cleaned: " + uncleaned.Table
 	}
 	return text
-}
-
-// PlanForget says what Forget would do, and changes nothing.
-func PlanForget(ctx context.Context, env *flow.Env, subjects Subjects) (Erased, error) {
-	e := newErasure(env, subjects)
-	forgotten, err := env.Lake.Forgotten(ctx)
-	if err != nil {
-		return e.Erased, err
-	}
-	forgotten.Add(subjects.Kind, subjects.Values)
-	begun := lake.Erasure{Since: map[string]time.Time{}}
-	maps.Copy(begun.Since, forgotten.Unfinished[subjects.Kind].Since)
-	e.Forgotten, e.DryRun, forgotten.Unfinished[subjects.Kind] = forgotten, true, begun
-	session := env.LocalSession()
-	defer session.Close()
-	for _, node := range e.origins {
-		head, err := env.Head(ctx, node)
-		if err != nil {
-			return e.Erased, err
-		}
-		held, err := e.InBronze(ctx, session, node.Load(), head)
-		if err != nil {
-			return e.Erased, err
-		}
-		since, ever, err := heldSince(ctx, head, held)
-		if err != nil {
-			return e.Erased, err
-		}
-		if ever {
-			begun.Since[node.String()] = since
-		}
-		e.report(node, held)
-	}
-	for _, table := range e.tables() {
-		rows, err := e.Count(ctx, session, table)
-		if err != nil {
-			return e.Erased, err
-		}
-		if table.Role == lake.Target || rows != nil && *rows > 0 {
-			e.Tables = append(e.Tables, ErasedTable{table.String(), rows})
-		}
-	}
-	e.checkRunnable(ctx)
-	e.listOutOfReach(ctx)
-	return e.Erased, e.checkAbandoned(ctx)
-}
-
-// Lift lets the records of some subjects in again, and returns how many of them had been forgotten.
-func Lift(ctx context.Context, w *generic.Workspace, env *flow.Env, subjects Subjects, actor string, dryRun bool) (lifted int, err error) {
-	forgotten, err := env.Lake.Forgotten(ctx)
-	if err != nil {
-		return 0, err
-	}
-	isForgotten := forgotten.Has(subjects.Kind)
-	for _, value := range subjects.Values {
-		if isForgotten != nil && isForgotten(value) {
-			lifted++
-		}
-	}
-	if lifted == 0 || dryRun {
-		return lifted, nil
-	}
-	run, err := w.StartRun(env, "forget --lift "+subjects.Kind, actor, false)
-	if err != nil {
-		return 0, err
-	}
-	if _, err := env.Lake.ChangeForgotten(ctx, func(f *lake.Suppressed) { f.Lift(subjects.Kind, subjects.Values) }); err != nil {
-		return 0, errors.Join(err, run.Finish(eventlog.Failed))
-	}
-	message := fmt.Sprintf("%d subject(s) of the kind %s let in again by %s", lifted, subjects.Kind, actor)
-	run.Event(eventlog.Event{Level: eventlog.Info, Kind: "forget", Message: message})
-	return lifted, run.Finish(eventlog.OK)
 }

@@ -96,7 +96,8 @@ func (h *Holding) count(ctx context.Context, s *lake.Session, rows, isTheirs sql
 }
 
 func (h *Holding) countDoubtful(ctx context.Context, finder subjectFinder, malformed sqlb.SQL) error {
-	mentions, err := finder.matching(ctx, malformed, func(string) []locator { return []locator{{sqlb.Text(sqlb.Ident(schema.Raw)), wordsOf}} })
+	words := []locator{textLocator(sqlb.Ident(schema.Raw), wordsOf)}
+	mentions, err := finder.matching(ctx, malformed, func(string) []locator { return words })
 	if err != nil {
 		return err
 	}
@@ -126,7 +127,7 @@ func (f subjectFinder) withTheirKeys(ctx context.Context, rows sqlb.SQL, columns
 	var unnamed []sqlb.SQL
 	for _, subject := range f.subjects {
 		for _, p := range locatorsAt(columns, subject.Path, sqlb.Ident) {
-			unnamed = append(unnamed, sqlb.F("$1 IS NULL", p.text))
+			unnamed = append(unnamed, sqlb.F("$1 IS NULL", p.expr))
 		}
 	}
 	isSubject := len(keys) == 1 && len(f.subjects) == 1 && strings.EqualFold(keys[0], f.subjects[0].Path)

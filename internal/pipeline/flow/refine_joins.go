@@ -186,7 +186,8 @@ func (j *rejoin) lostIn(ctx context.Context, of pipeline.Table, forgotten *lake.
 }
 
 // lostSince selects, in some columns, the rows that a table had at a version and has no longer.
-func lostSince(ctx context.Context, s *lake.Session, head *lake.Head, role lake.Role, version int64, columns schema.Schema) (sqlb.SQL, error) {
+func lostSince(ctx context.Context, s *lake.Session, head *lake.Head, role lake.Role, version int64, columns schema.Schema,
+) (sqlb.SQL, error) {
 	var sides [2]sqlb.SQL
 	for i, at := range []int64{version, head.Tables[role].Version} {
 		table, err := head.TableAt(ctx, role, at)
@@ -339,6 +340,9 @@ func (j *rejoin) swapRows(ctx context.Context, role lake.Role, before, after sql
 	}
 	isTouched, err := oneOfRows(ctx, j.Session, touched, columns.own)
 	if err == nil {
+		err = j.checkDistinct(ctx, table, touched, columns.own)
+	}
+	if err == nil {
 		retracted, err = table.RetractWhere(ctx, j.Session, isTouched)
 	}
 	return rows, added, retracted, err
@@ -356,6 +360,23 @@ func (j *rejoin) checkFindable(ctx context.Context, table *lake.Draft, sought sq
 	}
 	missing, err := engine.Count(ctx, j.Session, sqlb.Lacking(sought, stored, columns))
 	if missing > 0 {
+		return errUnsure
+	}
+	return err
+}
+
+// checkDistinct refuses to take out a row that may be another's, where its record may have expired and could not bring it back.
+func (j *rejoin) checkDistinct(ctx context.Context, table *lake.Draft, touched sqlb.SQL, columns []string) error {
+	if !hasTaken(j.progress, j.source, j.flow.From.Role) {
+		return nil
+	}
+	stored, err := table.Query(ctx, j.Session)
+	if err != nil {
+		return err
+	}
+	shared, err := engine.Count(ctx, j.Session,
+		sqlb.F("SELECT 1 FROM ($1) AS q GROUP BY $2 HAVING count(*) > 1", sqlb.Matching(stored, touched, columns), sqlb.Idents(columns...)))
+	if shared > 0 {
 		return errUnsure
 	}
 	return err

@@ -26,14 +26,19 @@ func newSubjectFinder(s *lake.Session, forgotten *lake.Suppressed, subjects []pi
 	return subjectFinder{s, forgotten, slices.DeleteFunc(slices.Clone(subjects), isUnused)}
 }
 
-// locator is an expression of text, and the way from that text to the values that may name a subject.
+// locator is an expression, and the way from its text to the values that may name a subject.
 type locator struct {
-	text   sqlb.SQL
+	expr   sqlb.SQL
+	of     schema.Type
 	values func(text string) []string
 }
 
-func jsonLocator(text sqlb.SQL, path string) locator {
-	return locator{text, func(text string) []string { return valuesAt(text, path) }}
+func textLocator(expr sqlb.SQL, values func(text string) []string) locator {
+	return locator{sqlb.Text(expr), schema.Of(schema.String), values}
+}
+
+func jsonLocator(expr sqlb.SQL, path string) locator {
+	return textLocator(expr, func(text string) []string { return valuesAt(text, path) })
 }
 
 // locatorsAt follows a path among some columns. SQL goes as far as structs lead, and JSON does the rest.
@@ -49,12 +54,14 @@ func locatorsAt(columns schema.Schema, path string, valueOf func(name string) sq
 		case column.Type.IsNested():
 			locators = append(locators, jsonLocator(sqlb.JSON(value), rest))
 		case rest != "" && (kind == schema.String || kind == schema.Null):
-			locators = append(locators, jsonLocator(sqlb.Text(value), rest))
+			locators = append(locators, jsonLocator(value, rest))
 		case rest != "":
+		case column.Type.IsInteger():
+			locators = append(locators, locator{value, column.Type, spellings})
 		case column.Type.IsNumber():
-			locators = append(locators, locator{sqlb.Text(value), spellings})
+			locators = append(locators, textLocator(value, spellings))
 		default:
-			locators = append(locators, locator{sqlb.Text(value), func(text string) []string { return []string{text} }})
+			locators = append(locators, textLocator(value, func(text string) []string { return []string{text} }))
 		}
 	}
 	return locators
@@ -67,7 +74,7 @@ func locatorsOf(columns schema.Schema, path string) []locator {
 		locators = append(locators, jsonLocator(sqlb.Ident(schema.RescuedData), path))
 	}
 	if raw, ok := columns.Find(schema.Raw); ok && columns.Has(schema.Error) {
-		locators = append(locators, locator{sqlb.Text(sqlb.Ident(raw.Name)), func(text string) []string { return valuesInMalformed(text, path) }})
+		locators = append(locators, textLocator(sqlb.Ident(raw.Name), func(text string) []string { return valuesInMalformed(text, path) }))
 	}
 	return locators
 }
@@ -83,10 +90,11 @@ func (f subjectFinder) matching(ctx context.Context, rows sqlb.SQL, locators fun
 		isForgotten := f.forgotten.Has(subject.Kind)
 		for _, p := range locators(subject.Path) {
 			var texts []sqlb.SQL
-			distinct := sqlb.F("SELECT DISTINCT $1 FROM ($2) AS probed WHERE $1 IS NOT NULL", p.text, rows)
+			distinct := sqlb.Select(sqlb.F("SELECT DISTINCT $1 AS found FROM ($2) AS q WHERE $1 IS NOT NULL", p.expr, rows),
+				sqlb.Text(sqlb.F("found")))
 			err := eachRow(ctx, f.session, distinct, func(row engine.Row) error {
 				if slices.ContainsFunc(p.values(row[0].String), func(value string) bool { return isForgotten(SubjectValue(value)) }) {
-					texts = append(texts, sqlb.String(row[0].String))
+					texts = append(texts, sqlb.Cast(sqlb.String(row[0].String), p.of))
 				}
 				return nil
 			})
@@ -94,7 +102,7 @@ func (f subjectFinder) matching(ctx context.Context, rows sqlb.SQL, locators fun
 				return sqlb.SQL{}, err
 			}
 			if len(texts) > 0 {
-				conditions = append(conditions, sqlb.F("coalesce($1 IN ($2), FALSE)", p.text, sqlb.List(texts...)))
+				conditions = append(conditions, sqlb.F("$1 IS NOT NULL AND $1 IN ($2)", p.expr, sqlb.List(texts...)))
 			}
 		}
 	}
