@@ -12,6 +12,7 @@ import (
 func FuzzSkipLines(f *testing.F) {
 	f.Add(`{"a":12,"b":"x","c":[1.5,null],"d":{"t":"2026-01-01"}}` + "\n" + `{"a":99,"b":"\n", "c":[2.50],"d":{"t":"2026-01-02"}}` + "\n")
 	f.Add(`{"a":1e3,"b":true}` + "\n" + `{"b":false,"a":9007199254740993}` + "\n" + `{"a":100.5,"A":1}` + "\n")
+	f.Add(`{"a":1,"a":2,"b` + "\n{}\n")
 	locale, _ := record.NewLocale(record.LocaleSettings{})
 	f.Fuzz(func(t *testing.T, text string) {
 		facts := func(skip bool) (out string) {

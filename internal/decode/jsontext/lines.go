@@ -83,11 +83,13 @@ func (l *Lines) line(line string, valid bool) error {
 	l.Line++
 	line = strings.TrimSuffix(line, "\r")
 	if !valid && !utf8.ValidString(line) {
+		l.NeedsRewrite = true
 		return l.Malformed(line, l.Line, record.NotUTF8)
 	}
 	if reason := l.parse(line); l.parser.values > record.MaxValues {
 		return record.ErrTooLarge
 	} else if reason != "" {
+		l.NeedsRewrite = true
 		return l.Malformed(line, l.Line, reason)
 	}
 	isUnusual := len(l.records) > 1 || len(line) > record.LongestCleanLine || strings.Contains(line, "\r")
