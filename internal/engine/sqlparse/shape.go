@@ -51,6 +51,8 @@ type shaper struct {
 	// replace has the query's own edits, and the slots. slotEnds has where each slot ends.
 	replace  map[int]edit
 	slotEnds map[int]int
+	// tested has the tokens of the clause at hand whose clocks have their slots.
+	tested map[int]bool
 }
 
 // ctes builds each WITH query in scope afresh for each use.
@@ -70,7 +72,7 @@ func (s *shaping) of(q *Query) Relation {
 	if q == nil || q.tree == nil {
 		return s.refuse("it uses syntax that only Spark reads")
 	}
-	h := &shaper{s, q, map[int][]node{}, map[int]node{}, map[int]bool{}, map[int]edit{}, map[int]int{}}
+	h := &shaper{s, q, map[int][]node{}, map[int]node{}, map[int]bool{}, map[int]edit{}, map[int]int{}, map[int]bool{}}
 	maps.Copy(h.replace, q.fixed.replace)
 	q.tree.walk(func(n node) bool {
 		if reason := whyNotIncremental(n); reason != "" {
@@ -253,9 +255,13 @@ func (h *shaper) term(part span, scope ctes) Relation {
 	known := len(h.slots)
 	for _, name := range []string{"select", "where", "group", "having", "window", "qualify", "order"} {
 		h.subqueries(clauses[name], scope)
+		if h.volatile != "" && (name == "select" || name == "having") {
+			h.testedClocks(clauses[name])
+		}
 		if name == "where" || name == "having" || name == "qualify" {
 			h.clocks(clauses[name])
 		}
+		clear(h.tested)
 	}
 	if clauses["from"].empty() && len(h.slots) == known && !h.holds(part, h.isAggregate) {
 		return &Fixed{h.text(part)}

@@ -119,6 +119,7 @@ func (h *shaper) joinCondition(source *Source, clause span, scope ctes) {
 	}
 	clause.from++
 	h.subqueries(clause, scope)
+	h.clocks(clause)
 	source.On = h.condition(clause)
 }
 

@@ -15,6 +15,8 @@ type Slot struct {
 	Use   Use
 	// Clock is the name by which the text reads the clock.
 	Clock string
+	// Test is the comparison that holds the clock, if that is after WHEN, or in FILTER or count_if.
+	Test *Conjunct
 }
 
 // Use says how much of a subquery's result matters.
@@ -97,7 +99,7 @@ func (h *shaper) clocks(part span) {
 	for i := part.from; i < part.to; i = h.step(i) {
 		name, end := strings.ToLower(ts[i].value), i+1
 		known := instantClocks.has(name) || dateClocks.has(name) || localClocks.has(name)
-		if ts[i].kind != word || !known || ts.at(end).is(".") || h.nodeAt(i, isVolatile) == nil {
+		if h.tested[i] || ts[i].kind != word || !known || ts.at(end).is(".") || h.nodeAt(i, isVolatile) == nil {
 			continue
 		}
 		if ts.at(end).is("(") {
@@ -105,6 +107,52 @@ func (h *shaper) clocks(part span) {
 		}
 		h.addSlot(span{i, end}, Slot{Clock: name})
 	}
+}
+
+// testedClocks puts a slot in place of each reading of the clock that is compared with a row's columns to choose a value.
+func (h *shaper) testedClocks(clause span) {
+	for i := clause.from; i < clause.to; i = h.step(i) {
+		condition := h.conditionAt(i, clause.to)
+		if condition.empty() || h.holds(condition, h.isAggregate) || h.holds(condition, ofClass("WINDOW")) {
+			continue
+		}
+		first := len(h.slots)
+		h.clocks(condition)
+		if len(h.slots) == first {
+			continue
+		}
+		for _, test := range h.conjuncts(condition) {
+			for _, n := range test.SQL().Slots() {
+				if n >= first {
+					h.slots[n].Test = &test
+				}
+			}
+		}
+		for j := condition.from; j < condition.to; j++ {
+			h.tested[j] = true
+		}
+		i = condition.to
+	}
+}
+
+// conditionAt returns the condition that the token at i introduces, if any.
+func (h *shaper) conditionAt(i, end int) span {
+	ts := h.tokens
+	switch {
+	case ts[i].is("filter", "count_if", "countif") && ts.at(i+1).is("(") && len(ts.split(ts.inside(i+1))) == 1:
+		inside := ts.inside(i + 1)
+		if ts[inside.from].is("where") {
+			inside.from++
+		}
+		return inside
+	case ts.keyword(i, "when"):
+		for _, j := range h.outermost(span{i + 1, end}) {
+			if ts.keyword(j, "then") {
+				return span{i + 1, j}
+			}
+		}
+	}
+	return span{}
 }
 
 func isVolatile(n node) bool { return whyVolatile(n) != "" }

@@ -16,8 +16,9 @@ const (
 	readCost    = 1
 	queryCost   = 2  // through a query's filters, joins and sums
 	groupCost   = 4  // as a group of an aggregate
+	sortCost    = 6  // through a window function, or an aggregate such as median
 	writeCost   = 10 // into a file
-	sortCost    = 15 // through a window function, or an aggregate such as median
+	rewriteCost = 15 // from one file into another
 	compareCost = 25 // with the rows on the other side of a change
 )
 

@@ -40,6 +40,7 @@ type moment uint8
 
 const (
 	never  moment = iota // none: only the columns matter
+	byName               // none: the text names the tables, and is only for comparing
 	before               // those of the last refresh
 	now
 )

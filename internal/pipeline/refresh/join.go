@@ -51,6 +51,9 @@ func (p *plan) planJoin(s *sqlparse.Select, j int) {
 	if isTest(*source) && source.Relation != nil && p.reads(source.Relation) {
 		*source = p.counted(*source)
 	}
+	if (source.Kind == sqlparse.InnerJoin || source.Kind == sqlparse.LeftJoin) && source.Relation != nil {
+		*source = p.filtered(*source)
+	}
 	if !keepsUnmatched(*source) {
 		return
 	}
@@ -102,6 +105,23 @@ func (p *plan) checkUsing(left []sqlparse.Source, right sqlparse.Source) {
 	if !slices.EqualFunc(columns(right), columns(joinedAs(right, sqlparse.InnerJoin)), typed.same) {
 		p.refuse("the USING columns of its right or full join differ in type; cast one")
 	}
+}
+
+// filtered moves the conditions on a source alone beneath its join, if they have a subquery or the clock.
+// There a change in one reaches few rows.
+func (p *plan) filtered(source sqlparse.Source) sqlparse.Source {
+	slots := source.On.SQL().Slots()
+	if !slices.ContainsFunc(slots, p.isLive) || slices.ContainsFunc(slots, p.isCorrelated) || source.On.Hidden {
+		return source
+	}
+	side := &sqlparse.Select{Columns: []sqlparse.Column{sqlparse.Everything()}, From: []sqlparse.Source{alone(source)}, Where: source.On}
+	local, linked := newScope(p, side).split()
+	side.Where = sqlparse.AllOf(local)
+	source.Relation, source.On = side, sqlparse.AllOf(linked)
+	if len(linked) == 0 {
+		source.On = constant(sqlb.F("TRUE"))
+	}
+	return source
 }
 
 // counted replaces the right side of a semi or anti join by the different values that the join compares.

@@ -77,6 +77,7 @@ type stage struct {
 	technique string
 	// query gives the state: columns of its own, and last the keys.
 	query   *sqlparse.Select
+	text    sqlb.SQL // of the query, by name
 	columns []typed
 	// keys and where mean the same outside the query: they refer to none of its aliases.
 	keys  []sqlparse.Value
@@ -129,8 +130,7 @@ func (p *plan) digest() string {
 	}
 	var stages []string
 	for _, st := range p.stages {
-		text := statement(st.query, sqlb.SQL{}).Fill(sqlb.Int[int])
-		stages = append(stages, st.technique, text.In(sqlb.DuckDB))
+		stages = append(stages, st.technique, st.text.In(sqlb.DuckDB))
 	}
 	return digest(stages)
 }
@@ -177,6 +177,9 @@ func (p *plan) linearInputs(original *sqlparse.Select) *sqlparse.Select {
 	}
 	for j := range s.From {
 		p.planJoin(&s, j)
+		if slices.ContainsFunc(s.From[j].On.SQL().Slots(), p.isClock) {
+			p.refuse("it uses the clock in a join's condition on both sides, or in a right or full join")
+		}
 	}
 	if tables > 1 {
 		p.uses(Join)
@@ -339,15 +342,21 @@ func (p *plan) reader(st *stage, names []string) sqlparse.Relation {
 	}
 	unfiltered := *st.query
 	unfiltered.Where = sqlparse.Value{}
-	if st.technique != Whole && slices.ContainsFunc(slotsOf(&unfiltered), p.isClock) {
+	if st.technique != Whole && slices.ContainsFunc(slotsOf(&unfiltered), func(n int) bool { return p.isClock(n) && p.slots[n].Test == nil }) {
 		p.refuse("it uses the clock within an aggregate, or above a window function")
 	}
 	if p.err != nil {
 		return &sqlparse.Fixed{}
 	}
-	st.role = lake.Role(statePrefix + strconv.Itoa(len(p.stages)))
-	p.stages = append(p.stages, st)
-	p.leaves[string(st.role)] = &leaf{now: &lake.Table{Schema: fields(st.columns)}}
+	// Two uses of one WITH query must agree in their ties and last digits, so they share a state.
+	st.text = p.at(st.query, byName)
+	if i := slices.IndexFunc(p.stages, func(other *stage) bool { return other.text == st.text && other.technique == st.technique }); i >= 0 {
+		st.role = p.stages[i].role
+	} else {
+		st.role = lake.Role(statePrefix + strconv.Itoa(len(p.stages)))
+		p.stages = append(p.stages, st)
+		p.leaves[string(st.role)] = &leaf{now: &lake.Table{Schema: fields(st.columns)}}
+	}
 	p.uses(st.technique)
 	reader := &sqlparse.Select{From: over(&sqlparse.Table{Name: string(st.role)}, "state")}
 	for i, name := range names {

@@ -11,6 +11,9 @@ import (
 func (a algebra) at(relation sqlparse.Relation, when moment, filters ...filter) sqlb.SQL {
 	switch r := relation.(type) {
 	case *sqlparse.Table:
+		if when == byName {
+			return sqlb.Ident(r.Name)
+		}
 		return a.leafAt(a.leaves[r.Name], when, filters)
 	case *sqlparse.Union:
 		if r.ByName {

@@ -11,6 +11,8 @@ import (
 // slotAt renders a slot. The filters name a column of its inner relation, or else of its result.
 func (a algebra) slotAt(n int, when moment, filters []filter) sqlb.SQL {
 	switch sl := a.slots[n]; {
+	case sl.Query == nil && when == byName:
+		return sqlb.Ident(sl.Clock)
 	case sl.Query == nil && when == before:
 		return sl.At(a.clock.before)
 	case sl.Query == nil:
@@ -41,7 +43,8 @@ func (a algebra) links(s *sqlparse.Select, n int) (links []link) {
 		if isInner(pair[0]) {
 			pair[0], pair[1] = pair[1], pair[0]
 		}
-		if !isInner(pair[0]) && isInner(pair[1]) {
+		unsure := sl.lateral && len(pair[0]) == 1 && s.From[len(s.From)-1].Relation != nil // a later source may have the name too
+		if !isInner(pair[0]) && isInner(pair[1]) && !unsure {
 			links = append(links, link{pair[0], pair[1]})
 		}
 	}
@@ -175,6 +178,10 @@ func (a algebra) reach(s, owner *sqlparse.Select, n int, touched sqlb.SQL, fill 
 		}
 		return r
 	}
+	if sl.Test != nil && a.isOverSources(s, sl.Test.Value) {
+		differs := sqlb.F("($1) IS DISTINCT FROM ($2)", fill(sl.Test.SQL(), before), fill(sl.Test.SQL(), now))
+		return reach{condition: differs, outer: a.passedOver(*sl.Test, n, fill)}
+	}
 	if conjunctsWith(owner, n) == nil {
 		return reach{}
 	}
@@ -192,17 +199,27 @@ func (a algebra) reach(s, owner *sqlparse.Select, n int, touched sqlb.SQL, fill 
 		}
 	}
 	r = reach{condition: sqlb.F("($1)", sqlparse.AllOf(conjunctsWith(s, n)).SQL()), flips: true}
-	if sole && (c.Operator == sqlparse.Ordered || c.Operator == sqlparse.Equals) {
+	if sole {
 		r.outer = a.passedOver(c, n, fill)
 	}
 	return r
+}
+
+// isOverSources reports whether a value has columns, all of which are those of a SELECT's sources.
+func (a algebra) isOverSources(s *sqlparse.Select, value sqlparse.Value) bool {
+	return value.HasColumn() && !value.Hidden && !slices.ContainsFunc(value.Parts, func(p sqlparse.Part) bool {
+		supplies := func(source sqlparse.Source) bool {
+			return source.Relation != nil && !isTest(source) && a.supplies(source, p.Column)
+		}
+		return p.Column != nil && !slices.ContainsFunc(s.From, supplies)
+	})
 }
 
 // passedOver filters for the values that a limit on a column has passed over, as it moved with a slot.
 func (a algebra) passedOver(c sqlparse.Conjunct, n int, fill func(sqlb.SQL, moment) sqlb.SQL) []filter {
 	holds := func(operand sqlparse.Value) bool { return slices.Contains(operand.SQL().Slots(), n) }
 	i := slices.IndexFunc(c.Operands, holds)
-	if i < 0 || slices.ContainsFunc(c.Operands[i+1:], holds) || i == 0 && len(c.Operands) > 2 {
+	if i < 0 || c.Operator >= sqlparse.In || slices.ContainsFunc(c.Operands[i+1:], holds) || i == 0 && len(c.Operands) > 2 {
 		return nil
 	}
 	limit, limited := c.Operands[i], c.Operands[1-min(i, 1)]

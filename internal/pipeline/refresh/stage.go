@@ -88,7 +88,7 @@ func (p *plan) updateKeys(st *stage, state *lake.Draft) {
 		keys = asStored(keys, fields(st.columns[len(st.columns)-len(st.keys):]))
 	}
 	files := p.holding(state.Table, keys, st.keyNames(), false)
-	p.spend(lake.RowsIn(files), writeCost)
+	p.spend(lake.RowsIn(files), rewriteCost)
 	stored := p.read(state.Table, files, lake.Read{})
 	result.change.Minus = sqlb.Matching(stored, keys, st.keyNames())
 	if st.technique == Partitions && p.budget != nil {
