@@ -98,7 +98,7 @@ type Source struct {
 	// On is the condition after ON, and Using the names after USING.
 	On    Value
 	Using []string
-	// Unmatched and Partners are for the planner, of a right or full join: the source's rows that
+	// Unmatched and Partners are for the planner, of an outer join: the source's rows that
 	// have no partner, and an anti join that finds the other side's.
 	Unmatched Relation
 	Partners  *Source

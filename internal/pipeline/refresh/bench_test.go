@@ -18,6 +18,7 @@ var benchShapes = []struct{ name, sql string }{
 	{"groups_scattered", "SELECT who % 100 AS k, median(amount) AS mid FROM silver.o GROUP BY ALL"},
 	{"partitions", "SELECT id, rank() OVER (PARTITION BY ts::DATE ORDER BY amount) AS place FROM silver.o QUALIFY place <= 100"},
 	{"partitions_scattered", "SELECT id, rank() OVER (PARTITION BY who ORDER BY amount) AS place FROM silver.o"},
+	{"left_join_groups", "SELECT tier, count(id) AS n FROM silver.p LEFT JOIN silver.o USING (who) GROUP BY tier"},
 	{"right_join", "SELECT id, amount, name FROM silver.o RIGHT JOIN silver.p USING (who)"},
 	{"full_join", "SELECT id, amount, name FROM silver.o FULL JOIN silver.p USING (who)"},
 	{"semi_join", "SELECT id, amount FROM silver.o SEMI JOIN silver.p ON o.who = p.who AND tier < 5"},

@@ -54,10 +54,18 @@ func (p *plan) planJoin(s *sqlparse.Select, j int) {
 	if (source.Kind == sqlparse.InnerJoin || source.Kind == sqlparse.LeftJoin) && source.Relation != nil {
 		*source = p.filtered(*source)
 	}
+	start := leftSide(s.From, j)
+	split := len(slices.DeleteFunc(slices.Clone(s.From[:j]), func(earlier sqlparse.Source) bool { return earlier.Partners == nil }))
+	switch {
+	case source.Kind == sqlparse.FullJoin && split >= mostSplits:
+		p.refuse("it has more than %d full joins in a row", mostSplits)
+		return
+	case source.Kind == sqlparse.FullJoin, source.Kind == sqlparse.LeftJoin && split < mostSplits/2 && p.outweighs(*source, s.From[start:j]):
+		source.Partners = new(p.counted(joinedAs(*source, sqlparse.AntiJoin)))
+	}
 	if !keepsUnmatched(*source) {
 		return
 	}
-	start := leftSide(s.From, j)
 	sides := &sqlparse.Select{From: s.From[start : j+1]}
 	isCall := func(source sqlparse.Source) bool { return source.Relation == nil }
 	if slices.ContainsFunc(sides.From, isCall) || slices.ContainsFunc(slotsOf(sides), p.isLive) {
@@ -79,10 +87,16 @@ func (p *plan) planJoin(s *sqlparse.Select, j int) {
 		Columns: []sqlparse.Column{sqlparse.Everything()}, From: []sqlparse.Source{alone(*source)},
 		Where: constant(sqlb.F("NOT EXISTS ($1)", sqlb.Slot(n))),
 	}
-	if source.Kind == sqlparse.FullJoin {
-		partners := p.counted(joinedAs(*source, sqlparse.AntiJoin))
-		source.Partners = &partners
-	}
+}
+
+// mostSplits bounds the joins that have Partners: each doubles the cases to follow.
+const mostSplits = 4
+
+// outweighs reports whether the right side of a left join is so much the larger that counting its
+// rows by key is cheaper than looking through it for the partners of each changed row.
+func (p *plan) outweighs(right sqlparse.Source, left []sqlparse.Source) bool {
+	rows := p.rowsRead(right.Relation)
+	return rows >= largeInput && rows > 2*p.rowsRead(&sqlparse.Select{From: left}) && len(right.On.SQL().Slots()) == 0
 }
 
 // equalities writes USING as a condition, for a subquery of the left side.
@@ -159,7 +173,7 @@ func (p *plan) counted(source sqlparse.Source) sqlparse.Source {
 // cases returns SELECTs without right and full joins, or with nothing on their left, whose rows add up to those of one with them.
 func (a algebra) cases(s *sqlparse.Select) []*sqlparse.Select {
 	j := len(s.From) - 1
-	for j >= 0 && s.From[j].Unmatched == nil {
+	for j >= 0 && s.From[j].Unmatched == nil && s.From[j].Partners == nil {
 		j--
 	}
 	if j < 0 {
@@ -173,19 +187,22 @@ func (a algebra) cases(s *sqlparse.Select) []*sqlparse.Select {
 	}
 	emptied := func(source sqlparse.Source) sqlparse.Source {
 		source.Relation = &sqlparse.Fixed{SQL: sqlb.Where(a.at(source.Relation, never), sqlb.F("FALSE"))}
-		source.Unmatched = nil
+		source.Unmatched, source.Partners = nil, nil
 		return source
 	}
 	all := with(j, joinedAs(source, sqlparse.InnerJoin))
 	if source.Partners != nil {
 		all = append(all, with(j, *source.Partners, emptied(joinedAs(source, sqlparse.LeftJoin)))...)
 	}
+	if source.Unmatched == nil {
+		return all
+	}
 	start := leftSide(s.From, j)
 	var padded []sqlparse.Source
 	for _, earlier := range s.From[start:j] {
 		padded = append(padded, emptied(earlier))
 	}
-	source.Relation, source.Unmatched = source.Unmatched, nil
+	source.Relation, source.Unmatched, source.Partners = source.Unmatched, nil, nil
 	return append(all, with(start, append(padded, source)...)...)
 }
 

@@ -278,6 +278,24 @@ func TestAutoRecomputesWhereThatIsCheaper(t *testing.T) {
 	}
 }
 
+func TestLeftJoinToALargerTable(t *testing.T) {
+	defer func(size int64) { largeInput = size }(largeInput)
+	largeInput = 20
+	w, g := seeded(t, 3)
+	view := definition{Name: "v", Refresh: Incremental, SQL: "SELECT city, n, p.id FROM silver.c LEFT JOIN silver.o ON n = city AND who > 0 " +
+		"LEFT JOIN (SELECT id, who FROM silver.p) p USING (who)"}
+	w.check(view, "first refresh")
+	w.write("silver.o", "", g.rows("silver.o", 30))
+	w.check(view, Full)
+	for _, remove := range []string{"n < 3", "id % 2 = 0"} {
+		for _, table := range tables {
+			w.correct(table, map[bool]string{true: remove, false: "id % 3 = 0"}[table == "silver.o"], g.rows(table, 5))
+		}
+		w.write("silver.o", "", g.rows("silver.o", 12))
+		w.check(view, "aggregate+join")
+	}
+}
+
 func TestDemands(t *testing.T) {
 	w := newWorld(t)
 	w.write("silver.t", "", "SELECT 1 AS k")
