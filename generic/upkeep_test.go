@@ -98,7 +98,8 @@ func TestSyncExpiresAndVacuums(t *testing.T) {
 			t.Fatalf("still there: %v", stored())
 		}
 	}
-	if bronze, silver := r.head(lake.Bronze), r.head(lake.Silver); bronze.Expired[lake.Target].Rows != 2 || silver.Tables[lake.Target].Rows != 2 {
+	bronze, silver := r.head(lake.Bronze), r.head(lake.Silver)
+	if bronze.Expired[lake.Target].Rows != 2 || silver.Tables[lake.Target].Rows != 2 {
 		t.Errorf("expired: %v; silver: %v", bronze.Expired, silver.Tables)
 	}
 }
@@ -110,7 +111,8 @@ func TestFailedUpkeepBlocksNoData(t *testing.T) {
 	files, _ := filepath.Glob(r.path("lake/bronze/s/*.parquet"))
 	r.must(os.WriteFile(files[0], []byte("damaged"), 0o666))
 	r.syncRows(25)
-	if rows := r.head(lake.Bronze).Tables[lake.Target].Rows; rows != 26 || !strings.Contains(fmt.Sprint(r.warnings), "upkeep of bronze.s failed") {
+	rows := r.head(lake.Bronze).Tables[lake.Target].Rows
+	if rows != 26 || !strings.Contains(fmt.Sprint(r.warnings), "upkeep of bronze.s failed") {
 		t.Errorf("%d rows, and the warnings %q", rows, r.warnings)
 	}
 }

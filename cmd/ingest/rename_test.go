@@ -15,7 +15,8 @@ func TestRenameKeepsKafkaOffsets(t *testing.T) {
 	r := newRig(t, fmt.Sprintf("streams: [{name: first, source: '%s', options: {start: earliest}}]", broker.URL("t")))
 	r.run(0, "sync")
 	broker.Produce("t", 0, `{"id":2}`)
-	r.write("metadata.yaml", fmt.Sprintf("streams: [{name: next, renamed_from: first, source: '%s', options: {start: latest}}]", broker.URL("t")))
+	const renamed = "streams: [{name: next, renamed_from: first, source: '%s', options: {start: latest}}]"
+	r.write("metadata.yaml", fmt.Sprintf(renamed, broker.URL("t")))
 	r.run(0, "sync")
 	r.want("SELECT id FROM silver.next", "1", "2")
 }

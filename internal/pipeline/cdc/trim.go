@@ -91,7 +91,8 @@ func Trim(ctx context.Context, session *lake.Session, tx *lake.Tx, spec Spec, is
 		alias := fmt.Sprintf("%skey%d", prefix, i)
 		renamed, same = append(renamed, sqlb.As(sqlb.Ident(key), alias)), append(same, sqlb.Same(sqlb.Ident(key), sqlb.Ident(alias)))
 	}
-	return store.Expire(ctx, session, sqlb.F("EXISTS (SELECT 1 FROM ($1) AS floors WHERE $2)", sqlb.Select(floors, renamed...), sqlb.And(same...)))
+	isBelow := sqlb.F("EXISTS (SELECT 1 FROM ($1) AS floors WHERE $2)", sqlb.Select(floors, renamed...), sqlb.And(same...))
+	return store.Expire(ctx, session, isBelow)
 }
 
 // newFloors selects each key's highest floor.

@@ -85,7 +85,8 @@ func (e *Env) checkPredecessor(ctx context.Context, f *pipeline.Flow) error {
 		"To carry on with the tables and progress of %[2]s, give it renamed_from: %[2]s. To start afresh, run: ingest drop %[2]s", f.Name, former)
 }
 
-// checkHeir holds a flow whose data has another name by now, unless the metadata knows of that one. The run may have begun before the rename.
+// checkHeir holds a flow whose data has another name by now, unless the metadata knows of that one.
+// The run may have begun before the rename.
 func (e *Env) checkHeir(ctx context.Context, f *pipeline.Flow, head *lake.Head, heir string) error {
 	if len(e.Graph.Flows(func(other *pipeline.Flow) bool { return other.Step == heir && !other.Stream.IsRemoved() })) > 0 {
 		return nil
@@ -95,8 +96,8 @@ func (e *Env) checkHeir(ctx context.Context, f *pipeline.Flow, head *lake.Head, 
 	if err != nil || !writes(head, id) && !writes(moved, id) {
 		return err
 	}
-	return fmt.Errorf("%s was renamed to %s, so it is held. Use the new name; to go back to the old one, give the stream renamed_from: %[2]s; "+
-		"or to start afresh, run: ingest drop %[2]s", f.Step, heir)
+	return fmt.Errorf("%s was renamed to %s, so it is held. Use the new name; to go back to the old one, "+
+		"give the stream renamed_from: %[2]s; or to start afresh, run: ingest drop %[2]s", f.Step, heir)
 }
 
 // Predecessor names a stream that is gone, had the same source as a flow that has never run, and left its data.
