@@ -171,6 +171,9 @@ func (f *Found) part(ctx context.Context, s *Session, h hit, isFound bool, among
 		return sqlb.Select(sqlb.Matching(sqlb.Where(rows, inRange), places, []string{placeName}), columns), err
 	case isFound:
 		return sqlb.Select(sqlb.Where(rows, inRange), columns), err
+	case hasGaps && h.count <= mostListedPlaces && s.Dialect() == sqlb.DuckDB && err == nil:
+		isGone, err := isPlacedAt(ctx, s, places)
+		return sqlb.Select(sqlb.Where(rows, sqlb.And(among, sqlb.F("NOT ($1)", isGone))), columns), err
 	case hasGaps: // a join keeps no order
 		others := sqlb.Lacking(sqlb.Where(rows, sqlb.And(among)), places, []string{placeName})
 		return sqlb.F("$1 ORDER BY $2", sqlb.Select(others, columns), foundPlace), err
