@@ -44,6 +44,7 @@ func TestBucket(t *testing.T) {
 		"Renamed": testRenamedInBucket,
 		"Branch":  testBranchOfBucket,
 		"Forget":  testForgetInBucket,
+		"Retract": testRetractInBucket,
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := &site{T: t, S3Proxy: server.Proxy(t), url: testkit.S3Folder()}

@@ -104,7 +104,8 @@ func (c *Changes) Net(ctx context.Context, s *Session, insertsOnly bool) (went, 
 		return nil, nil, err
 	}
 	count := func(rows sqlb.SQL) error {
-		counts, err := engine.One(ctx, s, sqlb.Select(rows, sqlb.F("count(CASE WHEN $1 < 0 THEN 1 END), count(CASE WHEN $1 > 0 THEN 1 END)", netSign)))
+		bySign := sqlb.F("count(CASE WHEN $1 < 0 THEN 1 END), count(CASE WHEN $1 > 0 THEN 1 END)", netSign)
+		counts, err := engine.One(ctx, s, sqlb.Select(rows, bySign))
 		if err == nil {
 			went.netted, went.nettedRows = sqlb.Where(rows, sqlb.F("$1 < 0", netSign)), counts.Int(0)
 			came.netted, came.nettedRows = sqlb.Where(rows, sqlb.F("$1 > 0", netSign)), counts.Int(1)

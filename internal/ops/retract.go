@@ -162,18 +162,25 @@ func (r Retraction) commit(ctx context.Context, run *workspace.Run, env *flow.En
 		}
 		return err
 	})
-	done.Warnings = append(done.Warnings, keepers(env.Graph, load)...)
+	done.Warnings = append(done.Warnings, sideEffects(env.Graph, load)...)
 	return done, err
 }
 
-// keepers says which tables and sinks downstream keep what they were given.
-func keepers(g *pipeline.Graph, load *pipeline.Flow) (warnings []string) {
-	for _, f := range g.WithDownstream([]*pipeline.Flow{load}) {
+// sideEffects says which tables and sinks downstream keep what they were given, or change more than that.
+func sideEffects(g *pipeline.Graph, load *pipeline.Flow) (warnings []string) {
+	downstream := g.WithDownstream([]*pipeline.Flow{load})
+	for _, f := range downstream {
+		joined := slices.IndexFunc(f.Reads, func(node *pipeline.Node) bool {
+			return node != f.From.Node && node.View() == nil && hasAny(downstream, node.Flows...)
+		})
 		switch {
 		case !f.IsEnabled() || len(f.Problems) > 0:
 		case f.OnChange() == pipeline.ReadChanges && f.KeepsHistory():
 			warnings = append(warnings, fmt.Sprintf("%s is a record of the changes to %s, so it keeps its rows and gets this as one more",
 				f.Node, f.From))
+		case f.Refine != nil && joined >= 0:
+			warnings = append(warnings, fmt.Sprintf("%s may have copied values from %s, so it is rebuilt, and all its rows get today's values",
+				f.Node, f.Reads[joined]))
 		case f.Deliver != nil:
 			if sink, err := f.Sink(); err == nil && !sink.SendsChanges {
 				warnings = append(warnings, fmt.Sprintf("%s sends no deletes, so its target keeps the rows that it was sent", f.Node))

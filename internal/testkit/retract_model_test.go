@@ -51,7 +51,9 @@ var retractables = map[string]retractable{
 	"dedupe": {
 		streams: streamA + "dedupe_keys: [k], columns: [k, v], " + judged + summed, tables: []string{"silver.a", setAside, "gold.sums"},
 	},
-	"scd1": {streams: streamA + changes + ", sequence_by: [seq], ignore_null_updates: true" + summed, tables: []string{"silver.a", "gold.sums"}},
+	"scd1": {
+		streams: streamA + changes + ", sequence_by: [seq], ignore_null_updates: true" + summed, tables: []string{"silver.a", "gold.sums"},
+	},
 	"scd2 with truncates": {
 		streams: streamA + changes + ", sequence_by: [seq], scd_type: 2, apply_as_truncates: op = 't'" + summed,
 		tables:  []string{"silver.a", setAside, "gold.sums"},
@@ -151,7 +153,8 @@ func (m *model) land(folder string) {
 	keys := m.random.Perm(5)
 	for i := range 2 + m.random.IntN(4) {
 		m.records++
-		r := modelRecord{m.records, m.random.IntN(5), m.random.IntN(5), m.random.IntN(12), []string{"u", "u", "u", "u", "d", "t", ""}[m.random.IntN(7)]}
+		kinds := []string{"u", "u", "u", "u", "d", "t", ""}
+		r := modelRecord{m.records, m.random.IntN(5), m.random.IntN(5), m.random.IntN(12), kinds[m.random.IntN(len(kinds))]}
 		if m.snapshots {
 			r.k = keys[i]
 		}

@@ -171,7 +171,8 @@ func (r *retraction) promote(ctx context.Context, firsts, gone sqlb.SQL) error {
 		return left(f.Name)
 	})
 	keys := pick(r.store.Schema, mapped(r.DedupeKeys, r.storedName))
-	promoted, err := r.s.Stage(ctx, sqlb.F("SELECT $1 FROM ($2) AS a JOIN ($3) AS b ON $4", sqlb.List(columns...), firsts, gone, matching(keys)))
+	promoted, err := r.s.Stage(ctx,
+		sqlb.F("SELECT $1 FROM ($2) AS a JOIN ($3) AS b ON $4", sqlb.List(columns...), firsts, gone, matching(keys)))
 	if err != nil {
 		return err
 	}

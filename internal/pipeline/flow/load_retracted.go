@@ -167,7 +167,8 @@ func (l *load) leaveOutRetracted(ctx context.Context, b *Batch, landed landing) 
 		return err
 	}
 	record := schema.Field{Name: schema.HelperPrefix + ReceiptRecord, Type: recordColumn.Type}
-	rows = sqlb.Repeat(sqlb.Where(rows, sqlb.F("$1 IS NOT NULL", sqlb.Ident(ReceiptRecord))), []string{ReceiptRecord}, sqlb.Ident(ReceiptCount))
+	rows = sqlb.Where(rows, sqlb.F("$1 IS NOT NULL", sqlb.Ident(ReceiptRecord)))
+	rows = sqlb.Repeat(rows, []string{ReceiptRecord}, sqlb.Ident(ReceiptCount))
 	for role, count := range map[lake.Role]*int64{lake.Target: &b.Report.Written, lake.Malformed: &b.Report.Quarantined} {
 		if *count == 0 {
 			continue
