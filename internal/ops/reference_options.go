@@ -47,6 +47,10 @@ func optionGroups() []group {
 func connectorGroups(kind, field string, schemes []string, optionsOf func(scheme string) func() any) []group {
 	var groups []group
 	var defaults []any
+	// Plain files come first, since the page describes a shared option where it first occurs.
+	if i := slices.Index(schemes, "file"); i > 0 {
+		schemes = slices.Concat(schemes[i:i+1], schemes[:i], schemes[i+1:])
+	}
 	for _, scheme := range schemes {
 		newOptions := optionsOf(scheme)
 		if newOptions == nil {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"ingest/controltable"
+	"ingest/internal/metadata"
 	"ingest/templates"
 )
 
@@ -14,7 +15,7 @@ const pageIntroduction = `# Fields
 
 <!-- Generated from the declarations in the code: go test ./internal/ops -update -->
 
-Every key that the metadata accepts. [Metadata](metadata.md) explains how rows are written and changed, and
+Every key that the metadata accepts. [Metadata](metadata.md) explains how streams are written and changed, and
 ` + "`ingest schema`" + ` prints the same declarations as a JSON Schema for editors.
 `
 
@@ -82,7 +83,7 @@ func fieldsPage() string {
 	var p page
 	file, row := controltable.FileFields(), controltable.RowFields()
 	p.WriteString(pageIntroduction)
-	p.heading(2, "A row", "A key in YAML is a column of `streams` in `control.db`.")
+	p.heading(2, "A stream", "Each key in YAML is also a column of `streams` in `control.db`.")
 	p.fields(row, true)
 	p.heading(3, "An item of `expectations`", "")
 	p.fields(membersOf(row, "expectations"), false)
@@ -125,19 +126,47 @@ func (p *page) builtins() {
 }
 
 func (p *page) options() {
-	p.heading(2, "Options", "A row's `options` are those of its source or sink, together with the common ones. Any other is an error.")
-	for _, g := range optionGroups() {
-		if len(g.specs) == 0 {
-			continue
+	p.heading(2, "Options", "A stream's `options` are those of its source or sink, together with the common ones. Any other is an error.")
+	groups := slices.DeleteFunc(optionGroups(), func(g group) bool { return len(g.specs) == 0 })
+	for i, g := range groups {
+		shared, own := sharedOptions(g.specs, groups[:i])
+		p.heading(3, g.title, shared)
+		if len(own) > 0 {
+			p.header("option", "type", "default", "meaning")
 		}
-		p.heading(3, g.title, "")
-		p.header("option", "type", "default", "meaning")
-		for _, spec := range g.specs {
-			if spec.Secret {
-				spec.Type = "secret"
-			}
-			typeName, _, _ := strings.Cut(strings.TrimPrefix(spec.Type, "a "), " such as")
-			p.row(code(spec.Name), typeOrChoices(typeName, spec.Choices), code(spec.Default), spec.Doc)
+		for _, spec := range own {
+			p.row(optionCells(spec)...)
 		}
 	}
+}
+
+func optionCells(spec metadata.OptionSpec) []string {
+	if spec.Secret {
+		spec.Type = "secret"
+	}
+	typeName, _, _ := strings.Cut(strings.TrimPrefix(spec.Type, "a "), " such as")
+	return []string{code(spec.Name), typeOrChoices(typeName, spec.Choices), code(spec.Default), spec.Doc}
+}
+
+// sharedOptions names the options that earlier groups have described already, and returns the others.
+func sharedOptions(specs []metadata.OptionSpec, earlier []group) (text string, own []metadata.OptionSpec) {
+	const worthAReference = 3
+	var sentences []string
+	own = specs
+	for _, g := range earlier {
+		var names []string
+		rest := slices.DeleteFunc(slices.Clone(own), func(spec metadata.OptionSpec) bool {
+			same := slices.ContainsFunc(g.specs, func(other metadata.OptionSpec) bool {
+				return slices.Equal(optionCells(other), optionCells(spec))
+			})
+			if same {
+				names = append(names, code(spec.Name))
+			}
+			return same
+		})
+		if len(names) >= worthAReference {
+			own, sentences = rest, append(sentences, fmt.Sprintf("As under *%s*: %s.", g.title, strings.Join(names, ", ")))
+		}
+	}
+	return strings.Join(sentences, "\n"), own
 }

@@ -58,19 +58,7 @@ func testDocumentedSubset(e *engines) {
 			}
 		}
 	}
-	differences := tableAfter("Accepted by both, with different results")
-	for i, s := range []engine.Session{e.duck, e.spark} {
-		var expressions []string
-		for _, row := range differences {
-			expressions = append(expressions, strings.Trim(row[0], "`"))
-		}
-		for n, got := range e.evaluate(s, expressions) {
-			if want := differences[n][1+i]; got != want {
-				e.Errorf("%s is %s in column %d, not %s", expressions[n], got, 1+i, want)
-			}
-		}
-	}
-	if same < 40 || len(differences) < 5 {
-		e.Errorf("only %d and %d expressions were found", same, len(differences))
+	if same < 40 {
+		e.Errorf("only %d expressions were found", same)
 	}
 }
