@@ -104,8 +104,16 @@ func boundsOf(ctx context.Context, s *Session, kinds sqlb.SQL, columns schema.Sc
 		return 0, sqlb.SQL{}, err
 	}
 	var bounds []sqlb.SQL
+	canList := row.Int(0) <= mostListed && s.Dialect() == sqlb.DuckDB
 	for i, f := range ranged {
 		low, high, nulls := row[1+3*i], row[2+3*i], row.Int(3+3*i)
+		if low.Valid && nulls == 0 && canList && f.Type.IsInteger() && low != high {
+			listed, err := isListed(ctx, s, sqlb.Ident(f.Name), kinds)
+			if err != nil {
+				return 0, listed, err
+			}
+			bounds, canList = append(bounds, listed), false
+		}
 		if low.Valid && nulls == 0 {
 			bounds = append(bounds, sqlb.F("$1 BETWEEN $2 AND $3",
 				sqlb.Ident(f.Name), sqlb.Cast(sqlb.String(low.String), f.Type), sqlb.Cast(sqlb.String(high.String), f.Type)))
@@ -171,8 +179,8 @@ func (f *Found) part(ctx context.Context, s *Session, h hit, isFound bool, among
 		return sqlb.Select(sqlb.Matching(sqlb.Where(rows, inRange), places, []string{placeName}), columns), err
 	case isFound:
 		return sqlb.Select(sqlb.Where(rows, inRange), columns), err
-	case hasGaps && h.count <= mostListedPlaces && s.Dialect() == sqlb.DuckDB && err == nil:
-		isGone, err := isPlacedAt(ctx, s, places)
+	case hasGaps && h.count <= mostListed && s.Dialect() == sqlb.DuckDB && err == nil:
+		isGone, err := isListed(ctx, s, foundPlace, places)
 		return sqlb.Select(sqlb.Where(rows, sqlb.And(among, sqlb.F("NOT ($1)", isGone))), columns), err
 	case hasGaps: // a join keeps no order
 		others := sqlb.Lacking(sqlb.Where(rows, sqlb.And(among)), places, []string{placeName})
