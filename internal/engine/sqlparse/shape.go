@@ -334,7 +334,8 @@ func (h *shaper) selectColumns(list span) []Column {
 	columns := make([]Column, len(parts))
 	for i, part := range parts {
 		n, body := items[i], part
-		c := Column{SQL: h.render(part, edits{h.replace, h.fixed.after}), Many: n.find(ofClass("STAR")) != nil, Generates: n.find(h.isGenerator) != nil}
+		c := Column{SQL: h.render(part, edits{h.replace, h.fixed.after})}
+		c.Many, c.Generates = n.find(ofClass("STAR")) != nil, n.find(h.isGenerator) != nil
 		if n.text("alias") != "" {
 			c.Alias, body = h.withoutAlias(part)
 		}

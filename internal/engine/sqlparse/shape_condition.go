@@ -97,7 +97,9 @@ func (h *shaper) conjuncts(part span) (conjuncts []Conjunct) {
 }
 
 // loose are the words that bind no more tightly than a comparison.
-var loose = []string{"not", "is", "isnull", "notnull", "in", "between", "and", "symmetric", "like", "ilike", "similar", "any", "all", "some"}
+var loose = []string{
+	"not", "is", "isnull", "notnull", "in", "between", "and", "symmetric", "like", "ilike", "similar", "any", "all", "some",
+}
 
 func (h *shaper) comparison(part span) Conjunct {
 	ts, conjunct := h.tokens, Conjunct{Value: h.value(part)}

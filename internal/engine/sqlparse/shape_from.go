@@ -190,7 +190,7 @@ func (h *shaper) part(i int) (Part, int) {
 	ts := h.tokens
 	parts, end := ts.dotted(i)
 	if h.nodeAt(i, ofClass("COLUMN_REF")) != nil && !h.lambdas[i] {
-		return Part{Column: parts}, end
+		return Part{Column: h.withoutLayer(i, parts)}, end
 	}
 	if h.isOver(i) {
 		return Part{Over: true}, i + 1
@@ -227,6 +227,19 @@ func (h *shaper) part(i int) (Part, int) {
 		call.Filter, end = h.value(filter), ts.next(end+1)
 	}
 	return Part{Aggregate: call}, end
+}
+
+// withoutLayer gives layer.table.column as its text is written out, under the table's alias.
+func (h *shaper) withoutLayer(i int, parts []string) []string {
+	if _, rewritten := h.fixed.replace[i]; !rewritten || len(parts) < 3 {
+		return parts
+	}
+	for _, ref := range h.refs {
+		if ref.alias != "" && strings.EqualFold(ref.String(), parts[0]+"."+parts[1]) {
+			return slices.Concat([]string{ref.alias}, parts[2:])
+		}
+	}
+	return parts
 }
 
 // isBucket matches time_bucket(width, c), date_trunc(unit, c), tumble(c, width), CAST(c AS DATE) and c::DATE.

@@ -94,7 +94,8 @@ func (p *plan) merged(scope *scope, mode mode) *sqlparse.Select {
 // finish computes the select list and what follows GROUP BY from the state.
 func (m *merger) finish(names []string) *sqlparse.Select {
 	s := m.query
-	finished := &sqlparse.Select{Partitions: s.Partitions, Windows: m.finishValue(m.key(s.Windows)), Qualify: m.finishValue(m.having(s.Qualify))}
+	finished := &sqlparse.Select{Partitions: s.Partitions}
+	finished.Windows, finished.Qualify = m.finishValue(m.key(s.Windows)), m.finishValue(m.having(s.Qualify))
 	for i := range s.Columns {
 		value := m.finishValue(m.entry(i))
 		if i < len(names) {

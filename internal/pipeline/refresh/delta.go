@@ -143,7 +143,7 @@ func (a algebra) supplies(source sqlparse.Source, column []string) bool {
 // within returns the name of the source's column that a reference may mean.
 func within(source sqlparse.Source, column []string) (string, bool) {
 	qualifier := strings.Join(column[:len(column)-1], ".")
-	matches := qualifier == "" || strings.EqualFold(qualifier, source.Name) || len(column) == 3 && strings.EqualFold(column[1], source.Name)
+	matches := qualifier == "" || strings.EqualFold(qualifier, source.Name)
 	return column[len(column)-1], matches && !source.Renames
 }
 

@@ -13,8 +13,7 @@ import (
 func (p *plan) limited(original *sqlparse.Select) sqlparse.Relation {
 	s, limit := *original, *original.Limit
 	s.Limit, s.Columns, limit.Order = nil, slices.Clone(s.Columns), nil
-	if slices.ContainsFunc(s.From, func(source sqlparse.Source) bool { return p.anywhere(source.Relation, isOrdered) }) &&
-		len(original.Limit.Order) == 0 {
+	if len(original.Limit.Order) == 0 && p.readsOrdered(original) {
 		return p.refuse("its LIMIT may depend on the ORDER BY of a subquery; put the two together")
 	}
 	outputs := fields(p.columnsOf(&s)).Names()

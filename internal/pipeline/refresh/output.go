@@ -19,7 +19,8 @@ func (r *run) hasRules() bool {
 }
 
 func (r *run) shape(columns schema.Schema) shape {
-	return shape{columns: columns, partitionBy: r.PartitionBy, layout: lake.Layout{ClusterBy: r.ClusterBy}, identity: r.identity, unread: r.Unread}
+	layout := lake.Layout{ClusterBy: r.ClusterBy}
+	return shape{columns: columns, partitionBy: r.PartitionBy, layout: layout, identity: r.identity, unread: r.Unread}
 }
 
 func (r *run) judge(rows sqlb.SQL) (*rules.Verdict, error) {

@@ -87,7 +87,8 @@ func (s *scope) expand(value sqlparse.Value, visible int) sqlparse.Value {
 const mostParts = 5000
 
 func splice(outer, inner sqlparse.Value) sqlparse.Value {
-	parts := slices.Concat(outer.Parts, []sqlparse.Part{{SQL: sqlb.F("("), Edge: true}}, inner.Parts, []sqlparse.Part{{SQL: sqlb.F(")"), Edge: true}})
+	opening, closing := []sqlparse.Part{{SQL: sqlb.F("("), Edge: true}}, []sqlparse.Part{{SQL: sqlb.F(")"), Edge: true}}
+	parts := slices.Concat(outer.Parts, opening, inner.Parts, closing)
 	return sqlparse.Value{Parts: parts, Hidden: outer.Hidden || inner.Hidden}
 }
 
