@@ -121,7 +121,7 @@ func changeRows(ctx context.Context, s *lake.Session, table *lake.Draft, change 
 		return d.Effect, w.err
 	}
 	files := w.holding(table.Table, d.Minus, names, true)
-	w.spend(lake.RowsIn(files), writeCost)
+	w.spend(lake.RowsIn(files), rewriteCost)
 	if table.DeletionVectors {
 		return w.markRows(table, files, d, want)
 	}

@@ -229,11 +229,10 @@ func (r *run) choose() Choice {
 	default:
 		why = r.loadChanges()
 	}
-	if why == "" && m.Types != r.types {
-		why = "the columns of an input changed"
-	}
 	if why == "" && m.Stages != r.plan.digest() {
-		why = "its state was laid out otherwise, or by an earlier version"
+		why = "its state needs another layout"
+	} else if why == "" && m.Types != r.types {
+		why = "the columns of an input changed"
 	}
 	if why != "" {
 		return Choice{Full, why}

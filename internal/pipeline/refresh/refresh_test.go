@@ -286,7 +286,7 @@ func TestLeftJoinToALargerTable(t *testing.T) {
 		"LEFT JOIN (SELECT id, who FROM silver.p) p USING (who)"}
 	w.check(view, "first refresh")
 	w.write("silver.o", "", g.rows("silver.o", 30))
-	w.check(view, Full)
+	w.check(view, "another layout")
 	for _, remove := range []string{"n < 3", "id % 2 = 0"} {
 		for _, table := range tables {
 			w.correct(table, map[bool]string{true: remove, false: "id % 3 = 0"}[table == "silver.o"], g.rows(table, 5))
