@@ -121,10 +121,10 @@ func changeRows(ctx context.Context, s *lake.Session, table *lake.Draft, change 
 		return d.Effect, w.err
 	}
 	files := w.holding(table.Table, d.Minus, names, true)
-	w.spend(lake.RowsIn(files), rewriteCost)
 	if table.DeletionVectors {
 		return w.markRows(table, files, d, want)
 	}
+	w.spend(lake.RowsIn(files), rewriteCost)
 	stored := w.read(table.Table, files, lake.Read{})
 	// Only the rows that may go are compared whole and counted.
 	surplus := sqlb.F("($1) EXCEPT ALL ($2)", sqlb.Matching(stored, d.Minus, names), d.Minus)

@@ -16,6 +16,9 @@ func (p *plan) limited(original *sqlparse.Select) sqlparse.Relation {
 	if len(original.Limit.Order) == 0 && p.readsOrdered(original) {
 		return p.refuse("its LIMIT may depend on the ORDER BY of a subquery; put the two together")
 	}
+	if len(original.Limit.Order) == 0 && sqlparse.Relation(original) == p.query && !p.anywhere(original, isGrouped) {
+		return p.refuse("its LIMIT has no ORDER BY, so the query stops at the first rows that it finds")
+	}
 	outputs := fields(p.columnsOf(&s)).Names()
 	scope, width := &scope{plan: p, query: original}, len(outputs)
 	for _, key := range original.Limit.Order {

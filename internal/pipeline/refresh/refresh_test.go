@@ -214,6 +214,7 @@ func TestReasons(t *testing.T) {
 		"SELECT k FROM silver.t ORDER BY k LIMIT 100 PERCENT":                                          "LIMIT",
 		"SELECT k, current_date > DATE '2000-01-01' AS late FROM silver.t":                             "clock",
 		"SELECT k FROM (SELECT k, 1 AS today FROM silver.t) t(k, current_date) WHERE current_date = 1": "clock",
+		"SELECT k FROM silver.t LIMIT 5":                                                               "no ORDER BY",
 		"SELECT k FROM silver.t WHERE random() < 2":                                                    "randomness",
 		"SELECT (SELECT median(k) FROM silver.t WHERE k <= a.k) AS m FROM silver.t a":                  "correlated",
 		"SELECT (SELECT sum(k)) AS n FROM silver.t":                                                    "outer query",
