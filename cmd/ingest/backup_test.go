@@ -43,15 +43,19 @@ func (r *rig) shell(script string, args ...string) {
 	}
 }
 
-// documented returns the commands of the block in docs/operations.md that has some text, for another folder.
-func documented(t *testing.T, text, folder string) string {
-	page, _ := os.ReadFile("../../docs/operations.md")
-	for _, block := range strings.Split(string(page), "```sh\n")[1:] {
-		if commands, _, _ := strings.Cut(block, "```"); strings.Contains(commands, text) {
-			return strings.ReplaceAll(commands, "/mnt/backups/monday", folder)
+// documented returns the guide's commands from the one that starts with first to the next that starts with last, for another folder.
+func documented(t *testing.T, first, last, folder string) (script string) {
+	page, _ := os.ReadFile("../../docs/guides/back-up-and-restore.md")
+	for _, step := range guideSteps(string(page)) {
+		if script == "" && !strings.HasPrefix(step.command, first) {
+			continue
+		}
+		script += step.command + "\n"
+		if strings.HasPrefix(step.command, last) {
+			return strings.ReplaceAll(script, "../backups/monday", folder)
 		}
 	}
-	t.Fatalf("no commands with %q are documented", text)
+	t.Fatalf("no commands from %q to %q are documented", first, last)
 	return ""
 }
 
@@ -65,7 +69,7 @@ func TestTheDocumentedBackupOfALiveWorkspaceCarriesOn(t *testing.T) {
 	var folders []string
 	for i := range 2 {
 		folders = append(folders, filepath.Join(backups, fmt.Sprint(i)))
-		backup := exec.CommandContext(t.Context(), "sh", "-ec", documented(t, "ingest backup", folders[i]))
+		backup := exec.CommandContext(t.Context(), "sh", "-ec", documented(t, "ingest backup", "ingest backup", folders[i]))
 		backup.Dir, backup.Stderr = r.dir, os.Stderr
 		// With one file a batch, the run commits all through the backup.
 		for range 8 {
@@ -81,7 +85,7 @@ func TestTheDocumentedBackupOfALiveWorkspaceCarriesOn(t *testing.T) {
 	r.run(exitFailed, "backup", r.path("lake/copy"))
 	for _, folder := range folders {
 		r.must(os.RemoveAll(r.path("before-restore")))
-		r.shell(documented(t, "before-restore", folder))
+		r.shell(documented(t, "mkdir before-restore", "ingest sync", folder))
 		r.want(everyLayer, layersOf(files))
 		r.want("SELECT count(*) FROM silver.by_sql", fmt.Sprint(2*files))
 	}

@@ -165,7 +165,8 @@ func sharedOptions(specs []metadata.OptionSpec, earlier []group) (text string, o
 			return same
 		})
 		if len(names) >= worthAReference {
-			own, sentences = rest, append(sentences, fmt.Sprintf("As under *%s*: %s.", g.title, strings.Join(names, ", ")))
+			own = rest
+			sentences = append(sentences, fmt.Sprintf("It takes %s, as described under *%s*.", strings.Join(names, ", "), g.title))
 		}
 	}
 	return strings.Join(sentences, "\n"), own
