@@ -94,6 +94,30 @@ func (t *Table) recordsOf(ctx context.Context, name string) (records []record, m
 	return records, s.masker(), err
 }
 
+// Versions returns what a row has been, newest first, as an environment would load it today.
+func (t *Table) Versions(ctx context.Context, env, name string) (rows []Row, err error) {
+	records, _, err := t.recordsOf(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	s, err := readState(ctx, t.db)
+	if err != nil {
+		return nil, controldb.Explain(err)
+	}
+	for _, r := range slices.Backward(records) {
+		if r.next == "" {
+			continue
+		}
+		s.rows = map[string]cells{keyOf(name): parseCells(r.next)}
+		m, err := s.load(env)
+		if err != nil {
+			return nil, err
+		}
+		rows = append(rows, m.Streams[0].Row)
+	}
+	return rows, nil
+}
+
 // Rollback makes a row what it was at a version, as a new version, and returns what that changed.
 // Like a SQL edit, it stands until YAML changes the same fields. It touches no data.
 // The history keeps no secret that was written out, so the row's present one takes its place.

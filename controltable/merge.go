@@ -2,10 +2,8 @@ package controltable
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"ingest/internal/metadata"
 )
@@ -15,8 +13,10 @@ type Report struct {
 	Changes []Change `json:"changes"`
 	// Definitions are the changes to settings, variables, environments, templates and grants.
 	Definitions []Difference `json:"definitions,omitempty"`
-	// Conflicts are fields that both SQL and YAML changed. Their rows stay as they were.
+	// Conflicts are fields that both SQL and YAML changed. They stay as they were, and the rest of their rows is applied.
 	Conflicts []Problem `json:"conflicts,omitempty"`
+	// Disputes are the same conflicts, with both values, for Settle.
+	Disputes []Dispute `json:"-"`
 	// Refusals are mistakes that keep a whole file out. All that it declared stays as it was.
 	Refusals []Problem `json:"refusals,omitempty"`
 	Warnings []Problem `json:"warnings,omitempty"`
@@ -42,11 +42,17 @@ type merger struct {
 	files  []*yamlFile
 	force  bool
 	masker masker
+	// ruling settles one dispute.
+	ruling *ruling
 }
 
 func merge(old *state, raw []rawFile, fingerprint string, force bool) (*state, Report) {
-	m := merger{state: old.clone(), force: force}
-	if fingerprint == old.fingerprint && !force {
+	return (&merger{force: force}).merge(old, raw, fingerprint)
+}
+
+func (m *merger) merge(old *state, raw []rawFile, fingerprint string) (*state, Report) {
+	m.state = old.clone()
+	if fingerprint == old.fingerprint && !m.force {
 		m.warnOfDeleted()
 		return m.state, m.Report
 	}
@@ -164,71 +170,6 @@ func (m *merger) mergeFile(file *yamlFile, present map[string]bool) {
 			m.mergeRow(file.name, row)
 		}
 	}
-}
-
-func (m *merger) mergeRow(file string, row metadata.Value) {
-	written := cellsOf(row)
-	name, key := written["name"], keyOf(written["name"])
-	current := m.rows[key]
-	was, known := m.origins[key]
-	for name, cell := range written {
-		written[name] = m.masker.unmasked(findField(rowFields, name), cell, current[name])
-	}
-	base := was.said(written, current)
-	conflict := func(field, message string) Problem {
-		if isSQLFile(file) {
-			message = strings.ReplaceAll(message, "the YAML", "the file")
-		}
-		return Problem{placeInFile(file, positionAt(row, field)), name, field, message}
-	}
-	next := written
-	var conflicts []Problem
-	switch {
-	case current != nil:
-		next = current
-		for i := range rowFields {
-			f := &rowFields[i]
-			cell, stored := written[f.Name], current[f.Name]
-			if sameCell(f, cell, stored) || known && sameCell(f, cell, base[f.Name]) {
-				continue
-			}
-			next = next.with(f.Name, cell)
-			if !known || !sameCell(f, stored, base[f.Name]) {
-				conflicts = append(conflicts, conflict(f.Name, m.conflictMessage(f, cell, stored, known)))
-			}
-		}
-	case !known || was.removed || m.force:
-	case len(m.masker.differences(base, written)) == 0:
-		m.Warnings = append(m.Warnings, conflict("", deletedBySQL))
-		next = nil
-	default:
-		conflicts = append(conflicts, conflict("", "conflict: the YAML changes a row that was deleted from control.db; "+
-			"`ingest apply --force` puts it back, or remove it from the YAML"))
-	}
-	if len(conflicts) > 0 && !m.force {
-		m.Conflicts = append(m.Conflicts, conflicts...)
-		if known {
-			m.origins[key] = origin{was.name, file, was.cells, placesOf(row), was.removed}
-		}
-		return
-	}
-	m.origins[key] = origin{name, file, written.json(), placesOf(row), false}
-	m.change(key, next, file, "")
-}
-
-func (m *merger) conflictMessage(f *Field, written, stored string, known bool) string {
-	show := func(cell string) string {
-		if v := m.masker.shownCell(f, cell); !v.IsEmpty() {
-			return fmt.Sprintf("%.200s", v.JSON())
-		}
-		return "nothing"
-	}
-	cause := "was also changed in control.db"
-	if !known {
-		cause = "belongs to a row that was inserted into control.db directly"
-	}
-	return fmt.Sprintf("conflict: this %s, which has %s where the YAML has %s; "+
-		"`ingest apply --force` takes the YAML's, or make the two agree", cause, show(stored), show(written))
 }
 
 // change replaces a row and reports it. The action, unless given, is insert or update.

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"ingest/controltable"
 )
@@ -21,7 +22,7 @@ func TestASQLEditStandsUntilYAMLChangesThatField(t *testing.T) {
 	const clash = "streams: [{name: a, source: third, filter: x > 3}, {name: b, source: in}]"
 	w.contains(w.yaml(clash), "insert b", `metadata.yaml:1:44: stream a: filter: conflict`, `"x > 2" where the YAML has "x > 3"`, "--force")
 	w.contains(w.apply(false), "conflict")
-	w.equal(w.load("").Find("a").Source, "other")
+	w.equal(w.load("").Find("a").Source, "third")
 	w.equal(w.apply(true), "update a")
 	w.equal(w.sql("SELECT source, filter FROM streams WHERE name = 'a'"), "third|x > 3")
 
@@ -145,4 +146,55 @@ func TestPreviewCreatesNothing(t *testing.T) {
 	if files, _ := os.ReadDir(w.dir); len(files) != 1 || len(outcome.Before.Streams) != 0 || outcome.After.Find("a").Filter != "x" {
 		t.Errorf("files %v, outcome %s", files, encode(outcome))
 	}
+}
+
+func TestRulesMergeByNameAndAConflictHoldsBackOnlyItself(t *testing.T) {
+	w := newWorkspace(t)
+	w.yaml("streams: [{name: a, source: in, expectations: [{name: both, expr: x}, {name: gone, expr: x}, {name: ours, expr: x}]}]")
+	w.sql(`UPDATE streams SET owner = 'ana', expectations =
+	  '[{"name":"both","expr":"y"},{"name":"gone","expr":"x"},{"name":"ours","expr":"y"},{"name":"added","expr":"y"}]'`)
+	const clash = `streams: [{name: a, source: in, pipeline: hr, owner: bob,
+	  expectations: [{name: both, expr: z}, {name: ours, expr: x}, {name: strict, expr: z, action: fail}]}]`
+	w.contains(w.yaml(clash), "update a", "conflict: both was also changed", "owner: conflict")
+	const rest = `{"name":"ours","expr":"y"},{"name":"strict","expr":"z","action":"fail"},{"name":"added","expr":"y"}]`
+	w.equal(w.sql("SELECT pipeline, owner, expectations FROM streams"), `hr|ana|[{"name":"both","expr":"y"},`+rest)
+
+	// A conflict does not keep a row disabled that was gone for a moment.
+	w.equal(w.yaml("streams: []"), "disable a")
+	w.contains(w.yaml(clash), "owner: conflict")
+	w.equal(w.sql("SELECT enabled FROM streams"), "1")
+
+	report, err := w.Unapplied(t.Context())
+	w.must(err)
+	rule, owner := report.Disputes[0], report.Disputes[1]
+	w.equal(encode([]any{rule.Item, rule.Written, owner.Stored, owner.Written}), `["both",{"name":"both","expr":"z"},"ana","bob"]`)
+	w.must(w.Settle(t.Context(), "ana", rule.ID(), controltable.FileSide))
+	w.contains(w.Settle(t.Context(), "ana", rule.ID(), controltable.StoredSide), "settled already")
+	w.must(w.Settle(t.Context(), "ana", owner.ID(), controltable.StoredSide))
+	w.equal(w.yaml(clash+" # touched"), "")
+	w.equal(w.sql("SELECT owner, expectations FROM streams"), `ana|[{"name":"both","expr":"z"},`+rest)
+}
+
+func TestAWatcherLeavesAFileInTheMiddleOfASave(t *testing.T) {
+	w := newWorkspace(t)
+	var watcher controltable.Watcher
+	now := time.Now()
+	look := func(text string, after time.Duration) string {
+		w.write("metadata.yaml", text)
+		now = now.Add(after)
+		_, err := watcher.Apply(t.Context(), w.Table, "serve", now)
+		w.must(err)
+		return w.sql("SELECT group_concat(name || source) FROM streams WHERE enabled")
+	}
+	const first, second = "streams:\n- {name: a, source: x}\n", "- {name: b, source: x}\n"
+	w.equal(look(first+second, 0), "ax,bx")
+	for _, part := range []string{"", "", first, first, first + second} {
+		w.equal(look(part, 3*time.Second), "ax,bx")
+	}
+	w.equal(w.sql("SELECT count(*) FROM streams_history"), "2")
+	const edited = first + "- {name: b, source: y}\n"
+	w.equal(look(edited, time.Second), "ax,bx")
+	w.equal(look(edited, time.Second), "ax,by")
+	w.equal(look(first, time.Second), "ax,by")
+	w.equal(look(first, 6*time.Second), "ax")
 }

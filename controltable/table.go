@@ -55,21 +55,30 @@ func (t *Table) Load(ctx context.Context, env string) (*Metadata, error) {
 
 // Apply writes the YAML that changed to the table. With force, YAML wins each conflict.
 func (t *Table) Apply(ctx context.Context, actor string, force bool) (report Report, err error) {
+	return t.apply(ctx, actor, force, func([]rawFile, string) bool { return true })
+}
+
+func (t *Table) appliedFingerprint(ctx context.Context) (applied string, err error) {
+	err = t.db.QueryRowContext(ctx, "SELECT ifnull(max(fingerprint), '') FROM yaml_applied").Scan(&applied)
+	return applied, controldb.Explain(err)
+}
+
+// apply leaves alone the files that isReady does not accept.
+func (t *Table) apply(ctx context.Context, actor string, force bool, isReady func([]rawFile, string) bool) (report Report, err error) {
 	files, fingerprint, err := readFiles(t.dir)
 	if err != nil {
 		return report, err
 	}
-	var applied string
-	err = t.db.QueryRowContext(ctx, "SELECT ifnull(max(fingerprint), '') FROM yaml_applied").Scan(&applied)
+	applied, err := t.appliedFingerprint(ctx)
 	if err != nil {
-		return report, controldb.Explain(err)
+		return report, err
 	}
-	if applied == fingerprint && !force {
+	if !isReady(files, fingerprint) || applied == fingerprint && !force {
 		return report, t.forgetSecrets(ctx)
 	}
 	err = t.edit(ctx, actor, func(s *state) error {
 		// Read again under the lock, so that a slow process cannot undo a later edit.
-		if files, fingerprint, err = readFiles(t.dir); err != nil {
+		if files, fingerprint, err = readFiles(t.dir); err != nil || !isReady(files, fingerprint) {
 			return err
 		}
 		var next *state

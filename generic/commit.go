@@ -118,7 +118,8 @@ func (a *attempt) giveUp(err error) {
 		return
 	}
 	for t, report := range a.failed {
-		a.run.record(t, flow.Report{Technique: report.Technique, Rules: report.Rules, Checks: report.Checks, Warnings: report.Warnings}, false)
+		t.tried = report.Rules
+		a.run.record(t, flow.Report{Technique: report.Technique, Checks: report.Checks, Warnings: report.Warnings}, false)
 	}
 }
 

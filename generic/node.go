@@ -11,6 +11,7 @@ import (
 	"ingest/internal/fault"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
+	"ingest/internal/pipeline/rules"
 	"ingest/internal/workspace"
 	"ingest/templates"
 )
@@ -28,8 +29,10 @@ type task struct {
 	partial bool
 	changed bool
 	// more is set when the last batch left a backlog.
-	more    bool
-	report  flow.Report
+	more   bool
+	report flow.Report
+	// tried is how the rules fared on a batch that was not committed, and that the next try reads again.
+	tried   []rules.Count
 	started time.Time
 	elapsed time.Duration
 	watch   engine.Stopwatch

@@ -87,7 +87,7 @@ func (r *run) begin(t *task) {
 	if t.status == Running {
 		return
 	}
-	t.status, t.err, t.started = Running, nil, time.Now()
+	t.status, t.err, t.tried, t.started = Running, nil, nil, time.Now()
 	r.writer.Flow(eventlog.Flow{Stream: t.flow.Name, Target: t.flow.Node.String(), Status: Running, Started: t.started})
 	r.observe(r.outcome(t))
 }
@@ -136,6 +136,7 @@ func (r *run) entry(t *task) eventlog.Flow {
 	return eventlog.Flow{
 		Stream: outcome.Stream, Target: outcome.Target, Status: t.status, Started: t.started, Seconds: outcome.Seconds,
 		Technique: outcome.Technique, Reason: outcome.Reason, Error: outcome.Error, Counts: t.report.Counts, Rules: t.report.Rules,
+		Tried: t.tried, Reasons: t.report.Reasons, Rebuilt: t.changed && t.report.Technique == flow.Full,
 		Checks: t.report.Checks, Times: t.watch.Times(), Idle: !t.changed && t.status != Failed && !t.isSlow(),
 	}
 }
@@ -151,6 +152,8 @@ func (r *run) outcome(t *task) Flow {
 		Filtered: report.Filtered, Rescued: report.Rescued, Seconds: math.Round(elapsed.Seconds()*1000) / 1000,
 		Technique: report.Technique, Reason: report.Reason, Engine: report.Engine, Expectations: []Expectation{}, Checks: []Check{},
 	}
+	report.Rules = slices.Clone(report.Rules)
+	report.Add(flow.Report{Rules: t.tried})
 	for _, count := range report.Rules {
 		outcome.Expectations = append(outcome.Expectations, Expectation(count))
 	}

@@ -44,6 +44,7 @@ type service struct {
 	options   ServeOptions
 	limits    *limits
 
+	files    controltable.Watcher
 	env      *flow.Env
 	metadata string // what env was built from
 	problems []string
@@ -127,7 +128,11 @@ func (s *service) report(ctx context.Context, problems []string) {
 }
 
 func (s *service) reload(ctx context.Context) error {
-	applied, err := s.workspace.ApplyYAML(ctx, workspace.Actor())
+	table, err := s.workspace.Control()
+	if err != nil {
+		return err
+	}
+	applied, err := s.files.Apply(ctx, table, workspace.Actor(), time.Now())
 	if err != nil {
 		return err
 	}

@@ -7,10 +7,12 @@ package quarantine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"ingest/controltable"
 	"ingest/generic"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
@@ -29,12 +31,63 @@ type Request struct {
 	Where string
 	// IDs pick rows by the id that `ingest quarantine list` shows.
 	IDs []int64
+	// Seen, if set, keeps the request to rows that the caller has looked at.
+	Seen *Seen
+	// MaxRemoved, if set, is how many rows a replay may drop or filter. Beyond it, the error is a RemovalError.
+	MaxRemoved *int64
+	// SkipYAML goes by the control table as it is, without applying the YAML first.
+	SkipYAML bool
 	// Accept names checks whose failure does not hold a replay back.
 	Accept []string
 	// Wait waits for a run that holds the table.
 	Wait bool
 	// Actor is who asked, for the event log. The default is the system's user.
 	Actor string
+}
+
+// Seen is a quarantine at one moment. Ids rise within an epoch, and a full refresh starts the next epoch.
+type Seen struct {
+	Epoch  string
+	LastID int64
+}
+
+// ErrRebuilt is the error for a quarantine whose rows have new ids since they were Seen.
+var ErrRebuilt = errors.New("the quarantine was rebuilt since these rows were shown, so nothing was changed; look at it again")
+
+// RemovalError is the error for a replay that would remove more than MaxRemoved rows.
+type RemovalError struct{ Rows int64 }
+
+func (e RemovalError) Error() string {
+	return fmt.Sprintf("today's filter or a drop rule would remove %d of these rows: they would leave the quarantine, "+
+		"and not reach the table", e.Rows)
+}
+
+// check refuses a batch that goes beyond what the caller agreed to. Some rows may have been removed before it.
+func (r Request) check(batch *flow.Batch, before lake.Counts) error {
+	if r.Seen != nil && r.Seen.Epoch != batch.Tx.Base().Epoch {
+		return ErrRebuilt
+	}
+	removed := batch.Report.Dropped + batch.Report.Filtered
+	if r.MaxRemoved != nil && removed > 0 && removed+before.Dropped+before.Filtered > *r.MaxRemoved {
+		return RemovalError{removed}
+	}
+	return nil
+}
+
+func (r Request) choice() flow.Choice {
+	choice := flow.Choice{Rule: r.Rule, Where: r.Where, IDs: r.IDs}
+	if r.Seen != nil {
+		choice.Through = r.Seen.LastID
+	}
+	return choice
+}
+
+func (r Request) env(ctx context.Context, w *generic.Workspace, actor string) (*flow.Env, controltable.Report, error) {
+	if !r.SkipYAML {
+		return w.Apply(ctx, actor)
+	}
+	env, err := w.Current(ctx)
+	return env, controltable.Report{}, err
 }
 
 // Outcome says what became of the rows picked: Read = Written + Dropped + Quarantined + Filtered.
@@ -63,7 +116,7 @@ type action func(context.Context, *flow.Env, *pipeline.Flow, *flow.Batch, flow.C
 
 func act(ctx context.Context, w *generic.Workspace, request Request, verb string, do action) (Outcome, error) {
 	actor := cmp.Or(request.Actor, workspace.Actor())
-	env, applied, err := w.Apply(ctx, actor)
+	env, applied, err := request.env(ctx, w, actor)
 	if err != nil {
 		return Outcome{}, err
 	}
@@ -96,13 +149,17 @@ func act(ctx context.Context, w *generic.Workspace, request Request, verb string
 		return Outcome{}, err
 	}
 	run.Accepted = accepted
-	choice, status := flow.Choice{Rule: request.Rule, Where: request.Where, IDs: request.IDs}, eventlog.OK
+	choice, status := request.choice(), eventlog.OK
 	for _, f := range flows {
 		var report flow.Report
 		err = run.Transact(ctx, f.Node, func(tx *lake.Tx) error {
 			batch := &flow.Batch{Tx: tx, Session: env.Session(f)}
 			defer batch.Session.Close()
 			if err := do(ctx, env, f, batch, choice); err != nil {
+				return err
+			}
+			if err := request.check(batch, total.Counts); err != nil {
+				tx.Discard(ctx)
 				return err
 			}
 			reports := map[*pipeline.Flow]*flow.Report{}
@@ -114,6 +171,10 @@ func act(ctx context.Context, w *generic.Workspace, request Request, verb string
 			report.Warnings = append(report.Warnings, warnings...)
 			return err
 		})
+		if _, isQuestion := errors.AsType[RemovalError](err); isQuestion {
+			status = eventlog.Canceled
+			break
+		}
 		event := eventlog.Event{Stream: f.Name, Target: f.Node.String(), Level: eventlog.Info, Kind: verb}
 		if err != nil {
 			err, status = fmt.Errorf("%s: %w", f.Name, flow.Place(f, err)), eventlog.Failed

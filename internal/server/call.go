@@ -40,6 +40,8 @@ type failure struct {
 	status   int
 	Message  string                 `json:"error"`
 	Problems []controltable.Problem `json:"problems,omitempty"`
+	// Removes counts the rows that a replay would remove, if that is why it was refused.
+	Removes int64 `json:"removes,omitempty"`
 }
 
 func (f *failure) Error() string { return f.Message }
@@ -87,9 +89,12 @@ func (c *call) identify() (access.Principal, error) {
 }
 
 func (c *call) enter(principal access.Principal, least access.Role) error {
-	env, err := c.state.current(c.ctx)
+	exact, env, err := c.state.current(c.ctx)
 	if err != nil {
 		return err
+	}
+	if c.r.Method != http.MethodGet { // a change is judged by the streams as they are
+		env = exact
 	}
 	c.env, c.scope = env.Over(env.Graph), access.NewScope(env.Graph, principal)
 	if role := c.scope.Highest(); role < least {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+	"unicode"
 
 	"ingest/internal/engine"
 	"ingest/internal/ops/catalog"
@@ -38,7 +39,11 @@ func (c *call) rejectedCSV() error {
 	}
 	session := catalog.NewQuerySession(c.env)
 	defer session.Close()
-	rows, err := c.rejected(session, table)
+	choice, _, err := c.choose(table, c.param("rule"), strings.FieldsFunc(c.param("ids"), unicode.IsPunct), c.param("shown"))
+	if err != nil {
+		return err
+	}
+	rows, err := c.rejected(session, table, choice)
 	if _, none := errors.AsType[flow.Waiting](err); none {
 		return refuse(http.StatusNotFound, "%s has no data yet", table)
 	} else if err != nil {

@@ -19,7 +19,9 @@ type proposal struct {
 	fields controltable.Fields
 	// version is that of the stream as the caller last saw it, or 0 for any.
 	version int
-	outcome *controltable.Outcome
+	// isRepeat is set if the stream is as proposed already, as it is when a request is sent twice.
+	isRepeat bool
+	outcome  *controltable.Outcome
 	// after is the workspace as it would be.
 	after *flow.Env
 }
@@ -43,6 +45,10 @@ func (c *call) propose(isNew bool) (*proposal, error) {
 	if problems := problemsIn(err); len(problems) > 0 {
 		return nil, invalid(problems)
 	} else if err != nil {
+		return nil, err
+	}
+	p.isRepeat = len(p.outcome.Changes) == 0
+	if err := c.checkVersion(p, isNew); err != nil {
 		return nil, err
 	}
 	if p.outcome.After.Find(p.name) == nil {
@@ -83,10 +89,25 @@ func (c *call) readProposal(stream *controltable.Stream) (*proposal, error) {
 		p.fields["name"], _ = json.Marshal(stream.Name) // text always can be
 	case p.name == "" || p.name != strings.TrimSpace(p.name):
 		return nil, invalid([]controltable.Problem{{Field: "name", Message: "a stream needs a name, without spaces"}})
-	case c.env.Graph.Metadata.Find(p.name) != nil:
-		return nil, refuse(http.StatusConflict, "there is already a stream named %q; choose another name", p.name)
+	case c.env.Graph.Metadata.Find(p.name) != nil && !c.hasJustAdded(p):
+		return nil, nameTaken(p.name)
 	}
 	return p, nil
+}
+
+func nameTaken(name string) error {
+	return refuse(http.StatusConflict, "there is already a stream named %q; choose another name", name)
+}
+
+// hasJustAdded reports whether the last change to a stream is the caller's adding it, with no field that the proposal lacks.
+func (c *call) hasJustAdded(p *proposal) bool {
+	revisions, err := c.table.History(c.ctx, p.name)
+	if err != nil || len(revisions) == 0 {
+		return false
+	}
+	last := revisions[len(revisions)-1]
+	isLacking := func(d controltable.Difference) bool { return p.fields[d.Field] == nil }
+	return last.Action == "insert" && last.Stream == p.name && last.Actor == c.scope.Name && !slices.ContainsFunc(last.Changes, isLacking)
 }
 
 // checkUnclaimed keeps a steward from taking over the data of a stream that was deleted.
@@ -187,10 +208,15 @@ func (c *call) save(isNew bool) error {
 	} else if len(found.Problems) > 0 {
 		return invalid(found.Problems)
 	}
-	status := http.StatusCreated
-	if isNew {
-		err = c.table.InsertFields(c.ctx, c.scope.Name, p.fields)
-	} else if status, err = http.StatusOK, c.checkVersion(p); err == nil {
+	if err := c.checkVersion(p, isNew); err != nil { // the trial took a while, and the service may have applied the YAML
+		return err
+	}
+	status := http.StatusOK
+	switch {
+	case p.isRepeat:
+	case isNew:
+		status, err = http.StatusCreated, c.table.InsertFields(c.ctx, c.scope.Name, p.fields)
+	default:
 		err = c.table.Update(c.ctx, c.scope.Name, p.name, p.fields)
 	}
 	if err != nil {
@@ -206,7 +232,13 @@ func (c *call) save(isNew bool) error {
 	}{p.name, len(revisions)})
 }
 
-func (c *call) checkVersion(p *proposal) error {
+// checkVersion refuses a change to a stream that is not as the caller last saw it.
+func (c *call) checkVersion(p *proposal, isNew bool) error {
+	if exists := p.outcome.Before.Find(p.name) != nil; p.isRepeat || !exists {
+		return nil
+	} else if isNew {
+		return nameTaken(p.name)
+	}
 	revisions, err := c.table.History(c.ctx, p.name)
 	if err != nil || p.version == 0 || p.version == len(revisions) || len(revisions) == 0 {
 		return err

@@ -28,6 +28,8 @@ type node struct {
 	LastRun     time.Time `json:"last_run,omitzero"`
 	// Seconds is how long its last run with something to do took.
 	Seconds float64 `json:"seconds,omitempty"`
+	// Runnable are those of its streams that are enabled, and that the caller may run.
+	Runnable []string `json:"runnable,omitempty"`
 }
 
 // invalidStream is a stream so wrong that it makes no table.
@@ -57,10 +59,18 @@ func (c *call) graph() error {
 			broken = append(broken, invalidStream{stream.Name, c.scope.Message(nil, status.Detail)})
 		}
 	}
+	refused := []string{}
+	if c.scope.IsAdmin() {
+		for _, problem := range now.unapplied.Refusals {
+			refused = append(refused, c.Workspace.Scrub(problem.Error()))
+		}
+	}
 	return c.reply(http.StatusOK, struct {
-		Nodes   []node          `json:"nodes"`
-		Invalid []invalidStream `json:"invalid"`
-	}{c.nodes(now), broken})
+		Nodes     []node          `json:"nodes"`
+		Invalid   []invalidStream `json:"invalid"`
+		Conflicts []conflict      `json:"conflicts"`
+		Refused   []string        `json:"refused"`
+	}{c.nodes(now), broken, c.conflictsIn(now.unapplied), refused})
 }
 
 func (c *call) nodes(now *survey) []node {
@@ -77,6 +87,9 @@ func (c *call) node(of *pipeline.Node, now *survey, known *catalog.Catalog) node
 	n := node{Name: of.String(), Layer: of.Target().Layer(), Pipeline: of.Flows[0].Pipeline, Seconds: now.runs[of.String()].Seconds}
 	for _, f := range of.Flows {
 		n.Streams = append(n.Streams, f.Name)
+		if f.IsSwitchedOn() && c.scope.On(of.Target()) >= access.Steward {
+			n.Runnable = append(n.Runnable, f.Name)
+		}
 		for _, read := range f.Reads {
 			if c.scope.Sees(read.Target()) && !slices.Contains(n.Reads, read.String()) {
 				n.Reads = append(n.Reads, read.String())

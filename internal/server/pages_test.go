@@ -183,6 +183,9 @@ func TestPagesOfTheDemo(t *testing.T) {
 	b.click("Review the plan")
 	b.sees("Would warn of")
 	b.shoot("edit")
+	b.click("Pipeline")
+	b.click("Leave")
+	b.sees("Rows in quarantine")
 
 	s.write("landing/orders/late.json", `{"order_id":null,"customer_id":"n/a","channel":"web","quantity":1,"amount":5.00,`+
 		`"ordered_at":"2026-04-01T00:00:00Z","coupon":"A"}`+"\n")

@@ -1,15 +1,11 @@
 package server
 
 import (
-	"context"
-	"encoding/json"
 	"errors"
 	"math"
 	"net/http"
 	"time"
 
-	"ingest/generic"
-	"ingest/internal/engine"
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/lake"
@@ -17,8 +13,6 @@ import (
 	"ingest/internal/ops/catalog"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
-	"ingest/internal/workspace"
-	"ingest/quarantine"
 	"ingest/templates"
 )
 
@@ -76,9 +70,9 @@ func (c *call) namedQuarantine() (pipeline.Table, error) {
 	return table, err
 }
 
-// rejected returns the rows that the parameters rule, column and value pick, with _id first.
-func (c *call) rejected(session *catalog.QuerySession, of pipeline.Table) (sqlb.SQL, error) {
-	rows, columns, err := flow.RejectedRows(c.ctx, c.env, session.Session, of.Node.Flows, flow.Choice{Rule: c.param("rule")})
+// rejected returns the chosen rows that the parameters column and value pick, with _id first.
+func (c *call) rejected(session *catalog.QuerySession, of pipeline.Table, choice flow.Choice) (sqlb.SQL, error) {
+	rows, columns, err := flow.RejectedRows(c.ctx, c.env, session.Session, of.Node.Flows, choice)
 	if err == nil {
 		rows, err = c.matching(session, rows)
 	}
@@ -97,6 +91,8 @@ type rejectedPage struct {
 	// Matching counts the rows that the parameters pick, of which Page is a part.
 	Matching int64 `json:"matching"`
 	Page     grid  `json:"page"`
+	// Shown stands for those rows, so that an action can leave out any that arrive later.
+	Shown string `json:"shown,omitempty"`
 }
 
 func (c *call) rejectedRows() error {
@@ -132,71 +128,16 @@ func (c *call) fill(page *rejectedPage, table pipeline.Table, limit, offset int)
 	for _, count := range counts {
 		page.Rules = append(page.Rules, ruleCount{count[0].String, count.Int(1)})
 	}
-	rows, err := c.rejected(session, table)
+	rows, err := c.rejected(session, table, flow.Choice{Rule: c.param("rule")})
 	if err != nil {
 		return err
 	}
-	if page.Matching, err = engine.Count(c.ctx, session, rows); err != nil {
+	seen, err := c.look(session, table, rows)
+	if err != nil {
 		return err
 	}
+	page.Matching, page.Shown = seen.rows, seen.String()
 	rows = sqlb.F("$1 LIMIT $2 OFFSET $3", rows, sqlb.Int(limit), sqlb.Int(offset))
 	page.Page, err = c.gridOf(session, sqlb.F("SELECT * REPLACE ($1 AS $2) FROM ($3)", sqlb.JSON(failed), failed, rows))
 	return err
-}
-
-func (c *call) replay() error { return c.act(quarantine.Replay, true) }
-
-func (c *call) discard() error { return c.act(quarantine.Discard, false) }
-
-// choice reads which rows to act on. All of them must be asked for in so many words.
-func (c *call) choice(table pipeline.Table) (quarantine.Request, error) {
-	var body struct {
-		All  bool          `json:"all"`
-		Rule string        `json:"rule"`
-		IDs  []json.Number `json:"ids"`
-	}
-	if err := c.read(&body); err != nil {
-		return quarantine.Request{}, err
-	}
-	request := quarantine.Request{Name: table.String(), Rule: body.Rule, Actor: c.scope.Name}
-	if body.All == (body.Rule != "" || len(body.IDs) > 0) {
-		return request, refuse(http.StatusBadRequest, `say which rows: either "all": true, or "rule" or "ids"`)
-	}
-	for _, text := range body.IDs {
-		id, err := text.Int64()
-		if err != nil {
-			return request, refuse(http.StatusBadRequest, "%q is not a row's _id", text)
-		}
-		request.IDs = append(request.IDs, id)
-	}
-	return request, nil
-}
-
-func (c *call) act(do func(context.Context, *generic.Workspace, quarantine.Request) (quarantine.Outcome, error), writesTarget bool) error {
-	table, err := c.namedQuarantine()
-	if err != nil {
-		return err
-	}
-	if c.scope.On(table) < access.Steward || writesTarget && c.scope.On(table.Node.Target()) < access.Steward {
-		return refuse(http.StatusForbidden, "this takes a steward of %s, and for a replay also of the table that it guards", table)
-	}
-	request, err := c.choice(table)
-	if err != nil {
-		return err
-	}
-	// The YAML that changed goes in under the server's name, so that the history does not give it to the caller.
-	if _, err := c.Workspace.ApplyYAML(c.ctx, workspace.Actor()); err != nil {
-		return err
-	}
-	// Once begun, it is finished and logged even if the caller leaves.
-	outcome, err := do(context.WithoutCancel(c.ctx), c.Workspace, request)
-	if errors.Is(err, workspace.ErrBusy) {
-		return refuse(http.StatusConflict, "a run is writing to this table; try again when it has finished")
-	} else if err != nil {
-		return refuse(http.StatusConflict, "%s", c.scope.Message(table.Node.Flows[0], c.Workspace.Scrub(err.Error())))
-	}
-	if !c.scope.IsAdmin() && len(outcome.Warnings) > 0 { // they may be about the YAML of any stream
-		outcome.Warnings = []string{"There were warnings, which only an admin can read."}
-	}
-	return c.reply(http.StatusOK, outcome)
 }

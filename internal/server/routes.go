@@ -31,6 +31,8 @@ var routes = []route{
 	{"GET", "/form", access.Steward, (*call).form},
 	{"GET", "/streams/{name}", access.Viewer, (*call).stream},
 	{"GET", "/streams/{name}/history", access.Viewer, (*call).history},
+	{"GET", "/conflicts", access.Viewer, (*call).conflicts},
+	{"POST", "/conflicts/{id}", access.Steward, (*call).settle},
 	{"POST", "/streams", access.Steward, (*call).create},
 	{"PATCH", "/streams/{name}", access.Steward, (*call).update},
 	{"POST", "/plan", access.Steward, (*call).planNew},

@@ -62,6 +62,8 @@ var routeCases = []struct {
 	{"GET /streams/{name}/history", "/streams/export/history", "", ofShop},
 	{"GET /streams/{name}/history", "/streams/totals/history", "", ofShop},
 	{"GET /streams/{name}/history", "/streams/secret_pay/history", "", ofHR},
+	{"GET /conflicts", "/conflicts", "", anyone},
+	{"POST /conflicts/{id}", "/conflicts/none", `{"keep":"stored"}`, []int{401, 401, 409, 403, 409, 409}},
 	{"POST /plan", "/plan", newView, []int{401, 401, 403, 403, 200, 200}},
 	{"POST /plan", "/plan", newSource, []int{401, 401, 403, 403, 403, 200}},
 	{"POST /streams", "/streams", newView, []int{401, 401, 403, 403, 201, 201}},

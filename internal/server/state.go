@@ -3,11 +3,14 @@ package server
 import (
 	"context"
 	"database/sql"
+	"slices"
 	"sync"
 	"time"
 
+	"ingest/controltable"
 	"ingest/generic"
 	"ingest/internal/metadata/controldb"
+	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
 	"ingest/internal/workspace/eventlog"
 	"ingest/internal/workspace/health"
@@ -18,6 +21,8 @@ const (
 	surveyLife = 250 * time.Millisecond
 	// headLife bounds how long a change that logs no event, such as a run on another host, goes unseen.
 	headLife = 30 * time.Second
+	// filesLife spares merging the YAML at each poll while a conflict stands.
+	filesLife = 2 * time.Second
 	// mostEvents is how many events are worth reading to spare opening every table.
 	mostEvents = 5000
 )
@@ -28,9 +33,9 @@ type state struct {
 	db        *sql.DB
 	events    *eventlog.Log
 
-	building sync.Mutex
-	revision string
-	env      *flow.Env
+	building     sync.Mutex
+	revision     string
+	exact, shown *flow.Env
 
 	surveying sync.Mutex
 	last      *survey
@@ -43,29 +48,34 @@ type survey struct {
 	// flows are by eventlog.StatusKey, and runs by table.
 	flows map[string]health.Flow
 	runs  map[string]eventlog.FlowRun
+	// unapplied is what of the YAML was held back when it was last read.
+	unapplied controltable.Report
 
-	at, headsAt time.Time
-	lastEvent   int64
+	at, headsAt, filesAt time.Time
+	lastEvent            int64
 }
 
 // current returns the graph of the control table as it is now, so that a change to a grant holds at once.
-func (s *state) current(ctx context.Context) (*flow.Env, error) {
+// The graph that is shown also has the tables of invalid streams.
+func (s *state) current(ctx context.Context) (exact, shown *flow.Env, err error) {
 	s.building.Lock()
 	defer s.building.Unlock()
 	revision, err := controldb.Revision(ctx, s.db)
 	if err != nil {
-		return s.env, err
+		return nil, nil, err
 	}
 	parent, err := s.workspace.ParentRevision(ctx)
 	revision += parent
 	if err != nil || revision == s.revision {
-		return s.env, err
+		return s.exact, s.shown, err
 	}
-	env, err := s.workspace.Current(ctx)
-	if err == nil {
-		s.revision, s.env = revision, env
+	if exact, err = s.workspace.Current(ctx); err != nil {
+		return nil, nil, err
 	}
-	return env, err
+	if shown, err = s.withInvalid(ctx, exact); err == nil {
+		s.revision, s.exact, s.shown = revision, exact, shown
+	}
+	return exact, shown, err
 }
 
 // survey opens only the tables that are being written, or that the event log has new events of.
@@ -80,7 +90,10 @@ func (s *state) survey(ctx context.Context, env *flow.Env) (*survey, error) {
 	if err != nil || len(recent) == 0 && time.Since(last.at) < surveyLife {
 		return last, err
 	}
-	next := &survey{env: last.env, headsAt: last.headsAt, lastEvent: last.lastEvent}
+	next := &survey{env: last.env, headsAt: last.headsAt, lastEvent: last.lastEvent, unapplied: last.unapplied, filesAt: last.filesAt}
+	if time.Since(last.filesAt) > filesLife {
+		next.unapplied, next.filesAt = s.unapplied(ctx), time.Now()
+	}
 	if len(recent) == mostEvents {
 		next.env = env.Over(env.Graph)
 	}
@@ -115,10 +128,43 @@ func (s *survey) take(ctx context.Context, events *eventlog.Log) error {
 	for _, f := range flows {
 		s.flows[eventlog.StatusKey(f.Stream, f.Target)] = f
 	}
+	s.markBlocked()
 	runs, err := events.LastFlowRuns(ctx)
 	for _, run := range runs {
 		s.runs[run.Target] = run
 	}
 	s.at = time.Now()
 	return err
+}
+
+// unapplied reports files that cannot even be listed as refused.
+func (s *state) unapplied(ctx context.Context) (report controltable.Report) {
+	table, err := s.workspace.Control()
+	if err == nil {
+		report, err = table.Unapplied(ctx)
+	}
+	if err != nil && ctx.Err() == nil {
+		report.Refusals = []controltable.Problem{{Message: err.Error()}}
+	}
+	return report
+}
+
+// markBlocked carries a failure downstream. A flow that ran by itself found nothing new, but is not up to date.
+func (s *survey) markBlocked() {
+	stuck := map[*pipeline.Node]bool{}
+	for _, f := range s.env.Graph.Flows((*pipeline.Flow).IsEnabled) {
+		key := eventlog.StatusKey(f.Name, f.Node.String())
+		h := s.flows[key]
+		for _, input := range f.Reads {
+			// A stream's own load runs with it, and what it took before it failed goes on.
+			isOwnLoad := input.Flows[0].Load != nil && input.Flows[0].Stream == f.Stream
+			if stuck[input] && !isOwnLoad && slices.Contains([]string{"", eventlog.OK, health.Behind}, h.Status) {
+				h.Status, h.Detail = eventlog.Skipped, input.String()+" was not brought up to date"
+				s.flows[key] = h
+			}
+		}
+		if slices.Contains([]string{eventlog.Failed, eventlog.Skipped, health.Invalid}, h.Status) {
+			stuck[f.Node] = true
+		}
+	}
 }

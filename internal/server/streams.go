@@ -102,13 +102,15 @@ func (c *call) history() error {
 	return c.ok("revisions", revisions)
 }
 
+var hiddenValue = json.RawMessage(`"` + access.Hidden + `"`)
+
 // shown hides the values of the fields that are outside a scope.
 func shown(scope *access.Scope, stream *controltable.Stream, changes []controltable.Difference) []controltable.Difference {
 	changes = append([]controltable.Difference{}, changes...)
 	for i := range changes {
 		for _, value := range []*json.RawMessage{&changes[i].Old, &changes[i].New} {
 			if *value != nil && !scope.SeesField(stream, changes[i].Field, *value) {
-				*value = json.RawMessage(`"` + access.Hidden + `"`)
+				*value = hiddenValue
 			}
 		}
 	}

@@ -29,26 +29,45 @@ func (c *call) describeTable() error {
 	if err != nil {
 		return err
 	}
+	now, err := c.state.survey(c.ctx, c.env)
+	if err != nil {
+		return err
+	}
+	for i, f := range table.Node.Flows { // only the whole graph tells whether an input is stuck
+		if h := now.flows[eventlog.StatusKey(f.Name, f.Node.String())]; h.Status == eventlog.Skipped {
+			described[0].Writers[i].Status, described[0].Writers[i].Detail = h.Status, known.Detail(f, h)
+		}
+	}
+	conflicts := slices.DeleteFunc(c.conflictsIn(now.unapplied), func(one conflict) bool {
+		return catalog.Flow(c.env.Graph, one.Stream, table.Node.String()) == nil
+	})
 	return c.reply(http.StatusOK, struct {
 		catalog.Table
-		Role access.Role `json:"role"`
-	}{described[0], c.scope.On(table)})
+		Role      access.Role `json:"role"`
+		Conflicts []conflict  `json:"conflicts"`
+	}{described[0], c.scope.On(table), conflicts})
 }
 
 func (c *call) tableRuns() error {
 	table, err := c.namedTable()
 	limit, badLimit := c.number("limit", 50, 1, 1000)
-	if err := errors.Join(err, badLimit); err != nil {
+	offset, badOffset := c.number("offset", 0, 0, math.MaxInt32)
+	if err := errors.Join(err, badLimit, badOffset); err != nil {
 		return err
 	}
-	runs, err := c.events.FlowRuns(c.ctx, table.String(), time.Time{}, limit)
+	runs, err := c.events.FlowRuns(c.ctx, table.String(), time.Time{}, offset+limit+1)
 	if err != nil {
 		return err
 	}
+	more := len(runs) > offset+limit
+	runs = runs[min(offset, len(runs)):min(offset+limit, len(runs))]
 	for i, run := range runs {
 		runs[i].Error, runs[i].Reason = c.scope.Message(catalog.Flow(c.env.Graph, run.Stream, run.Target), run.Error), c.scope.Redact(run.Reason)
 	}
-	return c.ok("runs", runs)
+	return c.reply(http.StatusOK, struct {
+		Runs []eventlog.FlowRun `json:"runs"`
+		More bool               `json:"more"`
+	}{runs, more})
 }
 
 func (c *call) lineage() error {

@@ -28,7 +28,8 @@ type Hit struct {
 	Private bool     `json:"private,omitempty"`
 	// Contract has the types that the table promises, by column; of a column, only its own.
 	Contract map[string]string `json:"contract,omitempty"`
-	// Matched says where the best word was found: name, stream, column, tag, comment, owner, pipeline, private or contract.
+	// Matched says where the best word was found: name, stream, column, tag, comment, owner, pipeline, private, contract,
+	// rule, check or source.
 	Matched string `json:"matched"`
 
 	score int
@@ -53,7 +54,7 @@ func (c *Catalog) Search(ctx context.Context, text string) ([]Hit, error) {
 			continue
 		}
 		t := labels(of)
-		about := placesOf(of, t)
+		about := c.placesOf(of, t)
 		hit := Hit{Name: t.Name, Table: t.Name, Layer: t.Layer, Comment: t.Comment, Owner: t.Owner, Tags: t.Tags}
 		hit.Private, hit.Contract = t.Private, t.Contract
 		if hit.match(words, about, nil) {
@@ -84,7 +85,7 @@ func (c *Catalog) Search(ctx context.Context, text string) ([]Hit, error) {
 	return hits, ctx.Err()
 }
 
-func placesOf(of pipeline.Table, t Table) []place {
+func (c *Catalog) placesOf(of pipeline.Table, t Table) []place {
 	_, bare, _ := strings.Cut(t.Name, ".")
 	places := []place{{"name", t.Name, 8}, {"name", bare, 8}, {"comment", t.Comment, 3}, {"owner", t.Owner, 2}, {"pipeline", t.Pipeline, 1}}
 	if t.Private {
@@ -98,6 +99,18 @@ func placesOf(of pipeline.Table, t Table) []place {
 	}
 	for _, f := range of.Node.Flows {
 		places = append(places, place{"stream", f.Name, 2})
+		if of.Role != lake.Target {
+			continue
+		}
+		for _, rule := range f.Definition.Expectations {
+			places = append(places, place{"rule", rule.Name, 2})
+		}
+		for _, check := range f.Definition.Checks {
+			places = append(places, place{"check", check.Name, 2})
+		}
+		if f.Load != nil {
+			places = append(places, place{"source", c.outside(f.Definition.Source, f), 1})
+		}
 	}
 	return places
 }

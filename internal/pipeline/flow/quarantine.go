@@ -23,6 +23,8 @@ type Choice struct {
 	Where string
 	// IDs are values of Arrival.
 	IDs []int64
+	// Through, if set, leaves out the rows whose Arrival is later.
+	Through int64
 }
 
 // ErrNoQuarantine marks a name that means no quarantine.
@@ -74,6 +76,9 @@ func (c Choice) condition(ctx context.Context, env *Env, s *lake.Session, flows 
 	}
 	if len(c.IDs) > 0 {
 		conditions = append(conditions, sqlb.F("$1 IN ($2)", sqlb.Ident(Arrival.Name), sqlb.List(sqlb.Each(c.IDs, sqlb.Int)...)))
+	}
+	if c.Through > 0 {
+		conditions = append(conditions, sqlb.F("$1 <= $2", sqlb.Ident(Arrival.Name), sqlb.Int(c.Through)))
 	}
 	if c.Where != "" {
 		expr, err := env.Parser.Expr(ctx, c.Where, s.Dialect())

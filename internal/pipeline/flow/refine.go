@@ -259,7 +259,7 @@ func (r *refine) admit(ctx context.Context, in *rules.Input, bad unparsed) (err 
 		}
 	}
 	first := nextArrival(r.Tx) + r.Report.Read
-	r.Report.Add(Report{Counts: lake.Counts{Read: bad.count, Quarantined: bad.count}})
+	r.Report.Add(Report{Counts: lake.Counts{Read: bad.count, Quarantined: bad.count}, Reasons: map[string]int64{rules.Malformed: bad.count}})
 	if err := r.Rules.CheckShare(r.Report.Counts); err != nil {
 		return err
 	}
@@ -288,7 +288,7 @@ func (r *refine) judge(ctx context.Context, in rules.Input) (*rules.Verdict, err
 	}
 	verdict, err := r.set.Judge(ctx, r.Session, in)
 	if err == nil {
-		r.Report.Add(Report{Counts: verdict.Counts, Rules: verdict.Rules})
+		r.Report.Add(Report{Counts: verdict.Counts, Rules: verdict.Rules, Reasons: verdict.Reasons})
 		r.Report.warn(verdict.Warning)
 		err = verdict.Failure
 	}

@@ -14,6 +14,7 @@ func (r *refine) quarantineLate(ctx context.Context, verdict *rules.Verdict, lat
 		return nil
 	}
 	r.Report.Quarantined += late.Count
+	r.Report.Add(Report{Reasons: map[string]int64{rules.TooLate: late.Count}})
 	r.Report.Written -= late.Count - late.Left
 	r.Report.Filtered -= late.Left
 	rows := verdict.RejectAll(rules.TooLate, "a later event of its key has expired under retain.events; a full refresh puts it in its place")

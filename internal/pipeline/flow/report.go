@@ -14,8 +14,10 @@ type Report struct {
 	// Technique is how the table was brought up to date, and Reason why, where that needs saying.
 	Technique, Reason string
 	// Engine is set when the flow did not run on the engine that its stream names.
-	Engine        string
-	Rules         []rules.Count
+	Engine string
+	Rules  []rules.Count
+	// Reasons counts the rows that were quarantined for something other than a rule, such as malformed.
+	Reasons       map[string]int64
 	Checks        []rules.CheckResult
 	SchemaChanges []string
 	// Guesses say what was detected about each file.
@@ -38,6 +40,12 @@ func (r *Report) Add(later Report) {
 		} else {
 			r.Rules = append(r.Rules, count)
 		}
+	}
+	for name, rows := range later.Reasons {
+		if r.Reasons == nil {
+			r.Reasons = map[string]int64{}
+		}
+		r.Reasons[name] += rows
 	}
 	r.Checks = append(r.Checks, later.Checks...)
 	r.SchemaChanges, r.Guesses = append(r.SchemaChanges, later.SchemaChanges...), append(r.Guesses, later.Guesses...)

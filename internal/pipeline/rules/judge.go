@@ -44,6 +44,8 @@ type Count struct {
 type Verdict struct {
 	lake.Counts
 	Rules []Count
+	// Reasons counts the rows that were quarantined for something other than a rule, by the reason's name.
+	Reasons map[string]int64
 	// Columns are the output of `columns`, and Meta the columns that ingest added and it did not replace.
 	Columns, Meta schema.Schema
 	// Passed selects the rows that go on: Columns, Meta, the input's Carry, and Op if the flow has cdc_keys.
@@ -186,6 +188,11 @@ func (p *plan) count(ctx context.Context) (v *Verdict, failed int64, err error) 
 		count(&v.Rules[n].Passed, sqlb.And(p.soundFor(r), sqlb.Ident(passed(n))))
 		count(&v.Rules[n].Failed, reasons[n].applies)
 	}
+	builtIn := reasons[len(p.set.rules):]
+	rejected := make([]int64, len(builtIn))
+	for n, r := range builtIn {
+		count(&rejected[n], sqlb.And(fateIs(fateQuarantined), r.applies))
+	}
 	// Computing every column here brings its errors out before anything is written.
 	for _, f := range p.columns {
 		if !slices.ContainsFunc(p.outputs, func(o output) bool { return o.input != nil && o.name == f.Name }) {
@@ -198,6 +205,10 @@ func (p *plan) count(ctx context.Context) (v *Verdict, failed int64, err error) 
 	}
 	for i, target := range targets {
 		*target = row.Int(i)
+	}
+	v.Reasons = map[string]int64{}
+	for n, r := range builtIn {
+		v.Reasons[r.name] = rejected[n]
 	}
 	v.Written = v.Read - v.Filtered - v.Quarantined - v.Dropped - failed
 	return v, failed, nil

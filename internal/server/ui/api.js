@@ -13,6 +13,7 @@ export class Failure extends Error {
     super(body.error);
     this.status = status;
     this.problems = body.problems ?? [];
+    this.removes = body.removes ?? 0;
   }
 }
 

@@ -1,7 +1,7 @@
 import { fill, go, h, link } from './dom.js';
 import { get, session } from './api.js';
 import { ago, sentence } from './format.js';
-import { card, empty, notice, tag } from './widgets.js';
+import { card, confirm, empty, notice, tag } from './widgets.js';
 import { pipelinePage } from './pages/pipeline.js';
 import { tablePage } from './pages/table.js';
 import { qualityPage } from './pages/quality.js';
@@ -9,15 +9,19 @@ import { quarantinePage } from './pages/quarantine.js';
 import { eventsPage } from './pages/events.js';
 import { searchPage } from './pages/search.js';
 import { editorPage } from './pages/editor.js';
+import { conflictsPage } from './pages/conflicts.js';
 
 // Each page, by the first step of its address, with its section in the top bar.
 const pages = new Map([
   ['', [pipelinePage, 'pipeline']], ['table', [tablePage, 'pipeline']], ['edit', [editorPage, 'pipeline']], ['new', [editorPage, 'pipeline']],
   ['quality', [qualityPage, 'quality']], ['quarantine', [quarantinePage, 'quarantine']], ['events', [eventsPage, 'events']], ['search', [searchPage]],
+  ['conflicts', [conflictsPage, 'pipeline']],
 ]);
 
 const [main, nav, search, account] = ['page', 'nav', 'search', 'account'].map((id) => document.getElementById(id));
 let visit = new AbortController();
+// The page that is shown, if it holds an edit that would be lost: {address, hasEdits}.
+let guarded = null;
 
 function failurePage(failure) {
   const title = { 0: 'No connection', 403: 'Not allowed', 404: 'Not found' }[failure.status] ?? 'Something went wrong';
@@ -35,7 +39,8 @@ async function content(signal) {
   if (!page) return failurePage({ status: 404, message: 'There is no such page.' });
   const query = Object.fromEntries(new URLSearchParams(parameters));
   if (first === 'search' || document.activeElement !== search.elements.q) search.elements.q.value = (first === 'search' && query.q) || '';
-  return page({ name: decodeURIComponent(name), query, signal, reload: show });
+  const guard = (hasEdits) => { if (!signal.aborted) guarded = { address: location.href, hasEdits }; };
+  return page({ name: decodeURIComponent(name), query, signal, guard, reload: show });
 }
 
 // The address that serve prints has a token after the #, which no server is sent. It must not stay in the browser's history.
@@ -46,7 +51,22 @@ function takeTokenFromAddress() {
   history.replaceState(null, '', '#/');
 }
 
+async function mayLeave() {
+  return !guarded?.hasEdits() || await confirm('Leave without saving?', 'Your changes to this form are not saved, and would be lost.', 'Leave') === 'yes';
+}
+
+// The address has changed by now, so the form's is put back while the question is open.
+async function navigate(event) {
+  if (!guarded?.hasEdits()) return show(event);
+  if (location.href === guarded.address) return null;
+  history.pushState(null, '', guarded.address);
+  if (!await mayLeave()) return null;
+  guarded = null;
+  return history.back();
+}
+
 async function show(event) {
+  guarded = null;
   takeTokenFromAddress();
   visit.abort();
   visit = new AbortController();
@@ -83,7 +103,8 @@ function signInPage() {
     h('button.primary', 'Sign in'));
 }
 
-function signOut() {
+async function signOut() {
+  if (!await mayLeave()) return;
   session.token = null;
   show();
 }
@@ -117,7 +138,8 @@ addEventListener('keydown', (event) => {
     search.elements.q.select();
   }
 });
-addEventListener('hashchange', show);
+addEventListener('hashchange', navigate);
+addEventListener('beforeunload', (event) => { if (guarded?.hasEdits()) event.preventDefault(); });
 addEventListener('signedout', () => {
   session.me = null;
   show();

@@ -6,7 +6,7 @@ const statuses = {
   ok: ['Up to date', 'good'], running: ['Running', 'busy'], failed: ['Failed', 'bad'], invalid: ['Invalid', 'bad'],
   stale: ['Stale', 'warn'], skipped: ['Blocked', 'warn'], killed: ['Interrupted', 'warn'], canceled: ['Canceled', 'quiet'],
   behind: ['Behind', 'quiet'], waiting: ['Waiting', 'quiet'], new: ['Not run yet', 'quiet'], disabled: ['Disabled', 'quiet'],
-  inherited: ['From the parent', 'quiet'], slow: ['Slow', 'warn'],
+  inherited: ['From the parent', 'quiet'], slow: ['Slow', 'warn'], unknown: ['Unknown', 'quiet'],
 };
 
 export const toneOf = (name) => statuses[name]?.[1] ?? 'quiet';
@@ -36,6 +36,8 @@ export function notice(tone, title, text, ...actions) {
   return h(`.notice.${tone}`, { role: tone === 'bad' && 'alert' }, h('div', h('strong', title), text && h('p', text)), actions);
 }
 
+export const outOfDate = (failure) => notice('warn', 'This view is out of date', sentence(failure.message));
+
 export function stats(...items) {
   return h('dl.stats', items.filter(Boolean).map(([label, value, tone]) => h('div', h('dt', label), h(`dd${tone ? `.${tone}` : ''}`, value))));
 }
@@ -50,7 +52,7 @@ export function listing(columns, items, pageSize = 50) {
   const more = h('button.more', { type: 'button', onclick: extend });
   function extend() {
     const shown = body.children.length;
-    body.append(...items.slice(shown, shown + pageSize).map((item) => h('tr', columns.map(([, cell, kind]) => h('td', { class: kind }, cell(item))))));
+    body.append(...items.slice(shown, shown + pageSize).map((item) => h('tr', columns.map(([title, cell, kind]) => h('td', { class: kind, 'data-label': typeof title === 'string' && title }, cell(item))))));
     more.hidden = body.children.length === items.length;
     more.textContent = `Show more (${count(items.length - body.children.length)} left)`;
   }
@@ -82,17 +84,16 @@ export function finder(columns, query, find) {
   return h('form.finder', { onsubmit }, column, text, h('button', 'Find'));
 }
 
-// bars draws a small history, with the newest at the right.
-export function bars(points, measure, describe, tone) {
+// bars draws a small history, with the newest at the right. Histories that are compared share the value of a full bar.
+export function bars(points, measure, describe, tone, most = Math.max(...points.map(measure))) {
   const [width, height] = [180, 26];
   const slots = Math.max(points.length, 15);
   const step = width / slots;
-  const most = Math.max(...points.map(measure)) || 1;
   const label = points.length ? `Latest: ${describe(points.at(-1))}` : 'No runs';
   return svg('svg', { class: `bars ${tone}`, width, height: height + 2, role: 'img', 'aria-label': label },
     svg('rect', { class: 'axis', y: height + 1, width, height: 1 }),
     points.map((point, i) => {
-      const size = Math.max(2, (height * measure(point)) / most);
+      const size = Math.max(2, (height * measure(point)) / (most || 1));
       const shape = { class: measure(point) ? null : 'zero', x: (slots - points.length + i) * step + 1, y: height - size, width: step - 2, height: size, rx: 1 };
       return svg('rect', shape, svg('title', {}, `${instant(point.time)}: ${describe(point)}`));
     }));

@@ -66,9 +66,14 @@ type Flow struct {
 	Seconds                  float64
 	Technique, Reason, Error string
 	lake.Counts
-	Rules  []rules.Count
-	Checks []rules.CheckResult
-	Times  engine.Times
+	// Rules are of the batches that were committed, and Tried of one that was not.
+	Rules, Tried []rules.Count
+	// Reasons counts the rows that were quarantined for something other than a rule.
+	Reasons map[string]int64
+	// Rebuilt means that the flow judged all of its rows again.
+	Rebuilt bool
+	Checks  []rules.CheckResult
+	Times   engine.Times
 	// Idle means that there was nothing to do. Only the flow's status is then recorded.
 	Idle bool
 }
@@ -139,14 +144,7 @@ func (w *writer) flow(runID string, f Flow) {
 	}
 	w.event(event)
 	w.checks(runID, f)
-	for _, rule := range f.Rules {
-		w.insert("expectation_runs", runID, f.Stream, f.Target, started, rule.Name, rule.Action, rule.Passed, rule.Failed)
-		if rule.Failed > 0 {
-			event.Level, event.Kind = Warning, "expectation"
-			event.Message = fmt.Sprintf("rule %s (%s) failed on %d of %d rows", rule.Name, rule.Action, rule.Failed, rule.Passed+rule.Failed)
-			w.event(event)
-		}
-	}
+	w.rules(runID, f)
 }
 
 // Summary gives counts as events show them.
@@ -199,7 +197,7 @@ func (w *writer) closeKilled(host string) {
 func isAlive(pid int) bool { return !errors.Is(syscall.Kill(pid, 0), syscall.ESRCH) }
 
 func (w *writer) trim() {
-	for _, table := range []string{"runs", "flow_runs", "expectation_runs", "check_runs", "events"} {
+	for _, table := range []string{"runs", "flow_runs", "expectation_runs", "expectation_runs_replaced", "check_runs", "events"} {
 		w.exec(`DELETE FROM `+table+` WHERE rowid <= (SELECT max(rowid) FROM `+table+`) - ?`, keptRows)
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"ingest/internal/engine"
 	"ingest/internal/lake"
 	"ingest/internal/metadata/controldb"
-	"ingest/internal/pipeline/rules"
 )
 
 // FlowRun is a flow's recorded outcome in one run.
@@ -83,27 +82,6 @@ func (l *Log) LastTimedRun(ctx context.Context, stream, target string) (last *Ti
 	}, `SELECT run_id, started_at, status, seconds, times FROM flow_runs
 		WHERE target = ? AND stream = ? AND times IS NOT NULL ORDER BY rowid DESC LIMIT 1`, target, stream)
 	return last, err
-}
-
-// RuleRun is how one rule fared in one run.
-type RuleRun struct {
-	Stream, Target string
-	Started        time.Time
-	rules.Count
-}
-
-// RuleRuns returns the counts of every rule since a time, oldest first.
-func (l *Log) RuleRuns(ctx context.Context, since time.Time) (runs []RuleRun, err error) {
-	err = l.each(ctx, func(rows *sql.Rows) error {
-		var r RuleRun
-		var at string
-		err := rows.Scan(&r.Stream, &r.Target, &at, &r.Name, &r.Action, &r.Passed, &r.Failed)
-		r.Started = parseTime(at)
-		runs = append(runs, r)
-		return err
-	}, `SELECT stream, target, started_at, name, action, passed, failed FROM expectation_runs
-		WHERE started_at >= ? ORDER BY rowid`, stamp(since))
-	return runs, err
 }
 
 // Earlier returns the events that match and that keep accepts, newest first, up to the filter's Limit.

@@ -11,7 +11,7 @@ import (
 func (l *Log) Rename(ctx context.Context, from, to string, tables map[string]string) error {
 	return controldb.Write(ctx, l.db, func(tx *sql.Tx) error {
 		w := &writer{tx: tx}
-		for _, log := range []string{"flow_runs", "expectation_runs", "check_runs", "events", "flow_status"} {
+		for _, log := range []string{"flow_runs", "expectation_runs", "expectation_runs_replaced", "check_runs", "events", "flow_status"} {
 			w.exec("UPDATE OR REPLACE "+log+" SET stream = ? WHERE stream = ?", to, from)
 			for was, now := range tables {
 				w.exec("UPDATE OR REPLACE "+log+" SET target = ? WHERE target = ?", now, was)

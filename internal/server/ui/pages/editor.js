@@ -2,8 +2,10 @@ import { fill, go, h, link } from '../dom.js';
 import { Failure, get, path, send } from '../api.js';
 import { sentence } from '../format.js';
 import { action, card, empty, heading, notice, run, toast } from '../widgets.js';
+import { conflictNotice } from './conflicts.js';
 import { inputFor } from './inputs.js';
-import { planView, problemList } from './plan.js';
+import { changeList, planView, problemList } from './plan.js';
+import { differences, rebase } from './rebase.js';
 
 const labels = { sql: 'Query', expectations: 'Rules', gold: 'Gold views', cdc_keys: 'CDC keys', scd_type: 'SCD type', cdc_from: 'CDC from' };
 const hints = { expectations: 'A row passes a rule only if its condition is true, so NULL fails. Of several failed rules, the strongest action wins.' };
@@ -27,19 +29,30 @@ const withCode = (text) => text.split('`').map((part, i) => (i % 2 ? h('code', p
 class Form {
   entries = new Map();
 
-  constructor(declared, row) {
+  // edits are values to show in place of the row's.
+  constructor(declared, row, edits = {}) {
     this.templates = declared.templates;
     this.written = row?.fields ?? { template: this.templates.find(({ name }) => name === 'medallion')?.name ?? this.templates[0].name };
     const editable = row ? row.editable : ['name', ...declared.editable];
     for (const field of declared.fields.filter(({ name }) => editable.includes(name))) {
       const choices = field.name === 'template' ? this.templates.map(({ name }) => name) : field.choices;
-      const input = inputFor({ ...field, choices }, this.written[field.name]);
+      const stored = inputFor({ ...field, choices }, this.written[field.name]);
+      const input = Object.hasOwn(edits, field.name) ? inputFor({ ...field, choices }, edits[field.name]) : stored;
       const hint = h('p.hint', withCode(hints[field.name] ?? field.doc));
       const label = h('label', { for: input.element.id }, labels[field.name] ?? sentence(field.name.replaceAll('_', ' ')));
       const element = h(`.field${wide.includes(field.name) ? '.wide' : ''}`, label, input.element, hint);
-      this.entries.set(field.name, { element, hint, read: input.read, first: JSON.stringify(row ? input.read() : null) });
+      this.entries.set(field.name, { element, hint, read: input.read, first: JSON.stringify(row ? stored.read() : null) });
     }
     this.followTemplate();
+    this.untouched = JSON.stringify(row ? {} : this.changes());
+  }
+
+  hasEdits() {
+    try {
+      return JSON.stringify(this.changes()) !== this.untouched;
+    } catch {
+      return true; // JSON that is half typed
+    }
   }
 
   followTemplate() {
@@ -67,16 +80,41 @@ class Form {
   }
 }
 
-export async function editorPage({ name }) {
-  const [declared, row, graph] = await Promise.all([get('/form'), name ? get(path`/streams/${name}`) : null, name ? get('/graph') : null]);
+export async function editorPage({ name, guard }) {
+  const [declared, opened, graph] = await Promise.all([get('/form'), name ? get(path`/streams/${name}`) : null, name ? get('/graph') : null]);
+  let row = opened;
   if (row?.editable.length === 0) throw new Failure(403, { error: `You are not a steward of ${name}.` });
   const fault = graph?.invalid.find(({ stream }) => stream === name) ?? graph?.nodes.find((node) => node.status === 'invalid' && node.streams.includes(name));
-  const form = new Form(declared, row);
+  let form = new Form(declared, row);
+  const [news, inputs] = [h('.contents'), h('.contents', form.cards(Boolean(row)))];
+  guard(() => form.hasEdits());
   const [planBody, planActions] = [h('.plan-body', { 'aria-live': 'polite' }), h('.bar.foot')];
   let edits = 0;
 
+  // catchUp puts the edits on top of what someone else has saved since the form was opened. It throws any other failure.
+  async function catchUp(failure, fields) {
+    const latest = row && failure.status === 409 && await get(path`/streams/${name}`);
+    if (!latest || latest.version === row.version) throw failure;
+    const theirs = differences(row.fields, latest.fields);
+    form = new Form(declared, latest, rebase(fields, row.fields, latest.fields));
+    row = latest;
+    fill(inputs, form.cards(true));
+    fill(news, notice('warn', `${name} was changed while this form was open`, 'The form now has that change and yours. Where both changed the same thing, it has yours.'),
+      theirs.length > 0 && card('Changed meanwhile', h('.padded', changeList(theirs))));
+    reset();
+    await review();
+  }
+
   async function save(fields, andRun) {
-    const saved = await (row ? send('PATCH', path`/streams/${name}`, { fields, version: row.version }) : send('POST', '/streams', { fields }));
+    let saved;
+    try {
+      saved = await (row ? send('PATCH', path`/streams/${name}`, { fields, version: row.version }) : send('POST', '/streams', { fields }));
+    } catch (failure) {
+      await catchUp(failure, fields);
+      toast('Not saved yet, because the stream has changed. Check the new plan.', 'bad');
+      return;
+    }
+    guard(() => false);
     toast(`Saved ${saved.name}.`);
     go(link('', '', { q: saved.name }));
     if (andRun) await run([saved.name], `Saved ${saved.name}.`);
@@ -91,7 +129,10 @@ export async function editorPage({ name }) {
         fill(planBody, empty('Nothing has changed yet'));
         return;
       }
-      const plan = await send('POST', row ? path`/streams/${name}/plan` : '/plan', { fields });
+      const plan = await send('POST', row ? path`/streams/${name}/plan` : '/plan', { fields, version: row?.version }).catch((failure) => {
+        if (asked === edits) return catchUp(failure, fields);
+        return null;
+      });
       if (asked !== edits) return;
       content = planView(plan);
       // Only the very fields that were planned can be saved.
@@ -122,8 +163,10 @@ export async function editorPage({ name }) {
   return [
     heading(row ? `Edit ${name}` : 'New stream', row?.file && `Declared in ${row.file}. An edit here stands until that file changes the same field.`),
     fault && notice('bad', `${name} is invalid`, fault.detail),
+    graph && conflictNotice(graph.conflicts.filter(({ stream }) => stream === name)),
+    news,
     h('.split.editor',
-      h('form.stack', { oninput: reset, onsubmit }, form.cards(Boolean(row)), h('button', { hidden: true })),
+      h('form.stack', { oninput: reset, onsubmit }, inputs, h('button', { hidden: true })),
       h('aside.card.plan', h('h2', 'Plan'), planBody, planActions)),
   ];
 }

@@ -1,11 +1,13 @@
 import { fill, h, link } from '../dom.js';
 import { every, session, watcher } from '../api.js';
 import { arrange, draw } from '../dag.js';
-import { brief, count, duration, plural, sentence, sum } from '../format.js';
-import { action, card, empty, heading, needsAttention, notice, run, select, stats, status, tableName, toneOf, when } from '../widgets.js';
+import { brief, count, duration, plural, sum } from '../format.js';
+import { action, card, empty, heading, needsAttention, notice, outOfDate, run, select, stats, status, tableName, toneOf, when } from '../widgets.js';
+import { conflictNotice } from './conflicts.js';
 
 const rowsAtOnce = 12;
 const mostOpenTables = 60;
+const mostBanners = 2;
 const leastColumn = { bronze: 0, silver: 1, view: 1, gold: 2, sink: 2 };
 const statusFilters = { '': () => true, attention: needsAttention, running: (name) => name === 'running' };
 
@@ -106,7 +108,7 @@ class Group {
 
 function summary({ nodes, invalid }) {
   const among = (test) => nodes.filter((node) => test(node.status)).length;
-  const [troubled, running, held] = [among(needsAttention) + invalid.length, among(statusFilters.running), sum(nodes, (node) => node.quarantined)];
+  const [troubled, running, held] = [among(needsAttention) + invalid.filter((row) => !nodes.some((node) => node.streams.includes(row.stream))).length, among(statusFilters.running), sum(nodes, (node) => node.quarantined)];
   return stats(
     ['Streams', count(new Set(nodes.flatMap((node) => node.streams)).size)],
     ['Tables', count(nodes.length)],
@@ -116,13 +118,14 @@ function summary({ nodes, invalid }) {
   );
 }
 
-function troubles({ nodes, invalid }) {
-  const all = [
+function troubles({ nodes, invalid, refused }) {
+  const isTold = (node) => node.status === 'invalid' && invalid.some((row) => node.streams.includes(row.stream));
+  return [
+    ...refused.slice(0, 1).map(() => ['A file is not applied; its last good version is in force', refused.join('\n')]),
     ...invalid.map((row) => [`${row.stream} is invalid`, row.detail, session.maySteward && link('edit', row.stream)]),
-    ...nodes.filter((node) => toneOf(node.status) === 'bad').map((node) => [`${node.name} ${node.status === 'failed' ? 'failed' : 'is invalid'}`, node.detail, link('table', node.name)]),
-  ];
-  const most = Math.max(2, invalid.length); // an invalid row has no other place in the graph
-  return all.slice(0, most).map(([title, detail, href]) => notice('bad', title, detail, href && h('a.button', { href }, 'Open')));
+    ...nodes.filter((node) => toneOf(node.status) === 'bad' && !isTold(node))
+      .map((node) => [`${node.name} ${node.status === 'failed' ? 'failed' : 'is invalid'}`, node.detail, link('table', node.name)]),
+  ].map(([title, detail, href]) => notice('bad', title, detail, href && h('a.button', { href }, 'Open')));
 }
 
 function nothingYet() {
@@ -135,9 +138,10 @@ export async function pipelinePage({ query, signal, reload }) {
   const poll = watcher('/graph');
   let graph = await poll();
   let eagerUntil = Date.now() + 3000;
+  let banners = mostBanners;
   const groups = new Map();
   const [connection, figures, alerts, list] = [h('div'), h('div'), h('.stack.brief'), h('.stack')];
-  const isBlank = () => graph.nodes.length + graph.invalid.length === 0;
+  const isBlank = () => graph.nodes.length + graph.invalid.length + graph.refused.length + graph.conflicts.length === 0;
   const wasBlank = isBlank();
 
   const pipelines = [...new Set(graph.nodes.map((node) => node.pipeline))].sort();
@@ -145,10 +149,21 @@ export async function pipelinePage({ query, signal, reload }) {
   const pipeline = select({ 'aria-label': 'Pipeline' }, [['', 'All pipelines'], ...pipelines.map((name) => [name])], query.pipeline);
   const state = select({ 'aria-label': 'Status' }, [['', 'Any status'], ['attention', 'Needs attention'], ['running', 'Running']], query.status);
 
+  const isSought = (name) => name.toLowerCase().includes(text.value.trim().toLowerCase());
+  const chosenNodes = () => graph.nodes.filter((node) => statusFilters[state.value](node.status) && [node.name, ...node.streams].some(isSought));
+
+  // chosenStreams are those that the filters pick, or null if no filter is set.
+  function chosenStreams() {
+    if (!text.value.trim() && !pipeline.value && !state.value) return null;
+    const nodes = chosenNodes().filter((node) => !pipeline.value || node.pipeline === pipeline.value);
+    return [...new Set(nodes.flatMap((node) => (node.runnable ?? []).filter((stream) => isSought(node.name) || isSought(stream))))];
+  }
+  const runner = action('button.primary', 'Run now', () => run(chosenStreams() ?? []));
+
   function drawGroups() {
-    const word = text.value.trim().toLowerCase();
-    const chosen = graph.nodes.filter((node) => statusFilters[state.value](node.status) && [node.name, ...node.streams].some((name) => name.toLowerCase().includes(word)));
-    const nodes = related(graph.nodes, chosen).filter((node) => !pipeline.value || node.pipeline === pipeline.value);
+    const streams = chosenStreams();
+    Object.assign(runner, { textContent: streams ? `Run now (${plural(streams.length, 'stream')})` : 'Run now', disabled: streams?.length === 0 });
+    const nodes = related(graph.nodes, chosenNodes()).filter((node) => !pipeline.value || node.pipeline === pipeline.value);
     const all = new Map(graph.nodes.map((node) => [node.name, node]));
     const calm = (members) => !members.some((node) => needsAttention(node.status));
     const elements = [...Map.groupBy(nodes, (node) => node.pipeline)]
@@ -164,7 +179,13 @@ export async function pipelinePage({ query, signal, reload }) {
 
   function drawAll() {
     fill(figures, summary(graph));
-    const notices = troubles(graph);
+    const all = troubles(graph);
+    const unfold = () => {
+      banners = Infinity;
+      drawAll();
+    };
+    const more = all.length > banners && h('button.link', { onclick: unfold }, `and ${count(all.length - banners)} more`);
+    const notices = [conflictNotice(graph.conflicts), ...all.slice(0, banners), more].filter(Boolean);
     if (notices.map((element) => element.textContent).join('') !== alerts.textContent) fill(alerts, notices);
     drawGroups();
   }
@@ -185,15 +206,14 @@ export async function pipelinePage({ query, signal, reload }) {
       if (isBlank() !== wasBlank && !signal.aborted) reload();
       else if (next) drawAll();
     } catch (failure) {
-      fill(connection, notice('warn', 'This view is out of date', sentence(failure.message)));
+      fill(connection, outOfDate(failure));
     }
   });
 
   if (wasBlank) return [heading('Pipeline'), connection, card(null, nothingYet())];
   drawAll();
-  const runChosen = () => run(pipeline.value ? [...new Set(graph.nodes.filter((node) => node.pipeline === pipeline.value && node.status !== 'disabled').flatMap((node) => node.streams))] : []);
   return [
-    heading('Pipeline', null, session.maySteward && [h('a.button', { href: link('new') }, 'New stream'), action('button.primary', 'Run now', runChosen)]),
+    heading('Pipeline', null, session.maySteward && [h('a.button', { href: link('new') }, 'New stream'), runner]),
     connection, figures, alerts, h('.toolbar', { oninput }, text, pipelines.length > 1 && pipeline, state), list,
   ];
 }

@@ -11,7 +11,7 @@ const spell = (item) => {
   if (isRule(item)) return `${item.name}: ${item.expr} (${item.action ?? 'warn'})`;
   return typeof item === 'string' ? item : JSON.stringify(item);
 };
-const linesOf = (written) => [written ?? []].flat().map(spell);
+export const linesOf = (written) => [written ?? []].flat().map(spell);
 
 // changeList shows, for each field, the lines that go and the lines that come.
 export function changeList(changes) {

@@ -4,6 +4,10 @@ import { count, duration, percent, plural, sum } from '../format.js';
 import { actionTag, bars, card, choices, empty, heading, listing, needsAttention, none, stats, status, tableLink, when } from '../widgets.js';
 
 const periods = [['24 hours', '24'], ['7 days', '168'], ['30 days', '720']];
+const reasons = {
+  malformed: 'the record could not be parsed', expression_error: 'an expression could not be computed', null_key: 'a key is NULL',
+  null_sequence: 'the sequence is NULL', too_late: 'later events of its key had expired',
+};
 const rate = (point) => (point.failed ?? 0) / point.checked;
 const usualSeconds = (point) => (point.seconds ?? 0) / point.runs;
 
@@ -15,10 +19,12 @@ function failedRows(rule) {
 
 function ruleList(rules) {
   const describe = (point) => `${percent(point.failed, point.checked)} of ${plural(point.checked, 'row')} failed`;
+  const highest = rules.reduce((most, rule) => Math.max(most, ...rule.points.map(rate)), 0);
+  const meaning = (rule) => (rule.built_in ? h('span.muted.small', reasons[rule.name]) : h('code.muted.small', rule.expr ?? 'no longer declared'));
   return listing([
-    ['Rule', (rule) => [h('div.name', rule.name), h('code.muted.small', rule.expr ?? 'no longer declared')]],
+    ['Rule', (rule) => [h('div.name', rule.name), meaning(rule)], 'condition'],
     ['Table', (rule) => tableLink(rule.table)], ['Action', (rule) => actionTag(rule.action)],
-    ['Failure rate by run', (rule) => bars(rule.points, rate, describe, rule.action === 'fail' ? 'bad' : 'warn'), 'tight'],
+    [`Failure rate by run, 0 to ${percent(highest, 1)}`, (rule) => bars(rule.points, rate, describe, rule.action === 'fail' ? 'bad' : 'warn', highest), 'tight'],
     ['Latest', (rule) => percent(rule.points.at(-1).failed, rule.points.at(-1).checked), 'number'],
     ['Overall', (rule) => percent(rule.total.failed, rule.total.checked), 'number'],
     ['Failed', failedRows, 'number'], ['Checked', (rule) => count(rule.total.checked), 'number'],
@@ -52,12 +58,14 @@ export async function qualityPage({ query: { hours = '168' } }) {
   if (tables.length === 0) return [top, card(null, empty('Nothing to measure yet', 'Failure rates, freshness and durations appear once a stream has run.'))];
   // Values are rescued on the way into bronze; silver would count the same rows again.
   const rescued = tables.filter((table) => table.total.rescued > 0 && table.layer === 'bronze').sort((a, b) => b.total.rescued - a.total.rescued);
+  const judged = tables.filter((table) => !table.refined && table.layer !== 'sink');
+  const [read, rejected] = [sum(judged, (table) => table.total.checked), sum(judged, (table) => table.total.failed)];
   const failing = rules.filter((rule) => rule.points.at(-1).failed > 0).length;
   const [stale, failedRuns] = [tables.filter((table) => table.status === 'stale').length, sum(tables, (table) => table.failed_runs)];
   return [
     top,
     stats(
-      ['Checks passed', rules.length > 0 ? percent(sum(rules, (rule) => rule.total.checked - (rule.total.failed ?? 0)), sum(rules, (rule) => rule.total.checked)) : none()],
+      ['Rows quarantined or dropped', read > 0 ? `${count(rejected)} of ${count(read)} (${percent(rejected, read)})` : none(), rejected && 'warn'],
       ['Rules failed in their latest run', `${count(failing)} of ${count(rules.length)}`],
       ['Rows with rescued values', count(sum(rescued, (table) => table.total.rescued)), rescued.length && 'warn'],
       ['Stale tables', count(stale), stale && 'warn'], ['Failed runs', count(failedRuns), failedRuns && 'bad'],

@@ -1,4 +1,4 @@
-import { go, h, link } from '../dom.js';
+import { go, h, link, withQuery } from '../dom.js';
 import { download, get, path, send } from '../api.js';
 import { count, plural } from '../format.js';
 import { action, card, choices, confirm, dialog, empty, facts, finder, heading, listing, tableLink, tableName, tag, toast, value, when } from '../widgets.js';
@@ -40,7 +40,7 @@ function placeOf(row) {
 function rowList(held, picked, onpick) {
   const rows = held.page.rows.map((cells) => new Map(held.page.columns.map((column, i) => [column.name, cells[i]])));
   const box = (row) => h('input', {
-    type: 'checkbox', 'aria-label': `Select row ${row.get('_id')}`,
+    type: 'checkbox', 'aria-label': `Select row ${row.get('_id')}`, checked: picked.has(row.get('_id')),
     onchange: (event) => onpick(event.target.checked ? picked.add(row.get('_id')) : picked.delete(row.get('_id'))),
   });
   return listing([
@@ -52,32 +52,55 @@ function rowList(held, picked, onpick) {
   ].filter(Boolean), rows, pageSize);
 }
 
-// controls act on the ticked rows, or else on all that the filter shows.
-function controls(held, query, picked, reload) {
-  const choice = () => {
-    if (picked.size > 0) return { ids: [...picked] };
-    if (query.value) return { ids: held.page.rows.map(([id]) => id) };
-    return query.rule ? { rule: query.rule } : { all: true };
-  };
-  const rows = () => plural(choice().ids?.length ?? held.matching, 'row');
-  const act = async (verb, describe) => {
-    const outcome = await send('POST', `${path`/quarantine/${held.name}`}/${verb}`, choice());
-    toast([describe(outcome), ...outcome.warnings ?? []].join(' '));
+// Ticks last while the reader pages through one list. A rebuilt quarantine, whose ids are new, is another list.
+let ticks = {};
+function ticksOf(held, filter) {
+  const list = JSON.stringify([held.name, held.shown?.split(':')[0], filter]);
+  if (ticks.list !== list) ticks = { list, picked: new Set() };
+  return ticks.picked;
+}
+addEventListener('hashchange', () => { if (!location.hash.startsWith('#/quarantine/')) ticks = {}; });
+
+// controls act on the ticked rows, or else on all that matched when the page was drawn.
+function controls(held, filter, picked, reload) {
+  const address = (verb) => `${path`/quarantine/${held.name}`}/${verb}`;
+  const rows = () => plural(picked.size || held.matching, 'row');
+  const post = (verb, more) => send('POST', withQuery(address(verb), filter), { ...picked.size > 0 ? { ids: [...picked] } : { all: true }, shown: held.shown, ...more });
+  const done = (text, outcome) => {
+    toast([text, ...outcome.warnings ?? []].join(' '));
+    picked.clear();
     reload();
   };
-  const replay = action('button.primary', '', () => act('replay', (outcome) => (
-    `Replayed ${plural(outcome.read, 'row')}: ${count(outcome.written)} passed, ${count(outcome.quarantined)} still failed, ${count(outcome.dropped + outcome.filtered)} dropped or filtered.`)));
+  async function replayRemoving(most) {
+    try {
+      const outcome = await post('replay', { max_removed: most });
+      done(`Replayed ${plural(outcome.read, 'row')}: ${count(outcome.written)} passed, ${count(outcome.quarantined)} still failed, ${count(outcome.dropped + outcome.filtered)} dropped or filtered.`, outcome);
+    } catch (failure) {
+      if (!failure.removes) throw failure;
+      const text = `Today’s filter or a drop rule would remove ${plural(failure.removes, 'row')}: they would leave the quarantine and not reach the table. Bronze keeps them.`;
+      if (await confirm(`Remove ${plural(failure.removes, 'row')}?`, text, 'Replay and remove')) await replayRemoving(most + failure.removes);
+    }
+  }
+  const replay = action('button.primary', '', () => replayRemoving(0));
   const discard = action('button', '', async () => {
     if (await confirm(`Discard ${rows()}?`, 'A discarded row leaves the quarantine and does not reach the table. Bronze keeps it, so a full refresh would judge it again.', 'Discard')) {
-      await act('discard', (outcome) => `Discarded ${plural(outcome.dropped, 'row')}.`);
+      const outcome = await post('discard');
+      done(`Discarded ${plural(outcome.dropped, 'row')}.`, outcome);
     }
+  });
+  const save = action('button', '', () => download(address('csv'), { ...filter, shown: held.shown, ids: [...picked].join() }, `${held.name}.csv`));
+  const untick = action('button.link', '', () => {
+    picked.clear();
+    reload();
   });
   const relabel = () => {
     replay.textContent = `Replay ${rows()}`;
     discard.textContent = `Discard ${rows()}`;
+    save.textContent = picked.size > 0 ? `Download CSV of ${rows()}` : 'Download CSV';
+    Object.assign(untick, { textContent: `Untick ${rows()}`, hidden: picked.size === 0 });
   };
   relabel();
-  return { relabel, buttons: held.page.rows.length > 0 && [held.may_discard && discard, held.may_replay && replay] };
+  return { relabel, save, buttons: held.page.rows.length > 0 && [untick, held.may_discard && discard, held.may_replay && replay] };
 }
 
 async function rowsPage({ name, query, reload }) {
@@ -85,12 +108,12 @@ async function rowsPage({ name, query, reload }) {
   const offset = Number(query.offset) || 0;
   const held = await get(path`/quarantine/${name}`, { ...filter, offset, limit: pageSize });
   const here = (changes) => link('quarantine', held.name, { ...filter, ...changes });
+  const picked = ticksOf(held, filter);
+  const { buttons, save, relabel } = controls(held, filter, picked, reload);
   const top = heading(tableName(held.name), held.table && ['Rows held back from ', tableLink(held.table), '. A replay runs today’s rules over them.'],
     held.may_replay && h('a.button', { href: link('edit', held.streams[0]) }, 'Edit rules'),
-    held.matching > 0 && action('button', 'Download CSV', () => download(path`/quarantine/${held.name}/csv`, filter, `${held.name}.csv`)));
+    held.matching > 0 && save);
   if (held.rows === 0) return [top, card(null, empty('This quarantine is empty', 'Every row has passed, or has been dealt with.'))];
-  const picked = new Set();
-  const { buttons, relabel } = controls(held, query, picked, reload);
   const chips = [{ name: '', rows: held.rows }, ...held.rules].map((rule) => (
     [[rule.name || 'All', h('span.count', count(rule.rows))], here({ rule: rule.name }), rule.name === (query.rule ?? '')]));
   const last = offset + held.page.rows.length;

@@ -12,7 +12,7 @@ export async function searchPage({ query: { q = '' } }) {
   const { hits, total } = await get('/search', { q, limit: 500 });
   if (total === 0) {
     const title = q ? `Nothing matches “${q}”` : 'Type in the box above';
-    return [heading('Search'), card(null, empty(title, 'Search looks at the names of tables and columns, and at comments, tags and owners.'))];
+    return [heading('Search'), card(null, empty(title, 'Search looks at the names of tables, columns, rules and checks, and at sources, comments, tags and owners.'))];
   }
   return [
     heading('Search', `${plural(total, 'result')} for “${q}”${total > hits.length ? `; the best ${count(hits.length)} are shown` : ''}`),

@@ -1,9 +1,10 @@
-import { go, h, link } from '../dom.js';
+import { fill, go, h, link } from '../dom.js';
 import { every, get, path, watcher } from '../api.js';
 import { bytes, count, duration, instant, plural, sentence } from '../format.js';
 import {
-  action, actionTag, card, choices, empty, facts, finder, heading, listing, needsAttention, none, notice, run, stats, status, tableLink, tableName, tag, toneOf, value, when,
+  action, actionTag, card, choices, empty, facts, finder, heading, listing, needsAttention, none, notice, outOfDate, run, stats, status, tableLink, tableName, tag, toneOf, value, when,
 } from '../widgets.js';
+import { conflictNotice } from './conflicts.js';
 import { eventList } from './events.js';
 import { lineageTab } from './lineage.js';
 import { changeList } from './plan.js';
@@ -32,7 +33,7 @@ function overviewTab(table) {
     h('.stack',
       card('Columns', table.columns.length > 0 ? columns : empty('No columns yet', 'They appear with the first data.')),
       rules.length > 0 && card('Rules', listing([
-        ['Name', (rule) => rule.name], ['A row must meet', (rule) => h('code', rule.expr)], ['Or else', (rule) => actionTag(rule.action)],
+        ['Name', (rule) => rule.name], ['A row must meet', (rule) => h('code', rule.expr), 'condition'], ['Or else', (rule) => actionTag(rule.action)],
       ], rules))),
     h('.stack', table.writers.map((writer) => writerCard(table, writer))));
 }
@@ -49,16 +50,22 @@ async function rowsTab(table, query) {
   return card(null, h('.bar', find, h('span.muted', query.value ? `${plural(rows.length, 'row')} shown` : `A sample of ${plural(rows.length, 'row')}`)), rows.length > 0 ? grid : missing());
 }
 
-async function runsTab(table) {
-  const [{ runs }, { events }] = await Promise.all([get(path`/tables/${table.name}/runs`), get('/events', { table: table.name, level: 'warning', limit: 50 })]);
+async function runsTab(table, query) {
+  const [limit, offset] = [50, Number(query.offset) || 0];
+  const troubles = { table: table.name, level: 'warning' };
+  const [{ runs, more }, { events }] = await Promise.all([get(path`/tables/${table.name}/runs`, { limit, offset }), get('/events', { ...troubles, limit })]);
+  const from = (start, label) => h('a.button', { href: link('table', table.name, { tab: 'runs', offset: start }) }, label);
+  const pager = (more || offset > 0) && h('.bar.foot', h('span.muted', `Runs ${count(offset + 1)}–${count(offset + runs.length)}, newest first`),
+    h('.actions', offset > 0 && from(Math.max(0, offset - limit), 'Newer runs'), more && from(offset + limit, 'Older runs')));
   const counts = ['read', 'written', 'quarantined', 'dropped', 'filtered', 'rescued'].map((name) => [sentence(name), (one) => (one[name] ? count(one[name]) : none('0')), 'number']);
   const list = listing([
     ['Started', (one) => when(one.started_at), 'tight'], ['Outcome', (one) => status(one.status, one.status === 'ok' ? 'Done' : null), 'tight'],
     ['How', (one) => h('span', { title: one.reason }, one.technique ?? none())], ...counts, ['Took', (one) => duration(one.seconds), 'number'],
-  ], runs, 15);
+  ], runs, more || offset > 0 ? limit : 15);
   return [
-    card('Runs', runs.length > 0 ? list : empty('No runs yet', 'A run is listed when it has something to do, or fails.')),
-    card('Errors and warnings', events.length > 0 ? eventList(events, false) : empty('No errors or warnings')),
+    card('Runs', runs.length > 0 ? [list, pager] : empty('No runs yet', 'A run is listed when it has something to do, or fails.')),
+    card('Errors and warnings', events.length > 0 ? eventList(events, false) : empty('No errors or warnings'),
+      events.length === limit && h('a.more', { href: link('events', '', { ...troubles, before: events.at(-1).id }) }, 'Older errors and warnings')),
   ];
 }
 
@@ -79,34 +86,54 @@ async function historyTab(table) {
 
 const tabs = new Map([['overview', overviewTab], ['rows', rowsTab], ['lineage', lineageTab], ['runs', runsTab], ['history', historyTab]]);
 
-export async function tablePage({ name, query, signal, reload }) {
-  const poll = watcher(path`/tables/${name}`);
-  const table = await poll();
-  const names = [...tabs.keys()].filter((tab) => tab !== 'rows' || table.layer !== 'sink');
-  const tab = names.includes(query.tab) ? query.tab : 'overview';
+// standing is the top of the page, which follows the table. A failure says why its state is not known now.
+function standing(table, failure) {
   const writer = table.writers.find((one) => needsAttention(one.status)) ?? table.writers[0];
-
-  // Follow a run that was asked for here, or is under way, without pulling the page from under a reader at other times.
-  let followUntil = table.writers.some((one) => one.status === 'running') ? Infinity : 0;
-  addEventListener('queued', () => { followUntil = Date.now() + 60_000; }, { signal });
-  every(() => 1000, signal, async () => {
-    if (Date.now() < followUntil && await poll().catch(() => null) && !signal.aborted) reload();
-  });
-
   return [
-    heading([tableName(table.name), writer.status && status(writer.status)], table.comment, table.role !== 'viewer' && [
+    heading([tableName(table.name), writer.status && status(failure ? 'unknown' : writer.status)], table.comment, table.role !== 'viewer' && [
       h('a.button', { href: link('edit', writer.stream) }, table.layer === 'silver' ? 'Edit rules' : 'Edit stream'),
       writer.status !== 'disabled' && action('button.primary', 'Run now', () => run(table.writers.filter((one) => one.status !== 'disabled').map((one) => one.stream))),
     ]),
+    failure && outOfDate(failure),
+    conflictNotice(table.conflicts),
     table.problem && notice('bad', 'The table cannot be read', table.problem),
     table.writers.filter((one) => needsAttention(one.status) && one.detail).map((one) => notice(toneOf(one.status), {
       failed: `The last run of ${one.stream} failed`, invalid: `${one.stream} is invalid`, stale: 'The data is stale',
-      slow: `${one.stream} takes too long`,
+      slow: `${one.stream} takes too long`, skipped: `${one.stream} is blocked`,
     }[one.status] ?? 'The last run did not finish', one.detail)),
     table.stored && stats(
       ['Rows', count(table.rows)], ['Size', bytes(table.bytes)], ['Last new data', when(table.last_data)], ['Last run', when(writer.last_run)],
       table.quarantine && ['In quarantine', table.quarantined ? h('a.plain', { href: link('quarantine', table.quarantine) }, count(table.quarantined)) : '0', table.quarantined && 'warn'],
     ),
+  ];
+}
+
+export async function tablePage({ name, query, signal, reload }) {
+  const poll = watcher(path`/tables/${name}`);
+  let table = await poll();
+  const names = [...tabs.keys()].filter((tab) => tab !== 'rows' || table.layer !== 'sink');
+  const tab = names.includes(query.tab) ? query.tab : 'overview';
+  const top = h('.contents', standing(table));
+
+  // The tab follows only a run that was asked for here, or is under way, so that it is not pulled from under a reader.
+  let followUntil = table.writers.some((one) => one.status === 'running') ? Date.now() + 60_000 : 0;
+  addEventListener('queued', () => { followUntil = Date.now() + 60_000; }, { signal });
+  every(() => (Date.now() < followUntil ? 1000 : 2000), signal, async () => {
+    let next;
+    let failure;
+    try {
+      next = await poll();
+    } catch (caught) {
+      failure = caught;
+    }
+    table = next ?? table;
+    const fresh = h('div', standing(table, failure));
+    if (next && Date.now() < followUntil && !signal.aborted) reload();
+    else if (fresh.textContent !== top.textContent) fill(top, [...fresh.childNodes]);
+  });
+
+  return [
+    top,
     choices('tabs', 'About this table', names.map((one) => [sentence(one), link('table', table.name, { tab: one }), one === tab])),
     await Promise.resolve(tabs.get(tab)(table, query)).catch((failure) => notice('bad', 'This could not be loaded', sentence(failure.message))),
   ];
