@@ -73,7 +73,7 @@ func TestStewardCannotReachBeyondTheGrants(t *testing.T) {
 		{"steward", "orders", `{"filter":"id IN (SELECT secret_salary FROM bronze.secret_pay)"}`, 403},
 		{"steward", "orders", `{"gold":[{"name":"copy","sql":"FROM silver.secret_pay"}]}`, 403},
 		{"steward", "orders", `{"enabled":false,"gold":[{"name":"totals","sql":"FROM silver.secret_pay"}]}`, 403},
-		{"steward", "orders", `{"enabled":false,"sql":"FROM silver.secret_pay"}`, 422},
+		{"steward", "orders", `{"enabled":false,"sql":"FROM silver.secret_pay"}`, 403},
 		{"steward", "orders", `{"options":{"min_age":"1s"}}`, 403},
 		{"steward", "orders", `{"params":{"a":1}}`, 403},
 		{"steward", "orders", `{"tags":["public"]}`, 403},
@@ -137,7 +137,7 @@ func TestChangesAreAuditedUnderThePrincipal(t *testing.T) {
 	s, _ := newShop(t)
 	lenient := `{"version":1,"fields":{"expectations":[{"name":"paid","expr":"amount > -6","action":"quarantine"}]}}`
 	s.expect("steward", "PATCH /streams/orders", lenient, 200, `"version":2`)
-	s.expect("admin", "PATCH /streams/orders", lenient, 409, "steward has changed orders")
+	s.expect("admin", "PATCH /streams/orders", strings.Replace(lenient, "-6", "-7", 1), 409, "steward has changed orders")
 	s.expect("viewer", "GET /streams/orders/history", "", 200, `"actor":"steward"`)
 	s.expect("steward", "POST /quarantine/quarantine.orders/replay", `{}`, 400)
 	s.expect("steward", "POST /quarantine/quarantine.orders/replay", `{"rule":"paid"}`, 200, `"read":3,"written":1`)

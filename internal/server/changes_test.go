@@ -86,7 +86,7 @@ streams: [{name: orders, pipeline: shop, source: landing, expectations: [{name: 
 
 	b.do(chromedp.EmulateViewport(375, 800))
 	b.open("table/silver.orders", "amount > 0")
-	b.until("document.querySelector('.condition').offsetWidth > 280")
+	b.until("document.querySelector('td.condition').offsetWidth > 280")
 	b.shoot("phone-rules")
 	b.open("edit/orders", "Edit orders")
 	b.until("document.querySelector('[name=rule-expr]').offsetWidth > 280 && !(" + asksOnReload + ")")

@@ -68,7 +68,7 @@ func TestQualityCountsEachRowOnce(t *testing.T) {
 
 func TestPagesFollowTheStateOfADatabaseStream(t *testing.T) {
 	dir := t.TempDir()
-	db := must(sql.Open("sqlite", filepath.Join(dir, "shop.db")))
+	db := must(sql.Open("sqlite3", filepath.Join(dir, "shop.db")))
 	defer db.Close()
 	must(db.Exec("CREATE TABLE stock (id INTEGER PRIMARY KEY, n INTEGER); INSERT INTO stock VALUES (1, 5)"))
 	yaml := `streams:

@@ -14,7 +14,7 @@ const sections = [
   ['Quality', ['expectations', 'filter']],
   ['Catalog', ['owner', 'pipeline', 'comment', 'tags', 'schedule', 'freshness']],
 ];
-const wide = ['source', 'sql', 'params', 'expectations', 'filter', 'columns', 'gold', 'options', 'schema', 'column_comments', 'target'];
+const wide = ['source', 'sql', 'params', 'expectations', 'filter', 'columns', 'gold', 'checks', 'options', 'schema', 'column_comments', 'target'];
 
 // The fields near the top that each built-in template has no use for. One that is set is always shown.
 const unused = {

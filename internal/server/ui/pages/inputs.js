@@ -82,6 +82,7 @@ export function inputFor(field, written) {
     const element = select(attributes, [['', field.default ? `${field.default} (default)` : 'Automatic'], ...options], current);
     return { element, read: () => (element.value === '' ? null : typed(field, element.value)) };
   }
+  if (field.name === 'checks') return json({ ...attributes, placeholder: '[{"name": "one_each", "unique": ["id"]}]' }, written);
   if (field.type === 'list of objects') return field.name === 'gold' ? objects('gold view', written, goldView) : objects('rule', written, rule);
   if (field.type.startsWith('map')) return json(attributes, written);
   const texts = [written ?? []].flat().map(String);
