@@ -177,7 +177,13 @@ func (o *outgoing) feed(ctx context.Context) (sqlb.SQL, error) {
 
 func (o *outgoing) withoutDeletes(ctx context.Context, rows sqlb.SQL) (sqlb.SQL, error) {
 	gone, err := engine.Count(ctx, o.session, sqlb.F("$1 WHERE $2", rows, isDeleted))
-	if gone > 0 && o.Delivery.IsAuto() {
+	mustStop := gone > 0 && o.Delivery.IsAuto()
+	if mustStop {
+		var isErasure bool
+		isErasure, err = o.isErasure(ctx)
+		mustStop = !isErasure && err == nil
+	}
+	if mustStop {
 		err = fmt.Errorf("%d rows of %s were changed or deleted, and the target would keep them as they were, so nothing was sent; "+
 			"set options.mode to changes (send deletes too) or append (keep them), or start over with: ingest sync --full-refresh %s",
 			gone, o.flow.From, o.flow.Name)

@@ -114,3 +114,23 @@ func EraseConditions(ctx context.Context, b *Batch, instead string) error {
 	_, err = table.Append(ctx, b.Session, sqlb.Select(rows, erased), table.Schema, lake.Layout{})
 	return err
 }
+
+// isErasure reports whether all that a sink's source has lost went in an erasure that is under way.
+// A target that only appends is then reported as out of reach, and does not hold the erasure up.
+func (o *outgoing) isErasure(ctx context.Context) (bool, error) {
+	forgotten, err := o.env.Lake.Forgotten(ctx)
+	if err != nil {
+		return false, err
+	}
+	isView := o.flow.From.Node.Flows[0].Materialize != nil // which does not say why its rows change
+	for _, erasure := range forgotten.Unfinished {
+		began, isKnown := erasure.Before[o.source.InputKey(o.flow.From.Role)]
+		isOther := func(step lake.Step) bool {
+			return len(step.Removed) > 0 && (step.Version <= began.Version || !step.IsRetraction() && !isView)
+		}
+		if isKnown && !slices.ContainsFunc(o.changes.Steps, isOther) {
+			return true, nil
+		}
+	}
+	return false, nil
+}

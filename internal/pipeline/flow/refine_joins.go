@@ -3,6 +3,7 @@ package flow
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 
@@ -56,7 +57,7 @@ func (r *refine) followErasure(ctx context.Context) (bool, error) {
 	if err == nil || ctx.Err() != nil || fault.IsTransient(err) || outOfMemory {
 		return err == nil, err
 	}
-	undo() // old and new rows together may also break the flow's SQL, as when a lookup finds both
+	undo() // old and new rows together may also break the flow's SQL
 	return false, nil
 }
 
@@ -78,11 +79,11 @@ func (j *rejoin) run(ctx context.Context, forgotten *lake.Suppressed, owed []pip
 			return err
 		}
 	}
-	in, before, err := j.judgeWith(ctx, j.withLost)
+	before, err := j.judgeBefore(ctx)
 	if err != nil {
 		return err
 	}
-	_, after, err := j.judgeWith(ctx, func(_ pipeline.Table, rows sqlb.SQL) sqlb.SQL { return rows })
+	in, after, err := j.judgeWith(ctx, func(_ pipeline.Table, rows sqlb.SQL) sqlb.SQL { return rows })
 	if err != nil {
 		return err
 	}
@@ -146,6 +147,43 @@ func (j *rejoin) checkPartners(ctx context.Context, forgotten *lake.Suppressed) 
 		return errUnsure
 	}
 	return err
+}
+
+// judgeBefore runs the flow with the lost rows put back. A lookup that must find one row at most gets each key's states in turn.
+func (j *rejoin) judgeBefore(ctx context.Context) (verdicts []*rules.Verdict, err error) {
+	_, verdict, err := j.judgeWith(ctx, j.withLost)
+	if err == nil {
+		return []*rules.Verdict{verdict}, nil
+	}
+	const mostTurns = 20
+	all, turn := maps.Clone(j.lost), sqlb.Ident(schema.HelperPrefix+"turn")
+	for n := 1; n <= mostTurns; n++ {
+		var left int64
+		for of, rows := range all {
+			keys := of.Node.Flows[0].Merge().Keys
+			if of == j.flow.From || len(keys) == 0 {
+				continue
+			}
+			table, err := j.env.Table(ctx, of)
+			if err != nil {
+				return nil, err
+			}
+			columns := sqlb.Idents(table.Schema.Names()...)
+			rows = sqlb.Extend(rows, sqlb.F("row_number() OVER (PARTITION BY $1 ORDER BY $2) AS $3", sqlb.Idents(keys...), columns, turn))
+			later, err := engine.Count(ctx, j.Session, sqlb.Where(rows, sqlb.F("$1 > $2", turn, sqlb.Int(n))))
+			if err != nil {
+				return nil, err
+			}
+			j.lost[of], left = sqlb.Select(sqlb.Where(rows, sqlb.F("$1 = $2", turn, sqlb.Int(n))), columns), left+later
+		}
+		if _, verdict, err = j.judgeWith(ctx, j.withLost); err != nil {
+			return nil, err
+		}
+		if verdicts = append(verdicts, verdict); left == 0 {
+			return verdicts, nil
+		}
+	}
+	return nil, errUnsure
 }
 
 func (j *rejoin) withLost(of pipeline.Table, rows sqlb.SQL) sqlb.SQL {
@@ -294,16 +332,18 @@ func (j *rejoin) lookups(ctx context.Context, verdict *rules.Verdict) (names []s
 }
 
 // correct swaps the rows that differ between two verdicts, in the target and in its quarantine.
-func (j *rejoin) correct(ctx context.Context, in rules.Input, before, after *rules.Verdict) (err error) {
+func (j *rejoin) correct(ctx context.Context, in rules.Input, before []*rules.Verdict, after *rules.Verdict) (err error) {
+	wasPassed := sqlb.Each(before, func(v *rules.Verdict) sqlb.SQL { return v.Passed })
+	wasRejected := sqlb.Each(before, func(v *rules.Verdict) sqlb.SQL { return v.Rejected })
 	arrived, passed := j.sortColumns(ctx, in, after)
 	isKept := func(name string) bool { return !after.RejectedColumns.Has(name) || rules.Explanation.Has(name) }
 	arrived = columnOrigins{slices.DeleteFunc(arrived.own, isKept), slices.DeleteFunc(arrived.joined, isKept)}
 	again, first := *after, nextArrival(j.Tx)
-	again.Passed, again.Written, j.withdrawn.Written, err = j.swapRows(ctx, lake.Target, before.Passed, after.Passed, passed)
+	again.Passed, again.Written, j.withdrawn.Written, err = j.swapRows(ctx, lake.Target, wasPassed, after.Passed, passed)
 	if err != nil {
 		return err
 	}
-	again.Rejected, again.Quarantined, j.withdrawn.Quarantined, err = j.swapRows(ctx, lake.Rejected, before.Rejected, after.Rejected, arrived)
+	again.Rejected, again.Quarantined, j.withdrawn.Quarantined, err = j.swapRows(ctx, lake.Rejected, wasRejected, after.Rejected, arrived)
 	if err != nil {
 		return err
 	}
@@ -314,14 +354,17 @@ func (j *rejoin) correct(ctx context.Context, in rules.Input, before, after *rul
 }
 
 // swapRows retracts from a table the rows that agree in their own columns with one that differs, and selects those to take their place.
-func (j *rejoin) swapRows(ctx context.Context, role lake.Role, before, after sqlb.SQL, columns columnOrigins,
+func (j *rejoin) swapRows(ctx context.Context, role lake.Role, before []sqlb.SQL, after sqlb.SQL, columns columnOrigins,
 ) (rows sqlb.SQL, added, retracted int64, err error) {
 	if len(columns.own) == 0 {
 		return rows, 0, 0, errUnsure
 	}
 	compared, own := sqlb.Idents(slices.Concat(columns.own, columns.joined)...), sqlb.Idents(columns.own...)
-	was, is := sqlb.Select(before, compared), sqlb.Select(after, compared)
-	touched, err := j.Session.Stage(ctx, sqlb.Select(sqlb.UnionAll(exceptAll(was, is), exceptAll(is, was)), sqlb.F("DISTINCT $1", own)))
+	differences := sqlb.Each(before, func(rows sqlb.SQL) sqlb.SQL {
+		was, is := sqlb.Select(rows, compared), sqlb.Select(after, compared)
+		return sqlb.UnionAll(exceptAll(was, is), exceptAll(is, was))
+	})
+	touched, err := j.Session.Stage(ctx, sqlb.Select(sqlb.UnionAll(differences...), sqlb.F("DISTINCT $1", own)))
 	if err != nil {
 		return rows, 0, 0, err
 	}
@@ -335,7 +378,7 @@ func (j *rejoin) swapRows(ctx context.Context, role lake.Role, before, after sql
 	if err != nil {
 		return rows, 0, 0, err
 	}
-	if err := j.checkFindable(ctx, table, sqlb.Matching(touched, before, columns.own), columns.own); err != nil {
+	if err := j.checkFindable(ctx, table, sqlb.Matching(touched, sqlb.UnionAll(before...), columns.own), columns.own); err != nil {
 		return rows, 0, 0, err
 	}
 	isTouched, err := oneOfRows(ctx, j.Session, touched, columns.own)

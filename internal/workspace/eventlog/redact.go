@@ -25,13 +25,15 @@ func (l *Log) Redact(ctx context.Context, spared []string) error {
 			w.insert("spared", stream)
 		}
 		const chosen = `(stream IS NULL OR stream NOT IN (SELECT name FROM spared))`
-		const isSummary = `(kind = 'flow' AND message GLOB '*: read [0-9]*, filtered [0-9]*' AND message NOT GLOB '*[^a-z0-9_:, ]*')`
+		// A flow's reason quotes nothing unless it has a quotation mark, a brace, an address or an engine's error in it.
+		const quotes, reason = `'*[''"{:@=]*'`, `replace(substr(message, instr(message, ': ') + 2), '''s ', '')`
+		const isSummary = `(kind = 'flow' AND message GLOB '*: read [0-9]*, filtered [0-9]*' AND ` + reason + ` NOT GLOB ` + quotes + `)`
 		w.exec(`UPDATE events SET message = substr(message, 1, instr(message, ', where ') + 7) || ?1
 			WHERE `+chosen+` AND kind = 'retract' AND instr(message, ', where ')`, Redacted)
 		w.exec(`UPDATE events SET message = ?1 WHERE `+chosen+` AND (level = 'error' OR kind NOT IN `+plainKinds+`)
 			AND kind NOT IN ('forget', 'metadata') AND (kind <> 'warning' OR stream IS NOT NULL) AND NOT `+isSummary, Redacted)
 		w.exec(`UPDATE flow_runs SET error = ?1 WHERE `+chosen+` AND error IS NOT NULL`, Redacted)
-		w.exec(`UPDATE flow_runs SET reason = ?1 WHERE `+chosen+` AND reason GLOB '*[''"{]*'`, Redacted)
+		w.exec(`UPDATE flow_runs SET reason = ?1 WHERE `+chosen+` AND replace(reason, '''s ', '') GLOB `+quotes, Redacted)
 		w.exec(`UPDATE flow_status SET error = ?1 WHERE `+chosen+` AND error IS NOT NULL`, Redacted)
 		w.exec(`DROP TABLE spared`)
 		w.exec(controldb.RequestErasure)
