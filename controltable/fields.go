@@ -93,6 +93,7 @@ var grantFields = bind[Grant]([]Field{
 	{Name: "layer", Type: Text, Choices: append(slices.Clone(layers), "system"), Doc: "Every table of this layer."},
 	{Name: "pipeline", Type: Text, Doc: "Every table of this pipeline's streams."},
 	{Name: "tag", Type: Text, Doc: "Every table of the streams with this tag."},
+	{Name: "sources", Type: List, Doc: "Folders, also in a bucket, and Kafka topics from which a steward may add streams to the pipeline."},
 })
 
 // FileFields returns the declarations of a YAML file's top-level keys.

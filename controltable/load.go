@@ -48,6 +48,8 @@ type Grant struct {
 	Layer     string `json:"layer,omitempty"`
 	Pipeline  string `json:"pipeline,omitempty"`
 	Tag       string `json:"tag,omitempty"`
+	// Sources are the places from which the grant's stewards may add streams to its pipeline.
+	Sources []string `json:"sources,omitempty"`
 }
 
 // Stream is a loaded row. Its variables are filled in, and Template, Pipeline and Enabled are always set.

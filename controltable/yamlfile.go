@@ -220,8 +220,16 @@ func (c *checker) grants(list metadata.Value) (grants []Grant) {
 		var grant Grant
 		path := "grants." + list.Step(i)
 		c.decode(grantFields, path, item, reflect.ValueOf(&grant).Elem())
-		if len(item.Without("principal", "role").Items) != 1 {
+		if len(item.Without("principal", "role", "sources").Items) != 1 {
 			c.fail(path, item.At, "a grant names exactly one of layer, pipeline and tag")
+		}
+		if len(grant.Sources) > 0 && grant.Pipeline == "" {
+			c.fail(path, item.At, "sources goes with pipeline, to which the new streams are added")
+		}
+		for _, source := range grant.Sources {
+			if _, err := ParsePlace(source); err != nil {
+				c.fail(path+".sources", item.Get("sources").At, "%v", err)
+			}
 		}
 		grants = append(grants, grant)
 	}

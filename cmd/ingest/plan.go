@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -172,6 +173,10 @@ func printStreamPlan(w io.Writer, s ops.PlannedStream) {
 	}
 	for _, t := range s.Downstream {
 		say("  downstream %s: %s", t.Name, effectOn(t))
+	}
+	for _, filter := range s.Filters {
+		removes := fmt.Sprintf("would remove %s of %s in %s", count(filter.Removed), plural(filter.Checked, "row"), filter.Source)
+		say("  the filter: %s", cmp.Or(filter.Note, removes))
 	}
 	for _, rule := range s.Rules {
 		say("  rule %s (%s): %s", rule.Name, rule.Action, outcomeOf(rule))

@@ -37,8 +37,9 @@ type PlannedStream struct {
 	Fields []controltable.Difference `json:"fields"`
 	Tables []PlannedTable            `json:"tables"`
 	// Downstream is what reads the touched tables, directly or not.
-	Downstream []PlannedTable `json:"downstream"`
-	Rules      []PlannedRule  `json:"rules"`
+	Downstream []PlannedTable  `json:"downstream"`
+	Rules      []PlannedRule   `json:"rules"`
+	Filters    []PlannedFilter `json:"filters,omitempty"`
 	// Suggestion says that the stream looks like another under a new name.
 	Suggestion string `json:"suggestion,omitempty"`
 }
@@ -201,7 +202,7 @@ func (p *planner) addStream(ctx context.Context, s PlannedStream, steps []step) 
 		s.Tables = append(s.Tables, table)
 		if step.action != "leave" && step.class > controltable.Cosmetic {
 			touched[step.flow] = step.class
-			s.Rules = append(s.Rules, p.tryRules(ctx, step)...)
+			p.tryRules(ctx, &s, step)
 		}
 	}
 	if s.Action == "disable" {

@@ -1,7 +1,9 @@
 package ops
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -20,7 +22,7 @@ const (
 	longestExample = 400
 )
 
-// PlannedRule is how a new or changed rule fares on the rows that are already stored.
+// PlannedRule is how a new or changed rule fares on the rows that are already stored, or else on the local files that wait.
 type PlannedRule struct {
 	controltable.Expectation
 	// Table is the table that the rule guards, and Source the one whose rows it was tried on.
@@ -35,35 +37,50 @@ type PlannedRule struct {
 	Note string `json:"note,omitempty"`
 }
 
-func (p *planner) tryRules(ctx context.Context, s step) (tried []PlannedRule) {
+// PlannedFilter is what a new or changed filter makes of the same rows.
+type PlannedFilter struct {
+	Expr    string `json:"expr"`
+	Table   string `json:"table"`
+	Source  string `json:"source"`
+	Checked int64  `json:"checked"`
+	Removed int64  `json:"removed"`
+	// Note says why it could not be tried.
+	Note string `json:"note,omitempty"`
+}
+
+// tryRules adds to a stream's plan how the rules and the filter that a step brings would fare.
+func (p *planner) tryRules(ctx context.Context, stream *PlannedStream, s step) {
 	f := s.flow
-	if len(f.Rules().Expectations) == 0 {
-		return nil
-	}
+	var tried []PlannedRule
 	for _, rule := range f.Definition.Expectations {
-		if s.old == nil || !slices.Contains(s.old.Definition.Expectations, rule) {
-			tried = append(tried, PlannedRule{Expectation: rule, Table: f.Node.String(), Source: f.Definition.Source, Examples: []string{}})
+		if len(f.Rules().Expectations) > 0 && (s.old == nil || !slices.Contains(s.old.Definition.Expectations, rule)) {
+			tried = append(tried, PlannedRule{Expectation: rule, Table: f.Node.String(), Examples: []string{}})
 		}
 	}
-	if len(tried) == 0 || len(f.Problems) > 0 {
-		return nil
+	filter := PlannedFilter{Expr: f.Rules().Filter, Table: f.Node.String(), Source: f.Definition.Source}
+	isNewFilter := filter.Expr != "" && (s.old == nil || s.old.Rules().Filter != filter.Expr)
+	if len(tried) == 0 && !isNewFilter || len(f.Problems) > 0 {
+		return
+	}
+	if f.SQL != "" {
+		filter.Source = "the query of " + filter.Table
 	}
 	session := p.env.Session(f)
 	defer session.Close()
-	err := p.judge(ctx, session, f, tried)
-	for i := range tried {
-		if f.SQL != "" {
-			tried[i].Source = "the query of " + tried[i].Table
-		}
-		if err != nil {
-			tried[i].Note = "not tried: " + p.env.Secrets.Scrub(err.Error())
-		}
+	if err := p.judge(ctx, session, f, tried, &filter); err != nil {
+		filter.Note = "not tried: " + p.env.Secrets.Scrub(err.Error())
 	}
-	return tried
+	for _, rule := range tried {
+		rule.Source, rule.Note = filter.Source, cmp.Or(filter.Note, rule.Note)
+		stream.Rules = append(stream.Rules, rule)
+	}
+	if isNewFilter {
+		stream.Filters = append(stream.Filters, filter)
+	}
 }
 
 // judge runs the flow's own checks, with the tried rules set to quarantine so that their rows can be shown.
-func (p *planner) judge(ctx context.Context, session *lake.Session, f *pipeline.Flow, tried []PlannedRule) error {
+func (p *planner) judge(ctx context.Context, session *lake.Session, f *pipeline.Flow, tried []PlannedRule, filter *PlannedFilter) error {
 	spec := f.Rules()
 	spec.Expectations = slices.Clone(spec.Expectations)
 	for i := range spec.Expectations {
@@ -74,6 +91,12 @@ func (p *planner) judge(ctx context.Context, session *lake.Session, f *pipeline.
 		return err
 	}
 	in, err := p.input(ctx, session, f)
+	if _, isEmpty := errors.AsType[flow.Waiting](err); isEmpty && f.Query == nil && f.FromLoad() != nil {
+		in.Name = f.From.Node.Name.Table
+		if in.Rows, in.Columns, err = flow.WaitingRows(ctx, p.env, session, f.FromLoad()); err == nil {
+			filter.Source = "the files that wait"
+		}
+	}
 	if err == nil {
 		in, err = flow.FillUnchanged(ctx, p.env, session, f, in)
 	}
@@ -84,6 +107,7 @@ func (p *planner) judge(ctx context.Context, session *lake.Session, f *pipeline.
 	if err != nil {
 		return err
 	}
+	filter.Checked, filter.Removed = verdict.Read, verdict.Filtered
 	note, err := noteOnErrors(ctx, session, verdict)
 	if err != nil {
 		return err

@@ -86,6 +86,11 @@ func (a *preview) confine(after, before *access.Scope) {
 		rules = append(rules, rule)
 	}
 	a.Rules = rules
+	// A filter sees rows that its table does not get.
+	a.Filters = slices.DeleteFunc(a.Filters, func(filter ops.PlannedFilter) bool {
+		f := catalog.Flow(after.Graph, a.Name, filter.Table)
+		return f == nil || !after.SeesInputs(f)
+	})
 }
 
 func columnsWithin(scope *access.Scope, stream string, found *flow.Findings) map[string][]catalog.Column {

@@ -31,9 +31,10 @@ type formTemplate struct {
 // form describes a stream's fields, and says what the caller may put in a new one.
 func (c *call) form() error {
 	var answer struct {
-		Fields    []formField    `json:"fields"`
-		Templates []formTemplate `json:"templates"`
-		Editable  []string       `json:"editable"`
+		Fields    []formField          `json:"fields"`
+		Templates []formTemplate       `json:"templates"`
+		Editable  []string             `json:"editable"`
+		Places    []controltable.Grant `json:"places"`
 	}
 	for _, f := range controltable.RowFields() {
 		answer.Fields = append(answer.Fields, formField{f.Name, f.Type, f.Doc, f.Default, f.Choices, f.SQL})
@@ -49,7 +50,7 @@ func (c *call) form() error {
 		}
 		answer.Templates = append(answer.Templates, t)
 	}
-	answer.Editable = c.scope.Editable(nil)
+	answer.Editable, answer.Places = c.scope.Editable(nil), c.scope.SourceGrants()
 	return c.reply(http.StatusOK, answer)
 }
 

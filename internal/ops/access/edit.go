@@ -35,7 +35,7 @@ var (
 		"expectations", "filter", "columns", "max_rejected", "gold", "sql", "refresh", "checks", "contract",
 		"enabled", "schedule", "owner", "comment", "column_comments", "freshness", "max_duration",
 	}
-	// A steward may add a stream only if it has no source, and then also sets these.
+	// Any steward may add a stream that has no source, and then also sets these.
 	stewardTemplates = []string{"materialized_view", "view"}
 	newRowFields     = []string{"template", "pipeline", "tags"}
 
@@ -72,8 +72,12 @@ func (s *Scope) Editable(row *controltable.Stream) []string {
 			return editable
 		}
 	}
+	ofNewRow := newRowFields
+	if len(s.SourceGrants()) > 0 {
+		ofNewRow = slices.Concat(newRowFields, sourceFields)
+	}
 	for _, field := range controltable.RowFields() {
-		allowed := s.IsAdmin() || slices.Contains(stewardFields, field.Name) || row == nil && slices.Contains(newRowFields, field.Name)
+		allowed := s.IsAdmin() || slices.Contains(stewardFields, field.Name) || row == nil && slices.Contains(ofNewRow, field.Name)
 		if allowed && field.Name != "name" && (row == nil || s.SeesField(row, field.Name, written[field.Name])) {
 			editable = append(editable, field.Name)
 		}
@@ -84,10 +88,12 @@ func (s *Scope) Editable(row *controltable.Stream) []string {
 // MayUse reports whether the principal may add a stream of a template.
 func (s *Scope) MayUse(template string) bool {
 	_, redefined := s.Graph.Metadata.Templates[template]
-	return s.IsAdmin() || slices.Contains(stewardTemplates, template) && !redefined
+	isOpen := slices.Contains(stewardTemplates, template) || slices.Contains(sourceTemplates, template) && len(s.SourceGrants()) > 0
+	return s.IsAdmin() || isOpen && !redefined
 }
 
-// CheckFields judges an edit by its text alone, before anything in it is resolved. The stream is nil if it is new.
+// CheckFields judges an edit by its text alone, before anything in it is resolved. The stream is nil if it is new,
+// and its fields may then gain an option that confines its source.
 func (s *Scope) CheckFields(row *controltable.Stream, fields controltable.Fields) error {
 	if s.IsAdmin() {
 		return nil
@@ -109,10 +115,16 @@ func (s *Scope) CheckFields(row *controltable.Stream, fields controltable.Fields
 			}
 		}
 	}
-	var template string
-	_ = json.Unmarshal(fields["template"], &template)
-	if row == nil && !s.MayUse(template) { // anything but text stays ""
-		return deny("only an admin can add a stream with a source; a steward can use the templates %s", strings.Join(stewardTemplates, " and "))
+	if row != nil {
+		return nil
+	}
+	template := "medallion"
+	if fields["template"] != nil && json.Unmarshal(fields["template"], &template) != nil || !s.MayUse(template) {
+		return deny("only an admin can add such a stream; a steward can use the templates %s, and with a grant that has sources, %s",
+			strings.Join(stewardTemplates, " and "), strings.Join(sourceTemplates, " and "))
+	}
+	if slices.Contains(sourceTemplates, template) {
+		return s.confineSource(fields)
 	}
 	return nil
 }
@@ -201,8 +213,9 @@ func (c change) checkFlow(ctx context.Context, was, f *pipeline.Flow) error {
 	// A template may pass any field on to a source.
 	outside := f.Kind == templates.Load || f.Kind == templates.Deliver
 	before, after := was.Definition, f.Definition
-	if before.Source != after.Source || outside && (before.Target != after.Target || !reflect.DeepEqual(before.Options, after.Options)) {
-		return deny("only an admin can change a source or a sink")
+	moves := before.Source != after.Source || outside && (before.Target != after.Target || !reflect.DeepEqual(before.Options, after.Options))
+	if moves && !c.before.onboards(f) {
+		return deny("only an admin can change a source or a sink, or read a table or a Delta folder as a source")
 	}
 	if was.Node != nil && before.Private != after.Private {
 		return deny("only an admin can change whether %s is private", f.Node)

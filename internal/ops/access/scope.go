@@ -49,14 +49,18 @@ func (s *Scope) roleWhere(matches func(controltable.Grant) bool) Role {
 	best := Nobody
 	for _, grant := range s.grants {
 		if matches(grant) {
-			role := s.Role
-			if grant.Role != "" {
-				role, _ = ParseRole(grant.Role) // Nobody if unknown
-			}
-			best = max(best, min(role, Steward))
+			best = max(best, s.roleIn(grant))
 		}
 	}
 	return best
+}
+
+func (s *Scope) roleIn(grant controltable.Grant) Role {
+	role := s.Role
+	if grant.Role != "" {
+		role, _ = ParseRole(grant.Role) // Nobody if unknown
+	}
+	return min(role, Steward)
 }
 
 func coversRow(grant controltable.Grant, row *controltable.Stream) bool {

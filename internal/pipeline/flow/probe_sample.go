@@ -4,8 +4,11 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"time"
 
 	"ingest/internal/decode"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
 	"ingest/sources"
@@ -33,7 +36,7 @@ func (p *probe) sample(ctx context.Context, f *pipeline.Flow, b *Batch) error {
 		return nil
 	}
 	defer l.Close()
-	result, err := l.sample(ctx, b, head)
+	result, err := l.sample(ctx, b, head, func(decode.Result) error { return nil })
 	if err != nil {
 		p.warn(f, "source", err)
 	} else if result != nil {
@@ -45,7 +48,39 @@ func (p *probe) sample(ctx context.Context, f *pipeline.Flow, b *Batch) error {
 	return nil
 }
 
-func (l *load) sample(ctx context.Context, b *Batch, head *lake.Head) (*decode.Result, error) {
+// WaitingRows returns the rows that a load would land from the local files that wait, as bronze would have them.
+// It changes nothing. The error is Waiting if there are none, or if the source is on a server.
+func WaitingRows(ctx context.Context, env *Env, s *lake.Session, f *pipeline.Flow) (rows sqlb.SQL, columns schema.Schema, err error) {
+	if f.IsRemote() || f.Share == pipeline.Sampled || len(f.Problems) > 0 || s.Dialect() == sqlb.Spark {
+		return rows, nil, Waiting{f.Node.String()}
+	}
+	head, err := env.Head(ctx, f.Node)
+	if err != nil {
+		return rows, nil, err
+	}
+	l := newLoad(env, f)
+	if l.source, l.connection, err = OpenSource(ctx, env, f, func(string) {}); err != nil {
+		return rows, nil, err
+	}
+	defer l.Close()
+	_, err = l.sample(ctx, &Batch{Tx: head.Begin(), Session: s}, head, func(result decode.Result) (err error) {
+		if result.Rows == 0 {
+			return nil
+		}
+		if rows, err = s.Read(ctx, result.Parts, result.Schema); err == nil {
+			columns = withIngestedAt(result.Schema)
+			rows, err = s.Stage(ctx, sqlb.Extend(rows, sqlb.As(sqlb.Time(time.Now()), schema.IngestedAt)))
+		}
+		return err
+	})
+	if err == nil && columns == nil {
+		err = Waiting{f.Node.String()}
+	}
+	return rows, columns, err
+}
+
+// sample decodes the next batch, and calls use while its parts can still be read.
+func (l *load) sample(ctx context.Context, b *Batch, head *lake.Head, use func(decode.Result) error) (*decode.Result, error) {
 	at, err := PositionOf(ctx, head, l.flow)
 	if err != nil {
 		return nil, err
@@ -60,7 +95,7 @@ func (l *load) sample(ctx context.Context, b *Batch, head *lake.Head) (*decode.R
 	if err != nil || len(result.Files) == 0 {
 		return nil, err
 	}
-	return &result, nil
+	return &result, use(result)
 }
 
 const sampleBytes = 256 << 20

@@ -27,6 +27,7 @@ func Connector() sources.Connector {
 			if err != nil {
 				return nil, err
 			}
+			store.bound = options.Within
 			return newSource(ctx, store, config, options)
 		},
 	}
@@ -41,6 +42,8 @@ type folder struct {
 	only    string
 	pattern pathPattern
 	archive string
+	// bound, if set, is the folder that every file must really be in.
+	bound string
 	// prefix and alias go before a file's path to make its names.
 	prefix, alias string
 }
@@ -74,6 +77,23 @@ func (f *folder) absolute(path string) string {
 		return filepath.Clean(path)
 	}
 	return filepath.Join(f.workspace, path)
+}
+
+// checkBound refuses a path that leads out of the folder which options.within names.
+func (f *folder) checkBound(path string) error {
+	if f.bound == "" {
+		return nil
+	}
+	if _, inside := within(resolved(f.absolute(f.bound)), resolved(path)); !inside {
+		return outOfBounds{f.bound}
+	}
+	return nil
+}
+
+type outOfBounds struct{ bound string }
+
+func (e outOfBounds) Error() string {
+	return "it leads out of " + e.bound + ", to which options.within keeps the stream; put the files themselves there, not a link"
 }
 
 // locate splits the source into a folder and what to take from it. What exists is never a glob.

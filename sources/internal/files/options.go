@@ -1,6 +1,7 @@
 package files
 
 import (
+	"strings"
 	"time"
 
 	"ingest/internal/metadata"
@@ -22,6 +23,7 @@ type Options struct {
 	MaxFiles int           `option:"max_files" doc:"The most files in one batch."`
 	MaxBytes metadata.Size `option:"max_bytes" doc:"The most bytes of files in one batch. A larger file is a batch of its own."`
 	Archive  string        `option:"archive" doc:"A folder to move files to once their rows are committed."`
+	Within   string        `option:"within" doc:"A local folder that neither the source nor a link in it may lead out of."`
 }
 
 // defaultOptions returns the options of a stream that sets none.
@@ -32,6 +34,8 @@ func defaultOptions() *Options {
 // Check reports an option that cannot work.
 func (o *Options) Check(config sources.Config) error {
 	switch {
+	case o.Within != "" && strings.Contains(strings.TrimPrefix(config.URL, "file://"), "://"):
+		return metadata.OptionError{Name: "within", Message: "goes only with a source on this machine"}
 	case o.MaxFiles < 1:
 		return metadata.OptionError{Name: "max_files", Message: "must be at least 1"}
 	case o.MaxBytes < 1:
@@ -43,5 +47,6 @@ func (o *Options) Check(config sources.Config) error {
 		return metadata.OptionError{Name: "on_change", Message: "replace does not go with cdc_from: snapshots, " +
 			"under which changed content is the next snapshot; remove it"}
 	}
-	return nil
+	f := folder{workspace: config.Dir, bound: o.Within}
+	return f.checkBound(f.absolute(strings.TrimPrefix(config.URL, "file://")))
 }

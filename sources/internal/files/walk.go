@@ -27,6 +27,9 @@ func versionOf(info fs.FileInfo) string {
 }
 
 func (f *folder) List(ctx context.Context) ([]fileEntry, error) {
+	if err := f.checkBound(filepath.Join(f.root, f.only)); err != nil {
+		return nil, f.explain(err)
+	}
 	if f.only != "" {
 		return f.listOne()
 	}
@@ -58,7 +61,12 @@ func (f *folder) readDir(path string) ([]fs.FileInfo, error) {
 	return dir.Readdir(-1)
 }
 
-func (f *folder) stat(path string) (fs.FileInfo, error) { return os.Stat(path) }
+func (f *folder) stat(path string) (fs.FileInfo, error) {
+	if err := f.checkBound(path); err != nil {
+		return nil, err
+	}
+	return os.Stat(path)
+}
 
 func (f *folder) resolve(path string) string { return resolved(path) }
 
@@ -180,6 +188,10 @@ func (w *walker) followLinks() {
 func (w *walker) follow(l link) {
 	info, err := w.stat(l.real)
 	target := w.resolve(l.real)
+	if _, isOutside := errors.AsType[outOfBounds](err); isOutside && w.pattern.Wants(l.path) {
+		w.fail(l.path, err)
+		return
+	}
 	if err != nil || target == l.real { // some servers do not say where a link leads
 		if w.pattern.Wants(l.path) {
 			w.fail(l.path, errors.New("it is a link that leads nowhere readable; repair or remove it"))

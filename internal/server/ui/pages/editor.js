@@ -1,5 +1,5 @@
 import { fill, go, h, link } from '../dom.js';
-import { Failure, get, path, send } from '../api.js';
+import { Failure, get, path, send, session } from '../api.js';
 import { sentence } from '../format.js';
 import { action, card, empty, heading, notice, run, toast } from '../widgets.js';
 import { conflictNotice } from './conflicts.js';
@@ -25,6 +25,15 @@ const unused = {
 
 const withCode = (text) => text.split('`').map((part, i) => (i % 2 ? h('code', part) : part));
 
+const ownPipeline = ({ places }) => (session.me.role === 'admin' ? null : [...places, ...session.me.grants].find((grant) => grant.pipeline)?.pipeline);
+
+// limits tells a steward, before any typing, where a new stream may come from.
+function limits({ places }) {
+  if (session.me.role === 'admin') return null;
+  if (places.length > 0) return notice('quiet', 'Your sources', places.map((grant) => `For the pipeline ${grant.pipeline}: ${grant.sources.join(', ')}`).join('\n'));
+  return notice('warn', 'You can add views, but not a source', 'To add a folder or a topic yourself, ask an admin to list it under sources in your grant.');
+}
+
 // Form holds an input for each field that may be set, and knows which have changed.
 class Form {
   entries = new Map();
@@ -32,7 +41,7 @@ class Form {
   // edits are values to show in place of the row's.
   constructor(declared, row, edits = {}) {
     this.templates = declared.templates;
-    this.written = row?.fields ?? { template: this.templates.find(({ name }) => name === 'medallion')?.name ?? this.templates[0].name };
+    this.written = row?.fields ?? { template: this.templates.find(({ name }) => name === 'medallion')?.name ?? this.templates[0].name, pipeline: ownPipeline(declared) };
     const editable = row ? row.editable : ['name', ...declared.editable];
     for (const field of declared.fields.filter(({ name }) => editable.includes(name))) {
       const choices = field.name === 'template' ? this.templates.map(({ name }) => name) : field.choices;
@@ -164,6 +173,7 @@ export async function editorPage({ name, guard }) {
     heading(row ? `Edit ${name}` : 'New stream', row?.file && `Declared in ${row.file}. An edit here stands until that file changes the same field.`),
     fault && notice('bad', `${name} is invalid`, fault.detail),
     graph && conflictNotice(graph.conflicts.filter(({ stream }) => stream === name)),
+    !row && limits(declared),
     news,
     h('.split.editor',
       h('form.stack', { oninput: reset, onsubmit }, inputs, h('button', { hidden: true })),

@@ -55,7 +55,9 @@ export function planView(plan) {
     plan.class === 'full_refresh' && plan.action !== 'insert' && notice('warn', 'The stream will stop', `It runs again after: ingest sync --full-refresh ${reread ? '--reread ' : ''}${plan.name}`),
     plan.tables.length > 0 && section('Tables', effects(plan.tables)),
     plan.action === 'insert' && columns && section(`Columns of ${firstTable}`, h('ul.columns', columns.map((column) => h('li', column.name, ' ', h('code.muted', column.type))))),
-    plan.rules.length > 0 && section('Rules, tried on the stored rows', plan.rules.map(tried)),
+    plan.filters && section('Filter', plan.filters.map((filter) => (filter.note ? h('p.muted', sentence(filter.note))
+      : h('p', 'Would remove ', h('strong', count(filter.removed)), ` of ${plural(filter.checked, 'row')} in ${filter.source} (${percent(filter.removed, filter.checked)}).`)))),
+    plan.rules.length > 0 && section('Rules', plan.rules.map(tried)),
     plan.downstream.length > 0 && section('Downstream', effects(plan.downstream)),
     plan.hidden_tables > 0 && h('p.muted', `It also affects ${plural(plan.hidden_tables, 'table')} not granted to you.`),
   ];
