@@ -20,6 +20,9 @@ var (
 	continued = sqlb.Ident(prefix + "continued")
 )
 
+// mostWindows bounds the columns that are compared one by one. DuckDB's work grows with the square of their number.
+const mostWindows = 32
+
 // deriver turns all that counts of some keys' events into their versions.
 type deriver struct {
 	shape
@@ -95,7 +98,11 @@ func (d deriver) steps(events sqlb.SQL) sqlb.SQL {
 	}
 	wanted, inPlace := sqlb.F("$1 AND $2 IS NULL", live, next), sqlb.F("FALSE")
 	if d.history {
-		same := sqlb.Each(sqlb.Each(d.tracked.Names(), sqlb.Ident), func(value sqlb.SQL) sqlb.SQL { return sqlb.Same(lead(value), value) })
+		tracked := sqlb.Each(d.tracked.Names(), sqlb.Ident)
+		if len(tracked) > mostWindows {
+			tracked = []sqlb.SQL{sqlb.Struct(d.tracked.Names(), tracked)}
+		}
+		same := sqlb.Each(tracked, func(value sqlb.SQL) sqlb.SQL { return sqlb.Same(lead(value), value) })
 		wanted, inPlace = live, sqlb.And(live, lead(live), sqlb.And(same...))
 	}
 	steps := sqlb.Select(events, names(d.stored), sequence, live, sqlb.F("$1 AS $2", lead(sequence), next),
