@@ -131,7 +131,7 @@ func (t *Table) Rollback(ctx context.Context, actor, name string, version int) (
 	case i < 0 || name == "":
 		return nil, fmt.Errorf("%w: %s has only 1 to %d; `ingest history %[2]s` lists them", ErrNoVersion, name, len(records))
 	case records[i].next == "":
-		return nil, fmt.Errorf("%w: version %d of %s is its deletion; choose version %d for the row as it was before",
+		return nil, fmt.Errorf("%w: version %d of %s is its deletion; choose version %d for the stream as it was before",
 			ErrNoVersion, version, name, version-1)
 	}
 	err = t.edit(ctx, actor, func(s *state) error {

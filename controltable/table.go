@@ -180,7 +180,7 @@ func (m masker) edited(current cells, fields Fields) (cells, error) {
 		}
 	}
 	if current["name"] != "" && next["name"] != current["name"] {
-		c.fail("name", metadata.Position{}, "a row's name is its identity; add a new row instead")
+		c.fail("name", metadata.Position{}, "a stream's name is its identity; to change it, add a stream with renamed_from")
 	}
 	before := plainMistakes(current)
 	for _, found := range plainMistakes(next) {

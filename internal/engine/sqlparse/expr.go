@@ -71,7 +71,7 @@ func (s *source) inTypeArguments(i int) bool {
 
 // perRow refuses what looks at several rows or makes several.
 func (c *checked) perRow() error {
-	const way = ", but this expression is computed for one row at a time; use a materialized_view or streaming_table row, or gold"
+	const way = ", but this expression is computed for one row at a time; use a materialized_view, a streaming_table or gold"
 	if n := c.tree.find(c.isAggregate); n != nil {
 		return c.errorAt(c.tokenOf(n), strings.TrimSuffix(n.function(), "_star")+"() is an aggregate of many rows"+way)
 	}

@@ -138,7 +138,7 @@ func syntaxHint(ts tokens, i int) string {
 	case t.is("version", "timestamp") && next.is("as") && ts.at(i+2).is("of"):
 		return "for VERSION AS OF 3, DuckDB has AT (VERSION => 3)"
 	case t.is("distribute", "cluster", "sort") && next.is("by"):
-		return "set partition_by or cluster_by on the row, or use ORDER BY"
+		return "set partition_by or cluster_by on the stream, or use ORDER BY"
 	case t.is("array", "struct", "current_timestamp") && next.is("("):
 		return spelling(strings.ToLower(t.value))
 	}

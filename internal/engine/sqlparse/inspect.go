@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-const declaredOnly = "a row's SQL reads declared tables only; to bring in a file, add a row with it as the source"
+const declaredOnly = "a stream's SQL reads declared tables only; to bring in a file, add a stream with it as the source"
 
 // checked is SQL that passed the guard, and what it refers to.
 type checked struct {
@@ -69,7 +69,7 @@ func (c *checked) guard(n node) error {
 	case c.lenient:
 		return nil
 	case n.kind() == "SHOW_REF":
-		return fmt.Errorf("DESCRIBE, SHOW and SUMMARIZE are not allowed in a row's SQL; run them with `ingest query`")
+		return fmt.Errorf("DESCRIBE, SHOW and SUMMARIZE are not allowed in a stream's SQL; run them with `ingest query`")
 	case n.class() == "FUNCTION":
 		return c.guardFunction(n.function(), c.tokenOf(n))
 	}
@@ -78,7 +78,7 @@ func (c *checked) guard(n node) error {
 
 func (c *checked) guardFunction(name string, token int) error {
 	if !c.lenient && forbiddenFunctions.has(name) {
-		return c.errorAt(token, name+"() is not allowed: a row's SQL reads declared tables only, not settings or the environment")
+		return c.errorAt(token, name+"() is not allowed: a stream's SQL reads declared tables only, not settings or the environment")
 	}
 	return nil
 }

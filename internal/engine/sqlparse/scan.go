@@ -31,11 +31,11 @@ func (c *checked) scanCalls() error {
 				return err
 			}
 			if t.is("transform") && ts.at(i-1).is("select") && c.runsScript(ts.next(i+1)) {
-				return c.errorAt(i, "TRANSFORM … USING runs a program, which a row's SQL may not")
+				return c.errorAt(i, "TRANSFORM … USING runs a program, which a stream's SQL may not")
 			}
 			c.noteCall(name, len(ts.split(ts.inside(i+1))))
 		case t.is("using") && ts.at(i+1).kind == literal:
-			return c.errorAt(i, "USING 'program' is not allowed in a row's SQL")
+			return c.errorAt(i, "USING 'program' is not allowed in a stream's SQL")
 		case t.kind == word && clockWords.has(name):
 			c.noteVolatile("it uses the clock (" + name + ")")
 		case c.tree == nil:
