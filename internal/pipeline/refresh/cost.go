@@ -38,14 +38,14 @@ func (w *work) spend(rows, cost int64) {
 	}
 }
 
-// twice builds a query that will run twice, and pays for that.
-func (w *work) twice(build func() sqlb.SQL) sqlb.SQL {
+// twice builds a query whose rows are used twice, at some cost each time, and pays for that.
+func (w *work) twice(cost int64, build func() sqlb.SQL) sqlb.SQL {
 	if w.budget == nil {
 		return build()
 	}
 	left := w.budget.left
 	query := build()
-	w.spend(left-w.budget.left, 1)
+	w.spend(left-w.budget.left, 2*cost-readCost)
 	return query
 }
 

@@ -123,7 +123,11 @@ func (a algebra) slotTerm(s, owner *sqlparse.Select, n int) Change {
 	if r.condition.IsZero() {
 		a.spendOnAll(s.From)
 	}
-	from := a.twice(func() sqlb.SQL { return a.from(s, now, r.outer) })
+	cost := int64(readCost)
+	if a.slots[n].inner != nil { // an engine groups the outer rows to run a correlated subquery
+		cost = groupCost
+	}
+	from := a.twice(cost, func() sqlb.SQL { return a.from(s, now, r.outer) })
 	half := func(when, other moment) sqlb.SQL {
 		query, condition := *s, r.condition
 		if r.flips {
