@@ -39,6 +39,8 @@ type Erasure struct {
 	Since map[string]time.Time `json:"since"`
 	// Before marks the tables as they were when it began, by Head.InputKey.
 	Before map[string]Bookmark `json:"before,omitempty"`
+	// Latest marks them as they were when it was last given new subjects. A table that was rebuilt since has none of those.
+	Latest map[string]Bookmark `json:"latest,omitempty"`
 }
 
 func forgottenKey(number int64) string { return fmt.Sprintf("%s/%020d.json", forgottenDir, number) }

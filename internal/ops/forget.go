@@ -165,10 +165,16 @@ func (e *erasure) begin(ctx context.Context, subjects Subjects) (heads map[*pipe
 		}
 	}
 	e.Forgotten, err = e.Env.Lake.ChangeForgotten(ctx, func(f *lake.Suppressed) {
+		known := len(f.Hashes[subjects.Kind])
 		f.Add(subjects.Kind, subjects.Values)
-		if _, isBegun := f.Unfinished[subjects.Kind]; !isBegun {
-			f.Unfinished[subjects.Kind] = begun
+		current, isBegun := f.Unfinished[subjects.Kind]
+		if !isBegun {
+			current = begun
 		}
+		if !isBegun || len(f.Hashes[subjects.Kind]) > known {
+			current.Latest = begun.Before
+		}
+		f.Unfinished[subjects.Kind] = current
 	})
 	return heads, err
 }

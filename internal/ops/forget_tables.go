@@ -19,7 +19,7 @@ import (
 func (e *erasure) since(ctx context.Context, node *pipeline.Node) (since time.Time, ever bool) {
 	for _, origin := range e.origins {
 		from, held := e.Forgotten.Unfinished[e.Erasure.Kind].Since[origin.String()]
-		if !slices.ContainsFunc(e.Env.Graph.WithDownstream(origin.Flows), func(f *pipeline.Flow) bool { return f.Node == node }) {
+		if !e.isMadeFrom(node, origin) {
 			continue
 		}
 		// A table that is older than its bronze has had rows of which that knows nothing.
@@ -124,16 +124,68 @@ func (e *erasure) cleanRemainder(ctx context.Context, node *pipeline.Node) error
 		return err
 	}
 	err = e.transact(ctx, node, func(b *flow.Batch) error { return e.InTable(ctx, node, b) })
-	if errors.Is(err, flow.ErrUntraced) || errors.Is(err, flow.ErrView) {
-		if cause == "" || head.Rebuilt(e.Forgotten.Unfinished[e.Erasure.Kind].Before[head.InputKey(lake.Target)]) {
-			return nil
-		}
-		return fmt.Errorf("%s, and %w; to give such rows up, run: ingest sync --full-refresh --allow-loss %s", cause, err, node.Flows[0].Name)
-	}
 	if changed, _ := e.Env.Head(ctx, node); err == nil && changed != head {
 		e.follow(ctx, node)
 	}
-	return err
+	isUntraced := errors.Is(err, flow.ErrUntraced) || errors.Is(err, flow.ErrView)
+	var doubt string
+	switch {
+	case err != nil && !isUntraced:
+		return err
+	case cause != "" && head.Rebuilt(e.Forgotten.Unfinished[e.Erasure.Kind].Latest[head.InputKey(lake.Target)]):
+		return nil
+	case cause != "" && isUntraced:
+		doubt, err = fmt.Sprintf("%s, and %v", cause, err), nil
+	case cause != "":
+		doubt, err = e.doubtOfRescued(ctx, node, cause)
+	case isUntraced:
+		doubt, err = e.doubtOfCopies(ctx, node)
+	}
+	if err != nil || doubt == "" {
+		return err
+	}
+	return fmt.Errorf("%s; to give such rows up, run: ingest sync --full-refresh --allow-loss %s", doubt, node.Flows[0].Name)
+}
+
+// doubtOfRescued is for a table that was cleaned by the subject's column, which is NULL where the value did not fit bronze.
+func (e *erasure) doubtOfRescued(ctx context.Context, node *pipeline.Node, cause string) (string, error) {
+	var rescued int64
+	for _, origin := range e.origins {
+		if head, err := e.Env.Head(ctx, origin); err == nil && e.isMadeFrom(node, origin) { // the step that needs the table names it
+			rescued += head.Flows[origin.Load().ID()].Totals.Rescued
+		}
+	}
+	if rescued == 0 || e.created(ctx, node).IsZero() {
+		return "", nil
+	}
+	session := e.Env.LocalSession()
+	defer session.Close()
+	unnamed, err := e.CountUnnamed(ctx, session, node)
+	if unnamed == 0 {
+		return "", err
+	}
+	return fmt.Sprintf("%s, and %d of its rows name nobody, perhaps because the subject's value was rescued", cause, unnamed), err
+}
+
+func (e *erasure) doubtOfCopies(ctx context.Context, node *pipeline.Node) (string, error) {
+	past := func(input *pipeline.Node) (held, isWhole bool) {
+		since, ever := e.since(ctx, input)
+		return ever, !since.IsZero()
+	}
+	head, err := e.Env.Head(ctx, node)
+	if err != nil || head.Rebuilt(e.Forgotten.Unfinished[e.Erasure.Kind].Latest[head.InputKey(lake.Target)]) {
+		return "", err
+	}
+	for _, f := range node.Flows {
+		if doubt, err := e.DoubtOfCopies(ctx, f, past); doubt != "" || err != nil {
+			return fmt.Sprintf("%s, and %v", doubt, flow.ErrUntraced), err
+		}
+	}
+	return "", nil
+}
+
+func (e *erasure) isMadeFrom(node, origin *pipeline.Node) bool {
+	return slices.ContainsFunc(e.Env.Graph.WithDownstream(origin.Flows), func(f *pipeline.Flow) bool { return f.Node == node })
 }
 
 // purge deletes a table's past, unless a flow has yet to read it.
@@ -243,6 +295,7 @@ func (e *erasure) listOutOfReach(ctx context.Context) {
 		switch {
 		case f.Load != nil:
 			places = append(places, fmt.Sprintf("the source of %s: %s", f.Name, describeSource(f)))
+			places = append(places, e.remnantsIn(ctx, node)...)
 		case f.Deliver != nil && e.isReached(ctx, node):
 			places = append(places, fmt.Sprintf("what %s has already delivered to %s, unless that applies deletes", f.Name, f.Definition.Target))
 		}
@@ -255,6 +308,19 @@ func (e *erasure) listOutOfReach(ctx context.Context) {
 	for i, place := range e.OutOfReach {
 		e.OutOfReach[i] = secret.Mask(e.Env.Secrets.Scrub(place))
 	}
+}
+
+func (e *erasure) remnantsIn(ctx context.Context, bronze *pipeline.Node) (remnants []string) {
+	session := e.Env.LocalSession()
+	defer session.Close()
+	head, err := e.Env.Head(ctx, bronze)
+	if err == nil {
+		remnants, err = e.Remnants(ctx, session, head)
+	}
+	if err != nil {
+		e.fail(bronze.String(), err.Error())
+	}
+	return remnants
 }
 
 func describeSource(f *pipeline.Flow) string {
