@@ -1,0 +1,152 @@
+package flow
+
+import (
+	"context"
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"ingest/internal/engine"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake"
+	"ingest/internal/pipeline"
+)
+
+// Retracted lists the records that a bronze table has lost, if they meet the condition on their way through a flow.
+func (q *Inquest) Retracted(ctx context.Context, f *pipeline.Flow) error {
+	load := f
+	if f.Load == nil {
+		load = f.FromLoad()
+	}
+	if load == nil {
+		return nil
+	}
+	bronze, err := q.env.Head(ctx, load.Node)
+	if err != nil {
+		return err
+	}
+	if expired := bronze.Expired[lake.Target]; expired.Rows > 0 {
+		q.Note("The records that arrived before %s have expired from %s, and cannot be traced.",
+			expired.Before.UTC().Format(time.RFC3339), load.Node)
+	}
+	if !bronze.Has(lake.Retracted) && !load.Load.ReplacesFiles {
+		return nil
+	}
+	losses, err := bronze.Losses(ctx, q.s, lake.Target)
+	if err != nil {
+		return err
+	}
+	known, err := receipts(ctx, q.s, bronze)
+	for _, lost := range losses {
+		if err == nil {
+			err = q.lost(ctx, f, lost, known)
+		}
+	}
+	if err != nil || slices.ContainsFunc(q.Fates, func(fate Fate) bool { return fate.Fate == FateRetracted }) {
+		return err
+	}
+	all, err := q.s.Rows(ctx, sqlb.F("$1 ORDER BY 1 DESC LIMIT 5", sqlb.Select(known, sqlb.F("DISTINCT $1", receiptText))))
+	for _, row := range all {
+		q.Note("In %s, records were %s. Once they are vacuumed, they cannot be traced.", load.Node, row[0].String)
+	}
+	return err
+}
+
+var receiptText = sqlb.F("concat('retracted at ', date_trunc('second', $1), ' by ', $2, ' (', $3, ')')",
+	sqlb.Ident(ReceiptTime), sqlb.Ident(ReceiptActor), sqlb.Ident(ReceiptPicked))
+
+// lost lists the records of one commit that meet the condition. What they held is not shown: it was taken back.
+func (q *Inquest) lost(ctx context.Context, f *pipeline.Flow, lost *lake.Changes, known sqlb.SQL) error {
+	rows, err := lost.Inserts(ctx, q.s, lake.Read{Ordinal: Arrival.Name, First: 1})
+	if err != nil {
+		return err
+	}
+	columns, picked, suffix := lost.Table.Schema, sqlb.Where(rows, q.holds()), ""
+	if f.Refine != nil {
+		t, err := q.newTrail(ctx, f)
+		if err != nil {
+			return err
+		}
+		in, err := t.input(ctx, lost, 1)
+		if err == nil {
+			picked, _, err = t.pick(ctx, in)
+		}
+		if err != nil {
+			return err
+		}
+		if columns = in.Columns; owes(t.progress, t.source) {
+			suffix = "; " + f.Node.String() + " follows at its next sync"
+		}
+	}
+	same := sqlb.Agree(slices.DeleteFunc(slices.Clone(reading), func(name string) bool { return !columns.Has(name) }))
+	isIts := sqlb.F("b.$1 IS NULL OR b.$1 = a.__ingest_record", sqlb.Ident(ReceiptRecord))
+	if f.SQL != "" { // its rows are not bronze's
+		isIts = sqlb.F("TRUE")
+	}
+	picked = sqlb.Extend(picked, sqlb.F("$1 AS __ingest_record", Fingerprint(columns)))
+	receipt := sqlb.F("(SELECT max($1) FROM ($2) AS b WHERE $3)", receiptText, known, sqlb.And(same, isIts))
+	found, err := q.newest(ctx, sqlb.F("SELECT $1, $2 FROM ($3) AS a", recordOf(columns), receipt, picked), arrivalColumn)
+	for _, row := range found {
+		record, rest := newRecord(row)
+		fate := Fate{Record: record, Fate: FateRetracted, Detail: "it was " + rest[0].String + suffix}
+		if fate.Text = ""; !rest[0].Valid {
+			fate.Fate, fate.Detail = FateSuperseded, "its file was read again, and the new reading took its place"
+		}
+		q.add(f, fate)
+	}
+	return err
+}
+
+// Malformed lists the records of a bronze table that could not be parsed. Since they have no columns,
+// one counts if its text has a value that the condition names, unless it gives the condition's column another.
+// It reports whether the condition could be put to them as it is.
+func (q *Inquest) Malformed(ctx context.Context, f *pipeline.Flow, bronze *pipeline.Node) (bool, error) {
+	rows, columns, err := q.env.rowsOf(ctx, q.s, pipeline.Table{Node: bronze, Role: lake.Malformed})
+	if _, none := errors.AsType[Waiting](err); none {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	picks, doubt := q.mayBeMeant(), "; its text has a value that the condition names"
+	if q.suits(ctx, columns.Meta()) == nil {
+		picks, doubt = q.holds(), ""
+	}
+	query := sqlb.Select(sqlb.Where(rows, picks), recordOf(columns), sqlb.Ident(schema.Error))
+	found, err := q.newest(ctx, query, sqlb.F("5 DESC, 6"))
+	if err != nil {
+		return false, err
+	}
+	for _, row := range found {
+		record, rest := newRecord(row)
+		q.add(f, Fate{Record: record, Fate: FateMalformed, Detail: "it could not be parsed: " + rest[0].String + doubt})
+	}
+	all, err := engine.Count(ctx, q.s, rows)
+	if others := all - int64(len(found)); others > 0 && doubt != "" && len(found) < q.Limit {
+		q.Note("Malformed records of %s that the condition cannot be put to: %d. Find them by _source_file, _offset or _raw.", bronze, others)
+	}
+	return doubt == "", err
+}
+
+func (q *Inquest) mayBeMeant() sqlb.SQL {
+	has := func(pattern string) sqlb.SQL {
+		return sqlb.F("regexp_matches($1, $2)", sqlb.Ident(schema.Raw), sqlb.String(pattern))
+	}
+	either := func(texts []string) string {
+		texts = slices.DeleteFunc(texts, func(text string) bool { return strings.Trim(text, "% ") == "" })
+		for i, text := range texts {
+			texts[i] = regexp.QuoteMeta(strings.Trim(text, "% "))
+		}
+		return "(" + strings.Join(texts, "|") + ")"
+	}
+	values, names := either(q.expr.Constants()), either(q.expr.Columns())
+	if values == "()" {
+		return sqlb.F("FALSE")
+	}
+	values += `(\.0+)?($|[^\pL\d.]|\.($|\D))`
+	member := `(?i)"` + names + `"\s*:\s*["']?[^\s"',]`
+	named := has(`(?i)"` + names + `"\s*:\s*["']?-?` + values)
+	return sqlb.F("CASE WHEN $1 THEN $2 ELSE $3 END", has(member), named, has(`(^|[^\pL\d.])`+values))
+}
