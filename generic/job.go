@@ -52,6 +52,8 @@ type job struct {
 	planned time.Time
 	// actor asked for the next run.
 	actor string
+	// accepted, if set, is what the next run lets through.
+	accepted *flow.Acceptance
 
 	// The rest belongs to the run in progress, if there is one.
 	source   flow.Stepper // a continuous source, kept open

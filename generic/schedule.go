@@ -62,6 +62,10 @@ func (s *service) prepare(j *job) *run {
 		limits: s.limits, job: j, env: s.env.Fresh(), selection: selection{streams: []*controltable.Stream{j.stream}, flows: flows},
 		options: SyncOptions{Wait: true, Actor: cmp.Or(j.actor, serviceActor), OnNotice: s.options.OnNotice},
 	}
+	if j.accepted != nil {
+		r.accept(*j.accepted)
+		j.accepted = nil
+	}
 	if j.sourceOf != j.definition {
 		j.closeSource()
 	}

@@ -29,6 +29,9 @@ type ServeOptions struct {
 type Request struct {
 	Streams []string
 	Actor   string
+	// Accept names checks of Table, whose failure then holds nothing back in that run. Such a run reads no source.
+	Accept []string
+	Table  string
 }
 
 const (
@@ -234,6 +237,11 @@ func (s *service) request(request Request) {
 	for _, j := range s.jobs {
 		isNamed := func(name string) bool { return strings.EqualFold(name, j.stream.Name) }
 		if j.stream != nil && (len(request.Streams) == 0 || slices.ContainsFunc(request.Streams, isNamed)) {
+			accepted := request.acceptance(j)
+			if len(request.Accept) > 0 && accepted == nil {
+				continue
+			}
+			j.accepted = cmp.Or(accepted, j.accepted)
 			j.due, j.actor = time.Now(), cmp.Or(request.Actor, serviceActor)
 		}
 	}

@@ -29,6 +29,9 @@ admin has one, serve prints an address that signs you in. Beyond loopback, run "
 			if config.Retain, err = metadata.ParseDuration(retain); err != nil {
 				return usage("--retain: %w", err)
 			}
+			if flags := command.Flags(); (flags.Changed("tls-cert") || flags.Changed("tls-key")) && (config.TLSCert == "" || config.TLSKey == "") {
+				return usage("--tls-cert and --tls-key go together, and each names a file")
+			}
 			if !slices.Contains([]string{"", "text", "json"}, logFormat) {
 				return usage("--log-format is text or json, not %q", logFormat)
 			}
@@ -52,6 +55,8 @@ admin has one, serve prints an address that signs you in. Beyond loopback, run "
 	}
 	command.Flags().StringVar(&config.Listen, "listen", "127.0.0.1:8750", "the address to serve on")
 	command.Flags().StringSliceVar(&config.Hosts, "host", nil, "a further name by which browsers reach it, such as a proxy's")
+	command.Flags().StringVar(&config.TLSCert, "tls-cert", "", "speak HTTPS, with the certificate chain in this PEM file")
+	command.Flags().StringVar(&config.TLSKey, "tls-key", "", "the PEM file of that certificate's key")
 	command.Flags().StringVar(&retain, "retain", "7d", "how long vacuum keeps old versions readable")
 	command.Flags().StringVar(&logFormat, "log-format", "", "text or json (default: text on a terminal)")
 	return command

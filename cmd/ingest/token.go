@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"ingest/internal/metadata"
 	"ingest/internal/ops/access"
 	"ingest/internal/workspace"
 )
@@ -50,10 +51,11 @@ func (a *app) tokenCreate() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "create NAME",
 		Short:   "Make a token, and print it this once",
-		Example: "  ingest token create finance --role steward",
+		Example: "  ingest token create finance --role steward --expires 90d",
 		Args:    cobra.ExactArgs(1),
 	}
 	roleName := command.Flags().String("role", "viewer", "viewer, steward or admin")
+	expires := command.Flags().String("expires", "", "how long it works, such as 90d, or until when, such as 2027-01-31 (default: for good)")
 	asJSON := command.Flags().Bool("json", false, "print JSON")
 	command.RunE = a.withTokens(func(command *cobra.Command, args []string, tokens access.Tokens) error {
 		role, err := access.ParseRole(*roleName)
@@ -61,6 +63,11 @@ func (a *app) tokenCreate() *cobra.Command {
 			return usage("--role: %w", err)
 		}
 		principal := access.Principal{Name: args[0], Role: role}
+		if command.Flags().Changed("expires") {
+			if principal.ExpiresAt, err = parseExpiry(*expires); err != nil {
+				return err
+			}
+		}
 		token, err := tokens.Create(command.Context(), workspace.Actor(), principal)
 		if err != nil {
 			return err
@@ -83,6 +90,21 @@ func (a *app) tokenCreate() *cobra.Command {
 	return command
 }
 
+// parseExpiry takes a duration from now, a time, or a date, which means its start in UTC.
+func parseExpiry(text string) (time.Time, error) {
+	life, err := metadata.ParseDuration(text)
+	end := time.Now().Add(life)
+	for _, layout := range []string{time.DateOnly, time.RFC3339} {
+		if err != nil {
+			end, err = time.Parse(layout, text)
+		}
+	}
+	if end = end.UTC().Truncate(time.Second); err != nil || !end.After(time.Now()) {
+		return end, usage("--expires takes a duration such as 90d, or a date or an RFC 3339 time in the future, not %q", text)
+	}
+	return end, nil
+}
+
 func (a *app) tokenList() *cobra.Command {
 	command := &cobra.Command{Use: "list", Short: "Show the tokens' names and roles", Example: "  ingest token list --all", Args: cobra.NoArgs}
 	all := command.Flags().Bool("all", false, "show revoked tokens too")
@@ -102,8 +124,13 @@ func (a *app) tokenList() *cobra.Command {
 		listing := newTable("NAME", "ROLE", "CREATED", "BY", "STATE")
 		for _, t := range list {
 			state := "in use"
-			if !t.RevokedAt.IsZero() {
+			switch {
+			case t.HasExpired():
+				state = "expired at " + t.ExpiresAt.Format(time.RFC3339)
+			case !t.RevokedAt.IsZero():
 				state = "revoked by " + t.RevokedBy + " at " + t.RevokedAt.Format(time.RFC3339)
+			case !t.ExpiresAt.IsZero():
+				state += " until " + t.ExpiresAt.Format(time.RFC3339)
 			}
 			listing.add(t.Name, t.Role.String(), t.CreatedAt.Format(time.RFC3339), t.CreatedBy, state)
 		}

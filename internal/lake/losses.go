@@ -16,7 +16,7 @@ func (h *Head) Losses(ctx context.Context, s *Session, role Role) (losses []*Cha
 	}
 	for version := table.Version; version > 0; version-- {
 		went, err := table.lostAt(ctx, s, version)
-		if _, isTorn := errors.AsType[Torn](err); isTorn || errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrHistoryGone) {
+		if errors.Is(err, ErrMissingFile) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrHistoryGone) {
 			break // vacuum goes from the oldest on
 		} else if err != nil {
 			return nil, err

@@ -135,7 +135,7 @@ func (a *asking) visit(ctx context.Context, node *pipeline.Node) error {
 	for _, f := range node.Flows {
 		for _, input := range f.Inputs {
 			// A refine flow only looks values up in its other inputs, and has followed bronze's records itself.
-			if input.Role != lake.Target || f.Refine != nil && (input != f.From || f.FromLoad() != nil) {
+			if input.Role != lake.Target || f.Refine != nil && (input != f.From || loadBehind(f) != nil) {
 				continue
 			}
 			if err := a.visit(ctx, input.Node); err != nil {
@@ -151,20 +151,23 @@ func (a *asking) trace(ctx context.Context, f *pipeline.Flow) error {
 		a.Note("%s is made from a table that you have no grant for, so its records cannot be traced.", f.Node)
 		return nil
 	}
-	if f.Refine == nil && f.Load == nil {
+	if f.Load == nil && (f.Refine == nil || f.OnChange() == pipeline.ReadChanges) {
 		return a.traceView(ctx, f)
 	}
 	load, start := f, len(a.Fates)
 	var isSuited bool
 	var err error
 	if f.Refine != nil {
-		load = f.FromLoad()
+		load = loadBehind(f)
 		isSuited, err = a.suited(f.Node, a.Refined(ctx, f))
 	} else {
 		isSuited, err = a.suited(f.Node, a.Stored(ctx, f.Node.Target()))
 	}
 	if err == nil {
 		err = a.explainWaiting(ctx, f, a.Fates[start:])
+	}
+	if isSuited && f.SQL != "" && len(a.Fates) == start {
+		a.Note("The SQL of %s gives no such row, so it leaves out any record that is present in %s.", f.Name, f.From)
 	}
 	if err != nil || load == nil {
 		return err
@@ -186,11 +189,20 @@ func (a *asking) trace(ctx context.Context, f *pipeline.Flow) error {
 	return err
 }
 
+// loadBehind returns the load whose records a refine flow takes as they are, or nil.
+func loadBehind(f *pipeline.Flow) *pipeline.Flow {
+	if f.SQL != "" || f.OnChange() == pipeline.ReadChanges {
+		return nil
+	}
+	return f.FromLoad()
+}
+
 func (a *asking) statusOf(f *pipeline.Flow) eventlog.Status {
 	return a.statuses[eventlog.StatusKey(f.Name, f.Node.String())]
 }
 
-// traceView lists a view's own rows. Its query may join and sum, so no record is followed through it.
+// traceView lists the own rows of a view, whose query may join and sum, or of a table that is made from past changes.
+// No record can be followed through either.
 func (a *asking) traceView(ctx context.Context, f *pipeline.Flow) error {
 	start := len(a.Fates)
 	isSuited, err := a.suited(f.Node, a.Stored(ctx, f.Node.Target()))
@@ -202,9 +214,11 @@ func (a *asking) traceView(ctx context.Context, f *pipeline.Flow) error {
 			return err
 		}
 	}
+	if err := a.LeftOutOfView(ctx, f); err != nil {
+		return err
+	}
 	if len(a.Fates) == start {
-		a.Note("%s has no such row. If a record is present in a table that it reads, its SQL or a rule leaves that out, or it has yet to run.",
-			f.Node)
+		a.Note("%s has no such row. It leaves out any record that is present in a table that it reads, or else has yet to run.", f.Node)
 	}
 	if status := a.statusOf(f); status.Status == eventlog.Failed || status.Status == eventlog.Skipped {
 		a.Note("%s is as its last good run left it: %s", f.Node, a.scope.Message(f, status.Error))
@@ -216,7 +230,8 @@ func (a *asking) traceView(ctx context.Context, f *pipeline.Flow) error {
 func (a *asking) addUntraced(ctx context.Context, node *pipeline.Node, start int) error {
 	isPresent := func(fate flow.Fate) bool { return fate.Fate == flow.FatePresent }
 	f := node.Flows[0]
-	if f.Refine == nil || slices.ContainsFunc(a.Fates[start:], isPresent) || f.Merge().History && len(a.Fates) > start {
+	isListed := f.Load != nil || (f.Refine == nil || f.OnChange() == pipeline.ReadChanges) && a.scope.SeesInputs(f)
+	if isListed || slices.ContainsFunc(a.Fates[start:], isPresent) || f.Merge().History && len(a.Fates) > start {
 		return nil
 	}
 	err := a.Stored(ctx, node.Target())

@@ -2,11 +2,13 @@ package server
 
 import (
 	"errors"
+	"math"
 	"net/http"
 	"slices"
 	"strings"
 
 	"ingest/internal/engine"
+	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/lake"
 	"ingest/internal/ops/catalog"
@@ -60,12 +62,13 @@ func (c *call) gridOf(session *catalog.QuerySession, rows sqlb.SQL) (grid, error
 func (c *call) tableRows() error {
 	table, err := c.namedTable()
 	limit, badLimit := c.number("limit", 50, 1, 1000)
-	if err := errors.Join(err, badLimit); err != nil {
+	offset, badOffset := c.number("offset", 0, 0, math.MaxInt32)
+	if err := errors.Join(err, badLimit, badOffset); err != nil {
 		return err
 	}
 	session := catalog.NewQuerySession(c.env)
 	defer session.Close()
-	rows, err := c.sample(session, table, limit)
+	rows, err := c.sample(session, table, offset+limit)
 	if _, none := errors.AsType[flow.Waiting](err); none {
 		return c.reply(http.StatusOK, emptyGrid())
 	} else if err != nil {
@@ -74,11 +77,22 @@ func (c *call) tableRows() error {
 	if rows, err = c.matching(session, rows); err != nil {
 		return err
 	}
-	g, err := c.gridOf(session, sqlb.F("SELECT * FROM ($1) AS sampled LIMIT $2", rows, sqlb.Int(limit)))
+	var page struct {
+		grid
+		// Matching counts the rows that have the value.
+		Matching int64 `json:"matching,omitempty"`
+	}
+	if c.param("value") != "" {
+		if page.Matching, err = engine.Count(c.ctx, session, rows); err != nil {
+			return err
+		}
+		rows = sqlb.F("$1 ORDER BY ALL", rows) // so that pages neither repeat nor skip a row
+	}
+	page.grid, err = c.gridOf(session, sqlb.F("SELECT * FROM ($1) AS sampled LIMIT $2 OFFSET $3", rows, sqlb.Int(limit), sqlb.Int(offset)))
 	if err != nil {
 		return err
 	}
-	return c.reply(http.StatusOK, g)
+	return c.reply(http.StatusOK, page)
 }
 
 // sample returns a query of a table. Unless a value is sought, it reads only the newest files that fill the limit.
@@ -106,7 +120,7 @@ func (c *call) sample(session *catalog.QuerySession, of pipeline.Table, limit in
 	return table.QueryFiles(c.ctx, session.Session, files, lake.Read{})
 }
 
-// matching keeps the rows in which the parameter `value` is the text of the parameter `column`, or of any column.
+// matching keeps the rows that have the parameter `value` in the parameter `column`, or in any column.
 func (c *call) matching(session *catalog.QuerySession, rows sqlb.SQL) (sqlb.SQL, error) {
 	value, column := c.param("value"), c.param("column")
 	if value == "" {
@@ -117,13 +131,34 @@ func (c *call) matching(session *catalog.QuerySession, rows sqlb.SQL) (sqlb.SQL,
 		return rows, err
 	}
 	var conditions []sqlb.SQL
-	for _, name := range result.Columns {
+	if column == "_id" && slices.Contains(result.Columns, flow.Arrival.Name) {
+		column = flow.Arrival.Name
+	}
+	for i, name := range result.Columns {
 		if column == "" && name != flow.Arrival.Name || strings.EqualFold(name, column) {
-			conditions = append(conditions, sqlb.F("$1 = $2", sqlb.Text(sqlb.Ident(name)), sqlb.String(value)))
+			conditions = append(conditions, hasValue(sqlb.Ident(name), result.Types[i], sqlb.String(strings.TrimSpace(value))))
 		}
 	}
 	if len(conditions) == 0 {
 		return rows, refuse(http.StatusBadRequest, "there is no column %q", column)
 	}
 	return sqlb.F("SELECT * FROM ($1) AS searched WHERE $2", rows, sqlb.Or(conditions...)), nil
+}
+
+// hasValue compares a cell with a text by value, so 56.8 finds 56.80, and a time may be written in any zone.
+func hasValue(cell sqlb.SQL, typeName string, text sqlb.SQL) sqlb.SQL {
+	t, err := schema.Parse(typeName)
+	isEqual := sqlb.F("$1 = TRY_CAST($2 AS $3)", cell, text, sqlb.Type(t))
+	switch {
+	case err != nil:
+	case t.Kind == schema.Bool:
+		return sqlb.F("$1 = lower($2)", sqlb.Text(cell), text)
+	case t.Kind == schema.Float32 || t.Kind == schema.Float64 || t.Kind == schema.Timestamp:
+		return isEqual
+	case t.Kind == schema.Date:
+		return sqlb.F("$1 = TRY_CAST($2 AS TIMESTAMP)", cell, text)
+	case t.IsNumber(): // the cast alone would round 1.5 to 2
+		return sqlb.And(isEqual, sqlb.F("CAST($1 AS DOUBLE) = TRY_CAST($2 AS DOUBLE)", sqlb.Text(cell), text))
+	}
+	return sqlb.F("trim($1, $2) = $3", sqlb.Text(cell), sqlb.String(" \t\r\n\u00a0"), text)
 }

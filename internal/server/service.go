@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -23,6 +24,8 @@ type Config struct {
 	Listen    string
 	// Hosts are further names by which browsers reach it.
 	Hosts []string
+	// TLSCert and TLSKey, if set, name the PEM files with which it speaks HTTPS.
+	TLSCert, TLSKey string
 	// Retain is how long vacuum keeps old versions readable.
 	Retain time.Duration
 	Log    *slog.Logger
@@ -51,18 +54,26 @@ func Run(ctx context.Context, config Config) error {
 	if _, _, err := config.Workspace.Apply(ctx, workspace.Actor()); err != nil {
 		return err
 	}
+	secure, err := config.tls()
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrListen, err)
+	}
 	listener, err := net.Listen("tcp", config.Listen)
 	if err != nil {
 		return fmt.Errorf("%w: %w; choose another address with --listen", ErrListen, err)
 	}
 	defer listener.Close()
+	address := "http://" + listener.Addr().String()
+	if secure != nil {
+		address, listener = "https://"+listener.Addr().String(), tls.NewListener(listener, secure)
+	}
 	token, err := s.startToken(ctx, listener.Addr())
 	if err != nil {
 		return err
 	}
 	handler, err := newHandler(handlerConfig{
 		Workspace: s.Workspace, Listen: listener.Addr().String(), Hosts: s.Hosts, StartToken: token,
-		RunNow: s.runNow, Metrics: s.metrics.handler(), Health: http.HandlerFunc(s.healthz),
+		RunNow: s.runNow, Queue: s.queue, Metrics: s.metrics.handler(), Health: http.HandlerFunc(s.healthz),
 	})
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrListen, err)
@@ -72,9 +83,9 @@ func Run(ctx context.Context, config Config) error {
 		Handler: handler, ReadHeaderTimeout: 10 * time.Second, ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn),
 		BaseContext: func(net.Listener) context.Context { return base },
 	}
-	s.Log.Info("serving", "url", "http://"+listener.Addr().String(), "workspace", config.Workspace.Config().Dir)
+	s.Log.Info("serving", "url", address, "workspace", config.Workspace.Config().Dir)
 	if token != "" {
-		s.OnSignIn("http://" + listener.Addr().String() + "/#token=" + token)
+		s.OnSignIn(address + "/#token=" + token)
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
@@ -98,6 +109,18 @@ func Run(ctx context.Context, config Config) error {
 	return err
 }
 
+// tls is nil for plain HTTP.
+func (c Config) tls() (*tls.Config, error) {
+	if c.TLSCert == "" && c.TLSKey == "" {
+		return nil, nil
+	}
+	pair, err := tls.LoadX509KeyPair(c.TLSCert, c.TLSKey)
+	if err != nil {
+		return nil, fmt.Errorf("--tls-cert and --tls-key must name a PEM certificate and its key: %w", err)
+	}
+	return &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}, nil
+}
+
 // startToken makes the token of a first use: on this machine alone, and before any admin has one.
 func (s *service) startToken(ctx context.Context, address net.Addr) (string, error) {
 	db, err := s.Workspace.DB()
@@ -118,8 +141,12 @@ func (s *service) healthz(w http.ResponseWriter, _ *http.Request) {
 }
 
 func (s *service) runNow(actor string, streams []string) error {
+	return s.queue(generic.Request{Streams: streams, Actor: actor})
+}
+
+func (s *service) queue(request generic.Request) error {
 	select {
-	case s.requests <- generic.Request{Streams: streams, Actor: actor}:
+	case s.requests <- request:
 		return nil
 	default:
 		return errors.New("too many runs are waiting; try again in a moment")

@@ -4,6 +4,7 @@ package access
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"ingest/internal/fault"
 )
@@ -41,4 +42,6 @@ func ParseRole(name string) (Role, error) {
 type Principal struct {
 	Name string `json:"name"`
 	Role Role   `json:"role"`
+	// ExpiresAt, if set, is when its token stops working.
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
 }

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -23,7 +24,7 @@ const tokenPrefix = "ingest_"
 // Errors about tokens.
 var (
 	ErrName    = errors.New("bad token name")
-	ErrUnknown = errors.New("the token is not valid; it may have been revoked")
+	ErrUnknown = errors.New("the token is not valid; it may have been revoked, or have expired")
 )
 
 // The length is checked apart: a counted repeat of \pL takes milliseconds to compile, at every start.
@@ -43,6 +44,14 @@ type Token struct {
 	RevokedAt time.Time `json:"revoked_at,omitzero"`
 	RevokedBy string    `json:"revoked_by,omitempty"`
 }
+
+// HasExpired reports whether the token worked until its time was up.
+func (t Token) HasExpired() bool {
+	return !t.ExpiresAt.IsZero() && !t.ExpiresAt.After(cmp.Or(t.RevokedAt, time.Now()))
+}
+
+// inUse is the condition for a token that works.
+const inUse = `revoked_at IS NULL AND ifnull(expires_at > strftime('%Y-%m-%dT%H:%M:%SZ', 'now'), TRUE)`
 
 // A token is 260 random bits, so a fast hash is safe, and the time of a look-up by it gives nothing away.
 func hash(token string) string {
@@ -64,8 +73,15 @@ func (t Tokens) Create(ctx context.Context, actor string, p Principal) (string, 
 		return "", fmt.Errorf("%w: the history uses sql for edits made outside ingest; choose another", ErrName)
 	}
 	token := NewToken()
-	made, err := t.change(ctx, `INSERT INTO tokens (name, role, hash, created_at, created_by) VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`,
-		p.Name, p.Role.String(), hash(token), now(), actor)
+	// One that has expired gives its name up.
+	_, err := t.change(ctx, `UPDATE tokens SET revoked_at = ?1, revoked_by = ?2 WHERE name = ?3 AND revoked_at IS NULL AND expires_at <= ?1`,
+		now(), actor, p.Name)
+	if err != nil {
+		return "", err
+	}
+	expiry := sql.NullString{String: p.ExpiresAt.UTC().Format(time.RFC3339), Valid: !p.ExpiresAt.IsZero()}
+	made, err := t.change(ctx, `INSERT INTO tokens (name, role, hash, created_at, created_by, expires_at) VALUES (?, ?, ?, ?, ?, ?)
+		ON CONFLICT DO NOTHING`, p.Name, p.Role.String(), hash(token), now(), actor, expiry)
 	if err != nil {
 		return "", err
 	}
@@ -110,19 +126,19 @@ func (t Tokens) List(ctx context.Context) ([]Token, error) {
 
 // Any reports whether some token is in use.
 func (t Tokens) Any(ctx context.Context) (bool, error) {
-	tokens, err := t.where(ctx, "rowid = (SELECT min(rowid) FROM tokens WHERE revoked_at IS NULL)")
+	tokens, err := t.where(ctx, "rowid = (SELECT min(rowid) FROM tokens WHERE "+inUse+")")
 	return len(tokens) > 0, err
 }
 
 // AnyAdmin reports whether an admin's token is in use.
 func (t Tokens) AnyAdmin(ctx context.Context) (bool, error) {
-	tokens, err := t.where(ctx, "role = 'admin' AND revoked_at IS NULL")
+	tokens, err := t.where(ctx, "role = 'admin' AND "+inUse)
 	return len(tokens) > 0, err
 }
 
 // Find returns whose a token is, or ErrUnknown.
 func (t Tokens) Find(ctx context.Context, token string) (Principal, error) {
-	tokens, err := t.where(ctx, "hash = ? AND revoked_at IS NULL", hash(token))
+	tokens, err := t.where(ctx, "hash = ? AND "+inUse, hash(token))
 	if err != nil {
 		return Principal{}, err
 	}
@@ -133,8 +149,8 @@ func (t Tokens) Find(ctx context.Context, token string) (Principal, error) {
 }
 
 func (t Tokens) where(ctx context.Context, condition string, args ...any) ([]Token, error) {
-	rows, err := t.db.QueryContext(ctx, `SELECT name, role, created_at, created_by, ifnull(revoked_at, ''), ifnull(revoked_by, '')
-		FROM tokens WHERE `+condition+` ORDER BY name, rowid`, args...)
+	rows, err := t.db.QueryContext(ctx, `SELECT name, role, created_at, created_by, ifnull(revoked_at, ''), ifnull(revoked_by, ''),
+		ifnull(expires_at, '') FROM tokens WHERE `+condition+` ORDER BY name, rowid`, args...)
 	if err != nil {
 		return nil, controldb.Explain(err)
 	}
@@ -142,8 +158,8 @@ func (t Tokens) where(ctx context.Context, condition string, args ...any) ([]Tok
 	tokens := []Token{}
 	for rows.Next() {
 		var token Token
-		var role, created, revoked string
-		if err := rows.Scan(&token.Name, &role, &created, &token.CreatedBy, &revoked, &token.RevokedBy); err != nil {
+		var role, created, revoked, expires string
+		if err := rows.Scan(&token.Name, &role, &created, &token.CreatedBy, &revoked, &token.RevokedBy, &expires); err != nil {
 			return nil, err
 		}
 		if token.Role, err = ParseRole(role); err != nil {
@@ -151,6 +167,7 @@ func (t Tokens) where(ctx context.Context, condition string, args ...any) ([]Tok
 		}
 		token.CreatedAt, _ = time.Parse(time.RFC3339, created) // written by now
 		token.RevokedAt, _ = time.Parse(time.RFC3339, revoked) // zero if empty
+		token.ExpiresAt, _ = time.Parse(time.RFC3339, expires) // likewise
 		tokens = append(tokens, token)
 	}
 	return tokens, controldb.Explain(rows.Err())

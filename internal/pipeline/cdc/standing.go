@@ -26,6 +26,8 @@ type Standing struct {
 	Ending, EndedAt string
 	// Other is the Arrival of the row that this one duplicates or gave way to, or 0 if that is not among those given.
 	Other int64
+	// OtherRow is then the stored row that it duplicates, as JSON, in a table without CDC.
+	OtherRow string
 }
 
 // Inquiry is rows that may have been in a flow's batches, with all others of their keys. Their Arrival only orders them.
@@ -79,7 +81,11 @@ func Standings(ctx context.Context, s *lake.Session, head *lake.Head, of Inquiry
 	}
 	for _, row := range rows {
 		if first := firsts[row.dedupeKey]; first != nil && row.dedupeKey != "" && !standings[row.arrival].IsStored {
-			standings[row.arrival] = Standing{IsDuplicate: true, Other: first.owner}
+			standing := Standing{IsDuplicate: true, Other: first.owner}
+			if first.op == "" {
+				standing.OtherRow = first.content
+			}
+			standings[row.arrival] = standing
 		}
 	}
 	if of.IsCDC() {
@@ -102,13 +108,29 @@ func (q *inquiry) sight(ctx context.Context) (rows, stored []*sighting, err erro
 	b, store := q.Batch, q.store
 	all, dedupeKeys := slices.Concat(store.Schema, store.Hidden), b.DedupeKeys
 	asStored := func(rows sqlb.SQL) sqlb.SQL {
-		return sqlb.Conform(rows, slices.Concat(b.scope(), byArrival), slices.Concat(all, byArrival))
+		columns := slices.Concat(b.scope(), byArrival)
+		if b.Meta.Has(schema.IngestedAt) {
+			rows, columns = sqlb.Extend(rows, sqlb.As(sqlb.Ident(schema.IngestedAt), Trace[1].Name)), append(columns, Trace[1])
+		}
+		return sqlb.Conform(rows, columns, slices.Concat(all, byArrival))
 	}
-	facts := sqlb.F("0, $1", sqlb.Or(q.redefined))
+	kept, err := store.QueryFiles(ctx, q.s, store.Files(), lake.Read{Hidden: true, AnyOrder: true})
+	if err != nil {
+		return nil, nil, err
+	}
+	facts := sqlb.F("0, $1, NULL, NULL, NULL, $2", sqlb.Or(q.redefined), tuple(store.Schema))
 	q.compared = all.Where(func(f schema.Field) bool {
 		return (b.Columns.Has(f.Name) || among(dedupeKeys, f.Name)) && !among(q.of.Volatile, f.Name)
 	})
 	sought := q.compared
+	if b.Meta.Has(schema.IngestedAt) && store.Hidden.Has(Trace[1].Name) { // it tells a row from an equal one of another stream
+		undated, err := engine.Count(ctx, q.s, sqlb.Where(kept, sqlb.F("$1 IS NULL", sqlb.Ident(Trace[1].Name))))
+		if err != nil {
+			return nil, nil, err
+		} else if undated == 0 {
+			q.compared = append(slices.Clone(sought), Trace[1])
+		}
+	}
 	if b.IsCDC() {
 		q.order, q.shape = b.ownOrder(), newShape(b.Spec, store.Schema)
 		if q.compared, err = q.comparedColumns(ctx); err != nil {
@@ -144,10 +166,7 @@ func (q *inquiry) sight(ctx context.Context) (rows, stored []*sighting, err erro
 	if !b.IsCDC() {
 		near = append(near, q.redefined)
 	}
-	kept, err := store.QueryFiles(ctx, q.s, store.Files(), lake.Read{Hidden: true, AnyOrder: true})
-	if err == nil {
-		stored, err = q.read(ctx, sqlb.Where(kept, sqlb.Or(near...)), values, facts)
-	}
+	stored, err = q.read(ctx, sqlb.Where(kept, sqlb.Or(near...)), values, facts)
 	return rows, stored, err
 }
 
@@ -188,7 +207,8 @@ func (q *inquiry) pair(rows, stored []*sighting) {
 			continue
 		}
 		if i := slices.IndexFunc(unpaired, func(row *sighting) bool { return q.agree(row, kept) }); i >= 0 {
-			kept.owner, unpaired = unpaired[i].arrival, slices.Delete(unpaired, i, i+1)
+			kept.owner = unpaired[i].arrival
+			unpaired = slices.Delete(unpaired, i, i+1)
 		}
 	}
 }

@@ -131,7 +131,7 @@ func (q *Inquest) suits(ctx context.Context, columns schema.Schema) error {
 func (q *Inquest) holds() sqlb.SQL { return sqlb.F("coalesce($1, FALSE)", sqlb.Try(q.condition)) }
 
 // recordOf selects what newRecord reads.
-func recordOf(columns schema.Schema) sqlb.SQL {
+func recordOf(columns schema.Schema, text sqlb.SQL) sqlb.SQL {
 	const longest = 2000
 	values := sqlb.Each([]string{schema.SourceFile, schema.Topic, schema.Partition, schema.Offset, schema.IngestedAt},
 		func(name string) sqlb.SQL {
@@ -140,15 +140,16 @@ func recordOf(columns schema.Schema) sqlb.SQL {
 			}
 			return sqlb.Text(sqlb.Ident(name))
 		})
-	shown := columns.Where(func(f schema.Field) bool { return !f.Meta || f.Name == schema.ChangeOp })
-	text := sqlb.F("NULL")
-	if len(shown) > 0 {
-		text = sqlb.Object(shown.Names()...)
-	}
-	if columns.Meta().Has(schema.Raw) {
-		text = sqlb.F("coalesce($1, $2)", sqlb.Ident(schema.Raw), text)
-	}
 	return sqlb.List(sqlb.List(values...), sqlb.F("substring($1, 1, $2)", text, sqlb.Int(longest)))
+}
+
+// valuesOf is a record's own values, as JSON.
+func valuesOf(columns schema.Schema) sqlb.SQL {
+	shown := columns.Where(func(f schema.Field) bool { return !f.Meta || f.Name == schema.ChangeOp })
+	if len(shown) == 0 {
+		return sqlb.String("{}")
+	}
+	return sqlb.Object(shown.Names()...)
 }
 
 // newRecord also returns the rest of the row.
@@ -191,10 +192,11 @@ func (q *Inquest) Stored(ctx context.Context, of pipeline.Table) error {
 	if of.Role == lake.Rejected {
 		fate, why = Fate{Fate: FateQuarantined, Quarantine: of.String()}, explanation
 	}
-	found, err := q.newest(ctx, sqlb.Select(sqlb.Where(rows, q.holds()), recordOf(columns), why), order)
+	found, err := q.newest(ctx, sqlb.Select(sqlb.Where(rows, q.holds()), recordOf(columns, valuesOf(columns)), why), order)
 	for _, row := range found {
 		if fate.Record, row = newRecord(row); of.Role == lake.Rejected {
-			fate.Rules, fate.Detail = ruleNames(row[0].String), "it broke "+row[1].String
+			fate.Rules = ruleNames(row[0].String)
+			fate.Detail = breach(fate.Rules, row[1].String)
 		}
 		q.add(f, fate)
 	}
@@ -209,7 +211,11 @@ func (q *Inquest) rowsOf(ctx context.Context, of pipeline.Table) (sqlb.SQL, sche
 	if len(view.Problems) > 0 {
 		return sqlb.SQL{}, nil, invalidView(view)
 	}
-	return q.env.bindQuery(ctx, q.s, view, func(of pipeline.Table) (sqlb.SQL, schema.Schema, error) { return q.env.rowsOf(ctx, q.s, of) })
+	return q.query(ctx, view)
+}
+
+func (q *Inquest) query(ctx context.Context, f *pipeline.Flow) (sqlb.SQL, schema.Schema, error) {
+	return q.env.bindQuery(ctx, q.s, f, func(of pipeline.Table) (sqlb.SQL, schema.Schema, error) { return q.env.rowsOf(ctx, q.s, of) })
 }
 
 // explanation selects the rules that a rejected row broke, for ruleNames, and their texts.

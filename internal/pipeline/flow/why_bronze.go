@@ -83,16 +83,13 @@ func (q *Inquest) lost(ctx context.Context, f *pipeline.Flow, lost *lake.Changes
 	}
 	same := sqlb.Agree(slices.DeleteFunc(slices.Clone(reading), func(name string) bool { return !columns.Has(name) }))
 	isIts := sqlb.F("b.$1 IS NULL OR b.$1 = a.__ingest_record", sqlb.Ident(ReceiptRecord))
-	if f.SQL != "" { // its rows are not bronze's
-		isIts = sqlb.F("TRUE")
-	}
 	picked = sqlb.Extend(picked, sqlb.F("$1 AS __ingest_record", Fingerprint(columns)))
 	receipt := sqlb.F("(SELECT max($1) FROM ($2) AS b WHERE $3)", receiptText, known, sqlb.And(same, isIts))
-	found, err := q.newest(ctx, sqlb.F("SELECT $1, $2 FROM ($3) AS a", recordOf(columns), receipt, picked), arrivalColumn)
+	found, err := q.newest(ctx, sqlb.F("SELECT $1, $2 FROM ($3) AS a", recordOf(columns, sqlb.F("NULL")), receipt, picked), arrivalColumn)
 	for _, row := range found {
 		record, rest := newRecord(row)
 		fate := Fate{Record: record, Fate: FateRetracted, Detail: "it was " + rest[0].String + suffix}
-		if fate.Text = ""; !rest[0].Valid {
+		if !rest[0].Valid {
 			fate.Fate, fate.Detail = FateSuperseded, "its file was read again, and the new reading took its place"
 		}
 		q.add(f, fate)
@@ -110,11 +107,11 @@ func (q *Inquest) Malformed(ctx context.Context, f *pipeline.Flow, bronze *pipel
 	} else if err != nil {
 		return false, err
 	}
-	picks, doubt := q.mayBeMeant(), "; its text has a value that the condition names"
-	if q.suits(ctx, columns.Meta()) == nil {
+	picks, doubt := q.mayBeMeant(ctx, f), "; its text has a value that the condition names"
+	if q.suits(ctx, columns) == nil {
 		picks, doubt = q.holds(), ""
 	}
-	query := sqlb.Select(sqlb.Where(rows, picks), recordOf(columns), sqlb.Ident(schema.Error))
+	query := sqlb.Select(sqlb.Where(rows, picks), recordOf(columns, sqlb.Ident(schema.Raw)), sqlb.Ident(schema.Error))
 	found, err := q.newest(ctx, query, sqlb.F("5 DESC, 6"))
 	if err != nil {
 		return false, err
@@ -123,14 +120,14 @@ func (q *Inquest) Malformed(ctx context.Context, f *pipeline.Flow, bronze *pipel
 		record, rest := newRecord(row)
 		q.add(f, Fate{Record: record, Fate: FateMalformed, Detail: "it could not be parsed: " + rest[0].String + doubt})
 	}
-	all, err := engine.Count(ctx, q.s, rows)
-	if others := all - int64(len(found)); others > 0 && doubt != "" && len(found) < q.Limit {
+	others, err := engine.Count(ctx, q.s, rows)
+	if others > 0 && doubt != "" && len(q.Fates) == 0 {
 		q.Note("Malformed records of %s that the condition cannot be put to: %d. Find them by _source_file, _offset or _raw.", bronze, others)
 	}
 	return doubt == "", err
 }
 
-func (q *Inquest) mayBeMeant() sqlb.SQL {
+func (q *Inquest) mayBeMeant(ctx context.Context, f *pipeline.Flow) sqlb.SQL {
 	has := func(pattern string) sqlb.SQL {
 		return sqlb.F("regexp_matches($1, $2)", sqlb.Ident(schema.Raw), sqlb.String(pattern))
 	}
@@ -141,7 +138,12 @@ func (q *Inquest) mayBeMeant() sqlb.SQL {
 		}
 		return "(" + strings.Join(texts, "|") + ")"
 	}
-	values, names := either(q.expr.Constants()), either(q.expr.Columns())
+	columns := q.expr.Columns()
+	for _, name := range q.expr.Columns() {
+		origins, _ := originOf(ctx, q.env.Parser, f, name)
+		columns = append(columns, origins...)
+	}
+	values, names := either(q.expr.Constants()), either(columns)
 	if values == "()" {
 		return sqlb.F("FALSE")
 	}

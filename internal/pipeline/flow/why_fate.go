@@ -18,10 +18,20 @@ func (t *trail) brokenWith(r *followed, action string) []string {
 	})
 }
 
+// breach words the reasons for which a record was rejected.
+func breach(names []string, texts string) string {
+	if len(names) > 0 && !strings.HasPrefix(texts, names[0]+":") { // a built-in reason
+		return "it was rejected as " + names[0] + ": " + texts
+	}
+	return "it broke " + texts
+}
+
 func (t *trail) fateOf(r *followed) Fate {
 	fate, today := Fate{Record: r.Record}, ""
 	if other := t.records[r.Other]; other != nil {
 		fate.Other = &other.Record
+	} else if r.OtherRow != "" {
+		fate.Other = &Record{Text: r.OtherRow}
 	}
 	if !t.isSure {
 		today = "by today's rules, "
@@ -40,7 +50,7 @@ func (t *trail) fateOf(r *followed) Fate {
 	case r.kept != nil:
 		quarantine, _ := t.flow.Node.Rejected()
 		fate.Quarantine, fate.QuarantineID, fate.Rules = quarantine.String(), r.kept[0].String, ruleNames(r.kept[1].String)
-		return is(FateQuarantined, "it broke %s", r.kept[2].String)
+		return is(FateQuarantined, "%s", breach(fate.Rules, r.kept[2].String))
 	case r.IsStored && r.Op != cdc.Leave:
 		return t.fateOfStored(r, fate)
 	}
@@ -53,7 +63,7 @@ func (t *trail) fateOf(r *followed) Fate {
 		return is(FateFiltered, "%sit does not meet the filter: %s", today, t.Rules.Filter)
 	case len(quarantining) > 0 && t.hasSoleDefinition():
 		fate.Rules = quarantining
-		return is(FateDiscarded, "it broke %s, and has been discarded from the quarantine, or has expired there", r.brokenTexts)
+		return is(FateDiscarded, "%s; it has since been discarded from the quarantine, or has expired", breach(r.broken, r.brokenTexts))
 	case len(quarantining) == 0 && len(dropping) > 0:
 		fate.Rules = dropping
 		return is(FateDropped, "%sit broke %s", today, r.brokenTexts)

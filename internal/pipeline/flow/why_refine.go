@@ -101,7 +101,7 @@ func (t *trail) noteDoubts() {
 	switch f := t.flow; {
 	case !t.hasSoleDefinition():
 		t.q.RulesChanged = true
-		t.q.Note("The rules of %s have changed since some of its records were processed. "+
+		t.q.Note("The rules of %s have changed since some of its records were processed (or an earlier release processed them). "+
 			"A record that is neither in the table nor in the quarantine is explained by today's.", f.Name)
 	case f.Dialect() != sqlb.DuckDB:
 		t.q.Note("%s runs on Spark, but its rules were tried on DuckDB here.", f.Name)
@@ -183,7 +183,8 @@ func (t *trail) each(ctx context.Context, rows, values sqlb.SQL, take func(*foll
 }
 
 func (t *trail) follow(ctx context.Context, in rules.Input) error {
-	err := t.each(ctx, in.Rows, recordOf(in.Columns), func(r *followed, row engine.Row) { r.Record, _ = newRecord(row) })
+	described := recordOf(in.Columns, valuesOf(in.Columns))
+	err := t.each(ctx, in.Rows, described, func(r *followed, row engine.Row) { r.Record, _ = newRecord(row) })
 	if err != nil {
 		return err
 	}
@@ -228,8 +229,8 @@ func (t *trail) pending(ctx context.Context, in rules.Input) (sqlb.SQL, error) {
 	if errors.Is(err, lake.ErrHistoryGone) {
 		return in.Rows, nil
 	}
-	if err == nil && t.OnChange != pipeline.ReadChanges {
-		_, backlog, err = backlog.Net(ctx, t.Session, false)
+	if err == nil {
+		_, backlog, err = backlog.Net(ctx, t.Session, t.OnChange == pipeline.SkipChanges)
 	}
 	if err != nil || backlog.Empty() {
 		return sqlb.Where(in.Rows, sqlb.F("FALSE")), err
@@ -238,7 +239,7 @@ func (t *trail) pending(ctx context.Context, in rules.Input) (sqlb.SQL, error) {
 	if err != nil || t.progress.Totals.Read == 0 {
 		return in.Rows, err
 	}
-	compared := in.Columns.Where(func(f schema.Field) bool { return !lake.FeedColumns.Has(f.Name) }).Names()
+	compared := in.Columns.Names()
 	lastFirst := sqlb.F("$1 DESC", arrivalColumn)
 	mine, by := numbered(in.Rows, compared, lastFirst)
 	theirs, _ := numbered(sqlb.Matching(waiting.Rows, in.Rows, compared), compared, lastFirst)
@@ -259,7 +260,7 @@ func (t *trail) inQuarantine(ctx context.Context, rows sqlb.SQL, columns schema.
 	var compared []string
 	values := []sqlb.SQL{arrivalColumn}
 	for i, name := range rules.RejectedColumns(columns)[:len(columns)].Names() {
-		if f, ok := stored.Find(name); ok && !lake.FeedColumns.Has(name) {
+		if f, ok := stored.Find(name); ok {
 			value := sqlb.Convert(sqlb.Ident(columns[i].Name), columns[i].Type, f.Type)
 			compared, values = append(compared, name), append(values, sqlb.As(value, name))
 		}

@@ -3,6 +3,7 @@ import { Failure, get, path, send, session } from '../api.js';
 import { sentence } from '../format.js';
 import { action, card, empty, heading, notice, run, toast } from '../widgets.js';
 import { conflictNotice } from './conflicts.js';
+import { diffSection } from './diff.js';
 import { inputFor } from './inputs.js';
 import { changeList, planView, problemList } from './plan.js';
 import { differences, rebase } from './rebase.js';
@@ -143,7 +144,7 @@ export async function editorPage({ name, guard }) {
         return null;
       });
       if (asked !== edits) return;
-      content = planView(plan);
+      content = [planView(plan), row && plan.problems.length === 0 && plan.class !== 'cosmetic' && diffSection(name, fields)];
       // Only the very fields that were planned can be saved.
       if (plan.problems.length === 0) {
         const runs = (fields.enabled ?? form.written.enabled) !== false;

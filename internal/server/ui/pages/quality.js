@@ -2,6 +2,7 @@ import { h, link } from '../dom.js';
 import { get } from '../api.js';
 import { count, duration, percent, plural, sum } from '../format.js';
 import { actionTag, bars, card, choices, empty, heading, listing, needsAttention, none, stats, status, tableLink, when } from '../widgets.js';
+import { checksCard } from './checks.js';
 
 const periods = [['24 hours', '24'], ['7 days', '168'], ['30 days', '720']];
 const reasons = {
@@ -51,7 +52,7 @@ function tableList(tables) {
   ], tables.toSorted((a, b) => rank(a) - rank(b)), 15);
 }
 
-export async function qualityPage({ query: { hours = '168' } }) {
+export async function qualityPage({ signal, query: { hours = '168' } }) {
   const { rules, tables } = await get('/quality', { hours });
   const top = heading('Quality', 'How each rule and each table has fared.',
     choices('segments', 'Period', periods.map(([label, one]) => [label, link('quality', '', { hours: one }), one === hours])));
@@ -70,6 +71,7 @@ export async function qualityPage({ query: { hours = '168' } }) {
       ['Rows with rescued values', count(sum(rescued, (table) => table.total.rescued)), rescued.length && 'warn'],
       ['Stale tables', count(stale), stale && 'warn'], ['Failed runs', count(failedRuns), failedRuns && 'bad'],
     ),
+    await checksCard(signal),
     card('Rules', rules.length > 0 ? ruleList(rules) : empty('No rule has checked a row in this period', 'Add rules from a table’s page, with Edit rules.')),
     rescued.length > 0 && card(['Rescued values', h('span.muted', 'They did not fit their column, and are kept in _rescued_data.')], rescuedList(rescued)),
     card('Freshness and duration', tableList(tables)),

@@ -2,12 +2,14 @@ import { fill, go, h, link } from '../dom.js';
 import { every, get, path, watcher } from '../api.js';
 import { bytes, count, duration, instant, plural, sentence } from '../format.js';
 import {
-  action, actionTag, card, choices, empty, facts, finder, heading, listing, needsAttention, none, notice, outOfDate, run, stats, status, tableLink, tableName, tag, toneOf, value, when,
+  action, actionTag, card, choices, empty, facts, heading, listing, needsAttention, none, notice, outOfDate, run, stats, status, tableLink, tableName, tag, toneOf, when,
 } from '../widgets.js';
 import { conflictNotice } from './conflicts.js';
 import { eventList } from './events.js';
 import { lineageTab } from './lineage.js';
+import { loadsTab } from './loads.js';
 import { changeList } from './plan.js';
+import { rowsTab } from './rows.js';
 
 const code = (text) => text && h('pre', text);
 
@@ -36,18 +38,6 @@ function overviewTab(table) {
         ['Name', (rule) => rule.name], ['A row must meet', (rule) => h('code', rule.expr), 'condition'], ['Or else', (rule) => actionTag(rule.action)],
       ], rules))),
     h('.stack', table.writers.map((writer) => writerCard(table, writer))));
-}
-
-async function rowsTab(table, query) {
-  const { columns, rows } = await get(path`/tables/${table.name}/rows`, { column: query.column, value: query.value });
-  const find = finder(table.columns.map((column) => column.name), query, (sought) => go(link('table', table.name, { tab: 'rows', ...sought })));
-  const grid = listing(columns.map((column, i) => [column.name, (row) => value(row[i]), column.number ? 'number data' : 'data']), rows);
-  const missing = () => empty('No row has that value', 'If it should be here, a rule or the filter may have stopped it. Look where rows come from, and where rejected ones go.',
-    table.quarantine && h('a.button', { href: link('quarantine', table.quarantine, { value: query.value }) }, 'Look in the quarantine'),
-    table.layer !== 'bronze' && table.writers.flatMap((writer) => writer.reads).filter((name) => name !== '(hidden)')
-      .map((name) => h('a.button', { href: link('table', name, { tab: 'rows', value: query.value }) }, `Look in ${name}`)));
-  if (rows.length === 0 && !query.value) return card(null, empty('No rows yet', 'They appear after a run that finds data.'));
-  return card(null, h('.bar', find, h('span.muted', query.value ? `${plural(rows.length, 'row')} shown` : `A sample of ${plural(rows.length, 'row')}`)), rows.length > 0 ? grid : missing());
 }
 
 async function runsTab(table, query) {
@@ -84,7 +74,7 @@ async function historyTab(table) {
   ];
 }
 
-const tabs = new Map([['overview', overviewTab], ['rows', rowsTab], ['lineage', lineageTab], ['runs', runsTab], ['history', historyTab]]);
+const tabs = new Map([['overview', overviewTab], ['rows', rowsTab], ['lineage', lineageTab], ['loads', loadsTab], ['runs', runsTab], ['history', historyTab]]);
 
 // standing is the top of the page, which follows the table. A failure says why its state is not known now.
 function standing(table, failure) {
@@ -111,7 +101,7 @@ function standing(table, failure) {
 export async function tablePage({ name, query, signal, reload }) {
   const poll = watcher(path`/tables/${name}`);
   let table = await poll();
-  const names = [...tabs.keys()].filter((tab) => tab !== 'rows' || table.layer !== 'sink');
+  const names = [...tabs.keys()].filter((tab) => tab !== 'loads' || ['bronze', 'silver'].includes(table.layer)).filter((tab) => tab !== 'rows' || table.layer !== 'sink');
   const tab = names.includes(query.tab) ? query.tab : 'overview';
   const top = h('.contents', standing(table));
 
