@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/engine/sqlparse"
 	"ingest/internal/lake"
@@ -138,6 +139,18 @@ func (a algebra) term(s *sqlparse.Select, k int) Change {
 func (a algebra) supplies(source sqlparse.Source, column []string) bool {
 	name, ok := within(source, column)
 	return ok && fields(a.columnsOf(source.Relation)).Has(name)
+}
+
+// isText reports whether a reference means a column of text in one of some sources.
+// Text that is compared with another type is converted, and then several texts may equal one value.
+func (a algebra) isText(sources []sqlparse.Source, column []string) bool {
+	return slices.ContainsFunc(sources, func(source sqlparse.Source) bool {
+		if source.Relation == nil || !a.supplies(source, column) {
+			return false
+		}
+		found, _ := fields(a.columnsOf(source.Relation)).Find(column[len(column)-1])
+		return found.Type.Kind == schema.String
+	})
 }
 
 // within returns the name of the source's column that a reference may mean.

@@ -228,6 +228,9 @@ func (a algebra) joinFilters(s *sqlparse.Select, k, j int, touched sqlb.SQL) (fi
 		for side := range pair {
 			mine, theirs := pair[side], pair[1-side]
 			if a.supplies(changing, mine) && a.supplies(other, theirs) != (j == k && joining.Using == nil) {
+				if j == k && a.isText(s.From[k:k+1], mine) && !a.isText(slices.DeleteFunc(slices.Clone(s.From[:k]), isTest), theirs) {
+					break
+				}
 				if j == k {
 					theirs = mine
 				}

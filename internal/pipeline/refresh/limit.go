@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/engine/sqlparse"
 	"ingest/internal/lake"
@@ -106,6 +107,12 @@ func (p *plan) firstOfEach(scope *scope) *sqlparse.Select {
 			break
 		}
 		keys = append(keys, c.Operands[own])
+		key := p.columnsOf(&sqlparse.Select{Columns: aliased(c.Operands[own:own+1], "__key"), From: s.From})
+		if len(key) == 1 && key[0].Type.Kind == schema.String && key[0].native == "" {
+			// Compared with a number, '1' and '01' would be one key. This fails to bind unless the other side is text too.
+			isText := sqlb.Either("length($1) >= 0", "typeof($1) = 'string' OR assert_true(FALSE) IS NULL", c.Operands[1-own].SQL())
+			scope.link = append(scope.link, sqlparse.Conjunct{Value: constant(isText)})
+		}
 	}
 	var order []sqlb.SQL
 	names := make([]string, len(s.Columns))

@@ -297,6 +297,27 @@ func TestLeftJoinToALargerTable(t *testing.T) {
 	}
 }
 
+func TestTextComparedWithANumber(t *testing.T) {
+	defer func(size int64) { smallTable = size }(smallTable)
+	smallTable = 0
+	w := newWorld(t)
+	w.write("silver.a", "", values("n, s", "(1, '1')"))
+	w.write("silver.b", "", values("k", "('1')"))
+	views := []kept{
+		{"aggregate+subquery", "SELECT (SELECT count(*) FROM silver.b WHERE k = n) AS c FROM silver.a"},
+		{Join, "SELECT n, k FROM silver.a LEFT JOIN silver.b ON k = n"},
+		{Full, "SELECT k FROM silver.a, LATERAL (SELECT k FROM silver.b WHERE k = n ORDER BY k LIMIT 1)"},
+		{"partitions+subquery+join", "SELECT k FROM silver.a, LATERAL (SELECT k FROM silver.b WHERE k = s ORDER BY k LIMIT 1)"},
+	}
+	for i, c := range views {
+		w.check(definition{Name: fmt.Sprint("v", i), SQL: c.sql}, Full)
+	}
+	w.write("silver.b", "", values("k", "('01')"))
+	for i, c := range views {
+		w.check(definition{Name: fmt.Sprint("v", i), SQL: c.sql}, c.technique)
+	}
+}
+
 func TestDemands(t *testing.T) {
 	w := newWorld(t)
 	w.write("silver.t", "", "SELECT 1 AS k")

@@ -1,6 +1,7 @@
 package refresh
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -173,7 +174,11 @@ func (a algebra) reach(s, owner *sqlparse.Select, n int, touched sqlb.SQL, fill 
 	sl := a.slots[n]
 	for _, l := range a.links(owner, n) {
 		values := sqlb.Select(touched, sqlb.Ident(l.inner[0]))
-		r.outer, r.inner = append(r.outer, filter{column: l.outer, values: values}), append(r.inner, filter{column: l.inner, values: values})
+		r.outer = append(r.outer, filter{column: l.outer, values: values})
+		visible := slices.DeleteFunc(slices.Clone(s.From), isTest)
+		if !a.isText(over(cmp.Or(sl.inner, sl.Query), innerName), l.inner) || a.isText(visible, l.outer) {
+			r.inner = append(r.inner, filter{column: l.inner, values: values})
+		}
 	}
 	if sl.inner != nil {
 		if sl.lateral || !slices.Contains(slotsOf(&sqlparse.Select{From: owner.From, Having: owner.Having, Qualify: owner.Qualify}), n) {
