@@ -279,6 +279,7 @@ func (l landing) retractCut(ctx context.Context, role lake.Role, table *lake.Dra
 // runs splits a batch into writes, because the memory that an ordered write holds grows with its input.
 // One that has no bound, such as a database's first copy, goes two parts for each core at a time, and a large Parquet file in slices.
 func (l landing) runs(parts []engine.Part) (runs [][]engine.Part) {
+	const mostParts = 1024 // DuckDB holds about 100 kB for each file of a statement
 	cores := runtime.GOMAXPROCS(0)
 	if l.unbounded {
 		return slices.Collect(slices.Chunk(parts, 2*cores))
@@ -288,7 +289,7 @@ func (l landing) runs(parts []engine.Part) (runs [][]engine.Part) {
 	}
 	for _, whole := range parts {
 		for _, part := range whole.Slices(cores) {
-			if last := len(runs) - 1; last >= 0 && !part.Sliced && !runs[last][0].Sliced {
+			if last := len(runs) - 1; last >= 0 && !part.Sliced && !runs[last][0].Sliced && len(runs[last]) < mostParts {
 				runs[last] = append(runs[last], part)
 			} else {
 				runs = append(runs, []engine.Part{part})
