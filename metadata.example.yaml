@@ -1,5 +1,5 @@
 # The workspace that `ingest demo` builds: a small web shop.
-# Each entry under `streams` is one row of the control table; docs/fields.md lists every field.
+# Each entry under `streams` is one row of the control table; docs/reference/fields.md lists every field.
 
 vars:
   landing: landing

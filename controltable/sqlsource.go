@@ -115,7 +115,7 @@ func (b *rowBuilder) readOutside() *outsideSource {
 		case slices.Contains(plainOptions, key) || strings.Contains(key, "_") && !strings.Contains(key, "."):
 			s.option(sourceOption{ours: key}, v)
 		default:
-			s.fail(v.KeyAt, "the option %s is not supported; remove it, or use one that docs/sql.md lists", v.Key)
+			s.fail(v.KeyAt, "the option %s is not supported; remove it, or use one that docs/reference/sql.md lists", v.Key)
 		}
 		seen = append(seen, cmp.Or(known[key].ours, key))
 	}

@@ -78,7 +78,7 @@ func membersOf(fields []controltable.Field, name string) []controltable.Field {
 	return fields[slices.IndexFunc(fields, func(f controltable.Field) bool { return f.Name == name })].Members
 }
 
-// fieldsPage returns docs/fields.md.
+// fieldsPage returns docs/reference/fields.md.
 func fieldsPage() string {
 	var p page
 	file, row := controltable.FileFields(), controltable.RowFields()

@@ -10,17 +10,17 @@ import (
 	"ingest/controltable"
 )
 
-var update = flag.Bool("update", false, "rewrite docs/fields.md")
+var update = flag.Bool("update", false, "rewrite docs/reference/fields.md")
 
 func TestThePageIsCurrent(t *testing.T) {
-	const path = "../../docs/fields.md"
+	const path = "../../docs/reference/fields.md"
 	if *update {
 		if err := os.WriteFile(path, []byte(fieldsPage()), 0o644); err != nil {
 			t.Fatal(err)
 		}
 	}
 	if saved, err := os.ReadFile(path); err != nil || string(saved) != fieldsPage() {
-		t.Errorf("docs/fields.md is out of date (%v); run: go test ./internal/ops -update", err)
+		t.Errorf("docs/reference/fields.md is out of date (%v); run: go test ./internal/ops -update", err)
 	}
 }
 

@@ -25,7 +25,7 @@ func pages() http.Handler {
 		}
 		content, err := fs.ReadFile(ui, "ui/"+name)
 		if err != nil || r.Method != http.MethodGet && r.Method != http.MethodHead {
-			writeError(w, refuse(http.StatusNotFound, "there is no route %s %s; docs/api.md lists them", r.Method, r.URL.Path))
+			writeError(w, refuse(http.StatusNotFound, "there is no route %s %s; docs/reference/api.md lists them", r.Method, r.URL.Path))
 			return
 		}
 		w.Header().Set("Content-Type", contentTypes[path.Ext(name)])

@@ -4,7 +4,7 @@ import "ingest/internal/ops/access"
 
 const apiRoot = "/api/v1"
 
-// route is one operation of the API. A test keeps docs/api.md in step with these.
+// route is one operation of the API. A test keeps docs/reference/api.md in step with these.
 type route struct {
 	method, path string
 	// least is the lowest role that may call it. The handler then checks the grants on each table.

@@ -121,7 +121,7 @@ func TestEveryRouteAgainstEveryRole(t *testing.T) {
 
 func TestManualListsTheRoutes(t *testing.T) {
 	var documented, served []string
-	manual := string(must(os.ReadFile("../../docs/api.md")))
+	manual := string(must(os.ReadFile("../../docs/reference/api.md")))
 	for _, row := range regexp.MustCompile("(?m)^\\| `([A-Z]+ /[^`]*)` \\| (\\w+) \\|").FindAllStringSubmatch(manual, -1) {
 		documented = append(documented, row[1]+" "+row[2])
 	}
@@ -131,6 +131,6 @@ func TestManualListsTheRoutes(t *testing.T) {
 	slices.Sort(documented)
 	slices.Sort(served)
 	if !slices.Equal(documented, served) {
-		t.Errorf("docs/api.md has\n%s\nbut the routes are\n%s", strings.Join(documented, "\n"), strings.Join(served, "\n"))
+		t.Errorf("docs/reference/api.md has\n%s\nbut the routes are\n%s", strings.Join(documented, "\n"), strings.Join(served, "\n"))
 	}
 }

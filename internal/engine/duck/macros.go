@@ -7,7 +7,7 @@ import (
 	"ingest/internal/engine/sqlb"
 )
 
-// macros are the event-time windows of docs/gold.md. Windows start where time_bucket's do: from midnight on a Monday.
+// macros are the event-time windows of docs/reference/gold.md. Windows start where time_bucket's do: from midnight on a Monday.
 const macros = `
 CREATE MACRO tumble(ts, size) AS time_bucket(CAST(size AS INTERVAL), ts);
 CREATE MACRO tumble(ts, size) AS TABLE

@@ -11,16 +11,16 @@ import (
 	"ingest/internal/engine/sqlparse"
 )
 
-// meaningsRow is the table that the tables of docs/sql.md are about.
+// meaningsRow is the table that the tables of docs/reference/sql.md are about.
 var meaningsRow = sqlb.F(`SELECT 7 AS n, CAST(2.7 AS DOUBLE) AS x, 'Ab,c' AS s, CAST(NULL AS STRING) AS none, DATE '2026-03-01' AS d, $1`,
 	sqlb.Either(`TIMESTAMPTZ '2026-03-01 14:35:20.5' AS ts, [3, NULL, 3] AS l, [[1], NULL] AS ll, MAP {'k': 1} AS m`,
 		`TIMESTAMP '2026-03-01 14:35:20.5' AS ts, array(3, NULL, 3) AS l, array(array(1), NULL) AS ll, map('k', 1) AS m`))
 
 var codeSpan = regexp.MustCompile("`` (.+?) ``|`([^`]+)`")
 
-// documentedRows returns the cells of each table of docs/sql.md that has a header.
+// documentedRows returns the cells of each table of docs/reference/sql.md that has a header.
 func documentedRows(header string) (rows [][]string) {
-	for _, section := range strings.Split(string(must(os.ReadFile("../../../docs/sql.md"))), header+"\n")[1:] {
+	for _, section := range strings.Split(string(must(os.ReadFile("../../../docs/reference/sql.md"))), header+"\n")[1:] {
 		table, _, _ := strings.Cut(section, "\n\n")
 		for _, line := range strings.Split(table, "\n")[1:] {
 			rows = append(rows, strings.Split(strings.Trim(line, "| "), " | "))
@@ -65,7 +65,7 @@ func scriptOf(query string) *sqlparse.Script {
 	return sqlparse.ParseScripts([]byte("CREATE VIEW v AS " + query))[0]
 }
 
-// testDocumentedMeanings holds docs/sql.md, the parser of .sql files and both engines to one another.
+// testDocumentedMeanings holds docs/reference/sql.md, the parser of .sql files and both engines to one another.
 func testDocumentedMeanings(e *engines) {
 	var written, respelled []string
 	for _, row := range documentedRows("| kind | accepted |") {

@@ -11,15 +11,15 @@ import (
 	"ingest/internal/engine/sqlb"
 )
 
-// sample is the row that the expressions of docs/scaling.md are about.
+// sample is the row that the expressions of docs/reference/scaling.md are about.
 var sample = sqlb.F(`SELECT 7 AS n, CAST(2.7 AS DOUBLE) AS x, ' Ab,c' AS s, CAST(NULL AS STRING) AS none,
 	$1 AS ts, DATE '2026-03-01' AS d`, sqlb.Time(time.Date(2026, 3, 1, 14, 35, 20, 0, time.UTC)))
 
 var quoted = regexp.MustCompile("`([^`]+)`")
 
-// tableAfter returns the cells of the table under a heading of docs/scaling.md.
+// tableAfter returns the cells of the table under a heading of docs/reference/scaling.md.
 func tableAfter(heading string) (rows [][]string) {
-	_, section, _ := strings.Cut(string(must(os.ReadFile("../../../docs/scaling.md"))), "### "+heading+"\n")
+	_, section, _ := strings.Cut(string(must(os.ReadFile("../../../docs/reference/scaling.md"))), "### "+heading+"\n")
 	_, table, _ := strings.Cut(section, "---|\n")
 	table, _, _ = strings.Cut(table, "\n\n")
 	for line := range strings.Lines(table) {
