@@ -29,7 +29,8 @@ func ParsePlace(text string) (Place, error) {
 
 // parseAddress accepts only what has one reading, so that the connector cannot take it for somewhere else.
 func parseAddress(text string) (p Place, err error) {
-	if text == "" || text != strings.TrimSpace(text) || strings.ContainsAny(text, `\{}[]?#%@$~`) || strings.ContainsFunc(text, unicode.IsControl) {
+	hasSpecial := strings.ContainsAny(text, `\{}[]?#%@$~`) || strings.ContainsFunc(text, unicode.IsControl)
+	if text == "" || text != strings.TrimSpace(text) || hasSpecial {
 		return p, fmt.Errorf("%q must be written plainly: with no variable, password, query, escape or outer space, and no pattern but *", text)
 	}
 	rest := text

@@ -23,7 +23,8 @@ func TestActionsTakeOnlyTheQuarantinedMessagesThatWereShown(t *testing.T) {
 		broker.Produce(topic, 0, messages...)
 	}
 	s := newSite(t, map[string]string{"metadata.yaml": fmt.Sprintf(
-		"streams: [{name: pay, source: %q, format: json, expectations: [{name: paid, expr: amount > 0, action: quarantine}]}]", broker.URL(topic))})
+		"streams: [{name: pay, source: %q, format: json, expectations: [{name: paid, expr: amount > 0, action: quarantine}]}]",
+		broker.URL(topic))})
 	produce(1, 130)
 	s.sync()
 	b := newBrowser(t, s.signInAddress())

@@ -154,7 +154,8 @@ func (c *call) rulePoints(runs []eventlog.RuleRun, histories map[string][]pastRu
 	for key, failed := range reasons { // a reason is logged only where it applied, but every run could have had it
 		for _, run := range histories[key[0]] {
 			if run.Stream == key[1] && run.Read > 0 {
-				points[key] = append(points[key], point{Time: run.Started, Runs: 1, Checked: run.Read, Failed: failed[run.RunID], replaced: run.replaced})
+				one := point{Time: run.Started, Runs: 1, Checked: run.Read, Failed: failed[run.RunID], replaced: run.replaced}
+				points[key] = append(points[key], one)
 			}
 		}
 	}

@@ -15,8 +15,8 @@ func TestAStewardAddsStreamsOnlyFromGrantedPlaces(t *testing.T) {
 	topic, other := broker.Topic("finance.pay", 1), broker.Topic("hr.pay", 1)
 	broker.Produce(topic, 0, `{"id":77}`)
 	s := newSite(t, map[string]string{
-		"metadata.yaml": fmt.Sprintf(`grants: [{principal: ana, pipeline: billing, sources: [landing/finance, %q]}, {principal: ana, pipeline: more},
-  {principal: bob, pipeline: billing}]`, broker.URL("finance.*")),
+		"metadata.yaml": fmt.Sprintf(`grants: [{principal: ana, pipeline: billing, sources: [landing/finance, %q]},
+  {principal: ana, pipeline: more}, {principal: bob, pipeline: billing}]`, broker.URL("finance.*")),
 		"landing/finance/in/1.csv": "id,amount\n1,10\n2,-5\n3,7\n4,0\n",
 		"landing/finance2/1.csv":   "id,amount\n1,999\n",
 	})

@@ -16,7 +16,7 @@ import (
 
 func TestQualityCountsEachRowOnce(t *testing.T) {
 	const yaml = `streams: [{name: orders, source: landing, columns: [id, CAST(amount AS INT) AS amount],
-  expectations: [{name: paid, expr: amount > 0, action: fail}]}]`
+  expectations: [{name: paid, expr: amount > 0, action: fail}], gold: [{name: copy, sql: FROM silver.orders}]}]`
 	s := newSite(t, map[string]string{
 		"metadata.yaml":  yaml,
 		"landing/1.json": "{\"id\":1,\"amount\":\"5\"}\n{\"id\":2,\"amount\":\"-5\"}\n{\"id\":3,\"amount\":\"five\"}\n{\"id\":4,oops}\n",
@@ -117,4 +117,11 @@ func TestPagesFollowTheStateOfADatabaseStream(t *testing.T) {
 	b.open("table/silver.stock?tab=rows", "stock is invalid", "1 row")
 	server.Close()
 	b.sees("This view is out of date", "Unknown")
+}
+
+func TestQualityShowsTheExpressionErrorsOfAView(t *testing.T) {
+	s := newSite(t, map[string]string{"landing/1.csv": "code\n7\nx\n", "metadata.yaml": `streams: [{name: codes, source: landing,
+  gold: [{name: numbers, sql: FROM silver.codes, expectations: [{name: positive, expr: CAST(code AS INT) > 0}]}]}]`})
+	s.sync()
+	s.expect("starter", "GET /quality", "", 200, `"table":"gold.numbers","stream":"codes","name":"expression_error"`)
 }

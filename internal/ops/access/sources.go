@@ -23,7 +23,8 @@ var (
 	plainOptions = []string{
 		"encoding", "delimiter", "quote", "escape", "comment", "header", "column_names", "column_for", "skip_rows", "header_row", "keep_footer",
 		"decimal", "thousands", "date_format", "timestamp_format", "timezone", "null_values", "records_path", "sheet", "row_tag",
-		"unavailable_value", "decimal_handling", "allow_empty", "min_age", "on_change", "max_files", "start", "start_offsets", "on_data_loss", "tls",
+		"unavailable_value", "decimal_handling", "allow_empty", "min_age", "on_change", "max_files",
+		"start", "start_offsets", "on_data_loss", "tls",
 	}
 )
 

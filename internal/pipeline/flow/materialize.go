@@ -39,7 +39,8 @@ func (m *materialize) step(ctx context.Context, b *Batch) error {
 	view.Reset, view.Vectors = b.Tx.IsReset(), m.flow.Node.HasVectors()
 	result, err := runView(ctx, m.flow, view, b)
 	b.Report.Add(Report{
-		Technique: result.Technique, Reason: result.Reason, Counts: result.Counts, Rules: result.Rules, SchemaChanges: result.SchemaChanges,
+		Technique: result.Technique, Reason: result.Reason, Counts: result.Counts, Rules: result.Rules, Reasons: result.Reasons,
+		SchemaChanges: result.SchemaChanges,
 	})
 	if err != nil {
 		return err

@@ -37,7 +37,7 @@ func (r *run) admit(result *Result, rows sqlb.SQL) (*rules.Verdict, error) {
 	if err != nil {
 		return nil, err
 	}
-	result.Counts, result.Rules = verdict.Counts, verdict.Rules
+	result.Counts, result.Rules, result.Reasons = verdict.Counts, verdict.Rules, verdict.Reasons
 	if verdict.Warning != "" && r.session.Warn != nil {
 		r.session.Warn(verdict.Warning)
 	}

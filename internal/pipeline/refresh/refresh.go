@@ -87,6 +87,8 @@ type Result struct {
 	lake.Counts
 	Effect
 	Rules []rules.Count
+	// Reasons counts the rows that were quarantined for something other than a rule.
+	Reasons map[string]int64
 	// SchemaChanges say in words how the view's columns changed.
 	SchemaChanges []string
 }

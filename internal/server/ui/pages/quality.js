@@ -59,7 +59,9 @@ export async function qualityPage({ signal, query: { hours = '168' } }) {
   if (tables.length === 0) return [top, card(null, empty('Nothing to measure yet', 'Failure rates, freshness and durations appear once a stream has run.'))];
   // Values are rescued on the way into bronze; silver would count the same rows again.
   const rescued = tables.filter((table) => table.total.rescued > 0 && table.layer === 'bronze').sort((a, b) => b.total.rescued - a.total.rescued);
-  const judged = tables.filter((table) => !table.refined && table.layer !== 'sink');
+  // A view without rules only repeats rows that were counted before it.
+  const ruled = new Set(rules.map((rule) => rule.table));
+  const judged = tables.filter((table) => !table.refined && (['bronze', 'silver'].includes(table.layer) || ruled.has(table.name)));
   const [read, rejected] = [sum(judged, (table) => table.total.checked), sum(judged, (table) => table.total.failed)];
   const failing = rules.filter((rule) => rule.points.at(-1).failed > 0).length;
   const [stale, failedRuns] = [tables.filter((table) => table.status === 'stale').length, sum(tables, (table) => table.failed_runs)];
