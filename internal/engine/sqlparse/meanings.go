@@ -9,7 +9,8 @@ import (
 	"ingest/internal/engine/sqlb"
 )
 
-// This file finds text that both engines accept and answer differently. docs/reference/sql.md lists it, and a test runs that list on both.
+// This file finds text that both engines accept and answer differently.
+// docs/reference/sql.md lists it, and a test runs that list on both.
 
 func twoMeanings(what, difference string) string {
 	return what + " has two meanings: " + difference + ". Say which this file means, with SET engine = duckdb; or SET engine = spark;"
