@@ -29,7 +29,8 @@ admin has one, serve prints an address that signs you in. Beyond loopback, run "
 			if config.Retain, err = metadata.ParseDuration(retain); err != nil {
 				return usage("--retain: %w", err)
 			}
-			if flags := command.Flags(); (flags.Changed("tls-cert") || flags.Changed("tls-key")) && (config.TLSCert == "" || config.TLSKey == "") {
+			wantsTLS := command.Flags().Changed("tls-cert") || command.Flags().Changed("tls-key")
+			if wantsTLS && (config.TLSCert == "" || config.TLSKey == "") {
 				return usage("--tls-cert and --tls-key go together, and each names a file")
 			}
 			if !slices.Contains([]string{"", "text", "json"}, logFormat) {

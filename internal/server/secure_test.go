@@ -18,7 +18,8 @@ func TestAnExpiredTokenIsRefusedAndFreesItsName(t *testing.T) {
 	s := newWorkspace(t, t.TempDir(), map[string]string{"metadata.yaml": "streams: []\n"}).listen(nil)
 	tokens := access.NewTokens(must(s.workspace.DB()))
 	create := func(life time.Duration) (err error) {
-		s.tokens["ops"], err = tokens.Create(t.Context(), "test", access.Principal{Name: "ops", Role: access.Admin, ExpiresAt: time.Now().Add(life)})
+		principal := access.Principal{Name: "ops", Role: access.Admin, ExpiresAt: time.Now().Add(life)}
+		s.tokens["ops"], err = tokens.Create(t.Context(), "test", principal)
 		return err
 	}
 	if err := create(-time.Minute); err != nil || must(tokens.AnyAdmin(t.Context())) || must(tokens.Any(t.Context())) {
@@ -43,7 +44,8 @@ func TestServeSpeaksTLS(t *testing.T) {
 	go func() {
 		stopped <- Run(ctx, Config{
 			Workspace: s.workspace, Listen: "127.0.0.1:0", Retain: time.Hour, Log: slog.New(slog.DiscardHandler),
-			TLSCert: filepath.Join(s.dir, "cert.pem"), TLSKey: filepath.Join(s.dir, "key.pem"), OnSignIn: func(address string) { signIn <- address },
+			TLSCert: filepath.Join(s.dir, "cert.pem"), TLSKey: filepath.Join(s.dir, "key.pem"),
+			OnSignIn: func(address string) { signIn <- address },
 		})
 	}()
 	var address string

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"ingest/generic"
+	"ingest/internal/testkit"
 )
 
 func TestWhyKeepsToTheGrants(t *testing.T) {
@@ -141,4 +142,24 @@ func TestRetractALoadAndCompareRowsInTheBrowser(t *testing.T) {
 	b.click("Compare the rows")
 	b.sees("0 added, 1 removed, 0 changed", "id: 3")
 	b.shoot("diff")
+}
+
+func TestExplainAndRetractMessagesInTheBrowser(t *testing.T) {
+	broker := testkit.StartFakeKafka(t)
+	topic := broker.Topic("clicks", 1)
+	broker.Produce(topic, 0, `{"id": 1, "page": "a"}`, `{"id": 2, "page": oops`, `{"id": 1, "page": "b"}`, `{"id": 1, "page": "a"}`)
+	s := newWorkspace(t, t.TempDir(), map[string]string{
+		"metadata.yaml": fmt.Sprintf("streams: [{name: clicks, source: %q, format: json, cdc_keys: [id]}]", broker.URL(topic)),
+	})
+	s.sync()
+	b := newBrowser(t, s.serveWithQueue().signInAddress())
+	b.open("table/silver.clicks?tab=rows&value=2", "Malformed", "partition 0, offset 1")
+	b.open("table/silver.clicks?tab=rows&where=_offset%3D0", "Superseded", "partition 0, offset 2")
+	b.open("table/silver.clicks?tab=rows&where=_offset%3D3", "It is in silver.clicks")
+	b.open("table/silver.clicks?tab=loads")
+	b.until("document.querySelector('tbody button').click() ?? true") // the newest, however the messages were batched
+	b.click("Retract ")
+	b.sees("Retracted ")
+	s.sync()
+	s.expect("starter", "GET /tables/silver.clicks/why?where=_offset%3D3", "", 200, `"fate":"retracted"`, `"offset":"3"`)
 }

@@ -61,7 +61,7 @@ func (t *trail) fateOf(r *followed) Fate {
 	switch {
 	case r.isFiltered:
 		return is(FateFiltered, "%sit does not meet the filter: %s", today, t.Rules.Filter)
-	case len(quarantining) > 0 && t.hasSoleDefinition():
+	case len(quarantining) > 0 && t.isSure:
 		fate.Rules = quarantining
 		return is(FateDiscarded, "%s; it has since been discarded from the quarantine, or has expired", breach(r.broken, r.brokenTexts))
 	case len(quarantining) == 0 && len(dropping) > 0:
