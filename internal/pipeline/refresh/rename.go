@@ -26,5 +26,8 @@ func (v *View) Succeed(ctx context.Context, session *lake.Session, head *lake.He
 	if m.Types == was.types {
 		m.Types = now.types
 	}
+	if was.plan != nil && now.plan != nil && m.Stages == was.plan.digest() {
+		m.Stages = now.plan.digest()
+	}
 	return json.Marshal(m)
 }
