@@ -14,19 +14,21 @@ import (
 
 const (
 	targetFileSize = 128 << 20
+	// smallFileSize is for a table in which changing a row rewrites its file.
+	smallFileSize  = 4 << 20
 	mostFilesInRun = 2000
 )
 
 // runs groups the files that may become one: neighbours in arrival order, of one partition and with equal tags.
 // With onlySmall it leaves out what is not worth merging.
-func (d *Draft) runs(onlySmall bool) [][]delta.File {
+func (d *Draft) runs(limit int64, onlySmall bool) [][]delta.File {
 	var runs [][]delta.File
 	open, sizes := map[string]int{}, map[string]int64{}
 	for _, file := range d.Files() {
 		partition, _ := json.Marshal(delta.File{PartitionValues: file.PartitionValues, Tags: labelsOf(file)})
 		kind := fmt.Sprint(string(partition), hasPlaces(file))
 		i, ok := open[kind]
-		if !ok || sizes[kind]+file.Size > targetFileSize || len(runs[i]) >= mostFilesInRun {
+		if !ok || sizes[kind]+file.Size > limit || len(runs[i]) >= mostFilesInRun {
 			i, runs = len(runs), append(runs, nil)
 			open[kind], sizes[kind] = i, 0
 		}
@@ -37,7 +39,7 @@ func (d *Draft) runs(onlySmall bool) [][]delta.File {
 	}
 	for i, run := range runs {
 		// Rewriting a large file for the sake of a few rows after it would cost the same each time.
-		for len(run) > 1 && run[0].Size > targetFileSize/32 && run[0].Size > 2*sizeOf(run[1:]) && !isMostlyMarked(run[0]) {
+		for len(run) > 1 && run[0].Size > limit/32 && run[0].Size > 2*sizeOf(run[1:]) && !isMostlyMarked(run[0]) {
 			run = run[1:]
 		}
 		runs[i] = run
@@ -54,14 +56,18 @@ func sizeOf(files []delta.File) (size int64) {
 
 // Compact merges small files, keeping the rows and their order. It returns how many files fewer there are.
 func (d *Draft) Compact(ctx context.Context, s *Session) (int, error) {
-	fewer, _, err := d.CompactUntil(ctx, s, time.Time{})
+	fewer, _, err := d.CompactUntil(ctx, s, time.Time{}, false)
 	return fewer, err
 }
 
 // CompactUntil is Compact that stops once a time has passed, unless that is zero. It always gets something done.
-func (d *Draft) CompactUntil(ctx context.Context, s *Session, until time.Time) (fewer int, isDone bool, err error) {
-	before, old := len(d.files), *d.Table
-	for runs := d.runs(true); len(runs) > 0 && err == nil; {
+// If the table's rows will change, it keeps the files small, as Layout.Small does, unless the table has deletion vectors.
+func (d *Draft) CompactUntil(ctx context.Context, s *Session, until time.Time, rowsChange bool) (fewer int, isDone bool, err error) {
+	before, old, limit := len(d.files), *d.Table, int64(targetFileSize)
+	if rowsChange && !d.DeletionVectors {
+		limit = smallFileSize
+	}
+	for runs := d.runs(limit, true); len(runs) > 0 && err == nil; {
 		n := len(runs)
 		if !until.IsZero() {
 			n = portion(runs)

@@ -52,7 +52,7 @@ func (d *Draft) Evolve(ctx context.Context, s *Session, in Incoming) ([]string, 
 	}
 	old := *d.Table
 	old.Schema, old.Hidden = evolution.readable(old.Schema), evolution.readable(old.Hidden)
-	return visibleChanges, d.rewrite(ctx, s, &old, d.runs(false), columns, hidden)
+	return visibleChanges, d.rewrite(ctx, s, &old, d.runs(targetFileSize, false), columns, hidden)
 }
 
 // typeConflict is a change of type that the stored values cannot follow.

@@ -63,6 +63,13 @@ func (n *Node) HasVectors() bool {
 	return slices.ContainsFunc(n.Flows, func(f *Flow) bool { return f.Definition.DeletionVectors })
 }
 
+// RowsChange reports whether a usual batch updates or deletes rows of one of the node's tables.
+func (n *Node) RowsChange(role lake.Role) bool {
+	return slices.ContainsFunc(n.Flows, func(f *Flow) bool {
+		return f.Materialize != nil || f.Refine != nil && role == lake.Target && f.Merge().IsCDC()
+	})
+}
+
 // IsStored reports whether the node has a table, as named views and sinks do not.
 func (n *Node) IsStored() bool { return n.Kind != templates.View && n.Kind != templates.Deliver }
 

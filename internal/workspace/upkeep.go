@@ -229,7 +229,7 @@ func (k *keeper) compact(ctx context.Context, node *pipeline.Node, result *Maint
 			if err != nil {
 				return err
 			}
-			fewer, isDone, err := table.CompactUntil(ctx, session, k.until)
+			fewer, isDone, err := table.CompactUntil(ctx, session, k.until, node.RowsChange(role))
 			merged += fewer
 			if err != nil || !isDone {
 				return err
