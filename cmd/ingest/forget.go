@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -78,6 +79,10 @@ func (a *app) forget(ctx context.Context, kind string, values []string, flags fo
 	for _, uncleaned := range erased.NotCleaned {
 		fmt.Fprintf(a.stderr, "error: %s is not clean: %s\n", uncleaned.Table, printable(uncleaned.Cause))
 	}
+	hasRows := func(table ops.ErasedTable) bool { return table.Rows != nil && *table.Rows > 0 }
+	if erased.Records == 0 && len(erased.NotCleaned) == 0 && !slices.ContainsFunc(erased.Tables, hasRows) {
+		fmt.Fprintf(a.stderr, "warning: no record has such a %s; check the spelling, unless they were forgotten before\n", subjects.Kind)
+	}
 	if flags.asJSON {
 		err = printJSON(a.stdout, erased)
 	} else {
@@ -139,6 +144,9 @@ func (a *app) printErased(erased ops.Erased) error {
 		return err
 	}
 	var out strings.Builder
+	if slices.ContainsFunc(erased.Tables, func(table ops.ErasedTable) bool { return table.Rows == nil }) {
+		out.WriteString("?: the table has no column that says whose its rows are; it follows its sources\n")
+	}
 	for _, branch := range erased.Branches {
 		fmt.Fprintf(&out, "The branch %s has discarded its tables.\n", oneLine(branch))
 	}

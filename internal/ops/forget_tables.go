@@ -275,6 +275,8 @@ func (e *erasure) abandonedIn(head *lake.Head, shown string, suspects map[lake.N
 			isSuspect = isSuspect || suspects[input]
 		}
 		switch {
+		case isSuspect && e.isFormerName(id):
+			return fmt.Sprintf("its stream %s is yet to be renamed; run: ingest sync", id)
 		case isSuspect && isKnown:
 			return fmt.Sprintf("it was made from a table that %s no longer reads, or that is not clean; rebuild or drop it", id)
 		case isSuspect && isDeclared:
@@ -285,6 +287,15 @@ func (e *erasure) abandonedIn(head *lake.Head, shown string, suspects map[lake.N
 		}
 	}
 	return ""
+}
+
+func (e *erasure) isFormerName(name string) bool {
+	for _, stream := range e.Env.Graph.Metadata.Streams {
+		if strings.EqualFold(stream.RenamedFrom, name) {
+			return true
+		}
+	}
+	return false
 }
 
 // listOutOfReach names the places that ingest reads or has written to, and does not change.

@@ -48,6 +48,7 @@ func (e Erasure) finder(s *lake.Session, paths []string) subjectFinder {
 // InBronze looks for the subjects' records, and changes nothing.
 func (e Erasure) InBronze(ctx context.Context, s *lake.Session, load *pipeline.Flow, head *lake.Head) (h Holding, err error) {
 	finder := e.finder(s, load.Node.SubjectPaths(e.Kind))
+	h.KeepsSnapshots = true
 	for _, role := range []lake.Role{lake.Target, lake.Malformed} {
 		table, err := head.Table(ctx, role)
 		if err != nil {

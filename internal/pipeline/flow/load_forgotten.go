@@ -15,6 +15,8 @@ import (
 type sieve struct {
 	subjectFinder
 	caught map[lake.Role]int64
+	// keys are the cdc_keys, for the first rows of a reread: only these show everyone who has had a key.
+	keys []string
 }
 
 // sieve reads the forgotten subjects after the batch has begun: an erasure that begins later makes the batch start again.
@@ -27,13 +29,22 @@ func (l *load) sieve(ctx context.Context, b *Batch) (*sieve, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &sieve{newSubjectFinder(b.Session, forgotten, subjects), caught}, nil
+	s := &sieve{subjectFinder: newSubjectFinder(b.Session, forgotten, subjects), caught: caught}
+	if b.Tx.IsReset() {
+		s.keys = l.flow.Load.Keys
+	}
+	return s, nil
 }
 
 // sift returns the other rows, in their order, and how many it left out.
 func (s *sieve) sift(ctx context.Context, rows sqlb.SQL, columns schema.Schema) (sqlb.SQL, int64, error) {
+	keys := s.keys
+	s.keys = nil
 	isTheirs, err := s.condition(ctx, rows, columns)
 	if err != nil || isTheirs.IsZero() {
+		return rows, 0, err
+	}
+	if isTheirs, err = s.withTheirKeys(ctx, rows, columns, keys, isTheirs); err != nil {
 		return rows, 0, err
 	}
 	caught, err := engine.Count(ctx, s.session, sqlb.Where(rows, isTheirs))

@@ -71,7 +71,7 @@ func (r *refine) followRetractions(ctx context.Context, changes, malformed *lake
 	}
 	r.progress.Withdrawn.Add(w.counts)
 	if w.counts.Read > 0 && owes(r.progress, r.source) {
-		r.Report.Reason = fmt.Sprintf("retracted rows taken back: %d", w.counts.Read)
+		r.Report.Reason = fmt.Sprintf("retracted records removed: %d", w.counts.Read)
 	}
 	return err
 }

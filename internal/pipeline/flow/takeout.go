@@ -15,6 +15,8 @@ type Removal struct {
 	Records, Malformed sqlb.SQL
 	// Snapshots, a condition over _source_file, picks the files of snapshots that have no record. The others go with their last.
 	Snapshots sqlb.SQL
+	// KeepsSnapshots lets a snapshot outlast its last record, so that the keys which it lacked stay deleted.
+	KeepsSnapshots bool
 }
 
 // readingColumns name one reading of a file.
@@ -69,6 +71,9 @@ func takeOut(ctx context.Context, load *pipeline.Flow, b *Batch, removal Removal
 		return counts, nil, nil
 	}
 	b.Tx.Retractions = b.Tx.Base().Retractions + 1
+	if removal.KeepsSnapshots {
+		return counts, taken, nil
+	}
 	return counts, taken, unlistSnapshots(ctx, b, readingsOf(taken))
 }
 
