@@ -22,7 +22,8 @@ var _ = register(func(a *app) *cobra.Command {
 		Short:   "Run the tests in the YAML",
 		Long: `Run the tests under tests: in the YAML (default: all). NAME is a test, or a stream whose tests to run.
 Each runs the real flows on the rows that it gives, in a scratch lake. No source, sink, secret or lake
-is touched, and nothing is written to the workspace. The exit status is 1 if a test fails or is invalid.`,
+is touched, and nothing is written to the workspace. The exit status is 1 if a test fails or is invalid,
+and 2 if there are no tests.`,
 		Example: "  ingest test\n  ingest test refund_is_set_aside\n  ingest test --junit report.xml",
 		RunE: func(command *cobra.Command, names []string) error {
 			results, err := a.runTests(command.Context(), names)
@@ -69,6 +70,9 @@ func (a *app) runTests(ctx context.Context, names []string) ([]ops.TestResult, e
 	if err != nil {
 		return nil, err
 	}
+	if len(tests.Names()) == 0 { // a job in the wrong folder must not pass
+		return nil, usage("there are no tests in %s; add them under tests: in the YAML", w.Config().Dir)
+	}
 	results, err := tests.Run(ctx, names)
 	for _, result := range results {
 		for _, failure := range result.Failures {
@@ -101,12 +105,9 @@ func (a *app) printTests(results []ops.TestResult) error {
 			out.WriteString("  " + line)
 		}
 	}
-	switch passed := countTests(results, ops.TestPassed); {
-	case len(results) == 0:
-		out.WriteString("there are no tests; add them under tests: in the YAML\n")
-	case passed == len(results):
+	if passed := countTests(results, ops.TestPassed); passed == len(results) {
 		fmt.Fprintf(&out, "%s passed\n", plural(passed, "test"))
-	default:
+	} else {
 		fmt.Fprintf(&out, "%d of %s failed\n", len(results)-passed, plural(len(results), "test"))
 	}
 	_, err := fmt.Fprint(a.stdout, out.String())

@@ -47,7 +47,7 @@ func (r *rehearsal) compare(ctx context.Context, expected *testRows) error {
 	}
 	missing, extra := pairRows(wanted, found, columns)
 	if len(missing)+len(extra) > 0 {
-		message := fmt.Sprintf("%d missing and %d extra, of %d rows expected and %d found", len(missing), len(extra), len(wanted), len(found))
+		message := fmt.Sprintf("%d missing and %d extra, of %d expected and %d found", len(missing), len(extra), len(wanted), len(found))
 		r.fail(TestFailure{Place: expected.place, Table: expected.table.String(), Message: message, Missing: missing, Extra: extra})
 	}
 	return nil

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -236,7 +237,7 @@ func (r route) expectStop(g *pipeline.Graph, name string) error {
 	for _, f := range owners {
 		if r.given[f.Node] && f.Load == nil {
 			problem = fmt.Errorf("%s is given, so its rules and checks do not run; give what it reads", f.Node)
-		} else if problem = r.take(f.Node); problem == nil {
+		} else if problem = r.takeStopper(f, name); problem == nil {
 			found = true
 		}
 	}
@@ -284,8 +285,30 @@ func (r route) take(node *pipeline.Node) error {
 		for _, read := range f.Reads {
 			_ = r.take(read) // it lacks nothing
 		}
+		for _, check := range node.Checks {
+			_ = r.takeReads(check) // without them the check fails, and says so
+		}
 	}
 	return nil
+}
+
+// takeReads adds the flows that make the other tables which a check reads.
+func (r route) takeReads(check *pipeline.Check) (problem error) {
+	for _, read := range check.Reads {
+		problem = cmp.Or(problem, r.take(read.Node))
+	}
+	return problem
+}
+
+// takeStopper adds the flows that a flow's rule or check needs. A check that lacked a table would fail on any rows.
+func (r route) takeStopper(f *pipeline.Flow, name string) error {
+	problem := r.take(f.Node)
+	for _, check := range f.Checks {
+		if strings.EqualFold(check.Name, name) {
+			problem = cmp.Or(problem, r.takeReads(check))
+		}
+	}
+	return problem
 }
 
 // lacks returns a bronze table that a node cannot do without, and for which nothing is given, or nil.
