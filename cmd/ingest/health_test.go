@@ -88,6 +88,22 @@ func TestSyncAlertsOnceOnFreshness(t *testing.T) {
 	a.sync("")
 }
 
+func TestAViewThatBreaksItsContractFailsOnce(t *testing.T) {
+	a := newAlerted(t)
+	const streams = "source: landing}, {name: m, template: materialized_view, sql: FROM v}, " +
+		"{name: v, template: view, sql: FROM silver.s, contract: "
+	a.declare(streams + "{n: bigint}")
+	place(t, a.dir, "landing/1.json", `{"n": 1}`)
+	a.sync("")
+	place(t, a.dir, "landing/2.json", `{"n": 1.5}`)
+	a.sync("failure v")
+	a.sync("")
+	a.status(false, "v would break its contract")
+	a.declare(streams + "{n: double}")
+	a.sync("recovery v")
+	a.status(true, "")
+}
+
 func TestATableStarvedByItsFilterIsStale(t *testing.T) {
 	a := newAlerted(t)
 	const stream = "source: landing, filter: n > 1, cdc_keys: [n], gold: [{name: g, sql: FROM silver.s WHERE false}], freshness: "

@@ -92,7 +92,8 @@ func (n *Notifier) Watch(ctx context.Context, env *flow.Env, ran func(*pipeline.
 	}
 	for _, f := range env.Graph.Flows((*pipeline.Flow).IsEnabled) {
 		hasLimit := f.Definition.Freshness != "" || f.Definition.MaxDuration != ""
-		watched[f.Name] = watched[f.Name] || hasLimit || len(f.Problems) > 0 || f.Load != nil && ran != nil && ran(f)
+		isPromisedView := f.Kind == templates.View && len(f.Definition.Contract) > 0
+		watched[f.Name] = watched[f.Name] || hasLimit || isPromisedView || len(f.Problems) > 0 || f.Load != nil && ran != nil && ran(f)
 	}
 	var flows []Flow
 	if err == nil {

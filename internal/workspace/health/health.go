@@ -52,8 +52,15 @@ type Flow struct {
 const lagTimeout = 5 * time.Second
 
 // Check returns the health of every flow of the streams that keep accepts. With askServers it also measures lag.
+// A named view is among them only if it is invalid or breaks its contract.
 func Check(ctx context.Context, env *flow.Env, keep func(stream string) bool, askServers bool) ([]Flow, error) {
-	flows := env.Graph.Flows(func(f *pipeline.Flow) bool { return keep(f.Name) && (f.Kind != templates.View || len(f.Problems) > 0) })
+	breaches := map[*pipeline.Flow]error{}
+	flows := env.Graph.Flows(func(f *pipeline.Flow) bool {
+		if keep(f.Name) && f.IsEnabled() && len(f.Problems) == 0 {
+			breaches[f] = env.CheckView(ctx, f)
+		}
+		return keep(f.Name) && (f.Kind != templates.View || len(f.Problems) > 0 || breaches[f] != nil)
+	})
 	runs, err := eventlog.Read(env.Dir, func(log *eventlog.Log) ([]lastRun, error) { return lastRuns(ctx, log, flows) })
 	if err != nil {
 		return nil, err
@@ -66,7 +73,7 @@ func Check(ctx context.Context, env *flow.Env, keep func(stream string) bool, as
 	group.SetLimit(16)
 	for i, f := range flows {
 		group.Go(func() error {
-			report[i] = check(ctx, env, f, runs[i].Status, askServers)
+			report[i] = check(ctx, env, f, runs[i].Status, breaches[f], askServers)
 			report[i].Detail = env.Secrets.Scrub(report[i].Detail)
 			return ctx.Err()
 		})
@@ -89,7 +96,7 @@ func Check(ctx context.Context, env *flow.Env, keep func(stream string) bool, as
 	return report, nil
 }
 
-func check(ctx context.Context, env *flow.Env, f *pipeline.Flow, last eventlog.Status, askServers bool) Flow {
+func check(ctx context.Context, env *flow.Env, f *pipeline.Flow, last eventlog.Status, breach error, askServers bool) Flow {
 	h := Flow{Stream: f.Name, Pipeline: f.Pipeline, Target: f.Node.String(), Status: last.Status, Detail: last.Error, LastRun: last.CheckedAt}
 	var head *lake.Head
 	var err error
@@ -111,6 +118,9 @@ func check(ctx context.Context, env *flow.Env, f *pipeline.Flow, last eventlog.S
 	case len(f.Problems) > 0:
 		h.Status, h.Detail = Invalid, f.Problems[0].Error()
 		h.find(failure, "", Invalid, true, h.Detail)
+	case breach != nil:
+		h.Status, h.Detail = eventlog.Failed, breach.Error()
+		h.find(failure, "", eventlog.Failed, true, h.Detail)
 	case err != nil:
 		h.Status, h.Detail = eventlog.Failed, err.Error()
 	case f.Share != 0 && !env.Lake.Owns(f.Node.Name) && h.Status != eventlog.Failed && h.Status != eventlog.Skipped:
