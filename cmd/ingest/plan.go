@@ -155,7 +155,7 @@ func printStreamPlan(w io.Writer, s ops.PlannedStream) {
 		case s.Action == "insert":
 			printDifference(w, "    ", d, "")
 		default:
-			printDifference(w, "    ", d, d.Class.String())
+			printDifference(w, "    ", d, labelOf(d))
 		}
 	}
 	if s.Suggestion != "" {
@@ -167,7 +167,7 @@ func printStreamPlan(w io.Writer, s ops.PlannedStream) {
 		say("  %s: %s", t.Name, effectOn(t))
 		if throughTemplate {
 			for _, d := range t.Fields {
-				printDifference(w, "    ", d, d.Class.String())
+				printDifference(w, "    ", d, labelOf(d))
 			}
 		}
 	}
@@ -184,6 +184,14 @@ func printStreamPlan(w io.Writer, s ops.PlannedStream) {
 			say("      %s", example)
 		}
 	}
+}
+
+// labelOf is a change's class, but for a new promise: that alters no row, and yet is more than cosmetic.
+func labelOf(d controltable.Difference) string {
+	if d.New != nil && (d.Field == "checks" || d.Field == "contract") {
+		return "may stop the stream"
+	}
+	return d.Class.String()
 }
 
 func effectOn(t ops.PlannedTable) string {

@@ -233,10 +233,7 @@ func (p *probe) unlessPremature(ctx context.Context, f *pipeline.Flow, b *Batch,
 
 // refine stores no rows into a blank table, which checks the keys and the layout, and gives its columns.
 func (p *probe) refine(ctx context.Context, f *pipeline.Flow, b *Batch, verdict *rules.Verdict) error {
-	trial := *f
-	trial.Refine = new(*f.Refine)
-	trial.Refine.Merge.FromSnapshots = false // snapshots give the same columns, and need rows
-	if err := newRefine(p.env, &trial, b).storePassed(ctx, verdict); err != nil {
+	if err := newRefine(p.env, f, b).storePassed(ctx, verdict); err != nil {
 		return err
 	}
 	fresh, err := b.Tx.Table(ctx, lake.Target)
