@@ -84,6 +84,9 @@ func (a *app) diff(ctx context.Context, flags diffFlags, version *int64) error {
 	if err != nil {
 		return err
 	}
+	if version == nil {
+		d.NoteUnapplied(report)
+	}
 	switch {
 	case flags.asJSON:
 		err = printJSON(a.stdout, d)

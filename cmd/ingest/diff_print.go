@@ -32,7 +32,7 @@ func printDiff(w io.Writer, d *ops.Diff) {
 
 func diffSummary(d *ops.Diff) string {
 	summary := plural(len(d.Tables), "table") + " with differences."
-	if len(d.Tables)+len(d.Failures) == 0 {
+	if len(d.Tables)+len(d.Failures)+len(d.Untried) == 0 {
 		summary = "No rows differ."
 	}
 	if len(d.Same) > 0 {
@@ -40,6 +40,9 @@ func diffSummary(d *ops.Diff) string {
 	}
 	if len(d.Failures) > 0 {
 		summary += " " + plural(len(d.Failures), "table") + " not compared."
+	}
+	if len(d.Untried) > 0 {
+		summary += " Some edits were not tried."
 	}
 	return summary
 }

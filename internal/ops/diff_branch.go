@@ -37,7 +37,21 @@ func DiffPlan(ctx context.Context, w *generic.Workspace, env *flow.Env, outcome 
 		return nil, err
 	}
 	defer t.close()
-	return diffBranch(ctx, w, t.env, options, t.failures)
+	d, err := diffBranch(ctx, w, t.env, options, t.failures)
+	if err == nil {
+		d.NoteUnapplied(outcome.Report)
+	}
+	return d, err
+}
+
+// NoteUnapplied keeps edits that were refused, or are in conflict, from passing for ones that change no row.
+func (d *Diff) NoteUnapplied(report controltable.Report) {
+	for _, problem := range report.Refusals {
+		d.Untried = append(d.Untried, problem.Place+": the file is refused, so none of its edits is tried")
+	}
+	for _, problem := range report.Conflicts {
+		d.Untried = append(d.Untried, problem.Place+": the field is in conflict, so its edit is not tried")
+	}
 }
 
 // branchDiffer compares a branch's tables, in the graph's order.
@@ -136,7 +150,10 @@ func (d *branchDiffer) compareNode(ctx context.Context, node *pipeline.Node, cho
 		}
 		return err
 	}
-	if own.Batch == 0 { // it waits for data
+	if own.Batch == 0 {
+		if parents.Has(lake.Target) && slices.ContainsFunc(tablesOf(node), chosen) {
+			d.Untried = append(d.Untried, node.String()+" now waits for a table that has no data, so its edit is not tried")
+		}
 		return nil
 	}
 	if err := d.noteCaveats(ctx, node, own, parents); err != nil {
@@ -180,7 +197,7 @@ func (d *branchDiffer) whyNotBuilt(ctx context.Context, node *pipeline.Node, own
 	if err != nil || !departs || isWaiting || d.failures != nil {
 		return "", err
 	}
-	return "the branch has not built it as it is defined now; run ingest sync there", nil
+	return "the branch has not built it since the last edit; run ingest sync there", nil
 }
 
 // noteCaveats finds whether the two sides of a node, or of one that it reads, were built from different records.

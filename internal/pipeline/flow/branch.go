@@ -58,7 +58,7 @@ func checkBuilt(ctx context.Context, env *Env, f *pipeline.Flow, head *lake.Head
 	case err != nil:
 		return err
 	case departs:
-		return Rebuild{"this branch has not built it as it is defined now"}
+		return Rebuild{"the branch's edits apply to all its rows"}
 	case hasRun && last.Shape[builtFromKey] != inputs:
 		return Rebuild{"a table that it reads was rebuilt, or one that it looks values up in has changed"}
 	}
