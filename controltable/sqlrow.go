@@ -236,6 +236,7 @@ func (b *rowBuilder) properties() {
 			b.table.fail(written.KeyAt, "the property %s is given twice; keep one", v.Key)
 		case key == "pipelines.reset.allowed" && isTruth:
 			b.row = b.row.With("protected", v.Become(metadata.Boolean(!truth)))
+		case key == "pipelines.autooptimize.managed" && isTruth && truth: // the default there, and what sync does here
 		case key == "pipelines.autooptimize.zordercols" && b.row.Index("cluster_by") < 0:
 			b.row = b.row.With("cluster_by", v)
 		case key == "pipelines.trigger.interval" && b.row.Index("schedule") < 0:

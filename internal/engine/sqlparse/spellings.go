@@ -29,6 +29,7 @@ var equivalents = map[string]string{
 	"array/*":             "list_value($*)",
 	"to_date/1":           "CAST($1 AS DATE)",
 	"datediff/2":          "date_diff('day', CAST($2 AS DATE), CAST($1 AS DATE))",
+	"date_add/2":          "(CAST($1 AS DATE) + $2)",
 	"date_sub/2":          "(CAST($1 AS DATE) - CAST($2 AS INTEGER))",
 	"try_divide/2":        "(($1) / nullif($2, 0))",
 	"collect_list/1":      "coalesce(list($1) FILTER (WHERE ($1) IS NOT NULL), [])",
@@ -102,6 +103,8 @@ func (c call) respell() {
 	case c.name == "struct" || c.name == "named_struct":
 		c.respellStruct()
 		return
+	case c.name == "date_add" && found && !wholeNumber.MatchString(strings.ReplaceAll(c.of(c.args[1]), " ", "")):
+		return // DuckDB's own takes an interval
 	case !found, ts.at(c.to).is("over", "filter"), ts.at(c.from+2).is("select", "with", "from", "distinct"):
 		return
 	}

@@ -203,7 +203,8 @@ func (r *run) checkExceptions() error {
 		return !r.scope().Has(name) && !r.store.Schema.Has(name) && !r.store.Schema.Has(asidePrefix+name)
 	}
 	for _, name := range r.ExceptColumns {
-		if isUnknown(name) && !among(r.Awaited, name) {
+		// Lakeflow's pipelines leave out _rescued_data by habit, also where it is gone already.
+		if isUnknown(name) && !among(r.Awaited, name) && !strings.EqualFold(name, schema.RescuedData) {
 			return fmt.Errorf("except_columns: there is no column %q (if the source has yet to send it, declare it in `schema`)%s",
 				name, fault.DidYouMean(name, r.Columns.Names()))
 		}

@@ -259,6 +259,10 @@ func explainColumns(err error, columns schema.Schema) error {
 		return fmt.Errorf("a name that starts with %q is no column; write a column's name by itself, one of: %s",
 			failure.Name+".", strings.Join(columns.Data().Names(), ", "))
 	case engine.UnknownColumn:
+		if strings.EqualFold(failure.Name, schema.RescuedData) {
+			return fmt.Errorf("there is no column %q: * leaves it in bronze; select it by name in the table that reads the source, "+
+				"or move this there", failure.Name)
+		}
 		return fmt.Errorf("there is no column %q%s", failure.Name, fault.DidYouMean(failure.Name, columns.Names()))
 	default:
 		return err
