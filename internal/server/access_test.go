@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"ingest/generic"
 	"ingest/internal/ops/access"
 )
 
@@ -181,7 +182,7 @@ func TestBadRequestsSayWhy(t *testing.T) {
 }
 
 func TestOtherSitesAndHostsAreRefused(t *testing.T) {
-	s := newWorkspace(t, t.TempDir(), map[string]string{"metadata.yaml": "streams: []\n"}).listen(func(string, []string) error { return nil })
+	s := newWorkspace(t, t.TempDir(), map[string]string{"metadata.yaml": "streams: []\n"}).listen(func(generic.Request) error { return nil })
 	for _, c := range []struct {
 		method, path string
 		status       int

@@ -96,7 +96,7 @@ func (c *call) accept() error {
 		request.Streams, request.Accept = append(request.Streams, states[i].Stream), append(request.Accept, states[i].Name)
 	}
 	request.Streams = slices.Compact(slices.Sorted(slices.Values(request.Streams)))
-	if err := c.Queue(request); err != nil {
+	if err := c.RunNow(request); err != nil {
 		return refuse(http.StatusServiceUnavailable, "%v", err)
 	}
 	return c.reply(http.StatusAccepted, map[string][]string{"streams": request.Streams})

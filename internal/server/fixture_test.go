@@ -53,13 +53,13 @@ func (s *site) serve() *site {
 		stop()
 		<-stopped
 	})
-	return s.listen(func(actor string, streams []string) error {
-		requests <- generic.Request{Streams: streams, Actor: actor}
+	return s.listen(func(r generic.Request) error {
+		requests <- r
 		return nil
 	})
 }
 
-func (s *site) listen(runNow func(string, []string) error) *site {
+func (s *site) listen(runNow func(generic.Request) error) *site {
 	ok := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) })
 	return s.mount(handlerConfig{
 		Workspace: s.workspace, Listen: "127.0.0.1:0", StartToken: s.tokens["starter"], RunNow: runNow, Metrics: ok, Health: ok,
@@ -209,8 +209,8 @@ func newShop(t *testing.T) (s *site, runs *[]string) {
 		}
 	}
 	s.tokens["forger"], runs = "ingest_never_made", &[]string{}
-	return s.listen(func(actor string, streams []string) error {
-		*runs = append(*runs, actor+": "+strings.Join(streams, " "))
+	return s.listen(func(r generic.Request) error {
+		*runs = append(*runs, r.Actor+": "+strings.Join(r.Streams, " "))
 		return nil
 	}), runs
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"ingest/generic"
 	"ingest/internal/ops/access"
 	"ingest/internal/ops/catalog"
 	"ingest/internal/pipeline"
@@ -142,7 +143,7 @@ func (c *call) run() error {
 	if err := c.auditRun(streams); err != nil {
 		return err
 	}
-	if err := c.RunNow(c.scope.Name, streams); err != nil {
+	if err := c.RunNow(generic.Request{Streams: streams, Actor: c.scope.Name}); err != nil {
 		return refuse(http.StatusServiceUnavailable, "%v", err)
 	}
 	return c.reply(http.StatusAccepted, map[string][]string{"streams": streams})

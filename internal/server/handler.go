@@ -23,9 +23,7 @@ type handlerConfig struct {
 	// StartToken, if set, signs in as admin for as long as this server runs. It is not stored.
 	StartToken string
 	// RunNow queues a sync of some streams, or of all if there are none, and returns at once.
-	RunNow func(actor string, streams []string) error
-	// Queue is RunNow for a request that says more, such as which checks to accept.
-	Queue func(generic.Request) error
+	RunNow func(generic.Request) error
 	// Metrics, if set, is served at /metrics behind the checks of host and token.
 	Metrics http.Handler
 	// Health, if set, is served at /healthz behind the check of host alone.

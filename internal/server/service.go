@@ -73,7 +73,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	handler, err := newHandler(handlerConfig{
 		Workspace: s.Workspace, Listen: listener.Addr().String(), Hosts: s.Hosts, StartToken: token,
-		RunNow: s.runNow, Queue: s.queue, Metrics: s.metrics.handler(), Health: http.HandlerFunc(s.healthz),
+		RunNow: s.runNow, Metrics: s.metrics.handler(), Health: http.HandlerFunc(s.healthz),
 	})
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrListen, err)
@@ -140,11 +140,7 @@ func (s *service) healthz(w http.ResponseWriter, _ *http.Request) {
 	fmt.Fprintf(w, "{\"status\":\"ok\",\"unhealthy_flows\":%d}\n", s.unhealthy.Load())
 }
 
-func (s *service) runNow(actor string, streams []string) error {
-	return s.queue(generic.Request{Streams: streams, Actor: actor})
-}
-
-func (s *service) queue(request generic.Request) error {
+func (s *service) runNow(request generic.Request) error {
 	select {
 	case s.requests <- request:
 		return nil

@@ -84,8 +84,8 @@ func TestPagesFollowTheStateOfADatabaseStream(t *testing.T) {
 	asked := make(chan []string, 1)
 	server := httptest.NewServer(must(newHandler(handlerConfig{
 		Workspace: s.workspace, Listen: "127.0.0.1:0", StartToken: s.tokens["starter"],
-		RunNow: func(_ string, streams []string) error {
-			asked <- streams
+		RunNow: func(r generic.Request) error {
+			asked <- r.Streams
 			return nil
 		},
 	})))

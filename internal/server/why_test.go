@@ -1,13 +1,11 @@
 package server
 
 import (
-	"context"
 	"fmt"
 	"net/url"
 	"strings"
 	"testing"
 
-	"ingest/generic"
 	"ingest/internal/testkit"
 )
 
@@ -54,20 +52,6 @@ func TestFindComparesByValue(t *testing.T) {
 	}
 }
 
-// serveWithQueue is serve for requests that accept checks too.
-func (s *site) serveWithQueue() *site {
-	queue, stopped := &service{requests: make(chan generic.Request, 100)}, make(chan error)
-	ctx, stop := context.WithCancel(context.Background())
-	go func() { stopped <- s.workspace.Serve(ctx, generic.ServeOptions{Requests: queue.requests}) }()
-	s.t.Cleanup(func() {
-		stop()
-		<-stopped
-	})
-	return s.mount(handlerConfig{
-		Workspace: s.workspace, Listen: "127.0.0.1:0", StartToken: s.tokens["starter"], RunNow: queue.runNow, Queue: queue.queue,
-	})
-}
-
 func TestExplainARowAndAcceptABatchInTheBrowser(t *testing.T) {
 	orders := "order_id,customer_id,amount\n141,7,0\n142,141,500\n143,7,600\n"
 	for id := range 60 {
@@ -87,7 +71,7 @@ streams:
 	s.write("landing/2.csv", "order_id,customer_id,amount\n1000,8,1\n")
 	s.sync()
 	s.write("landing/3.csv", "order_id,customer_id,amount\n1001,6,1\n")
-	b := newBrowser(t, s.serveWithQueue().signInAddress())
+	b := newBrowser(t, s.serve().signInAddress())
 
 	b.open("table/silver.orders?tab=rows", "A sample of 50 rows")
 	b.enter("value", " 56.8\r")
@@ -121,7 +105,7 @@ func TestRetractALoadAndCompareRowsInTheBrowser(t *testing.T) {
 		"landing/bad.csv.gz": "\x1f\x8b\x08" + strings.Repeat("x", 40),
 	})
 	s.sync()
-	b := newBrowser(t, s.serveWithQueue().signInAddress())
+	b := newBrowser(t, s.serve().signInAddress())
 	b.open("table/silver.orders?tab=loads&file=1.csv", "Held back", "bad.csv.gz", "1 load")
 	b.shoot("loads")
 	b.click("Retract…")
@@ -152,7 +136,7 @@ func TestExplainAndRetractMessagesInTheBrowser(t *testing.T) {
 		"metadata.yaml": fmt.Sprintf("streams: [{name: clicks, source: %q, format: json, cdc_keys: [id]}]", broker.URL(topic)),
 	})
 	s.sync()
-	b := newBrowser(t, s.serveWithQueue().signInAddress())
+	b := newBrowser(t, s.serve().signInAddress())
 	b.open("table/silver.clicks?tab=rows&value=2", "Malformed", "partition 0, offset 1")
 	b.open("table/silver.clicks?tab=rows&where=_offset%3D0", "Superseded", "partition 0, offset 2")
 	b.open("table/silver.clicks?tab=rows&where=_offset%3D3", "It is in silver.clicks")

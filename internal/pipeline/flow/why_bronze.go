@@ -35,16 +35,7 @@ func (q *Inquest) Retracted(ctx context.Context, f *pipeline.Flow) error {
 	if !bronze.Has(lake.Retracted) && !load.Load.ReplacesFiles {
 		return nil
 	}
-	losses, err := bronze.Losses(ctx, q.s, lake.Target)
-	if err != nil {
-		return err
-	}
-	known, err := receipts(ctx, q.s, bronze)
-	for _, lost := range losses {
-		if err == nil {
-			err = q.lost(ctx, f, lost, known)
-		}
-	}
+	known, err := q.losses(ctx, f, bronze, lake.Target, q.holds())
 	if err != nil || slices.ContainsFunc(q.Fates, func(fate Fate) bool { return fate.Fate == FateRetracted }) {
 		return err
 	}
@@ -58,14 +49,31 @@ func (q *Inquest) Retracted(ctx context.Context, f *pipeline.Flow) error {
 var receiptText = sqlb.F("concat('retracted at ', date_trunc('second', $1), ' by ', $2, ' (', $3, ')')",
 	sqlb.Ident(ReceiptTime), sqlb.Ident(ReceiptActor), sqlb.Ident(ReceiptPicked))
 
-// lost lists the records of one commit that meet the condition. What they held is not shown: it was taken back.
-func (q *Inquest) lost(ctx context.Context, f *pipeline.Flow, lost *lake.Changes, known sqlb.SQL) error {
+// losses lists what one of bronze's tables has lost and a condition picks, and selects the receipts.
+func (q *Inquest) losses(ctx context.Context, f *pipeline.Flow, bronze *lake.Head, role lake.Role, picks sqlb.SQL) (sqlb.SQL, error) {
+	commits, err := bronze.Losses(ctx, q.s, role)
+	if err != nil {
+		return sqlb.SQL{}, err
+	}
+	known, err := receipts(ctx, q.s, bronze)
+	for _, lost := range commits {
+		if err == nil {
+			err = q.lost(ctx, f, lost, role, picks, known)
+		}
+	}
+	return known, err
+}
+
+// lost is losses for one commit. What the records held is not shown: it was taken back.
+func (q *Inquest) lost(ctx context.Context, f *pipeline.Flow, lost *lake.Changes, role lake.Role, picks, known sqlb.SQL) error {
 	rows, err := lost.Inserts(ctx, q.s, lake.Read{Ordinal: Arrival.Name, First: 1})
 	if err != nil {
 		return err
 	}
-	columns, picked, suffix := lost.Table.Schema, sqlb.Where(rows, q.holds()), ""
-	if f.Refine != nil {
+	columns, picked, suffix := lost.Table.Schema, sqlb.Where(rows, picks), ""
+	if role == lake.Malformed {
+		suffix = "; it was malformed, so the condition may not mean it"
+	} else if f.Refine != nil {
 		t, err := q.newTrail(ctx, f)
 		if err != nil {
 			return err
@@ -107,7 +115,7 @@ func (q *Inquest) Malformed(ctx context.Context, f *pipeline.Flow, bronze *pipel
 	} else if err != nil {
 		return false, err
 	}
-	picks, doubt := q.mayBeMeant(ctx, f), "; its text has a value that the condition names"
+	picks, doubt := q.mayBeMeant(ctx, f), "; it may be the one meant, as its text has a value that the condition names"
 	if q.suits(ctx, columns) == nil {
 		picks, doubt = q.holds(), ""
 	}
@@ -119,6 +127,13 @@ func (q *Inquest) Malformed(ctx context.Context, f *pipeline.Flow, bronze *pipel
 	for _, row := range found {
 		record, rest := newRecord(row)
 		q.add(f, Fate{Record: record, Fate: FateMalformed, Detail: "it could not be parsed: " + rest[0].String + doubt})
+	}
+	head, err := q.env.Head(ctx, bronze)
+	if err == nil && head.Has(lake.Retracted) {
+		_, err = q.losses(ctx, f, head, lake.Malformed, picks)
+	}
+	if err != nil {
+		return false, err
 	}
 	others, err := engine.Count(ctx, q.s, rows)
 	if others > 0 && doubt != "" && len(q.Fates) == 0 {
