@@ -136,7 +136,7 @@ func (s *state) load(env string) (*Metadata, error) {
 	}
 	for _, row := range s.twins {
 		twin := loadStream(row, origin{}, vars)
-		twin.Problems = append(twin.Problems, twin.Problem("name", "another row has this name, ignoring case; rename one"))
+		twin.Problems = append(twin.Problems, twin.Problem("name", "another stream has this name, ignoring case; rename one"))
 		m.Streams = append(m.Streams, twin)
 	}
 	return m, nil

@@ -121,7 +121,8 @@ func (h *Head) vacuum(ctx context.Context, role Role, retain time.Duration, read
 
 // isDataFile takes a key within a table's folder.
 func isDataFile(key string) bool {
-	return (path.Ext(key) == ".parquet" || delta.IsVectorFile(key)) && !strings.HasPrefix(key, "_delta_log/") && !strings.HasPrefix(key, "_ingest/")
+	isData := path.Ext(key) == ".parquet" || delta.IsVectorFile(key)
+	return isData && !strings.HasPrefix(key, "_delta_log/") && !strings.HasPrefix(key, "_ingest/")
 }
 
 // filesFrom returns the files that the versions from oldest on need, and the ones that earlier versions had.

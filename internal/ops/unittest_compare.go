@@ -196,6 +196,6 @@ func pairRows(wanted, found []metadata.Value, columns schema.Schema) (missing, e
 			extra = append(extra, row.JSON())
 		}
 	}
-	slices.SortFunc(extra, func(a, b json.RawMessage) int { return slices.Compare(a, b) })
+	slices.SortFunc(extra, slices.Compare)
 	return missing, extra
 }

@@ -88,9 +88,10 @@ func (n *Node) Departs(ctx context.Context, head *lake.Head, heads Heads) (bool,
 	}
 	for _, f := range n.Flows {
 		last, hasRun := head.Flows[f.ID()]
+		isEdited := hasRun && (!f.RanAs(last) || Classify(f, last.Shape, f.Shape()) != nil)
 		switch {
 		case !f.IsSwitchedOn():
-		case hasRun && (!f.RanAs(last) || Classify(f, last.Shape, f.Shape()) != nil), !hasRun && f.From.Node == nil:
+		case isEdited, !hasRun && f.From.Node == nil:
 			return true, nil
 		case !hasRun: // which is as it should be while its source has no data
 			source, err := heads(ctx, f.From.Node)

@@ -21,7 +21,7 @@ import (
 var ErrDenied = errors.New("not allowed")
 
 // ErrInvalid is the error for a stream with problems, which only an admin may leave in the table.
-var ErrInvalid = fmt.Errorf("%w: the row would be invalid", ErrDenied)
+var ErrInvalid = fmt.Errorf("%w: the stream would be invalid", ErrDenied)
 
 func deny(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrDenied, fmt.Sprintf(format, args...))
@@ -162,7 +162,7 @@ func (s *Scope) CheckChange(ctx context.Context, parser *sqlparse.Parser, name s
 		return ErrInvalid
 	}
 	if steps, _ := templates.Expand(row.Row, after.Metadata.Templates); len(steps) != len(flows) {
-		return deny("another row has the name of one of the tables of %s; choose another", name)
+		return deny("another stream has the name of one of the tables of %s; choose another", name)
 	}
 	for _, f := range flows {
 		was := &pipeline.Flow{}

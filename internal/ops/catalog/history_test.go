@@ -36,7 +36,8 @@ func TestSchemaHistoryOfALongAndTrimmedLog(t *testing.T) {
 		}
 	}
 	history := func() string {
-		changes, err := New(&flow.Env{Lake: lake.NewReadOnly(store)}, nil).schemaHistory(t.Context(), lake.Name{}, lake.Pin{Root: "t", Version: last}, columns)
+		catalog := New(&flow.Env{Lake: lake.NewReadOnly(store)}, nil)
+		changes, err := catalog.schemaHistory(t.Context(), lake.Name{}, lake.Pin{Root: "t", Version: last}, columns)
 		if err != nil {
 			t.Fatal(err)
 		}

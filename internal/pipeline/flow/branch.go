@@ -98,11 +98,12 @@ func (s sample) step(ctx context.Context, b *Batch) error {
 		return err
 	}
 	progress, isTaken := b.Tx.Flows[s.flow.ID()]
-	if isTaken {
+	switch {
+	case isTaken:
 		err = s.checkStands(ctx, source, progress)
-	} else if source.Has(lake.Target) {
+	case source.Has(lake.Target):
 		progress, err = s.take(ctx, b, source)
-	} else {
+	default:
 		return Waiting{s.flow.Node.String()}
 	}
 	if err == nil {

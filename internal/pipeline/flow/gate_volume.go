@@ -57,12 +57,13 @@ func (g *Gate) weigh(ctx context.Context, s *lake.Session, check *pipeline.Check
 		return Finding{isSkipped: true}, nil
 	}
 	least, most := check.Bounds()
-	usual, bound := median(earlier), ""
+	usual := median(earlier)
 	// A first batch often holds all the past. Until others outvote it, it cannot make a later one look small.
 	floor := usual
 	if len(earlier) < 3 {
 		floor = min(usual, median(earlier[1:]))
 	}
+	var bound string
 	switch {
 	case float64(rows) > most*usual:
 		bound = fmt.Sprintf("more than %g times the usual %.0f", most, usual)

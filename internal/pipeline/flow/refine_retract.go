@@ -203,7 +203,7 @@ func (w *withdrawal) fromTarget(ctx context.Context, in rules.Input) error {
 	// If rows may have fared otherwise then, each must have left something to find.
 	isInDoubt := !w.isRepeatable() && accounted < max(read, w.rows.Rows())
 	if verdict.Failure != nil || isInDoubt || w.isSplit {
-		return cdc.Inexact("the stream may not judge them now as it did then") //nolint:nilerr // such rows cannot be found again
+		return cdc.Inexact("the stream may not judge them now as it did then") // such rows cannot be found again
 	}
 	batch := w.batchOf(verdict)
 	firsts, err := w.firstsLeft(ctx, batch, verdict)

@@ -52,7 +52,8 @@ func (b *batch) successorOf(u unit) (successor string) {
 	day := dayIn(strings.TrimPrefix(u.name, root))
 	for name, stored := range b.known {
 		other, err := parseMark(name, stored)
-		if err != nil || other.state == retracted || other.time >= at || strings.HasPrefix(name+"/", u.name+"/") || strings.HasPrefix(name, inArchive) {
+		isOwnOrArchived := strings.HasPrefix(name+"/", u.name+"/") || strings.HasPrefix(name, inArchive)
+		if err != nil || other.state == retracted || other.time >= at || isOwnOrArchived {
 			continue
 		}
 		below, isBeside := strings.CutPrefix(name, root)
