@@ -32,7 +32,7 @@ type Env struct {
 
 	heads         sync.Map // lake.Name to *lake.Head
 	interleavings sync.Map // lake.Name to *interleaving
-	gone          departures
+	gone          pipeline.Departures
 }
 
 // Over returns an Env like this one for a graph. It looks at the lake afresh.

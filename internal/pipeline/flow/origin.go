@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
-	"ingest/controltable"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
 )
@@ -102,7 +100,7 @@ func (e *Env) checkHeir(ctx context.Context, f *pipeline.Flow, head *lake.Head, 
 
 // Predecessor names a stream that is gone, had the same source as a flow that has never run, and left its data.
 func (e *Env) Predecessor(ctx context.Context, f *pipeline.Flow) (string, error) {
-	gone, err := e.goneStreams(ctx)
+	gone, err := e.gone.Streams(ctx, e.Graph, e.Dir)
 	for _, stream := range gone {
 		if !stream.ReadsLike(*f.Stream) || f.Materialize != nil || f.Deliver != nil && stream.Target != f.Stream.Target {
 			continue
@@ -118,31 +116,4 @@ func (e *Env) Predecessor(ctx context.Context, f *pipeline.Flow) (string, error)
 		}
 	}
 	return "", err
-}
-
-// departures are the streams that are gone, read when a new flow first asks.
-type departures struct {
-	sync.Once
-	streams []controltable.Stream
-	err     error
-}
-
-// goneStreams returns those that have left the YAML or the control table, and that no stream says it was renamed from.
-func (e *Env) goneStreams(ctx context.Context) ([]controltable.Stream, error) {
-	e.gone.Do(func() {
-		metadata := e.Graph.Metadata
-		e.gone.streams, e.gone.err = controltable.Departed(ctx, e.Dir, metadata.Environment)
-		for _, stream := range metadata.Streams {
-			if stream.IsRemoved() {
-				e.gone.streams = append(e.gone.streams, stream)
-			}
-		}
-		e.gone.streams = slices.DeleteFunc(e.gone.streams, func(stream controltable.Stream) bool {
-			back := metadata.Find(stream.Name)
-			return back != nil && !back.IsRemoved() || slices.ContainsFunc(e.Graph.Renames, func(rename *pipeline.Rename) bool {
-				return strings.EqualFold(rename.Stream.RenamedFrom, stream.Name)
-			})
-		})
-	})
-	return e.gone.streams, e.gone.err
 }
