@@ -235,7 +235,8 @@ func (a *asking) addUntraced(ctx context.Context, node *pipeline.Node, start int
 		return nil
 	}
 	err := a.Stored(ctx, node.Target())
-	if errors.Is(err, flow.ErrCondition) && (a.isSuited || a.unsuited != nil) {
+	isKnown := a.isSuited || a.unsuited != nil
+	if isKnown && errors.Is(err, flow.ErrCondition) {
 		return nil
 	}
 	_, err = a.suited(node, err)

@@ -58,7 +58,10 @@ func TestServeSpeaksTLS(t *testing.T) {
 	request := must(http.NewRequest(http.MethodGet, url+apiRoot+"/me", nil))
 	request.Header.Set("Authorization", "Bearer "+token)
 	client := http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: identity.Pool}, DisableKeepAlives: true}}
-	response := must(client.Do(request))
+	response, err := client.Do(request)
+	if err != nil {
+		t.Fatal(err)
+	}
 	response.Body.Close()
 	if response.StatusCode != http.StatusOK || response.TLS == nil {
 		t.Errorf("%s answered %d, over %v", url, response.StatusCode, response.TLS)
