@@ -114,13 +114,14 @@ func (in *input) csvInPlace(part engine.Part, nodes []*infer.Node) func(*table) 
 				continue
 			}
 			f, inTable := t.find(node.Name)
-			switch {
-			case node.Seen&^infer.Aliased == 0 && (!inTable || f.Type.IsNested()):
-			case inTable && proof.Clean(node, f.Type):
-				part.Columns[i].Name, part.Columns[i].Type = f.Name, f.Type
-			default:
+			if node.Seen&^infer.Aliased == 0 && (!inTable || f.Type.IsNested()) {
+				continue
+			}
+			spelling, isClean := proof.Spelled(node, f.Type)
+			if !inTable || !isClean {
 				return part, false
 			}
+			part.Columns[i].Name, part.Columns[i].Type, part.Columns[i].Spelling = f.Name, f.Type, spelling
 		}
 		return part, true
 	}

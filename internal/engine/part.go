@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
 )
 
 // PartFormat is a format that every engine reads without guessing.
@@ -76,6 +77,34 @@ type PartColumn struct {
 	Name string
 	// Type is what to read the values as. In Parquet it may be narrower than the table's.
 	Type schema.Type
+	// Spelling is how all the values of a CSV column are written.
+	Spelling Spelling
+}
+
+// Spelling is a way to write values that SQL can turn into the plain one.
+type Spelling uint8
+
+// The spellings. A date has two digits, a mark, two digits, a mark and the year.
+const (
+	Plain Spelling = iota
+	DecimalComma
+	DayFirst
+	MonthFirst
+)
+
+// Mend returns a text in the plain spelling.
+func (s Spelling) Mend(text sqlb.SQL) sqlb.SQL {
+	const date = "(substr($1, 7, 4) || '-' || substr($1, $2, 2) || '-' || substr($1, $3, 2))"
+	switch s {
+	case DecimalComma:
+		return sqlb.F("replace($1, ',', '.')", text)
+	case DayFirst:
+		return sqlb.F(date, text, sqlb.Int(4), sqlb.Int(1))
+	case MonthFirst:
+		return sqlb.F(date, text, sqlb.Int(1), sqlb.Int(4))
+	default:
+		return text
+	}
 }
 
 // Like reports whether one reader can take both files. Their constants may differ.
@@ -83,6 +112,6 @@ func (p Part) Like(other Part) bool {
 	return !p.Sliced && !other.Sliced && p.Format == other.Format && p.Delimiter == other.Delimiter && p.Header == other.Header &&
 		p.CRLF == other.CRLF && p.Physical == other.Physical &&
 		slices.EqualFunc(p.Columns, other.Columns, func(a, b PartColumn) bool {
-			return a.InFile == b.InFile && a.Name == b.Name && a.Type.Equal(b.Type)
+			return a.InFile == b.InFile && a.Name == b.Name && a.Type.Equal(b.Type) && a.Spelling == b.Spelling
 		})
 }

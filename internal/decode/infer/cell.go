@@ -26,6 +26,10 @@ type cellFacts struct {
 	orders record.DateOrder
 	// Examples of dates that both orders read, and of ones with a year of two digits.
 	eitherOrder, shortYear string
+
+	shapes shape
+	// commaSizes are the sizes of fractions with a comma that have been measured.
+	commaSizes uint64
 }
 
 // reading sums up the numbers that have a point or a comma, for one choice of decimal mark.
@@ -45,7 +49,7 @@ func (c *cellFacts) merge(other *cellFacts) {
 	c.comma.merge(other.comma)
 	c.eitherPoint, c.eitherComma = cmp.Or(c.eitherPoint, other.eitherPoint), cmp.Or(c.eitherComma, other.eitherComma)
 	c.doubtful, c.numberOrDate = cmp.Or(c.doubtful, other.doubtful), cmp.Or(c.numberOrDate, other.numberOrDate)
-	c.amount = cmp.Or(c.amount, other.amount)
+	c.amount, c.shapes = cmp.Or(c.amount, other.amount), c.shapes|other.shapes
 	c.eitherOrder, c.shortYear = cmp.Or(c.eitherOrder, other.eitherOrder), cmp.Or(c.shortYear, other.shortYear)
 	c.finite, c.thousands, c.orders = c.finite || other.finite, cmp.Or(c.thousands, other.thousands), c.orders|other.orders
 }
@@ -63,7 +67,7 @@ func (n *Node) Cell(text string) {
 		n.Seen |= Text | Untyped
 	case n.cells.finite && n.tree.plain && n.coveredNumber(text, 0, &n.cells.point.digits) == len(text) && n.coversMark(text):
 	default:
-		n.newCell(text)
+		n.shapedCell(text)
 	}
 }
 

@@ -70,13 +70,16 @@ func inFile(part engine.Part, i int) string {
 
 func partValue(part engine.Part, i int, to schema.Type) sqlb.SQL {
 	from, value := part.Columns[i].Type, sqlb.F("part.$1", sqlb.Ident(inFile(part, i)))
+	spelling := part.Columns[i].Spelling
 	switch {
 	case part.Format == engine.Parquet:
 		value = sqlb.Cast(value, from.Stored())
 	case part.Format == engine.CSV && from.Kind == schema.Binary:
 		value = sqlb.F("unhex(substr($1, 3))", value)
 	case isWideDecimal(from):
-		value = parseWideDecimal(value, from)
+		value = parseWideDecimal(spelling.Mend(value), from)
+	case spelling != engine.Plain:
+		value = sqlb.Cast(spelling.Mend(value), from)
 	default:
 		value = decodeBytes(value, from, 0)
 	}
@@ -150,7 +153,7 @@ func reader(parts []engine.Part) sqlb.SQL {
 	declared := make([]sqlb.SQL, len(first.Columns))
 	for i, c := range first.Columns {
 		read := asText(c.Type.Stored())
-		if isWideDecimal(read) {
+		if isWideDecimal(read) || c.Spelling != engine.Plain {
 			read = schema.Of(schema.String)
 		}
 		declared[i] = sqlb.F("$1: $2", sqlb.String(inFile(first, i)), sqlb.String(read.String()))

@@ -88,7 +88,7 @@ func (s *Session) sourceOf(ctx context.Context, parts []engine.Part, columns sch
 			if i < 0 {
 				return constant(b, parts, f)
 			}
-			value, from := sqlb.Ident(inFile[i].Name), parts[0].Columns[i].Type
+			value, from := parts[0].Columns[i].Spelling.Mend(sqlb.Ident(inFile[i].Name)), parts[0].Columns[i].Type
 			if src.format == "csv" && from.Kind == schema.Binary {
 				value = sqlb.F("unhex(substr($1, 3))", value)
 			}
