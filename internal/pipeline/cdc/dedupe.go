@@ -59,6 +59,9 @@ func findDuplicates(ctx context.Context, s *lake.Session, table *lake.Draft, row
 	if table.Schema.Has(Op) { // an event store, where a hold stands for a row that may yet be replayed
 		seen = sqlb.Where(seen, opIs(Upsert, Delete, Truncate))
 	}
+	if table.Schema.Has(SnapshotID) { // a snapshot's deletes are of keys that it lacked, so none has arrived
+		seen = sqlb.Where(seen, sqlb.Or(opIs(Upsert), sqlb.F("$1 IS NULL", snapshotID)))
+	}
 	stored := pick(slices.Concat(table.Schema, table.Hidden), keys.Names())
 	rows = sqlb.Conform(rows, slices.Concat(keys, byArrival), slices.Concat(stored, byArrival))
 	rows = sqlb.Where(rows, allKnown(keys))
