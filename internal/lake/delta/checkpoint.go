@@ -135,7 +135,8 @@ func (l Log) CheckpointIfDue(ctx context.Context, s *Snapshot) (*Snapshot, error
 	expired := l.expiry(s)
 	maps.DeleteFunc(next.Tombstones, func(_ string, r Remove) bool { return r.DeletionTimestamp < expired })
 	for _, tombstone := range next.Tombstones {
-		tombstone.DataChange = false
+		// delta-rs cannot write a checkpoint after one in which a tombstone has a NULL partition value.
+		tombstone.DataChange, tombstone.ExtendedFileMetadata, tombstone.PartitionValues = false, false, nil
 		actions = append(actions, Action{Remove: &tombstone})
 	}
 	data, err := encodeCheckpoint(actions)
