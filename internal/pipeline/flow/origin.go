@@ -71,16 +71,25 @@ func (e *Env) checkPredecessor(ctx context.Context, f *pipeline.Flow) error {
 	if err != nil || former == "" {
 		return err
 	}
-	// Where it only feeds tables that are there, none is rebuilt, and each sees to it that no row is repeated.
-	isApart := func(reader *pipeline.Flow) bool {
-		head, err := e.Head(ctx, reader.Node)
-		return err != nil || reader.Step != f.Step || reader.Refine == nil || head.Batch == 0
+	// A table that it only feeds is not rebuilt, and sees to it that no row is repeated.
+	feedsOnly := func(reader *pipeline.Flow) bool {
+		return reader.Step == f.Step && reader.Refine != nil && e.mayHaveRun(ctx, reader)
 	}
-	if readers := f.Node.Readers; len(readers) > 0 && !slices.ContainsFunc(readers, isApart) {
+	readers := slices.DeleteFunc(slices.Clone(f.Node.Readers), feedsOnly)
+	if !slices.ContainsFunc(e.Graph.WithDownstream(readers), func(reader *pipeline.Flow) bool { return e.mayHaveRun(ctx, reader) }) {
 		return nil
 	}
 	return fmt.Errorf("%s is new and has the source of %s, which is gone, so it is held: it would read only what the source still has. "+
 		"To carry on with the tables and progress of %[2]s, give it renamed_from: %[2]s. To start afresh, run: ingest drop %[2]s", f.Name, former)
+}
+
+// mayHaveRun is false if a flow's table or sink is known to have had no batch.
+func (e *Env) mayHaveRun(ctx context.Context, f *pipeline.Flow) bool {
+	if f.Node.View() != nil {
+		return false
+	}
+	head, err := e.Head(ctx, f.Node)
+	return err != nil || head.Batch > 0
 }
 
 // checkHeir holds a flow whose data has another name by now, unless the metadata knows of that one.
