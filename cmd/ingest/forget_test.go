@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -71,7 +72,7 @@ func testForgetInBucket(s *site) {
 	second.run(0, "sync")
 	second.want("SELECT id FROM silver.people", "8", "9")
 
-	store, err := storage.OpenStore(s.url+"/lake", storage.StoreConfig{Dir: s.TempDir()})
+	store, err := storage.OpenStore(s.url+"/lake?endpoint="+os.Getenv("AWS_ENDPOINT_URL"), storage.StoreConfig{Dir: s.TempDir()})
 	first.must(err)
 	objects, err := store.Walk(s.Context(), "")
 	first.must(err)

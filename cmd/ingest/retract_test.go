@@ -52,7 +52,7 @@ func TestDeltaRSReadsAFileThatLostRows(t *testing.T) {
 	r.run(0, "sync")
 	r.run(0, "verify", "--deep")
 	command := exec.Command(python, "-c", `import deltalake, os
-rows = deltalake.DeltaTable("lake/silver/s").to_pyarrow_table(filters=[("n", ">=", 100000)]).to_pylist()
+rows = deltalake.DeltaTable("lake/silver/s").to_pyarrow_table(filters=[("n", ">=", 100000)]).sort_by("n").to_pylist()
 want = [{"n": n, "v": "v%d" % (n % 9), "nested": {"l": [n, None]}} for n in range(100000, 400000) if n not in (130000, 130002)]
 os._exit(rows != want)`)
 	command.Dir = r.dir

@@ -244,7 +244,8 @@ func TestSinksInABucket(t *testing.T) {
 	}
 	r.run(0, "sync", "--full-refresh", "files")
 	download := func(url, to string) string {
-		store, err := storage.OpenStore(url, storage.StoreConfig{Dir: r.dir})
+		// A process keeps its clients by URL, and other tests have other servers.
+		store, err := storage.OpenStore(url+"?endpoint="+os.Getenv("AWS_ENDPOINT_URL"), storage.StoreConfig{Dir: r.dir})
 		r.must(err)
 		objects, err := store.Walk(t.Context(), "")
 		r.must(err)

@@ -121,7 +121,7 @@ func TestTransientFaultsAreRetriedAndFinalOnesAreNot(t *testing.T) {
 		"by the operation":  {syscall.EAGAIN, 2, 0},
 		"by the flow":       {syscall.EAGAIN, 6, 0},
 		"by the run":        {syscall.EAGAIN, 13, 0},
-		"not when it lasts": {syscall.EACCES, 100, 1},
+		"not when it lasts": {syscall.EACCES, 100, 1 + 5}, // the first flow's one try, and one for each table's upkeep
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
