@@ -27,9 +27,6 @@ func StartS3(t testing.TB) *S3Server {
 	return &S3Server{startServices(t, "s3").Env}
 }
 
-// Secret is the server's secret key, which no message may show.
-func (s *S3Server) Secret() string { return s.env["AWS_SECRET_ACCESS_KEY"] }
-
 // Env returns the variables that lead a client to this server and to no other.
 func (s *S3Server) Env() map[string]string {
 	env := map[string]string{

@@ -279,7 +279,7 @@ func (l landing) retractCut(ctx context.Context, role lake.Role, table *lake.Dra
 // runs splits a batch into writes, because the memory that an ordered write holds grows with its input.
 // One that has no bound, such as a database's first copy, goes two parts for each core at a time, and a large Parquet file in slices.
 func (l landing) runs(parts []engine.Part) (runs [][]engine.Part) {
-	const mostParts = 1024 // DuckDB holds about 100 kB for each file of a statement
+	const mostParts = 1024 // DuckDB holds buffers for every file of a statement until it ends
 	cores := runtime.GOMAXPROCS(0)
 	if l.unbounded {
 		return slices.Collect(slices.Chunk(parts, 2*cores))
