@@ -19,7 +19,7 @@ import (
 var portableScripts = map[string]string{
 	"core": "long_partitions expectations expression_error fail_action lake_is_truth renames replay",
 	"cdc": "arrival_layouts arrival_shared filter_leaves filter_plain_feed filter_unchanged " +
-		"backfill arrival_order changed_settings debezium dedupe late_events replay_and_drift " +
+		"backfill arrival_order changed_settings debezium dedupe deletion_vectors late_events replay_and_drift " +
 		"rules_and_keys snapshot_rejects snapshot_times snapshots ties_and_truncates unchanged_values",
 	"gold":  "chain explain late_and_deleted streaming_changes streaming_join view_rules ../prove/check_kinds",
 	"undo":  "retract_file retract_hard forget",
