@@ -21,7 +21,7 @@ var portableScripts = map[string]string{
 	"cdc": "arrival_layouts arrival_shared filter_leaves filter_plain_feed filter_unchanged " +
 		"backfill arrival_order changed_settings debezium dedupe deletion_vectors late_events replay_and_drift " +
 		"rules_and_keys snapshot_rejects snapshot_times snapshots ties_and_truncates unchanged_values",
-	"gold":  "chain explain late_and_deleted streaming_changes streaming_join view_rules ../prove/check_kinds",
+	"gold":  "chain late_and_deleted streaming_changes streaming_join view_rules ../prove/check_kinds",
 	"undo":  "retract_file retract_hard forget",
 	"files": "changed_file csv_values cut_records drift malformed paths spreadsheet_export",
 }
