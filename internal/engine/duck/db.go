@@ -36,7 +36,9 @@ type DB struct {
 func New(config Config) *DB { return &DB{config: config} }
 
 // The host's time zone and locale must change no result. GeoParquet's shapes stay bytes, which Delta can store.
-const setUp = `SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET GLOBAL enable_geoparquet_conversion = false;`
+// DuckDB 1.5 can push a join's filter beneath the LIMIT of a subquery, which then gives rows that are not among its first.
+const setUp = `SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET GLOBAL enable_geoparquet_conversion = false;
+	SET GLOBAL disabled_optimizers = 'join_filter_pushdown';`
 
 func (db *DB) connect() (*conn, error) {
 	db.mu.Lock()
