@@ -53,6 +53,7 @@ func TestEveryReleasesWorkspaceOpensWholeAndCarriesOn(t *testing.T) {
 					carried[name] = query("FROM " + name + " ORDER BY ALL")
 				}
 			}
+			// What was retracted or forgotten is still in the landing files, and must stay out.
 			mustRun(t, dir, "sync", "--full-refresh", "--reread")
 			for name, got := range carried {
 				if want := query("FROM " + name + " ORDER BY ALL"); got != want {

@@ -12,3 +12,7 @@ streams:
   - {name: people, source: people, cdc_keys: [k], cdc_from: snapshots, sequence_by: [day], except_columns: [day]}
   - {name: doubled, template: streaming_table, source: silver.events, sql: "SELECT id, 2 * n AS n FROM silver.events"}
   - {name: out, template: sink, source: silver.events, target: out, format: json}
+  - {name: latest, source: bronze.events, cdc_keys: [k], sequence_by: [id], deletion_vectors: true, checks: [{name: one_each, unique: [k]}]}
+  - {name: known, template: materialized_view, sql: "SELECT id FROM silver.events WHERE k IN (SELECT k FROM silver.people) ORDER BY id LIMIT 30"}
+  - {name: callers, source: visits, subjects: {visitor: email}, cdc_keys: [id], sequence_by: [at], scd_type: 2}
+  - {name: pings, source: pings, cdc_keys: [id], sequence_by: [at], retain: {bronze: 1s, events: 1s}}
