@@ -223,12 +223,13 @@ func (r *rehearsal) perform(ctx context.Context, step testStep) {
 	}
 	r.env.StandIn = func(f *pipeline.Flow) *pipeline.Source { return standIns[f] }
 	flows := slices.DeleteFunc(slices.Clone(r.flows), func(f *pipeline.Flow) bool { return f.Load != nil && standIns[f] == nil })
-	r.judge(step, r.workspace.Rehearse(ctx, r.env, flows, func(notice generic.Notice) { r.note(notice.Message) }))
+	outcomes := r.workspace.Rehearse(ctx, r.env, flows, func(notice generic.Notice) { r.note(notice.Message) })
+	r.judge(step, outcomes)
 	if r.result.Status != TestPassed {
 		return
 	}
 	for _, expected := range step.expect {
-		err := r.compare(ctx, expected)
+		err := r.compare(ctx, expected, outcomes)
 		if mistake, isMistake := errors.AsType[testMistake](err); isMistake {
 			r.refuse(expected, mistake)
 		} else if err != nil {

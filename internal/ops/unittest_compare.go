@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"ingest/generic"
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/fault"
@@ -21,11 +22,14 @@ import (
 type testMistake struct{ error }
 
 // compare holds a table against the rows that a test expects, and reports those that differ.
-func (r *rehearsal) compare(ctx context.Context, expected *testRows) error {
+func (r *rehearsal) compare(ctx context.Context, expected *testRows, outcomes []generic.Flow) error {
 	s := r.env.LocalSession()
 	defer s.Close()
 	query, columns, err := r.query(ctx, s, expected.table)
-	if _, isUnbuilt := errors.AsType[flow.Waiting](err); err != nil && !isUnbuilt {
+	_, isUnbuilt := errors.AsType[flow.Waiting](err)
+	if isUnbuilt && !hadItsTurn(expected.table.Node, outcomes) {
+		return errors.New("it was never built, so there is nothing to compare; give rows, or a `schema`, for each table that it reads")
+	} else if err != nil && !isUnbuilt {
 		return err
 	}
 	texts := map[string]string{} // so that a file's 1.50 is not read as a number where the table has text
@@ -51,6 +55,14 @@ func (r *rehearsal) compare(ctx context.Context, expected *testRows) error {
 		r.fail(TestFailure{Place: expected.place, Table: expected.table.String(), Message: message, Missing: missing, Extra: extra})
 	}
 	return nil
+}
+
+// hadItsTurn reports whether a node's flow ran, or was stopped as the test expects. Only then does no table mean no rows.
+func hadItsTurn(node *pipeline.Node, outcomes []generic.Flow) bool {
+	return slices.ContainsFunc(outcomes, func(outcome generic.Flow) bool {
+		isStopped := outcome.Status == generic.Failed || outcome.Status == generic.Skipped
+		return outcome.Target == node.String() && (isStopped || outcome.Status == generic.OK && node.IsStored())
+	})
 }
 
 func (r *rehearsal) query(ctx context.Context, s *lake.Session, of pipeline.Table) (sqlb.SQL, schema.Schema, error) {
