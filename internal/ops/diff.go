@@ -43,6 +43,8 @@ type differ struct {
 	// usedKeys is set once a table had Keys. lackedKey says which did not.
 	usedKeys  bool
 	lackedKey error
+	// columns are those that Ignore may name.
+	columns []string
 }
 
 func newDiffer(env *flow.Env, options DiffOptions) *differ {
@@ -53,6 +55,12 @@ func newDiffer(env *flow.Env, options DiffOptions) *differ {
 func (d *differ) result() (*Diff, error) {
 	if d.lackedKey != nil && !d.usedKeys {
 		return nil, d.lackedKey
+	}
+	for _, name := range d.Ignore {
+		if !isAmong(d.columns, name) && len(d.columns) > 0 {
+			known := slices.Compact(slices.Sorted(slices.Values(d.columns)))
+			return nil, fmt.Errorf("%w: there is no column %q to ignore%s", generic.ErrOptions, name, fault.DidYouMean(name, known))
+		}
 	}
 	return &d.Diff, nil
 }
@@ -113,7 +121,7 @@ func (d *differ) compare(ctx context.Context, table pipeline.Table, before, afte
 	}
 	c := rowComparison{pairing: pairingOf(ctx, d.env, table, after.Schema), session: d.env.LocalSession(), before: before, after: after}
 	defer c.session.Close()
-	c.ignored = append(c.ignored, d.Ignore...)
+	c.ignored, d.columns = append(c.ignored, d.Ignore...), slices.Concat(d.columns, before.Schema.Names(), after.Schema.Names())
 	shared := slices.DeleteFunc(slices.Clone(c.keys), func(key string) bool { return lacking([]string{key}, before, after) != "" })
 	if c.hasSums && len(shared) > 0 { // under GROUP BY ALL, any new column is a key
 		c.keys = shared

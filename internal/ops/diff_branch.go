@@ -84,6 +84,11 @@ func diffBranch(ctx context.Context, w *generic.Workspace, env *flow.Env, option
 	}
 	defer d.baseline.close()
 	for _, node := range env.Graph.Nodes {
+		if len(d.Ignore) > 0 && node.IsStored() { // one command may serve edits to any table
+			if table, err := env.Table(ctx, node.Target()); err == nil {
+				d.columns = append(d.columns, table.Schema.Names()...)
+			}
+		}
 		if node.Flows[0].Share != pipeline.Built {
 			continue
 		}
