@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -66,6 +68,11 @@ func (g *Gate) try(ctx context.Context, check *pipeline.Check) (Finding, error) 
 		return Finding{isSkipped: true}, err
 	}
 	finding, err := offenders(ctx, session, query, columns)
+	if err == nil && finding.Offending > 0 && len(check.Unique) > 0 && !check.Warns() {
+		if query, err = g.unaccepted(ctx, session, check, query); err == nil {
+			finding, err = offenders(ctx, session, query, columns)
+		}
+	}
 	if _, onAValue := errors.AsType[engine.ValueError](err); onAValue {
 		return Finding{Summary: "its query failed on a value", Examples: []string{err.Error()}}, nil
 	}
@@ -77,6 +84,29 @@ func (g *Gate) try(ctx context.Context, check *pipeline.Check) (Finding, error) 
 		}
 	}
 	return finding, blameCheck(check, err)
+}
+
+// unaccepted keeps, of a unique check's repeated keys, those that the batch gives more rows. Any other was accepted,
+// if the published table was held against the same checks.
+func (g *Gate) unaccepted(ctx context.Context, s *lake.Session, check *pipeline.Check, repeated sqlb.SQL) (sqlb.SQL, error) {
+	base, promises := g.Tx.Base(), check.Flow.Node.Promises()
+	wasJudged := slices.ContainsFunc(slices.Collect(maps.Values(base.Flows)), func(p lake.Progress) bool { return p.Judged == promises })
+	if !wasJudged || g.Tx.IsReset() {
+		return repeated, nil
+	}
+	table, err := base.Table(ctx, lake.Target)
+	if err != nil {
+		return repeated, err
+	}
+	for _, name := range check.Unique {
+		now, _ := g.target.Schema.Find(name)
+		if was, found := table.Schema.Find(name); !found || !now.Type.Equal(was.Type) {
+			return repeated, nil
+		}
+	}
+	accepted, _, err := repeatedKeys(check, subject{columns: table.Schema, this: func() (sqlb.SQL, error) { return table.Query(ctx, s) }})
+	return sqlb.F("SELECT * FROM ($1) AS a WHERE NOT EXISTS (SELECT 1 FROM ($2) AS b WHERE $3 AND b.$4 >= a.$4) ORDER BY $5",
+		repeated, accepted, sqlb.Agree(check.Unique), sqlb.Ident(copies), sqlb.Idents(check.Unique...)), err
 }
 
 // published reads a table as it was last committed. The judged node's own are empty before their first batch,
