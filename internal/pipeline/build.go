@@ -69,6 +69,7 @@ func (b Builder) Build(ctx context.Context, metadata *controltable.Metadata) *Gr
 	g.orderChecks()
 	g.sort()
 	b.refuseLoops(g)
+	b.refusePrivatePaths(g)
 	for _, flow := range flows {
 		g.checkStreaming(flow)
 		g.checkRefresh(flow)

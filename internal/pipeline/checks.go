@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	"ingest/controltable"
 	"ingest/internal/engine/sqlparse"
+	"ingest/internal/lake"
 )
 
 // The names by which a check's SQL reads the table as it would be, and what is being added to it.
@@ -166,4 +168,22 @@ func (f *Flow) refusePrivate(field string, table Table) bool {
 	f.refuse(field, fmt.Sprintf("%s is private to the pipeline %s, and %s is in %s; read a table that %[2]s shares, "+
 		"or remove `private` from %[5]s", table, owners[0].Pipeline, f.Name, f.Pipeline, owners[0].Name))
 	return true
+}
+
+// refusePrivatePaths is refusePrivate for the sources that read a table's files.
+func (b Builder) refusePrivatePaths(g *Graph) {
+	private := slices.DeleteFunc(slices.Clone(g.Nodes), func(n *Node) bool { return !n.IsPrivate() || !n.IsStored() })
+	if len(private) == 0 || b.Sealed {
+		return
+	}
+	root := sourcePlace(controltable.Row{Source: cmp.Or(g.Metadata.Settings.Lake, "lake")}, b.Dir, b.Secrets)
+	for _, load := range g.Flows(func(f *Flow) bool { return f.Load != nil }) {
+		source := sourcePlace(load.Definition, load.builder.Dir, b.Secrets)
+		for _, node := range private {
+			readsQuarantine := node.Quarantine != "" && source.readsInLake(root, lake.Quarantine, node.Quarantine)
+			if readsQuarantine || source.readsInLake(root, node.Name.Layer, node.Name.Table) {
+				load.refusePrivate("source", node.Target())
+			}
+		}
+	}
 }

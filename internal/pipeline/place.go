@@ -168,6 +168,16 @@ func (p place) Reads(sink place) bool {
 	return ok && p.takes(rest, sink.file)
 }
 
+// readsInLake reports whether a source would read files of one of a lake's tables.
+func (p place) readsInLake(root place, layer, name string) bool {
+	table := place{kind: inFolder, servers: root.servers, path: path.Join(root.path, layer, name), file: "part-0.parquet", isDelta: true}
+	if _, isInLake := beneath(root.path, p.path); !isInLake {
+		p.path = "" // a source passes over a lake beneath it, so only its links count
+	}
+	_, isInTable := beneath(table.path, p.path)
+	return isInTable && slices.Equal(p.servers, root.servers) || p.Reads(table)
+}
+
 // takes reports whether a source lists a file in a folder beneath its own. A folder that its glob matches is taken whole.
 func (p place) takes(folder, file string) bool {
 	name := path.Join(folder, file)
