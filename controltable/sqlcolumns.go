@@ -65,6 +65,7 @@ func (b *rowBuilder) cast(value string, c sqlparse.ColumnDefinition) string {
 
 // typed returns the select list that gives the listed columns, and makes their types the table's contract.
 func (b *rowBuilder) typed(isAbsent func(name string) bool) (items []metadata.Value) {
+	var taken []string
 	for _, c := range b.listed() {
 		name, at := c.Name.Text, b.borrowed(c.Name).At
 		var value string
@@ -89,6 +90,17 @@ func (b *rowBuilder) typed(isAbsent func(name string) bool) (items []metadata.Va
 		if c.Type != nil {
 			b.put("contract", name, textAt(at, c.Type.String()))
 		}
+		if c.Generated == "" {
+			taken = append(taken, b.ident(name))
+		}
+	}
+	// Which columns a * gives shows only when it runs. Those that the list lacks are kept, since nothing says to leave them out.
+	if b.Query.Names == nil && (b.Changes == nil || b.Changes.Stored.IsEmpty()) {
+		rest := "*"
+		if taken != nil {
+			rest = fmt.Sprintf("* %s (%s)", sqlb.Either("EXCLUDE", "EXCEPT").In(b.script.Dialect()), strings.Join(taken, ", "))
+		}
+		items = append(items, textAt(b.Name.At, rest))
 	}
 	return items
 }
@@ -127,7 +139,7 @@ func (b *rowBuilder) project() {
 			b.row = b.row.With("sql", b.inOrder(b.row.Get("sql")))
 		}
 		b.add("columns", b.typed(func(name string) bool {
-			return hasFold(excepted, name) || stored != nil && !hasFold(stored, name) ||
+			return stored != nil && !hasFold(stored, name) ||
 				b.Kind == sqlparse.NamedFlow && b.Query.Names != nil && !hasFold(b.Query.Names, name)
 		})...)
 		var names []string
@@ -137,7 +149,13 @@ func (b *rowBuilder) project() {
 		if i := slices.IndexFunc(stored, func(name string) bool { return !hasFold(names, name) }); i >= 0 {
 			b.fail(b.Changes.Stored.Items[i].At, "%s is not in the column list of %s", stored[i], b.table.Name)
 		}
-		b.row, stored = b.row.Without("except_columns"), names
+		if i := slices.IndexFunc(excepted, func(name string) bool { return hasFold(names, name) }); i >= 0 {
+			b.fail(b.row.Get("except_columns").Items[i].At, "%s is in the column list of %s, and COLUMNS leaves it out; remove one of the two",
+				excepted[i], b.table.Name)
+		}
+		if stored != nil {
+			stored = names
+		}
 	case stored != nil:
 		for _, name := range b.Changes.Stored.Items {
 			b.add("columns", textAt(name.At, b.ident(name.Text)))

@@ -145,6 +145,9 @@ var refused = map[string]string{
 	"CREATE FLOW f AS AUTO CDC INTO t ¦FROM STREAM s KEYS (a)":                       "needs SEQUENCE BY",
 	"CREATE FLOW f AS INSERT INTO t ¦SELECT * FROM STREAM s":                         "BY NAME",
 	"CREATE VIEW v AS FROM s; CREATE FLOW f AS INSERT INTO ¦v BY NAME FROM STREAM s": "v is a view",
+
+	"CREATE VIEW v AS SELECT ¦0x1F": "0x1F is not a number",
+	strings.Replace(changes, "t;", "t (id, op);", 1) + "SEQUENCE BY n COLUMNS * EXCEPT (¦op)": "COLUMNS leaves it out",
 }
 
 func TestAMistakeIsNamedAndPlaced(t *testing.T) {

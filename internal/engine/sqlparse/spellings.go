@@ -47,6 +47,8 @@ func (f *fragment) respell() {
 		c, isCall := f.callAt(i)
 		switch t := ts[i]; {
 		case f.out[i] == "":
+		case t.kind == word && !t.isName() && !plainDigits.MatchString(t.value) && !ts.at(i-1).is("interval"):
+			f.typedNumber(i)
 		case t.is("except") && ts.at(i-1).is("*") && ts.at(i+1).is("(") && !ts.at(i+2).is("select", "from", "with"):
 			f.out[i] = "EXCLUDE"
 		case ts.spells(i, "LEFT SEMI"), ts.spells(i, "LEFT ANTI"):
@@ -72,6 +74,34 @@ func (f *fragment) respell() {
 			f.respellWindows(f.selectAround(i))
 		}
 	}
+}
+
+var (
+	// plainDigits is a token of a number that has no letter but an exponent's, or that has a variable in it.
+	plainDigits = regexp.MustCompile(`^[\d_]+(?:[eE][\d_]*)?$|\$\{`)
+	withSuffix  = regexp.MustCompile(`^(?:(\d+)([LSY])|(\d*\.?\d+(?:E[-+]?\d+)?)([DF])|(\d*\.?\d+)(BD))$`)
+	suffixTypes = map[string]string{"L": "BIGINT", "S": "SMALLINT", "Y": "TINYINT", "D": "DOUBLE", "F": "FLOAT"}
+)
+
+// typedNumber respells a number that ends in its type, such as 10L or 1.5D, which DuckDB would take for a number and an alias.
+func (f *fragment) typedNumber(last int) {
+	const mostTokens = 5 // as in 1.5e-3D
+	for start := max(0, last+1-mostTokens); start <= last; start++ {
+		number := span{start, last + 1}
+		found := withSuffix.FindStringSubmatch(strings.ToUpper(f.of(number)))
+		switch {
+		case found == nil || f.out[start] == "":
+			continue
+		case found[6] == "":
+			f.replace(number, fmt.Sprintf("CAST('%s' AS %s)", found[1]+found[3], suffixTypes[found[2]+found[4]]))
+		case strings.Contains(found[5], "."):
+			f.replace(number, found[5])
+		default:
+			f.replace(number, fmt.Sprintf("CAST(%s AS DECIMAL(%d, 0))", found[5], len(found[5])))
+		}
+		return
+	}
+	f.fail(last, "%s is not a number: put a name in backticks, and AS before an alias", f.tokens[last].value)
 }
 
 // nestedStar respells a.b.*, the members of a struct within a table or a struct.
