@@ -187,6 +187,9 @@ func act(ctx context.Context, w *generic.Workspace, request Request, verb string
 		event.Message = fmt.Sprintf("%s by %s: %s", verb, actor, eventlog.Summary(report.Counts))
 		run.Event(event)
 	}
+	if doubt := choice.DoubtOfRule(flows); status == eventlog.OK && total.Read == 0 && doubt != "" {
+		total.Warnings = append(total.Warnings, doubt)
+	}
 	if err := run.Finish(status); err != nil {
 		total.Warnings = append(total.Warnings, "the event log lacks this: "+err.Error())
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"ingest/internal/metadata"
+	"ingest/internal/ops"
 	"ingest/internal/workspace/eventlog"
 )
 
@@ -50,6 +51,11 @@ system.expectations and system.runs.`,
 			events, err := log.Events(command.Context(), filter)
 			if err != nil {
 				return err
+			}
+			if len(events) == 0 && filter.Stream != "" { // a stream that is gone may still have events
+				if env, _, err := w.Preview(command.Context()); err == nil && env.Graph.Metadata.Find(filter.Stream) == nil {
+					a.warn(ops.UnknownStream(env.Graph, filter.Stream).Error())
+				}
 			}
 			if asJSON {
 				return printJSON(a.stdout, events)

@@ -101,6 +101,9 @@ func (a *app) listQuarantine(ctx context.Context, request quarantine.Request, fo
 	if err != nil {
 		return err
 	}
+	if doubt := choice.DoubtOfRule(flows); total == 0 && doubt != "" {
+		a.warn(doubt)
+	}
 	id := sqlb.Ident(flow.Arrival.Name)
 	rows = sqlb.F("SELECT $1 AS _id, $2 FROM ($3) ORDER BY $1", id, sqlb.Idents(columns.Names()...), rows)
 	if limit > 0 && total > limit {

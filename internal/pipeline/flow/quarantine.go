@@ -56,6 +56,21 @@ func Quarantined(g *pipeline.Graph, name string) ([]*pipeline.Flow, error) {
 	return nil, fmt.Errorf("%w: %q%s", ErrNoQuarantine, name, fault.DidYouMean(name, slices.Compact(names)))
 }
 
+// DoubtOfRule says that a choice's rule is none of some flows', or is empty. Rows may still have failed one that is gone.
+func (c Choice) DoubtOfRule(flows []*pipeline.Flow) string {
+	var known []string
+	for _, f := range flows {
+		for _, rule := range f.Rules().Expectations {
+			known = append(known, rule.Name)
+		}
+	}
+	known = append(known, rules.Malformed, rules.ExpressionError, rules.NullKey, rules.NullSequence, rules.TooLate)
+	if c.Rule == "" || slices.Contains(known, c.Rule) {
+		return ""
+	}
+	return fmt.Sprintf("%s has no rule %q%s", flows[0].Node, c.Rule, fault.DidYouMean(c.Rule, known))
+}
+
 // failed is the condition for a quarantined row that broke a rule.
 func failed(rule string) sqlb.SQL {
 	return sqlb.Contains(sqlb.Ident(schema.FailedRules), sqlb.String(rule))
