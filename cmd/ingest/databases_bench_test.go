@@ -2,10 +2,12 @@ package main
 
 import (
 	"database/sql"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -91,4 +93,66 @@ func snapshotFloor(b *testing.B, url string) (copying, loading time.Duration) {
 		b.Fatal(err)
 	}
 	return copying, time.Since(began)
+}
+
+var (
+	logChanges = flag.Int("changes", 1_000_000, "how many changes BenchmarkPostgresChanges logs")
+	logRounds  = flag.Int("rounds", 3, "how many times BenchmarkPostgresChanges reads them")
+)
+
+// Each transaction has 100 changes: 50 inserts, 40 updates of earlier rows, and 10 deletes.
+const changeOrders = `DO $$ BEGIN SET enable_seqscan = off; FOR n IN 0..%d - 1 LOOP
+	INSERT INTO orders SELECT g, g %% 50000, g %% 99991 / 100.0, 'new', timestamptz '2024-01-01' + g * interval '1.001 s', g %% 7 = 0,
+		CASE WHEN g %% 5 > 0 THEN md5(g::text) END FROM generate_series(n * 50, n * 50 + 49) g;
+	UPDATE orders SET status = 'paid', amount = amount + 1 WHERE id BETWEEN n / 2 * 50 AND n / 2 * 50 + 39;
+	DELETE FROM orders WHERE id BETWEEN n * 50 + 40 AND n * 50 + 49;
+	COMMIT;
+END LOOP; END $$`
+
+// BenchmarkPostgresChanges compares following a log into an SCD 1 table with pg_recvlogical, which only copies it to a file.
+// Each round has a slot for each of the two, and all read the same log.
+func BenchmarkPostgresChanges(b *testing.B) {
+	url, db := testkit.Postgres(b, "autovacuum=off", "max_wal_size=8GB").Database(b)
+	b.Setenv("SHOP", url)
+	execute := func(statement string) {
+		if _, err := db.Exec(statement); err != nil {
+			b.Fatal(err)
+		}
+	}
+	execute(`CREATE TABLE orders (id bigint PRIMARY KEY, customer int, amount numeric(12,2), status text, placed timestamptz,
+		gift boolean, note text); CREATE PUBLICATION peer FOR TABLE orders`)
+	workspaces := make([]databaseWorkspace, *logRounds)
+	for n := range workspaces {
+		workspaces[n] = newDatabaseWorkspace(b, fmt.Sprintf(
+			"streams: [{name: t, source: '${env:SHOP}', cdc_keys: [id], options: {mode: cdc, table: orders, slot: ours%d}}]", n))
+		workspaces[n].run("sync")
+		execute(fmt.Sprintf("SELECT pg_create_logical_replication_slot('peer%d', 'pgoutput')", n))
+	}
+	execute(fmt.Sprintf(changeOrders, *logChanges/100))
+	const digest = "count(*) || ' ' || sum(id * amount) || ' ' || count(note) || ' ' || sum(length(status))"
+	var want, end string
+	if err := db.QueryRow("SELECT "+digest+", pg_current_wal_lsn()::text FROM orders").Scan(&want, &end); err != nil {
+		b.Fatal(err)
+	}
+	var ours, peers, ratios []float64
+	for n, w := range workspaces {
+		peer := exec.Command(testkit.PostgresProgram(b, "pg_recvlogical"), "--dbname", url, "--slot", fmt.Sprint("peer", n), "--start",
+			"--no-loop", "--endpos", end, "--file", filepath.Join(w.dir, "log"), "-o", "proto_version=1", "-o", "publication_names=peer")
+		began := time.Now()
+		if output, err := peer.CombinedOutput(); err != nil {
+			b.Fatalf("pg_recvlogical: %v\n%s", err, output)
+		}
+		peers, began = append(peers, time.Since(began).Seconds()), time.Now()
+		w.run("sync")
+		ours = append(ours, time.Since(began).Seconds())
+		ratios = append(ratios, ours[n]/peers[n])
+		got := w.run("query", "--format", "csv", "SELECT "+digest+" AS rows, (SELECT count(*) FROM bronze.t) AS changes FROM silver.t")
+		if want := fmt.Sprintf("rows,changes\n%s,%d\n", want, *logChanges/100*100); got != want {
+			b.Fatalf("got %s, want %s", got, want)
+		}
+		_ = os.RemoveAll(w.dir)
+	}
+	for unit, values := range map[string][]float64{"x-peer": ratios, "s-ingest": ours, "s-pg_recvlogical": peers} {
+		b.ReportMetric(slices.Sorted(slices.Values(values))[len(values)/2], unit)
+	}
 }
