@@ -15,8 +15,7 @@ const pageIntroduction = `# Fields
 
 <!-- Generated from the declarations in the code: go test ./internal/ops -update -->
 
-Every key that the metadata accepts. [Metadata](metadata.md) explains how streams are written and changed, and
-` + "`ingest schema`" + ` prints the same declarations as a JSON Schema for editors.
+Every key that the [metadata](metadata.md) accepts, with its type and, in brackets, its default.
 `
 
 type page struct{ strings.Builder }
@@ -48,29 +47,38 @@ func code(text string) string {
 	return "`" + text + "`"
 }
 
-func typeOrChoices(typeName string, choices []string) string {
-	if choices == nil {
-		return typeName
+// keyCells returns the row of a field, a parameter or an option.
+func keyCells(name, typeName string, choices []string, required bool, byDefault, doc string) []string {
+	if choices != nil {
+		typeName = codeList(choices)
 	}
-	return code(strings.Join(choices, "`, `"))
-}
-
-func defaultOf(required bool, value string) string {
 	if required {
-		return "required"
+		typeName += ", required"
+	} else if byDefault != "" {
+		typeName += " (" + code(byDefault) + ")"
 	}
-	return code(value)
+	return []string{code(name), typeName, doc}
 }
 
-func (p *page) fields(fields []controltable.Field, withClass bool) {
-	columns := []string{"key", "type", "default", "meaning", "a change is"}
-	if !withClass {
-		columns = columns[:4]
-	}
-	p.header(columns...)
+func codeList(names []string) string { return code(strings.Join(names, "`, `")) }
+
+func (p *page) fields(fields []controltable.Field) {
+	p.header("key", "type", "meaning")
 	for _, f := range fields {
-		cells := []string{code(f.Name), typeOrChoices(string(f.Type), f.Choices), defaultOf(f.Required, f.Default), f.Doc, f.Class.String()}
-		p.row(cells[:len(columns)]...)
+		p.row(keyCells(f.Name, string(f.Type), f.Choices, f.Required, f.Default, f.Doc)...)
+	}
+}
+
+// classes lists the fields by what a change to them costs.
+func (p *page) classes(fields []controltable.Field) {
+	names := map[controltable.Class][]string{}
+	for _, f := range fields {
+		names[f.Class] = append(names[f.Class], f.Name)
+	}
+	delete(names, controltable.Cosmetic)
+	p.WriteString("\nThe [class of a change](metadata.md#seeing-a-change-first) is *cosmetic*, except for these keys:\n\n")
+	for _, class := range slices.Sorted(maps.Keys(names)) {
+		fmt.Fprintf(p, "- *%s*: %s\n", class, codeList(names[class]))
 	}
 }
 
@@ -84,19 +92,21 @@ func fieldsPage() string {
 	file, row := controltable.FileFields(), controltable.RowFields()
 	p.WriteString(pageIntroduction)
 	p.heading(2, "A stream", "Each key in YAML is also a column of `streams` in `control.db`.")
-	p.fields(row, true)
+	p.fields(row)
+	p.classes(row)
 	p.heading(3, "An item of `expectations`", "")
-	p.fields(membersOf(row, "expectations"), false)
+	p.fields(membersOf(row, "expectations"))
 	p.heading(3, "An item of `gold`", "")
-	p.fields(membersOf(row, "gold"), true)
+	p.fields(membersOf(row, "gold"))
+	p.classes(membersOf(row, "gold"))
 	p.heading(2, "A file", "Top-level keys that start with `x-` or `_` are ignored, and may hold anchors.")
-	p.fields(file, false)
+	p.fields(file)
 	p.heading(3, "An item of `grants`", "It names one of `layer`, `pipeline` and `tag`.")
-	p.fields(membersOf(file, "grants"), false)
+	p.fields(membersOf(file, "grants"))
 	p.heading(3, "An item of `tests`", "See [Tests](prove.md#tests).")
-	p.fields(membersOf(file, "tests"), false)
+	p.fields(membersOf(file, "tests"))
 	p.heading(3, "A template", "See [Templates](templates.md).")
-	p.fields(membersOf(file, "templates"), false)
+	p.fields(membersOf(file, "templates"))
 	p.builtins()
 	p.options()
 	return p.String()
@@ -108,19 +118,19 @@ func (p *page) builtins() {
 	p.heading(2, "Built-in templates", "")
 	p.header("template", "needs", "does")
 	for _, name := range names {
-		p.row(code(name), code(strings.Join(all[name].Requires, "`, `")), all[name].Doc)
+		p.row(code(name), codeList(all[name].Requires), all[name].Doc)
 	}
 	for _, name := range names {
 		if len(all[name].Params) == 0 {
 			continue
 		}
 		p.heading(3, "Parameters of "+code(name), "")
-		p.header("parameter", "type", "default", "meaning")
+		p.header("parameter", "type", "meaning")
 		for _, param := range all[name].Params {
 			if param.List {
 				param.Type = "list of " + param.Type
 			}
-			p.row(code(param.Name), typeOrChoices(param.Type, param.Choices), defaultOf(param.Required, string(param.Default)), param.Doc)
+			p.row(keyCells(param.Name, param.Type, param.Choices, param.Required, string(param.Default), param.Doc)...)
 		}
 	}
 }
@@ -132,7 +142,7 @@ func (p *page) options() {
 		shared, own := sharedOptions(g.specs, groups[:i])
 		p.heading(3, g.title, shared)
 		if len(own) > 0 {
-			p.header("option", "type", "default", "meaning")
+			p.header("option", "type", "meaning")
 		}
 		for _, spec := range own {
 			p.row(optionCells(spec)...)
@@ -145,7 +155,7 @@ func optionCells(spec metadata.OptionSpec) []string {
 		spec.Type = "secret"
 	}
 	typeName, _, _ := strings.Cut(strings.TrimPrefix(spec.Type, "a "), " such as")
-	return []string{code(spec.Name), typeOrChoices(typeName, spec.Choices), code(spec.Default), spec.Doc}
+	return keyCells(spec.Name, strings.Replace(typeName, "true or false", "boolean", 1), spec.Choices, false, spec.Default, spec.Doc)
 }
 
 // sharedOptions names the options that earlier groups have described already, and returns the others.
@@ -166,7 +176,7 @@ func sharedOptions(specs []metadata.OptionSpec, earlier []group) (text string, o
 		})
 		if len(names) >= worthAReference {
 			own = rest
-			sentences = append(sentences, fmt.Sprintf("It takes %s, as described under *%s*.", strings.Join(names, ", "), g.title))
+			sentences = append(sentences, fmt.Sprintf("It takes %s from *%s*.", strings.Join(names, ", "), g.title))
 		}
 	}
 	return strings.Join(sentences, "\n"), own
