@@ -3,14 +3,12 @@ package server
 import (
 	"context"
 	"database/sql"
-	"slices"
 	"sync"
 	"time"
 
 	"ingest/controltable"
 	"ingest/generic"
 	"ingest/internal/metadata/controldb"
-	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
 	"ingest/internal/workspace/eventlog"
 	"ingest/internal/workspace/health"
@@ -128,7 +126,6 @@ func (s *survey) take(ctx context.Context, events *eventlog.Log) error {
 	for _, f := range flows {
 		s.flows[eventlog.StatusKey(f.Stream, f.Target)] = f
 	}
-	s.markBlocked()
 	runs, err := events.LastFlowRuns(ctx)
 	for _, run := range runs {
 		s.runs[run.Target] = run
@@ -147,24 +144,4 @@ func (s *state) unapplied(ctx context.Context) (report controltable.Report) {
 		report.Refusals = []controltable.Problem{{Message: err.Error()}}
 	}
 	return report
-}
-
-// markBlocked carries a failure downstream. A flow that ran by itself found nothing new, but is not up to date.
-func (s *survey) markBlocked() {
-	stuck := map[*pipeline.Node]bool{}
-	for _, f := range s.env.Graph.Flows((*pipeline.Flow).IsEnabled) {
-		key := eventlog.StatusKey(f.Name, f.Node.String())
-		h := s.flows[key]
-		for _, input := range f.Reads {
-			// A stream's own load runs with it, and what it took before it failed goes on.
-			isOwnLoad := input.Flows[0].Load != nil && input.Flows[0].Stream == f.Stream
-			if stuck[input] && !isOwnLoad && slices.Contains([]string{"", eventlog.OK, health.Behind}, h.Status) {
-				h.Status, h.Detail = eventlog.Skipped, input.String()+" was not brought up to date"
-				s.flows[key] = h
-			}
-		}
-		if slices.Contains([]string{eventlog.Failed, eventlog.Skipped, health.Invalid}, h.Status) {
-			stuck[f.Node] = true
-		}
-	}
 }

@@ -33,11 +33,6 @@ func (c *call) describeTable() error {
 	if err != nil {
 		return err
 	}
-	for i, f := range table.Node.Flows { // only the whole graph tells whether an input is stuck
-		if h := now.flows[eventlog.StatusKey(f.Name, f.Node.String())]; h.Status == eventlog.Skipped {
-			described[0].Writers[i].Status, described[0].Writers[i].Detail = h.Status, known.Detail(f, h)
-		}
-	}
 	conflicts := slices.DeleteFunc(c.conflictsIn(now.unapplied), func(one conflict) bool {
 		return catalog.Flow(c.env.Graph, one.Stream, table.Node.String()) == nil
 	})

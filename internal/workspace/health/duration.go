@@ -25,9 +25,9 @@ type lastRun struct {
 	tookIn string
 }
 
-func lastRuns(ctx context.Context, log *eventlog.Log, flows []*pipeline.Flow) ([]lastRun, error) {
-	statuses, err := log.Statuses(ctx)
-	runs := make([]lastRun, len(flows))
+func lastRuns(ctx context.Context, log *eventlog.Log, statuses map[string]eventlog.Status, flows []*pipeline.Flow,
+) (runs []lastRun, err error) {
+	runs = make([]lastRun, len(flows))
 	for i := 0; i < len(flows) && err == nil; i++ {
 		f, last := flows[i], &runs[i]
 		last.Status = statuses[eventlog.StatusKey(f.Name, f.Node.String())]

@@ -52,16 +52,21 @@ type Flow struct {
 const lagTimeout = 5 * time.Second
 
 // Check returns the health of every flow of the streams that keep accepts. With askServers it also measures lag.
-// A named view is among them only if it is invalid or breaks its contract.
+// A named view is among them only if it is invalid or blocked, or breaks its contract.
 func Check(ctx context.Context, env *flow.Env, keep func(stream string) bool, askServers bool) ([]Flow, error) {
+	statuses, err := eventlog.Read(env.Dir, func(log *eventlog.Log) (map[string]eventlog.Status, error) { return log.Statuses(ctx) })
+	if err != nil {
+		return nil, err
+	}
 	breaches := map[*pipeline.Flow]error{}
+	for _, f := range env.Graph.Flows(func(f *pipeline.Flow) bool { return keep(f.Name) && f.IsEnabled() && len(f.Problems) == 0 }) {
+		breaches[f] = env.CheckView(ctx, f)
+	}
+	blockers := blockersOf(env.Graph, statuses, breaches)
 	flows := env.Graph.Flows(func(f *pipeline.Flow) bool {
-		if keep(f.Name) && f.IsEnabled() && len(f.Problems) == 0 {
-			breaches[f] = env.CheckView(ctx, f)
-		}
-		return keep(f.Name) && (f.Kind != templates.View || len(f.Problems) > 0 || breaches[f] != nil)
+		return keep(f.Name) && (f.Kind != templates.View || len(f.Problems) > 0 || breaches[f] != nil || blockers[f] != nil)
 	})
-	runs, err := eventlog.Read(env.Dir, func(log *eventlog.Log) ([]lastRun, error) { return lastRuns(ctx, log, flows) })
+	runs, err := eventlog.Read(env.Dir, func(log *eventlog.Log) ([]lastRun, error) { return lastRuns(ctx, log, statuses, flows) })
 	if err != nil {
 		return nil, err
 	}
@@ -74,6 +79,7 @@ func Check(ctx context.Context, env *flow.Env, keep func(stream string) bool, as
 	for i, f := range flows {
 		group.Go(func() error {
 			report[i] = check(ctx, env, f, runs[i].Status, breaches[f], askServers)
+			report[i].block(blockers[f])
 			report[i].Detail = env.Secrets.Scrub(report[i].Detail)
 			return ctx.Err()
 		})
@@ -123,6 +129,8 @@ func check(ctx context.Context, env *flow.Env, f *pipeline.Flow, last eventlog.S
 		h.find(failure, "", eventlog.Failed, true, h.Detail)
 	case err != nil:
 		h.Status, h.Detail = eventlog.Failed, err.Error()
+	case f.Kind == templates.View:
+		h.Status, h.Detail = eventlog.OK, ""
 	case f.Share != 0 && !env.Lake.Owns(f.Node.Name) && h.Status != eventlog.Failed && h.Status != eventlog.Skipped:
 		h.Status, h.Detail = New, "the branch has yet to build it, and shows the parent's"
 	default:
@@ -147,7 +155,7 @@ func (h *Flow) judge(ctx context.Context, env *flow.Env, f *pipeline.Flow, head 
 	if h.Status == eventlog.Failed || h.Status == eventlog.Skipped {
 		return
 	}
-	hasBacklog := isBehind(ctx, env, head.Flows[f.ID()])
+	hasBacklog := env.HasBacklog(ctx, head.Flows[f.ID()])
 	if h.Status == eventlog.OK && hasBacklog {
 		h.Status, h.Detail = Behind, "what it reads has changed since its last run"
 	}
@@ -156,18 +164,6 @@ func (h *Flow) judge(ctx context.Context, env *flow.Env, f *pipeline.Flow, head 
 		source, _ = env.Head(ctx, f.From.Node) // if it cannot be read, its own flow says so
 	}
 	h.judgeFreshness(f, head, source, hasBacklog)
-}
-
-func isBehind(ctx context.Context, env *flow.Env, progress lake.Progress) bool {
-	for input, bookmark := range progress.Inputs {
-		name, role := lake.ParseInputKey(input)
-		if table, ok := env.Graph.Find(name.String()); ok && !progress.Done {
-			if head, err := env.Head(ctx, table.Node); err == nil && head.Changed(role, bookmark) {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 func (h *Flow) measureLag(ctx context.Context, env *flow.Env, f *pipeline.Flow, head *lake.Head) {
