@@ -81,7 +81,7 @@ func printAnswer(out io.Writer, answer *ops.Answer) error {
 		}
 	}
 	if len(answer.Records) == 0 {
-		lines = append(lines, "No record that has been loaded meets the condition.")
+		lines = append(lines, "No such record was found.")
 	}
 	if answer.More {
 		lines = append(lines, "Older records match too; narrow the condition, or raise --limit.")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"ingest/generic"
 	"ingest/internal/fault"
@@ -40,7 +41,10 @@ type asking struct {
 	env      *flow.Env
 	scope    *access.Scope
 	statuses map[string]eventlog.Status
-	visited  map[*pipeline.Node]bool
+	// visited has each table with each form of the condition that was put to it.
+	visited map[[2]string]bool
+	// loads are those whose records were searched.
+	loads []*pipeline.Flow
 	// isSuited is set once some table had the condition's columns. unsuited says why the first did not.
 	isSuited bool
 	unsuited error
@@ -54,7 +58,7 @@ func Why(ctx context.Context, env *flow.Env, scope *access.Scope, question Quest
 	}
 	session := env.LocalSession()
 	defer session.Close()
-	a := &asking{env: env, scope: scope, visited: map[*pipeline.Node]bool{}}
+	a := &asking{env: env, scope: scope, visited: map[[2]string]bool{}}
 	if a.Inquest, err = flow.NewInquest(ctx, env, session, question.Where, question.Limit); err != nil {
 		return nil, err
 	}
@@ -67,6 +71,9 @@ func Why(ctx context.Context, env *flow.Env, scope *access.Scope, question Quest
 	}
 	if !a.isSuited && a.unsuited != nil {
 		return nil, a.unsuited
+	}
+	if len(a.Fates) == 0 {
+		a.noteUnsearched()
 	}
 	answer := &Answer{Table: table.String(), Where: question.Where, More: a.More, RulesChanged: a.RulesChanged, Notes: []string{}}
 	answer.Records = append([]flow.Fate{}, a.Fates...)
@@ -100,6 +107,20 @@ func askedTable(scope *access.Scope, name string) (pipeline.Table, error) {
 	return table, nil
 }
 
+// noteUnsearched says why there may be a record although none was found.
+func (a *asking) noteUnsearched() {
+	if a.Failure != nil {
+		cause, _, _ := strings.Cut(a.Failure.Error(), "\n")
+		a.Note("The condition may have a mistake, since it cannot be computed: %s", cause)
+	}
+	for _, load := range a.loads {
+		if status := a.statusOf(load); status.Status != eventlog.Failed && !status.CheckedAt.IsZero() {
+			a.Note("The source of %s was last read at %s. What has come there since was not searched.",
+				load.Node, status.CheckedAt.UTC().Format(time.RFC3339))
+		}
+	}
+}
+
 // suited reports whether a step could put the condition to a table, and passes on any other error.
 func (a *asking) suited(node *pipeline.Node, err error) (bool, error) {
 	if _, isEmpty := errors.AsType[flow.Waiting](err); isEmpty {
@@ -119,40 +140,60 @@ func (a *asking) suited(node *pipeline.Node, err error) (bool, error) {
 
 // visit follows the records into a node, and then into the nodes from which it is made.
 func (a *asking) visit(ctx context.Context, node *pipeline.Node) error {
-	if a.visited[node] || !a.scope.Sees(node.Target()) {
+	key := [2]string{node.String(), a.Condition.String()}
+	if a.visited[key] || !a.scope.Sees(node.Target()) {
 		return nil
 	}
-	a.visited[node] = true
+	a.visited[key] = true
 	start := len(a.Fates)
+	var onward []flow.Passage
 	for _, f := range node.Flows {
-		if err := a.trace(ctx, f); err != nil {
+		passages, err := a.Passages(ctx, f)
+		if err == nil {
+			err = a.trace(ctx, f, passages)
+		}
+		if err != nil {
 			return err
+		}
+		if f.Load == nil && loadBehind(f) == nil { // or else bronze's records have been followed already
+			onward = append(onward, a.followable(f, passages)...)
 		}
 	}
 	if err := a.addUntraced(ctx, node, start); err != nil {
 		return err
 	}
-	for _, f := range node.Flows {
-		for _, input := range f.Inputs {
-			// A refine flow only looks values up in its other inputs, and has followed bronze's records itself.
-			if input.Role != lake.Target || f.Refine != nil && (input != f.From || loadBehind(f) != nil) {
-				continue
-			}
-			if err := a.visit(ctx, input.Node); err != nil {
-				return err
-			}
+	for _, passage := range onward {
+		a.Condition = passage.Condition
+		if a.Condition.String() != key[1] && a.scope.Sees(passage.From) {
+			a.Note("In %s, the condition is %s.", passage.From, a.Condition)
+		}
+		if err := a.visit(ctx, passage.From.Node); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (a *asking) trace(ctx context.Context, f *pipeline.Flow) error {
+// followable leaves out the passages to quarantines, and says so if the trail ends at a flow.
+func (a *asking) followable(f *pipeline.Flow, passages []flow.Passage) []flow.Passage {
+	var inputs []string
+	for _, input := range f.Inputs {
+		inputs = append(inputs, input.String())
+	}
+	if len(passages) == 0 && len(inputs) > 0 {
+		a.Note("The trail ends at %s. It goes on only where the condition's columns all come unchanged from one table. "+
+			"Ask about %s by the columns there.", f.Node, strings.Join(inputs, " or "))
+	}
+	return slices.DeleteFunc(passages, func(passage flow.Passage) bool { return passage.From.Role != lake.Target })
+}
+
+func (a *asking) trace(ctx context.Context, f *pipeline.Flow, passages []flow.Passage) error {
 	if f.Load == nil && !a.scope.SeesInputs(f) {
 		a.Note("%s is made from a table that you have no grant for, so its records cannot be traced.", f.Node)
 		return nil
 	}
-	if f.Load == nil && (f.Refine == nil || f.OnChange() == pipeline.ReadChanges) {
-		return a.traceView(ctx, f)
+	if f.Load == nil && !flow.IsFollowed(f) {
+		return a.traceView(ctx, f, passages)
 	}
 	load, start := f, len(a.Fates)
 	var isSuited bool
@@ -166,12 +207,23 @@ func (a *asking) trace(ctx context.Context, f *pipeline.Flow) error {
 	if err == nil {
 		err = a.explainWaiting(ctx, f, a.Fates[start:])
 	}
-	if isSuited && f.SQL != "" && len(a.Fates) == start {
-		a.Note("The SQL of %s gives no such row, so it leaves out any record that is present in %s.", f.Name, f.From)
+	if err == nil {
+		err = a.LeftOut(ctx, f, passages)
 	}
 	if err != nil || load == nil {
 		return err
 	}
+	if quarantine, ok := f.Node.Rejected(); ok && f != load && isSuited && a.scope.Sees(quarantine) {
+		if err := a.Outlived(ctx, f, passages); err != nil {
+			return err
+		}
+	}
+	return a.traceBronze(ctx, f, load, isSuited)
+}
+
+// traceBronze looks for what a load's table lacks: records that are still in the source, retracted or malformed.
+func (a *asking) traceBronze(ctx context.Context, f, load *pipeline.Flow, isSuited bool) error {
+	a.loads = append(a.loads, load)
 	if status := a.statusOf(load); status.Status == eventlog.Failed {
 		a.Note("Records may still wait in the source, since the last run of %s failed: %s", load.Node, a.scope.Message(load, status.Error))
 	}
@@ -184,7 +236,7 @@ func (a *asking) trace(ctx context.Context, f *pipeline.Flow) error {
 		a.Note("Malformed records were not searched, since you have no grant for the quarantine.")
 		return nil
 	}
-	isSuited, err = a.Malformed(ctx, f, load.Node)
+	isSuited, err := a.Malformed(ctx, f, load.Node)
 	a.isSuited = a.isSuited || isSuited
 	return err
 }
@@ -201,24 +253,30 @@ func (a *asking) statusOf(f *pipeline.Flow) eventlog.Status {
 	return a.statuses[eventlog.StatusKey(f.Name, f.Node.String())]
 }
 
-// traceView lists the own rows of a view, whose query may join and sum, or of a table that is made from past changes.
-// No record can be followed through either.
-func (a *asking) traceView(ctx context.Context, f *pipeline.Flow) error {
+// traceView lists the own rows of a table whose records cannot be judged again one by one: its SQL may join or sum,
+// or it is made from past changes.
+func (a *asking) traceView(ctx context.Context, f *pipeline.Flow, passages []flow.Passage) error {
 	start := len(a.Fates)
 	isSuited, err := a.suited(f.Node, a.Stored(ctx, f.Node.Target()))
-	if err != nil || !isSuited {
+	if err != nil {
 		return err
 	}
-	if quarantine, ok := f.Node.Rejected(); ok && a.scope.Sees(quarantine) {
+	if quarantine, ok := f.Node.Rejected(); ok && isSuited && a.scope.Sees(quarantine) {
 		if err := a.Stored(ctx, quarantine); err != nil && !errors.Is(err, flow.ErrCondition) {
 			return err
 		}
 	}
-	if err := a.LeftOutOfView(ctx, f); err != nil {
+	if err := a.LeftOut(ctx, f, passages); err != nil {
 		return err
 	}
-	if len(a.Fates) == start {
-		a.Note("%s has no such row. It leaves out any record that is present in a table that it reads, or else has yet to run.", f.Node)
+	if err := a.explainWaiting(ctx, f, a.Fates[start:]); err != nil {
+		return err
+	}
+	if isSuited && len(a.Fates) == start {
+		a.Note("%s has no such row.", f.Node)
+	}
+	if a.isBehind(ctx, f) {
+		a.Note("%s is behind: what it reads has changed since it was last brought up to date.", f.Node)
 	}
 	if status := a.statusOf(f); status.Status == eventlog.Failed || status.Status == eventlog.Skipped {
 		a.Note("%s is as its last good run left it: %s", f.Node, a.scope.Message(f, status.Error))
@@ -226,11 +284,19 @@ func (a *asking) traceView(ctx context.Context, f *pipeline.Flow) error {
 	return nil
 }
 
+func (a *asking) isBehind(ctx context.Context, f *pipeline.Flow) bool {
+	if !f.Node.IsStored() {
+		return false
+	}
+	head, err := a.env.Head(ctx, f.Node)
+	return err == nil && a.env.HasBacklog(ctx, head.Flows[f.ID()])
+}
+
 // addUntraced lists the table's matching rows if no record explains them, as when the records have expired.
 func (a *asking) addUntraced(ctx context.Context, node *pipeline.Node, start int) error {
 	isPresent := func(fate flow.Fate) bool { return fate.Fate == flow.FatePresent }
 	f := node.Flows[0]
-	isListed := f.Load != nil || (f.Refine == nil || f.OnChange() == pipeline.ReadChanges) && a.scope.SeesInputs(f)
+	isListed := f.Load != nil || !flow.IsFollowed(f) && a.scope.SeesInputs(f)
 	if isListed || slices.ContainsFunc(a.Fates[start:], isPresent) || f.Merge().History && len(a.Fates) > start {
 		return nil
 	}

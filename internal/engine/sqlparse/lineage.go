@@ -25,6 +25,8 @@ type Output struct {
 	Members []Output
 	// IsOpen marks what may be several columns, whose names are not known: the members of a struct of unknown type.
 	IsOpen bool
+	// IsCopy is set if each value is one that a row has in an origin, unchanged.
+	IsCopy bool
 
 	// lists is how many lists lie around the value, if isTyped is set.
 	lists   int
@@ -387,7 +389,7 @@ func (t tracer) column(parts []string) Output {
 				return source.columns[i].member(parts[qualifiers+1:]...)
 			}
 			if source.table != "" {
-				return Output{From: []Origin{{source.table, strings.Join(parts[qualifiers:], ".")}}}
+				return Output{From: []Origin{{source.table, strings.Join(parts[qualifiers:], ".")}}, IsCopy: true}
 			}
 			if from := openOrigins(source.columns); from != nil {
 				return Output{From: from}
@@ -406,7 +408,7 @@ func (t tracer) column(parts []string) Output {
 		return Output{From: origins(source.columns), Members: source.columns, isTyped: true}
 	}
 	if len(t.sources) == 1 && t.sources[0].table != "" {
-		return Output{From: []Origin{{t.sources[0].table, strings.Join(parts, ".")}}}
+		return Output{From: []Origin{{t.sources[0].table, strings.Join(parts, ".")}}, IsCopy: true}
 	}
 	if from := openOrigins(candidates); from != nil {
 		return Output{From: from}

@@ -12,15 +12,18 @@ import (
 // This file follows the members of structs, also within lists.
 
 // Stored returns a table's columns, each member with its own dotted path as its origin.
-func Stored(table string, columns schema.Schema) []Output { return storedBelow(table, "", columns) }
+func Stored(table string, columns schema.Schema) []Output {
+	return storedBelow(table, "", columns, false)
+}
 
-func storedBelow(table, prefix string, columns schema.Schema) (outputs []Output) {
+func storedBelow(table, prefix string, columns schema.Schema, isListed bool) (outputs []Output) {
 	for _, column := range columns {
-		output, t := Output{Name: column.Name, From: []Origin{{table, prefix + column.Name}}}, column.Type
+		output, t := Output{Name: column.Name, From: []Origin{{table, prefix + column.Name}}, IsCopy: !isListed}, column.Type
 		for ; t.Kind == schema.List; t = *t.Elem {
 			output.lists++
 		}
-		output.Members, output.isTyped = storedBelow(table, prefix+column.Name+".", t.Fields), t.Kind != schema.Null
+		output.Members = storedBelow(table, prefix+column.Name+".", t.Fields, isListed || output.lists > 0)
+		output.isTyped = t.Kind != schema.Null
 		outputs = append(outputs, output)
 	}
 	return outputs
@@ -59,13 +62,13 @@ func (o Output) as(name string) Output {
 }
 
 func (o Output) inLists(more int) Output {
-	o.lists = max(0, o.lists+more)
+	o.lists, o.IsCopy = max(0, o.lists+more), false
 	return o
 }
 
 // joined is a value that may come from either of two.
 func (o Output) joined(other Output) Output {
-	o.From, o.Members = merge(o.From, other.From), slices.Clone(o.Members)
+	o.From, o.Members, o.IsCopy = merge(o.From, other.From), slices.Clone(o.Members), o.IsCopy && other.IsCopy
 	for i, member := range o.Members {
 		o.Members[i] = member.joined(other.member(member.Name))
 	}
@@ -110,6 +113,7 @@ func (t tracer) passedOn(n node) (Output, bool) {
 		if names("list_value list array_agg").has(kind) {
 			found = found.inLists(1)
 		}
+		found.IsCopy = false
 		return found, true
 	}
 	return Output{}, false

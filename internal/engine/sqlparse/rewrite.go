@@ -103,3 +103,30 @@ func (e *Expr) WithRow(table string, columns []string) *Expr {
 	})
 	return e.edited(rows, columns...)
 }
+
+// Roots returns, in lower case, the first name of each reference: the columns that an expression reads, without their members.
+// It is not complete if the expression also reads some in another way: by a pattern, by position, or as x in x.f().
+func (e *Expr) Roots() (names []string, isComplete bool) {
+	isComplete = e.tree != nil
+	e.tree.walk(func(n node) bool {
+		if parts := n.texts("column_names"); len(parts) > 0 && !clockWords.has(strings.ToLower(parts[0])) {
+			names = append(names, strings.ToLower(parts[0]))
+		}
+		isComplete = isComplete && !isMethodCall(n) && n.class() != "STAR" && n.class() != "POSITIONAL_REFERENCE"
+		return true
+	})
+	slices.Sort(names)
+	return slices.Compact(names), isComplete
+}
+
+// Renamed puts other SQL in place of some of the Roots.
+func (e *Expr) Renamed(names map[string]sqlb.SQL) *Expr {
+	edits := map[int]edit{}
+	e.tree.walk(func(n node) bool {
+		if parts := n.texts("column_names"); len(parts) > 0 && !names[strings.ToLower(parts[0])].IsZero() {
+			edits[e.tokenOf(n)] = edit{e.tokenOf(n) + 1, names[strings.ToLower(parts[0])]}
+		}
+		return true
+	})
+	return e.edited(edits)
+}

@@ -10,7 +10,6 @@ import (
 	"ingest/internal/engine"
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
-	"ingest/internal/engine/sqlparse"
 	"ingest/internal/fault"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
@@ -83,11 +82,12 @@ type Inquest struct {
 	Notes []string
 	// RulesChanged is set if some of the records may have been judged by other rules than today's.
 	RulesChanged bool
+	// Condition is in the names of the table at hand. Failure is why it cannot be computed even for a row of NULLs, if so.
+	Condition Condition
+	Failure   error
 
-	env       *Env
-	s         *lake.Session
-	expr      *sqlparse.Expr
-	condition sqlb.SQL
+	env *Env
+	s   *lake.Session
 }
 
 // NewInquest checks a condition, which may read only the record.
@@ -99,8 +99,8 @@ func NewInquest(ctx context.Context, env *Env, s *lake.Session, condition string
 	if len(expr.Tables()) > 0 || !expr.CanTry() {
 		return nil, fmt.Errorf("%w: it may read only the record's own columns, with no subquery or random value", ErrCondition)
 	}
-	bound, err := expr.Bind(nil)
-	return &Inquest{Limit: limit, env: env, s: s, expr: expr, condition: bound}, err
+	asked, err := newCondition(expr)
+	return &Inquest{Limit: limit, env: env, s: s, Condition: asked}, err
 }
 
 // Note adds a remark, once.
@@ -112,7 +112,7 @@ func (q *Inquest) Note(format string, args ...any) {
 
 // suits returns ErrCondition unless the condition can be put to rows of some columns.
 func (q *Inquest) suits(ctx context.Context, columns schema.Schema) error {
-	result, err := q.s.Describe(ctx, sqlb.Select(sqlb.Empty(columns), sqlb.As(q.condition, "condition")))
+	result, err := q.s.Describe(ctx, sqlb.Select(sqlb.Empty(columns), sqlb.As(q.Condition.sql, "condition")))
 	unbound, _ := errors.AsType[engine.BindError](err)
 	switch {
 	case ctx.Err() != nil:
@@ -121,14 +121,17 @@ func (q *Inquest) suits(ctx context.Context, columns schema.Schema) error {
 		return fmt.Errorf("%w: there is no column %q%s", ErrCondition, unbound.Name, fault.DidYouMean(unbound.Name, columns.Names()))
 	case err != nil:
 		return fmt.Errorf("%w: %w", ErrCondition, err)
-	case len(result) != 1 || result[0].Type.Kind != schema.Bool:
+	case len(result) != 1:
+		return fmt.Errorf("%w: it must give one value for a record; name each column", ErrCondition)
+	case result[0].Type.Kind != schema.Bool:
 		return fmt.Errorf("%w: it must be true or false, but gives %s; compare it with a value", ErrCondition, result[0].Type)
+	}
+	if q.Failure == nil { // as when a number is compared with 'abc', which holds would pass over
+		const overNulls = "SELECT $1 FROM (SELECT 1 AS __ingest_one) LEFT JOIN ($2) ON TRUE"
+		_, q.Failure = q.s.Rows(ctx, sqlb.F(overNulls, q.Condition.sql, sqlb.Empty(columns)))
 	}
 	return nil
 }
-
-// holds is the condition itself. A value that it cannot be computed for does not meet it.
-func (q *Inquest) holds() sqlb.SQL { return sqlb.F("coalesce($1, FALSE)", sqlb.Try(q.condition)) }
 
 // recordOf selects what newRecord reads.
 func recordOf(columns schema.Schema, text sqlb.SQL) sqlb.SQL {
@@ -192,7 +195,7 @@ func (q *Inquest) Stored(ctx context.Context, of pipeline.Table) error {
 	if of.Role == lake.Rejected {
 		fate, why = Fate{Fate: FateQuarantined, Quarantine: of.String()}, explanation
 	}
-	found, err := q.newest(ctx, sqlb.Select(sqlb.Where(rows, q.holds()), recordOf(columns, valuesOf(columns)), why), order)
+	found, err := q.newest(ctx, sqlb.Select(sqlb.Where(rows, q.Condition.holds()), recordOf(columns, valuesOf(columns)), why), order)
 	for _, row := range found {
 		if fate.Record, row = newRecord(row); of.Role == lake.Rejected {
 			fate.Rules = ruleNames(row[0].String)

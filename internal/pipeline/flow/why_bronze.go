@@ -32,16 +32,57 @@ func (q *Inquest) Retracted(ctx context.Context, f *pipeline.Flow) error {
 		q.Note("The records that arrived before %s have expired from %s, and cannot be traced.",
 			expired.Before.UTC().Format(time.RFC3339), load.Node)
 	}
+	if err := q.noteErasures(ctx, load.Node); err != nil {
+		return err
+	}
 	if !bronze.Has(lake.Retracted) && !load.Load.ReplacesFiles {
 		return nil
 	}
-	known, err := q.losses(ctx, f, bronze, lake.Target, q.holds())
+	known, err := q.losses(ctx, f, bronze, lake.Target, q.Condition.holds())
 	if err != nil || slices.ContainsFunc(q.Fates, func(fate Fate) bool { return fate.Fate == FateRetracted }) {
 		return err
 	}
 	all, err := q.s.Rows(ctx, sqlb.F("$1 ORDER BY 1 DESC LIMIT 5", sqlb.Select(known, sqlb.F("DISTINCT $1", receiptText))))
 	for _, row := range all {
 		q.Note("In %s, records were %s. Once they are vacuumed, they cannot be traced.", load.Node, row[0].String)
+	}
+	return err
+}
+
+// Outlived lists the rows in a refine flow's quarantine whose records have expired from bronze.
+func (q *Inquest) Outlived(ctx context.Context, f *pipeline.Flow, passages []Passage) error {
+	bronze, err := q.env.Head(ctx, f.From.Node)
+	i := slices.IndexFunc(passages, func(passage Passage) bool { return passage.From == f.From })
+	if err != nil || i < 0 || bronze.Expired[lake.Target].Rows == 0 {
+		return err
+	}
+	// A quarantine has the columns that its rows arrived with.
+	old := &Inquest{Limit: q.Limit, Condition: passages[i].Condition, env: q.env, s: q.s}
+	old.Condition.sql = sqlb.F("$1 AND $2 < $3 AND $4 IS NULL",
+		old.Condition.sql, sqlb.Ident(schema.IngestedAt), sqlb.Time(bronze.Expired[lake.Target].Before), sqlb.Ident(schema.Raw))
+	if err := old.Stored(ctx, pipeline.Table{Node: f.Node, Role: lake.Rejected}); err != nil && !errors.Is(err, ErrCondition) {
+		return err
+	}
+	for _, fate := range old.Fates {
+		if !slices.ContainsFunc(q.Fates, func(known Fate) bool { return known.Table == fate.Table && known.Record == fate.Record }) {
+			q.Fates = append(q.Fates, fate)
+		}
+	}
+	q.More = q.More || old.More
+	return nil
+}
+
+// noteErasures says that records may have been erased, but not whether those that were asked for are among them.
+func (q *Inquest) noteErasures(ctx context.Context, bronze *pipeline.Node) error {
+	subjects := bronze.Subjects()
+	if len(subjects) == 0 {
+		return nil
+	}
+	forgotten, err := q.env.Lake.Forgotten(ctx)
+	for _, subject := range subjects {
+		if err == nil && forgotten.Has(subject.Kind) != nil {
+			q.Note("The records of a forgotten %s leave no trace in %s, whether they were erased or left out as they arrived.", subject.Kind, bronze)
+		}
 	}
 	return err
 }
@@ -117,7 +158,7 @@ func (q *Inquest) Malformed(ctx context.Context, f *pipeline.Flow, bronze *pipel
 	}
 	picks, doubt := q.mayBeMeant(ctx, f), "; it may be the one meant, as its text has a value that the condition names"
 	if q.suits(ctx, columns) == nil {
-		picks, doubt = q.holds(), ""
+		picks, doubt = q.Condition.holds(), ""
 	}
 	query := sqlb.Select(sqlb.Where(rows, picks), recordOf(columns, sqlb.Ident(schema.Raw)), sqlb.Ident(schema.Error))
 	found, err := q.newest(ctx, query, sqlb.F("5 DESC, 6"))
@@ -153,12 +194,12 @@ func (q *Inquest) mayBeMeant(ctx context.Context, f *pipeline.Flow) sqlb.SQL {
 		}
 		return "(" + strings.Join(texts, "|") + ")"
 	}
-	columns := q.expr.Columns()
-	for _, name := range q.expr.Columns() {
+	columns := q.Condition.names()
+	for _, name := range q.Condition.names() {
 		origins, _ := originOf(ctx, q.env.Parser, f, name)
 		columns = append(columns, origins...)
 	}
-	values, names := either(q.expr.Constants()), either(columns)
+	values, names := either(q.Condition.expr.Constants()), either(columns)
 	if values == "()" {
 		return sqlb.F("FALSE")
 	}

@@ -45,6 +45,8 @@ func (t *trail) fateOf(r *followed) Fate {
 	case r.isPending && len(failing) > 0:
 		fate.Rules = failing
 		return is(FateHeld, "it stops the stream, since it breaks %s; change the rule, or retract the record", r.brokenTexts)
+	case r.isPending && t.flow.Refine == nil:
+		return is(FatePending, "the SQL of %s gives it now, and the table has yet to be brought up to date", t.flow.Node)
 	case r.isPending:
 		return is(FatePending, "it is in %s, and has not been processed yet", t.flow.From)
 	case r.kept != nil:
@@ -73,10 +75,20 @@ func (t *trail) fateOf(r *followed) Fate {
 		return is(FateDuplicate, "an earlier record has the same %s", strings.Join(t.Merge.DedupeKeys, ", "))
 	case t.Merge.IsCDC() && t.head.Expired[cdc.Events].Rows > 0 && t.isSure:
 		return is(FateSuperseded, "a later event of its key took its place, and its own has expired")
+	case !t.flow.FollowsSource():
+		return is(FateUnknown, "today's SQL gives it, but that reads other tables or the clock, and each record is read only once%s",
+			t.mayHaveRival())
 	case t.OnChange == pipeline.SkipChanges:
 		return is(FateUnknown, "it is not in the table; on_change: skip leaves out the updates of %s", t.flow.From)
 	}
 	return is(FateUnknown, "today's rules would let it pass, so earlier ones left it out, or it was discarded from the quarantine or deleted")
+}
+
+func (t *trail) mayHaveRival() string {
+	if t.Merge.IsCDC() || len(t.Merge.DedupeKeys) > 0 {
+		return "; or another record of its key took its place"
+	}
+	return ""
 }
 
 func (t *trail) fateOfStored(r *followed, fate Fate) Fate {
@@ -95,6 +107,8 @@ func (t *trail) fateOfStored(r *followed, fate Fate) Fate {
 		fate.Fate, fate.Detail = FateSuperseded, "another event of its key took its place"
 	case r.Ending == cdc.Leave:
 		fate.Detail = "a later event of its key did not meet the filter, which deleted it"
+	case r.Ending == cdc.Missing && t.Rules.Filter != "":
+		fate.Detail = "a later snapshot has no row of its key that meets the filter, which deleted it"
 	case r.Ending == cdc.Missing:
 		fate.Detail = "a later snapshot lacks its key, which deleted it"
 	default:

@@ -65,11 +65,7 @@ func (q *Inquest) Refined(ctx context.Context, f *pipeline.Flow) error {
 	if err != nil {
 		return err
 	}
-	whole, err := t.source.Since(ctx, f.From.Role, lake.Bookmark{}, 0)
-	if err != nil || !whole.Table.Exists() {
-		return cmp.Or[error](err, Waiting{f.From.String()})
-	}
-	in, err := t.input(ctx, whole, 1)
+	in, err := t.wholeInput(ctx)
 	if err != nil {
 		return err
 	}
@@ -95,6 +91,15 @@ func (q *Inquest) Refined(ctx context.Context, f *pipeline.Flow) error {
 		}
 	}
 	return nil
+}
+
+// wholeInput is what the flow would be given if it started again today.
+func (t *trail) wholeInput(ctx context.Context) (rules.Input, error) {
+	whole, err := t.source.Since(ctx, t.flow.From.Role, lake.Bookmark{}, 0)
+	if err != nil || !whole.Table.Exists() {
+		return rules.Input{}, cmp.Or[error](err, Waiting{t.flow.From.String()})
+	}
+	return t.input(ctx, whole, 1)
 }
 
 func (t *trail) noteDoubts() {
@@ -143,10 +148,10 @@ func (t *trail) pick(ctx context.Context, in rules.Input) (picked sqlb.SQL, proj
 		rows = sqlb.F("SELECT * FROM ($1) AS a JOIN ($2) AS b USING ($3)",
 			rows, sqlb.Select(in.Rows, sqlb.Idents(rest.Names()...), arrivalColumn), arrivalColumn)
 	}
-	met := sqlb.Select(sqlb.Where(rows, t.q.holds()), arrivalColumn)
+	met := sqlb.Select(sqlb.Where(rows, t.q.Condition.holds()), arrivalColumn)
 	// A value that `columns` fails on is NULL there, so such a row is known by what it arrived with.
 	if projected.Quarantined > 0 && t.q.suits(ctx, in.Columns) == nil {
-		met = sqlb.UnionAll(met, sqlb.Select(sqlb.Where(withArrivals(in.Rows, projected.Withheld), t.q.holds()), arrivalColumn))
+		met = sqlb.UnionAll(met, sqlb.Select(sqlb.Where(withArrivals(in.Rows, projected.Withheld), t.q.Condition.holds()), arrivalColumn))
 	}
 	return withArrivals(in.Rows, met), projected, nil
 }
@@ -345,7 +350,7 @@ func (t *trail) judgeAndFind(ctx context.Context, in rules.Input, taken sqlb.SQL
 // amongStored is the condition for the table's own rows, or zero if it does not suit them.
 func (t *trail) amongStored(ctx context.Context) sqlb.SQL {
 	if table, err := t.head.Table(ctx, lake.Target); err == nil && table.Exists() && t.q.suits(ctx, table.Schema) == nil {
-		return t.q.holds()
+		return t.q.Condition.holds()
 	}
 	return sqlb.SQL{}
 }

@@ -37,7 +37,7 @@ function fateList(answer) {
 async function answerView(table, where) {
   const answer = await get(path`/tables/${table.name}/why`, { where, limit: 200 });
   return [
-    answer.records.length > 0 ? fateList(answer) : empty('No record that has been loaded meets this condition'),
+    answer.records.length > 0 ? fateList(answer) : empty('No such record was found'),
     answer.more && h('p.muted', 'Older records match too. Narrow the condition to see them.'),
     answer.notes.map((note) => notice('warn', 'Note', sentence(note))),
   ];
