@@ -160,7 +160,9 @@ func (t *Table) write(
 		return nil, err
 	}
 	out.PartitionBy = t.PartitionBy
+	stop := storage.FlushAhead(out.Dir)
 	written, err := s.Write(ctx, query, out)
+	stop()
 	if err != nil {
 		return nil, err
 	}
