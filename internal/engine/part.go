@@ -48,7 +48,7 @@ type Part struct {
 	First  int64
 }
 
-// SliceBytes is how much of a large Parquet file one core takes in one write.
+// SliceBytes is how much Parquet one core takes in one write.
 const SliceBytes = 32 << 20
 
 // Slices cuts a part between row groups, into ones that each give some cores about SliceBytes and at least one group.
@@ -92,16 +92,23 @@ const (
 	MonthFirst
 )
 
-// Mend returns a text in the plain spelling.
+// Mend returns what a plain cast turns into the value that a text spells.
 func (s Spelling) Mend(text sqlb.SQL) sqlb.SQL {
-	const date = "(substr($1, 7, 4) || '-' || substr($1, $2, 2) || '-' || substr($1, $3, 2))"
+	date := func(first, second string, month, day int) sqlb.SQL {
+		parsed := func(mark string) sqlb.SQL {
+			return sqlb.F("strptime($1, $2)", text, sqlb.String(first+mark+second+mark+"%Y"))
+		}
+		return sqlb.Either("CASE WHEN contains($1, '.') THEN $2 WHEN contains($1, '/') THEN $3 ELSE $4 END",
+			"(substr($1, 7, 4) || '-' || substr($1, $5, 2) || '-' || substr($1, $6, 2))",
+			text, parsed("."), parsed("/"), parsed("-"), sqlb.Int(month), sqlb.Int(day))
+	}
 	switch s {
 	case DecimalComma:
 		return sqlb.F("replace($1, ',', '.')", text)
 	case DayFirst:
-		return sqlb.F(date, text, sqlb.Int(4), sqlb.Int(1))
+		return date("%d", "%m", 4, 1)
 	case MonthFirst:
-		return sqlb.F(date, text, sqlb.Int(1), sqlb.Int(4))
+		return date("%m", "%d", 1, 4)
 	default:
 		return text
 	}
@@ -114,4 +121,27 @@ func (p Part) Like(other Part) bool {
 		slices.EqualFunc(p.Columns, other.Columns, func(a, b PartColumn) bool {
 			return a.InFile == b.InFile && a.Name == b.Name && a.Type.Equal(b.Type) && a.Spelling == b.Spelling
 		})
+}
+
+// Runs splits parts into writes that each give some cores about SliceBytes of Parquet, or twice that of text.
+// That bounds the memory which an ordered write holds, and the size of the file that a deletion must copy.
+func Runs(parts []Part, cores int) (runs [][]Part) {
+	const mostParts = 1024 // DuckDB holds buffers for every file of a statement until it ends
+	var bytes int64
+	isFull := true
+	for _, whole := range parts {
+		for _, part := range whole.Slices(cores) {
+			if isFull || part.Sliced {
+				runs, bytes = append(runs, nil), 0
+			}
+			run := append(runs[len(runs)-1], part)
+			runs[len(runs)-1], bytes = run, bytes+part.Bytes
+			isLarge := bytes >= int64(cores)*SliceBytes
+			if part.Format != Parquet { // a core that has no file of its own may stand idle
+				isLarge = bytes >= int64(2*cores)*SliceBytes && len(run)%cores == 0
+			}
+			isFull = isLarge || part.Sliced || len(run) == mostParts
+		}
+	}
+	return runs
 }
