@@ -16,8 +16,10 @@ import (
 )
 
 const (
-	// A continuous stream commits this often. In between it lets go of its table, for commands run beside it.
-	commitInterval = 500 * time.Millisecond
+	// A continuous stream commits this often while records arrive, and otherwise looks for them at pollInterval.
+	// In between it lets go of its table, for commands run beside it.
+	commitInterval = 300 * time.Millisecond
+	pollInterval   = 500 * time.Millisecond
 	commitPause    = 60 * time.Millisecond
 	// readWait is how long a continuous source may wait for data in one read.
 	readWait = 100 * time.Millisecond

@@ -55,7 +55,7 @@ func (s *service) prepare(j *job) *run {
 		flows = slices.DeleteFunc(slices.Clone(flows), func(f *pipeline.Flow) bool { return slices.Contains(held, f) })
 	}
 	if waits(j.name) || len(flows) == 0 && len(j.flows) > 0 {
-		j.due, j.notBefore = s.nextRetry(j), time.Now().Add(commitInterval)
+		j.due, j.notBefore = s.nextRetry(j), time.Now().Add(pollInterval)
 		return nil
 	}
 	r := &run{
@@ -103,8 +103,10 @@ func (s *service) finish(end runEnd) {
 	switch {
 	case j.continuousLoad && backlog:
 		j.due, j.notBefore = now, now.Add(commitPause)
-	case j.continuousLoad:
+	case j.continuousLoad && slices.ContainsFunc(end.run.flows, end.run.hasChanged):
 		j.due, j.notBefore = end.started.Add(commitInterval), now.Add(commitPause)
+	case j.continuousLoad:
+		j.due, j.notBefore = end.started.Add(pollInterval), now.Add(commitPause)
 	case isContinuous(j.stream):
 		j.runAt(now.Add(followInterval))
 	default:

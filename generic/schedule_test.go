@@ -204,7 +204,7 @@ func TestAFailingStreamBacksOffUntilItIsAskedFor(t *testing.T) {
 		}
 		calls := r.callsOf("a")
 		for i := range 5 {
-			if wait, least := calls[i+1]-calls[i], time.Second<<i; wait < least || wait > 2*least+commitInterval {
+			if wait, least := calls[i+1]-calls[i], time.Second<<i; wait < least || wait > 2*least+pollInterval {
 				r.Errorf("after failure %d it waited %s, want %s to %s", i+1, wait, least, 2*least)
 			}
 		}
@@ -212,8 +212,21 @@ func TestAFailingStreamBacksOffUntilItIsAskedFor(t *testing.T) {
 		r.fail("a", nil)
 		r.requests <- Request{Streams: []string{"A"}}
 		r.sleepUntil(now + 2)
-		if calls := r.callsOf("a")[6:]; len(calls) < 4 || calls[2]-calls[1] != commitInterval {
+		if calls := r.callsOf("a")[6:]; len(calls) < 4 || calls[2]-calls[1] != pollInterval {
 			r.Errorf("once asked for at %vs, it was read at %v", now, calls)
+		}
+	})
+}
+
+func TestAContinuousStreamIsReadMoreOftenWhileRecordsArrive(t *testing.T) {
+	withRig(t, `
+- {name: busy, source: "fake://data", schedule: continuous, template: raw}
+- {name: idle, source: "fake://idle", schedule: continuous, template: raw}`, func(r *rig) {
+		r.serveUntil(1.1)
+		for name, interval := range map[string]time.Duration{"data": commitInterval, "idle": pollInterval} {
+			if calls := r.callsOf(name); len(calls) < 3 || calls[2]-calls[1] != interval {
+				r.Errorf("%s was read at %v, want every %s", name, calls, interval)
+			}
 		}
 	})
 }
