@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"ingest/controltable"
@@ -35,7 +36,12 @@ func usage(format string, args ...any) error { return usageError{fmt.Errorf(form
 
 func main() { os.Exit(run()) }
 
+// ballast is never touched, so it takes no memory itself. Go collects garbage whenever the heap has doubled,
+// and with so small a heap as most runs have, it would do that all the time.
+var ballast = make([]byte, 16<<20)
+
 func run() int {
+	defer runtime.KeepAlive(ballast)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	// A second signal ends the process at once, which is as safe as the first.

@@ -131,8 +131,10 @@ func (f *folder) explain(err error) error {
 // Others are named as the stream has them, relative or absolute, and are known by the other form too.
 func (f *folder) chooseNames() {
 	relative, inside := within(f.workspace, f.root)
-	if real, really := within(resolved(f.workspace), resolved(f.root)); !inside && really {
-		relative, inside = real, true
+	if !inside {
+		if real, really := within(resolved(f.workspace), resolved(f.root)); really {
+			relative, inside = real, true
+		}
 	}
 	asPrefix := func(dir string) string {
 		if dir == "." {
