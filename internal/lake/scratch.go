@@ -1,6 +1,7 @@
 package lake
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"os"
@@ -14,7 +15,9 @@ import (
 // scratch is this process's folder for files that are not in a table yet. A lock beside it shows
 // that its owner lives, so the next process can clear away what a killed one left.
 type scratch struct {
-	parent string // the system's temporary folder, when empty
+	// parent is the lake's own folder for such files. When it is empty, they go among other programs':
+	// in shared, or else in the system's temporary folder.
+	parent, shared string
 
 	mu   sync.Mutex
 	dir  string
@@ -34,27 +37,45 @@ func (l *Lake) TempDir() (string, error) {
 // SweepScratch clears away what killed processes left.
 func (l *Lake) SweepScratch() { l.scratch.sweep() }
 
+// TempFolder returns a private folder in another, by default the system's temporary one, and the way to remove it.
+// If the process is killed first, the next that needs scratch space there does that, and so does SweepTemp.
+func TempFolder(in string) (dir string, remove func(), err error) {
+	s := &scratch{shared: in}
+	dir, err = s.open()
+	return dir, func() { _ = s.close() }, err
+}
+
+// SweepTemp clears away what killed processes left of TempFolder.
+func SweepTemp(in string) { (&scratch{shared: in}).sweep() }
+
+func (s *scratch) place() (parent, prefix string, mode os.FileMode) {
+	if s.parent != "" {
+		return s.parent, "run-", 0o777
+	}
+	return cmp.Or(s.shared, os.TempDir()), "ingest-run-", 0o700
+}
+
 func (s *scratch) open() (dir string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.dir != "" {
 		return s.dir, nil
 	}
-	if s.parent == "" {
-		s.dir, err = os.MkdirTemp("", "ingest-")
-		return s.dir, err
-	}
-	if err := os.MkdirAll(s.parent, 0o777); err != nil {
-		return "", err
+	parent, prefix, mode := s.place()
+	if s.parent != "" {
+		if err := os.MkdirAll(parent, mode); err != nil {
+			return "", err
+		}
+		SweepTemp("")
 	}
 	s.sweep()
 	// The lock comes before the folder, and sweep goes by folders, so it never takes a newcomer's.
-	dir = filepath.Join(s.parent, "run-"+rand.Text())
+	dir = filepath.Join(parent, prefix+rand.Text())
 	lock := flock.New(dir + ".lock")
 	if err := lock.Lock(); err != nil {
 		return "", err
 	}
-	if err := os.Mkdir(dir, 0o777); err != nil {
+	if err := os.Mkdir(dir, mode); err != nil {
 		return "", errors.Join(err, lock.Close())
 	}
 	s.dir, s.lock = dir, lock
@@ -62,12 +83,13 @@ func (s *scratch) open() (dir string, err error) {
 }
 
 func (s *scratch) sweep() {
-	entries, _ := os.ReadDir(s.parent)
+	parent, prefix, _ := s.place()
+	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
-		if !entry.IsDir() || !strings.HasPrefix(entry.Name(), "run-") {
+		if !entry.IsDir() || !strings.HasPrefix(entry.Name(), prefix) {
 			continue
 		}
-		dir := filepath.Join(s.parent, entry.Name())
+		dir := filepath.Join(parent, entry.Name())
 		lock := flock.New(dir + ".lock")
 		if free, _ := lock.TryLock(); free {
 			_ = removeScratch(dir, lock)
@@ -76,11 +98,7 @@ func (s *scratch) sweep() {
 }
 
 func removeScratch(dir string, lock *flock.Flock) error {
-	err := os.RemoveAll(dir)
-	if lock != nil {
-		err = errors.Join(err, os.RemoveAll(lock.Path()), lock.Close())
-	}
-	return err
+	return errors.Join(os.RemoveAll(dir), os.RemoveAll(lock.Path()), lock.Close())
 }
 
 func (s *scratch) close() error {

@@ -4,10 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"os"
 
 	"ingest/controltable"
 	"ingest/generic"
+	"ingest/internal/lake"
 	"ingest/internal/pipeline/flow"
 	"ingest/internal/workspace"
 )
@@ -15,6 +15,7 @@ import (
 // trialBranch is a branch in a temporary folder, synced once.
 type trialBranch struct {
 	dir       string
+	remove    func()
 	workspace *generic.Workspace
 	env       *flow.Env
 	// failures has the error of each table that could not be built.
@@ -30,7 +31,7 @@ func startTrial(ctx context.Context, w *generic.Workspace, env *flow.Env, from s
 		return nil, err
 	}
 	t := &trialBranch{failures: map[string]string{}}
-	if t.dir, err = os.MkdirTemp(shared, "ingest-trial-"); err != nil {
+	if t.dir, t.remove, err = lake.TempFolder(shared); err != nil {
 		return nil, err
 	}
 	if err = copyAsBranch(ctx, from, t.dir, branch); err == nil {
@@ -90,5 +91,5 @@ func (t *trialBranch) close() {
 	if t.workspace != nil {
 		_ = t.workspace.Close() // nothing in it is kept
 	}
-	_ = os.RemoveAll(t.dir)
+	t.remove()
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -167,11 +166,11 @@ func (t *Tests) run(ctx context.Context, test *unitTest) (TestResult, error) {
 		result.Status, result.Failures = TestInvalid, test.problems
 		return result, ctx.Err()
 	}
-	dir, err := os.MkdirTemp("", "ingest-test-")
+	dir, remove, err := lake.TempFolder("")
 	if err != nil {
 		return result, fmt.Errorf("a test needs a scratch folder, which TMPDIR can name: %w", err)
 	}
-	defer os.RemoveAll(dir)
+	defer remove()
 	r := &rehearsal{unitTest: test, workspace: t.workspace, env: t.env.Fresh(), dir: dir, result: result}
 	r.env.Lake = lake.New(storage.NewScratchFolder(filepath.Join(dir, "lake")))
 	defer r.env.Lake.Close()

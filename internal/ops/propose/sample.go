@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -16,6 +15,7 @@ import (
 	"ingest/internal/engine"
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake"
 	"ingest/internal/metadata"
 	"ingest/internal/pipeline"
 	"ingest/sources"
@@ -73,11 +73,11 @@ func (p *proposer) sample(ctx context.Context, d *draft) (*observer, error) {
 	if err != nil {
 		return seen, err
 	}
-	scratch, err := os.MkdirTemp("", "ingest-add-")
+	scratch, remove, err := lake.TempFolder("")
 	if err != nil {
 		return seen, err
 	}
-	defer os.RemoveAll(scratch)
+	defer remove()
 	var mu sync.Mutex
 	source.Config.Warn = func(message string) {
 		mu.Lock()

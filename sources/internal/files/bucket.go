@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path"
 	"slices"
 	"strings"
 
+	"ingest/internal/lake"
 	"ingest/internal/lake/storage"
 	"ingest/internal/metadata"
 	"ingest/sources"
@@ -182,11 +182,15 @@ func (s *bucketStore) Archive(ctx context.Context, entry fileEntry, to string) e
 	if err := s.archive.Vacant(ctx, to); err != nil {
 		return err
 	}
-	local, err := s.Fetch(ctx, entry, func() (string, error) { return os.TempDir(), nil })
+	dir, remove, err := lake.TempFolder("")
 	if err != nil {
 		return err
 	}
-	defer os.Remove(local)
+	defer remove()
+	local, err := s.Fetch(ctx, entry, func() (string, error) { return dir, nil })
+	if err != nil {
+		return err
+	}
 	if err := storage.Upload(ctx, local, to, s.archive.Create); err != nil {
 		return err
 	}
