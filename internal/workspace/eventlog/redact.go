@@ -12,7 +12,8 @@ import (
 const Redacted = "(erased by ingest forget, as it may have quoted a record)"
 
 // plainKinds are the kinds of event that quote no record, unless they are errors.
-const plainKinds = `('expectation', 'schema_change', 'maintain', 'drop', 'retract', 'replay', 'discard', 'full_refresh', 'run', 'token')`
+const plainKinds = `('expectation', 'schema_change', 'maintain', 'drop', 'retract', 'replay', 'discard', 'full_refresh', 'run', 'token',
+	'accept', 'rename', 'expire', 'request')`
 
 // Redact erases the errors, warnings and conditions that were recorded for all but some streams, so also under names that are gone.
 // What a message quotes cannot be told from its other words, nor whose it is. The counts stay.
