@@ -79,9 +79,12 @@ func (a *app) forget(ctx context.Context, kind string, values []string, flags fo
 	for _, uncleaned := range erased.NotCleaned {
 		fmt.Fprintf(a.stderr, "error: %s is not clean: %s\n", uncleaned.Table, printable(uncleaned.Cause))
 	}
-	hasRows := func(table ops.ErasedTable) bool { return table.Rows != nil && *table.Rows > 0 }
-	if erased.Records == 0 && len(erased.NotCleaned) == 0 && !slices.ContainsFunc(erased.Tables, hasRows) {
-		fmt.Fprintf(a.stderr, "warning: no record has such a %s; check the spelling, unless they were forgotten before\n", subjects.Kind)
+	if len(erased.Unmatched) > 0 && len(erased.NotCleaned) == 0 {
+		var which string
+		if len(erased.Unmatched) < len(values) { // by place, since a log must not have the values
+			which = fmt.Sprintf(" as value %s of the %d", strings.ReplaceAll(strings.Trim(fmt.Sprint(erased.Unmatched), "[]"), " ", ", "), len(values))
+		}
+		fmt.Fprintf(a.stderr, "warning: no record has such a %s%s; check the spelling, unless they were forgotten before\n", subjects.Kind, which)
 	}
 	if flags.asJSON {
 		err = printJSON(a.stdout, erased)

@@ -1,6 +1,7 @@
 package lake
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/rand"
@@ -27,6 +28,8 @@ type Suppressed struct {
 	Key []byte `json:"key"`
 	// Hashes are by kind of subject, sorted.
 	Hashes map[string][]string `json:"hashes"`
+	// Tokens, by hash, are what a bronze table's Owners call each subject. One who is let in and forgotten again gets another.
+	Tokens map[string]string `json:"tokens,omitempty"`
 	// Unfinished are the erasures that have begun, by kind.
 	Unfinished map[string]Erasure `json:"unfinished,omitempty"`
 
@@ -65,7 +68,7 @@ func (l *Lake) Forgotten(ctx context.Context) (*Suppressed, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Suppressed{Hashes: map[string][]string{}, Unfinished: map[string]Erasure{}}
+	f := &Suppressed{Hashes: map[string][]string{}, Tokens: map[string]string{}, Unfinished: map[string]Erasure{}}
 	if len(numbers) == 0 {
 		f.Key = []byte(rand.Text())
 		return f, nil
@@ -117,8 +120,8 @@ func (l *Lake) trimForgotten(ctx context.Context, keep int64) error {
 	return err
 }
 
-// hasher returns the keyed hash of a kind's values, which is not safe for concurrent use.
-func (f *Suppressed) hasher(kind string) func(value string) string {
+// Hasher returns the keyed hash of a kind's values, which is not safe for concurrent use.
+func (f *Suppressed) Hasher(kind string) func(value string) string {
 	mac, buffer := hmac.New(sha256.New, f.Key), []byte(nil)
 	return func(value string) string {
 		mac.Reset()
@@ -131,7 +134,7 @@ func (f *Suppressed) hasher(kind string) func(value string) string {
 
 // Has returns the test for a kind's forgotten values, or nil if it has none. The test is not safe for concurrent use.
 func (f *Suppressed) Has(kind string) func(value string) bool {
-	hashes, hash := f.Hashes[kind], f.hasher(kind)
+	hashes, hash := f.Hashes[kind], f.Hasher(kind)
 	if len(hashes) == 0 {
 		return nil
 	}
@@ -141,11 +144,18 @@ func (f *Suppressed) Has(kind string) func(value string) bool {
 	}
 }
 
+// Token returns the token of each of a kind's values, which is empty unless it is forgotten. It is not safe for concurrent use.
+func (f *Suppressed) Token(kind string) func(value string) string {
+	hash := f.Hasher(kind)
+	return func(value string) string { return f.Tokens[hash(value)] }
+}
+
 // Add remembers some values of a kind.
 func (f *Suppressed) Add(kind string, values []string) {
-	hashes, hash := slices.Clone(f.Hashes[kind]), f.hasher(kind)
+	hashes, hash := slices.Clone(f.Hashes[kind]), f.Hasher(kind)
 	for _, value := range values {
-		hashes = append(hashes, hash(value))
+		hashed := hash(value)
+		hashes, f.Tokens[hashed] = append(hashes, hashed), cmp.Or(f.Tokens[hashed], rand.Text())
 	}
 	slices.Sort(hashes)
 	f.Hashes[kind] = slices.Compact(hashes)
@@ -153,9 +163,10 @@ func (f *Suppressed) Add(kind string, values []string) {
 
 // Lift undoes Add.
 func (f *Suppressed) Lift(kind string, values []string) {
-	lifted, hash := map[string]bool{}, f.hasher(kind)
+	lifted, hash := map[string]bool{}, f.Hasher(kind)
 	for _, value := range values {
 		lifted[hash(value)] = true
+		delete(f.Tokens, hash(value))
 	}
 	f.Hashes[kind] = slices.DeleteFunc(f.Hashes[kind], func(each string) bool { return lifted[each] })
 	if len(f.Hashes[kind]) == 0 {

@@ -57,6 +57,7 @@ const (
 	Rejected  Role = "quarantine"
 	Malformed Role = "malformed" // of a bronze table: records that could not be parsed
 	Retracted Role = "retracted" // of a bronze table: receipts for what was taken out of it; a rebuild keeps them
+	Owners    Role = "owners"    // of a bronze table: the hashes of forgotten subjects' keys; a rebuild keeps them
 	Snapshots Role = "snapshots" // of a bronze table: one row for each file of a snapshot
 )
 

@@ -125,7 +125,7 @@ func (tx *Tx) Table(ctx context.Context, role Role) (*Draft, error) {
 		return nil, err
 	}
 	draft := newDraft(tx, table, snapshot)
-	if tx.reset && role != Retracted || !tx.base.Has(role) {
+	if tx.reset && role != Retracted && role != Owners || !tx.base.Has(role) {
 		draft.Clear()
 	}
 	if role == Target && tx.vectors != nil {

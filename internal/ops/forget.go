@@ -32,9 +32,11 @@ type Erased struct {
 	// OutOfReach are the places that may hold the subjects' values, and that ingest does not change.
 	OutOfReach []string    `json:"out_of_reach"`
 	NotCleaned []Uncleaned `json:"not_cleaned"`
+	// Unmatched has the places, from 1, of the given values that no record has.
+	Unmatched []int `json:"unmatched,omitempty"`
 }
 
-// ErasedTable is a table that may have held the subjects. Rows is how many fewer it has, or nil where a dry run cannot tell.
+// ErasedTable is a table that may have held the subjects. Rows is how many it has lost, or nil where a dry run cannot tell.
 type ErasedTable struct {
 	Table string `json:"table"`
 	Rows  *int64 `json:"rows"`
@@ -59,7 +61,7 @@ type erasure struct {
 }
 
 func newErasure(env *flow.Env, subjects Subjects) *erasure {
-	e := &erasure{Erasure: flow.Erasure{Env: env, Kind: subjects.Kind}, failures: map[string]string{}}
+	e := &erasure{Erasure: flow.Erasure{Env: env, Kind: subjects.Kind, Found: map[string]bool{}}, failures: map[string]string{}}
 	e.Erased = Erased{Kind: subjects.Kind, Subjects: len(subjects.Values), Tables: []ErasedTable{}, NotCleaned: []Uncleaned{}}
 	loads := env.Graph.Flows(func(f *pipeline.Flow) bool { return f.Load != nil && len(f.Node.SubjectPaths(subjects.Kind)) > 0 })
 	for _, f := range loads {
@@ -106,6 +108,7 @@ func Forget(ctx context.Context, w *generic.Workspace, env *flow.Env, subjects S
 		return e.Erased, err
 	}
 	err = e.cleanLake(ctx, subjects)
+	e.noteUnmatched(subjects)
 	status := eventlog.OK
 	if err != nil || len(e.NotCleaned) > 0 {
 		status = eventlog.Failed
@@ -114,6 +117,14 @@ func Forget(ctx context.Context, w *generic.Workspace, env *flow.Env, subjects S
 		return e.Erased, fmt.Errorf("the erasure is not finished; run it again: %w", err)
 	}
 	return e.Erased, e.finish(ctx, actor)
+}
+
+func (e *erasure) noteUnmatched(subjects Subjects) {
+	for i, value := range subjects.given {
+		if !e.Found[value] {
+			e.Unmatched = append(e.Unmatched, i+1)
+		}
+	}
 }
 
 func (e *erasure) cleanLake(ctx context.Context, subjects Subjects) error {
@@ -125,6 +136,7 @@ func (e *erasure) cleanLake(ctx context.Context, subjects Subjects) error {
 	if err != nil {
 		return err
 	}
+	counted := e.countWhereBehind(ctx)
 	for _, node := range e.origins {
 		if err := e.takeOut(ctx, node); err != nil {
 			e.fail(node.String(), err.Error())
@@ -139,7 +151,7 @@ func (e *erasure) cleanLake(ctx context.Context, subjects Subjects) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	e.countRows(ctx, before)
+	e.countRows(ctx, before, counted)
 	e.listOutOfReach(ctx)
 	for _, node := range e.nodes {
 		if err := e.purge(ctx, node); err != nil {
@@ -193,7 +205,7 @@ func (e *erasure) takeOut(ctx context.Context, node *pipeline.Node) error {
 		if err := e.noteSince(ctx, b.Tx.Base(), held); err != nil {
 			return err
 		}
-		if _, err := flow.TakeOut(ctx, node.Load(), b, held.Removal); err != nil {
+		if err := held.TakeOut(ctx, node.Load(), b); err != nil {
 			return err
 		}
 		if err := flow.EraseConditions(ctx, b, eventlog.Redacted); err != nil {
@@ -276,14 +288,43 @@ func (e *erasure) follow(ctx context.Context, changed ...*pipeline.Node) {
 	}
 }
 
-func (e *erasure) countRows(ctx context.Context, before map[*pipeline.Node]*lake.Head) {
+// countWhereBehind counts the subjects' rows in the tables that are about to take other changes too, so that their size will not tell.
+func (e *erasure) countWhereBehind(ctx context.Context) map[pipeline.Table]*int64 {
+	behind := e.Env.Graph.WithDownstream(e.Env.Graph.Flows(func(f *pipeline.Flow) bool {
+		if f.Load != nil || !slices.Contains(e.nodes, f.Node) {
+			return false
+		}
+		unread, _ := e.Env.Unread(ctx, f) // the step that needs the table names it
+		return len(unread) > 0
+	}))
+	session, counted := e.Env.LocalSession(), map[pipeline.Table]*int64{}
+	defer session.Close()
+	for _, table := range e.tables() {
+		if !slices.ContainsFunc(behind, func(f *pipeline.Flow) bool { return f.Node == table.Node }) {
+			continue
+		}
+		if rows, err := e.Count(ctx, session, table); err == nil {
+			counted[table] = rows
+		}
+	}
+	return counted
+}
+
+func (e *erasure) countRows(ctx context.Context, before map[*pipeline.Node]*lake.Head, counted map[pipeline.Table]*int64) {
 	for _, table := range e.tables() {
 		head, err := e.Env.Head(ctx, table.Node)
-		if was := before[table.Node]; err == nil && was != nil && was.Has(table.Role) {
-			fewer := max(0, was.Tables[table.Role].Rows-head.Tables[table.Role].Rows)
-			if fewer > 0 || table.Role == lake.Target {
-				e.Tables = append(e.Tables, ErasedTable{table.String(), &fewer})
-			}
+		was := before[table.Node]
+		if err != nil || was == nil || !was.Has(table.Role) {
+			continue
+		}
+		lost := max(0, was.Tables[table.Role].Rows-head.Tables[table.Role].Rows)
+		if load := table.Node.Load(); load != nil && table.Role == lake.Target { // which may have gained deletes
+			lost = head.Flows[load.ID()].Withdrawn.Written - was.Flows[load.ID()].Withdrawn.Written
+		} else if counted[table] != nil {
+			lost = *counted[table]
+		}
+		if lost > 0 || table.Role == lake.Target {
+			e.Tables = append(e.Tables, ErasedTable{table.String(), &lost})
 		}
 	}
 }

@@ -49,6 +49,7 @@ func PlanForget(ctx context.Context, env *flow.Env, subjects Subjects) (Erased, 
 			e.Tables = append(e.Tables, ErasedTable{table.String(), rows})
 		}
 	}
+	e.noteUnmatched(subjects)
 	e.checkRunnable(ctx)
 	e.listOutOfReach(ctx)
 	return e.Erased, e.checkAbandoned(ctx)

@@ -22,6 +22,8 @@ import (
 type Subjects struct {
 	Kind   string
 	Values []string
+	// given are the values in the user's order.
+	given []string
 }
 
 // NewSubjects checks a kind against the streams, and gives each value its one spelling.
@@ -35,9 +37,9 @@ func NewSubjects(g *pipeline.Graph, kind string, values []string) (Subjects, err
 		return s, fmt.Errorf("%w: no stream has subjects of the kind %q; the kinds are: %s", generic.ErrOptions, kind, strings.Join(known, ", "))
 	}
 	for _, value := range values {
-		s.Values = append(s.Values, flow.SubjectValue(value))
+		s.given = append(s.given, flow.SubjectValue(value))
 	}
-	slices.Sort(s.Values)
+	s.Values = slices.Sorted(slices.Values(s.given))
 	if s.Values = slices.Compact(s.Values); len(s.Values) == 0 || s.Values[0] == "" {
 		return s, fmt.Errorf("%w: give the value of each subject; an empty one names nobody", generic.ErrOptions)
 	}

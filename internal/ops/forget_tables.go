@@ -138,7 +138,10 @@ func (e *erasure) cleanRemainder(ctx context.Context, node *pipeline.Node) error
 		doubt, err = fmt.Sprintf("%s, and %v", cause, err), nil
 	case cause != "":
 		doubt, err = e.doubtOfRescued(ctx, node, cause)
-	case isUntraced:
+	default:
+		err = nil
+	}
+	if err == nil && doubt == "" {
 		doubt, err = e.doubtOfCopies(ctx, node)
 	}
 	if err != nil || doubt == "" {
@@ -178,7 +181,7 @@ func (e *erasure) doubtOfCopies(ctx context.Context, node *pipeline.Node) (strin
 	}
 	for _, f := range node.Flows {
 		if doubt, err := e.DoubtOfCopies(ctx, f, past); doubt != "" || err != nil {
-			return fmt.Sprintf("%s, and %v", doubt, flow.ErrUntraced), err
+			return doubt, err
 		}
 	}
 	return "", nil

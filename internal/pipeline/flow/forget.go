@@ -23,6 +23,8 @@ type Erasure struct {
 	Env       *Env
 	Kind      string
 	Forgotten *lake.Suppressed
+	// Found gets the values of the subjects whose rows were seen.
+	Found map[string]bool
 }
 
 // Holding is what a bronze table has of the subjects.
@@ -35,6 +37,10 @@ type Holding struct {
 	Doubtful, Unparsed int64
 	// Unknown is set if the table has no column where `subjects` says.
 	Unknown error
+
+	owners owners
+	// takeovers selects the records that took a key from someone else, if there are any.
+	takeovers sqlb.SQL
 }
 
 func (e Erasure) finder(s *lake.Session, paths []string) subjectFinder {
@@ -42,7 +48,9 @@ func (e Erasure) finder(s *lake.Session, paths []string) subjectFinder {
 	for i, path := range paths {
 		subjects[i] = pipeline.Subject{Kind: e.Kind, Path: path}
 	}
-	return newSubjectFinder(s, e.Forgotten, subjects)
+	finder := newSubjectFinder(s, e.Forgotten, subjects)
+	finder.found = e.Found
+	return finder
 }
 
 // InBronze looks for the subjects' records, and changes nothing.
@@ -67,7 +75,8 @@ func (e Erasure) InBronze(ctx context.Context, s *lake.Session, load *pipeline.F
 		}
 		if role == lake.Target {
 			h.Unknown = finder.checkPaths(load, table.Schema, isTheirs)
-			h.Records, err = finder.withTheirKeys(ctx, rows, table.Schema, load.Load.Keys, isTheirs)
+			h.owners = owners{subjectFinder: finder, keying: e.Env.keyingOf(ctx, load, table.Schema)}
+			err = h.pickRecords(ctx, head, table, rows, isTheirs)
 			isTheirs = h.Records
 		} else {
 			h.Malformed = isTheirs
@@ -78,6 +87,45 @@ func (e Erasure) InBronze(ctx context.Context, s *lake.Session, load *pipeline.F
 		}
 	}
 	return h, nil
+}
+
+// pickRecords adds to the records that name a subject the change events that are theirs by their key.
+func (h *Holding) pickRecords(ctx context.Context, head *lake.Head, bronze *lake.Table, rows, isTheirs sqlb.SQL) error {
+	if h.Records = isTheirs; len(h.owners.watched()) == 0 {
+		return nil
+	}
+	known, err := head.Table(ctx, lake.Owners)
+	if err == nil {
+		err = h.owners.read(ctx, known)
+	}
+	if err == nil {
+		h.Records, h.takeovers, err = h.owners.judgeStored(ctx, bronze, rows, isTheirs)
+	}
+	return err
+}
+
+// TakeOut retracts the records, and remembers their keys. A record that took its key from someone else leaves a delete
+// in its place, or that one's row would be current again.
+func (h Holding) TakeOut(ctx context.Context, load *pipeline.Flow, b *Batch) error {
+	if _, _, err := takeOut(ctx, load, b, h.Removal); err != nil {
+		return err
+	}
+	if err := h.owners.store(ctx, b.Tx); err != nil || h.takeovers.IsZero() {
+		return err
+	}
+	bronze, err := b.Tx.Table(ctx, lake.Target)
+	if err != nil {
+		return err
+	}
+	deletes := h.owners.asDeletes(sqlb.F("$1 ORDER BY $2", h.takeovers, arrivalColumn), bronze.Schema)
+	if err := makeRoomForDeletes(ctx, b.Session, bronze); err != nil {
+		return err
+	}
+	files, err := bronze.Append(ctx, b.Session, deletes, bronze.Schema, lake.Layout{Ordered: true, ClusterBy: load.ClusterBy})
+	progress := b.Tx.Flows[load.ID()]
+	progress.Totals.Add(lake.Counts{Read: lake.RowsIn(files), Written: lake.RowsIn(files)})
+	b.Tx.Flows[load.ID()] = progress
+	return err
 }
 
 func (h *Holding) count(ctx context.Context, s *lake.Session, rows, isTheirs sqlb.SQL) error {
@@ -97,6 +145,7 @@ func (h *Holding) count(ctx context.Context, s *lake.Session, rows, isTheirs sql
 }
 
 func (h *Holding) countDoubtful(ctx context.Context, finder subjectFinder, malformed sqlb.SQL) error {
+	finder.found = nil
 	words := []locator{textLocator(sqlb.Ident(schema.Raw), wordsOf)}
 	mentions, err := finder.matching(ctx, malformed, func(string) []locator { return words })
 	if err != nil {
@@ -121,7 +170,7 @@ func (f subjectFinder) checkPaths(load *pipeline.Flow, columns schema.Schema, is
 	return nil
 }
 
-// withTheirKeys adds to a condition the change events that name no subject, such as a delete or a partial update,
+// withTheirKeys adds to a condition on a CDC table or its store the events that name no subject, such as a delete or a partial update,
 // of the keys that only these subjects have had.
 func (f subjectFinder) withTheirKeys(ctx context.Context, rows sqlb.SQL, columns schema.Schema, keys []string, isTheirs sqlb.SQL,
 ) (sqlb.SQL, error) {

@@ -29,12 +29,16 @@ func (e Erasure) DoubtOfCopies(ctx context.Context, f *pipeline.Flow, past func(
 		if input == f.From || !held || isWhole && len(inputs) == 2 && remembers(input.Node) {
 			continue
 		}
+		doubt := e.doubtIn(ctx, f, input)
+		if doubt == inNone {
+			continue
+		}
 		if j.set, err = e.Env.parseRules(ctx, f); err != nil {
 			return "", err
 		}
-		orphans, err := j.countOrphans(ctx, input)
-		if orphans > 0 || err != nil {
-			return fmt.Sprintf("%d of its rows have values from rows that have left %s", orphans, input), err
+		count, err := j.countDoubtful(ctx, input, doubt)
+		if count > 0 || err != nil {
+			return fmt.Sprintf("%d of its rows have values from rows that have left %s, and do not say whose those were", count, input), err
 		}
 	}
 	return "", nil
@@ -47,8 +51,8 @@ func remembers(node *pipeline.Node) bool {
 	})
 }
 
-// countOrphans counts the table's rows that took values from an input, and find no partner in it now.
-func (j *rejoin) countOrphans(ctx context.Context, input pipeline.Table) (int64, error) {
+// countDoubtful counts the table's rows that took values from an input, and are orphans or stale.
+func (j *rejoin) countDoubtful(ctx context.Context, input pipeline.Table, of doubt) (int64, error) {
 	in, now, err := j.judgeWith(ctx, func(_ pipeline.Table, rows sqlb.SQL) sqlb.SQL { return rows })
 	if err != nil {
 		return 0, err
@@ -74,8 +78,8 @@ func (j *rejoin) countOrphans(ctx context.Context, input pipeline.Table) (int64,
 		return 0, err
 	}
 	all := slices.Concat(own, joined)
-	if len(own) == 0 {
-		own = joined
+	if len(own) == 0 || of == inStale {
+		own = all
 	}
 	partnered := sqlb.Lacking(now.Passed, alone.Passed, all)
 	return engine.Count(ctx, j.Session, sqlb.Lacking(sqlb.Lacking(stored, alone.Passed, all), partnered, own))

@@ -67,9 +67,11 @@ func (l landing) writeDifference(ctx context.Context, r *restatement, result dec
 	if err != nil {
 		return err
 	}
-	if landed, l.sieve.caught[lake.Target], err = l.sieve.sift(ctx, landed, table.Schema); err != nil {
+	others, err := l.sieve.sift(ctx, lake.Target, landed, table.Schema)
+	if err != nil {
 		return err
 	}
+	landed, l.sieve.caught[lake.Target] = others.rows, others.caught
 	layout, before := lake.Layout{ClusterBy: target.flow.ClusterBy, Ordered: true}, table.Rows()
 	isCopy := sqlb.F("$1 = $2", eventOp, sqlb.String(schema.OpSnapshot))
 	if _, err := table.Append(ctx, session, sqlb.Where(landed, sqlb.F("NOT $1", isCopy)), table.Schema, layout); err != nil {

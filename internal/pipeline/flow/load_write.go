@@ -211,14 +211,14 @@ func (l landing) write(ctx context.Context, role lake.Role, parts []engine.Part,
 		if err != nil {
 			return err
 		}
-		query, caught, err := l.sieve.sift(ctx, query, columns)
+		others, err := l.sieve.sift(ctx, role, query, columns)
 		if err != nil {
 			return err
 		}
-		l.sieve.caught[role], written = l.sieve.caught[role]+caught, written+caught
-		query = sqlb.Extend(query, sqlb.As(sqlb.Time(l.now), schema.IngestedAt))
+		l.sieve.caught[role], written = l.sieve.caught[role]+others.caught, written+others.caught
+		query = sqlb.Extend(others.rows, sqlb.As(sqlb.Time(l.now), schema.IngestedAt))
 		layout.From = run
-		files, err := table.Append(ctx, session, query, append(slices.Clone(columns), ingestedAt), layout)
+		files, err := table.Append(ctx, session, query, append(slices.Clone(others.columns), ingestedAt), layout)
 		if err != nil {
 			return err
 		}
@@ -255,10 +255,6 @@ func (l landing) retractCut(ctx context.Context, role lake.Role, table *lake.Dra
 		if err != nil {
 			return err
 		}
-		cut, caught, err := l.sieve.sift(ctx, cut, columns)
-		if err != nil {
-			return err
-		}
 		found, err := table.Retract(ctx, l.batch.Session, cut, compared, sqlb.OneOf(schema.SourceFile, file.File.Name))
 		if err != nil {
 			return err
@@ -268,7 +264,7 @@ func (l landing) retractCut(ctx context.Context, role lake.Role, table *lake.Dra
 		for _, part := range parts {
 			loaded += part.Rows
 		}
-		if found+caught != loaded && l.batch.Tx.Retractions == 0 { // a retraction may have taken it first
+		if found != loaded && l.batch.Tx.Retractions == 0 && len(l.sieve.subjects) == 0 { // either may have taken it first
 			return fmt.Errorf("the last record of %s was cut when it was loaded, and bronze no longer has it as it reads now, "+
 				"so it cannot be corrected; put back the options that it was read with, or run sync --full-refresh --reread", file.File.Name)
 		}

@@ -19,11 +19,13 @@ type subjectFinder struct {
 	session   *lake.Session
 	forgotten *lake.Suppressed
 	subjects  []pipeline.Subject
+	// found, unless it is nil, gets the values that rows have.
+	found map[string]bool
 }
 
 func newSubjectFinder(s *lake.Session, forgotten *lake.Suppressed, subjects []pipeline.Subject) subjectFinder {
 	isUnused := func(subject pipeline.Subject) bool { return len(forgotten.Hashes[subject.Kind]) == 0 }
-	return subjectFinder{s, forgotten, slices.DeleteFunc(slices.Clone(subjects), isUnused)}
+	return subjectFinder{session: s, forgotten: forgotten, subjects: slices.DeleteFunc(slices.Clone(subjects), isUnused)}
 }
 
 // locator is an expression, and the way from its text to the values that may name a subject.
@@ -93,7 +95,7 @@ func (f subjectFinder) matching(ctx context.Context, rows sqlb.SQL, locators fun
 			distinct := sqlb.Select(sqlb.F("SELECT DISTINCT $1 AS found FROM ($2) AS q WHERE $1 IS NOT NULL", p.expr, rows),
 				sqlb.Text(sqlb.F("found")))
 			err := eachRow(ctx, f.session, distinct, func(row engine.Row) error {
-				if slices.ContainsFunc(p.values(row[0].String), func(value string) bool { return isForgotten(SubjectValue(value)) }) {
+				if f.namesOne(p.values(row[0].String), isForgotten) {
 					texts = append(texts, sqlb.Cast(sqlb.String(row[0].String), p.of))
 				}
 				return nil
@@ -110,6 +112,17 @@ func (f subjectFinder) matching(ctx context.Context, rows sqlb.SQL, locators fun
 		return sqlb.SQL{}, nil
 	}
 	return sqlb.Or(conditions...), nil
+}
+
+func (f subjectFinder) namesOne(values []string, isForgotten func(string) bool) (names bool) {
+	for _, value := range values {
+		if value = SubjectValue(value); isForgotten(value) {
+			if names = true; f.found != nil {
+				f.found[value] = true
+			}
+		}
+	}
+	return names
 }
 
 // eachRow visits the rows of a query of text, without holding them all where the engine can.

@@ -31,13 +31,8 @@ type takenOut struct {
 	columns schema.Schema
 }
 
-// TakeOut retracts records from a load flow's tables. Each flow downstream undoes what it made of them in its next batch.
+// takeOut retracts records from a load flow's tables. Each flow downstream undoes what it made of them in its next batch.
 // It counts the malformed ones as Quarantined, and the others as Written.
-func TakeOut(ctx context.Context, load *pipeline.Flow, b *Batch, removal Removal) (lake.Counts, error) {
-	counts, _, err := takeOut(ctx, load, b, removal)
-	return counts, err
-}
-
 func takeOut(ctx context.Context, load *pipeline.Flow, b *Batch, removal Removal) (counts lake.Counts, taken []takenOut, err error) {
 	for _, part := range []struct {
 		role      lake.Role

@@ -1,0 +1,109 @@
+package flow
+
+import (
+	"math/big"
+	"slices"
+	"strings"
+)
+
+// A change event that names nobody, such as a delete or a partial update, belongs to whoever has its key at that point.
+
+// claim says that a key is someone's from some point in its sequence on.
+type claim struct {
+	// Owner is a forgotten subject's token. It is empty for anyone else.
+	Owner string `json:"owner,omitempty"`
+	// At is empty for a claim that comes before every event, and where events go by arrival.
+	At []string `json:"at,omitempty"`
+}
+
+func (c claim) isForgotten() bool { return c.Owner != "" }
+
+// keyEvent is a record of one key, or an earlier claim to it.
+type keyEvent struct {
+	claim
+	isNamed bool
+	// row numbers the record among those that are judged, from 1. digest stands for its values.
+	row    int64
+	digest string
+}
+
+func (e keyEvent) isAnothers() bool { return e.isNamed && !e.isForgotten() }
+
+func eventsOf(claims ...claim) (events []keyEvent) {
+	for _, c := range claims {
+		events = append(events, keyEvent{claim: c, isNamed: true})
+	}
+	return events
+}
+
+func compareSequences(a, b []string) int {
+	return slices.CompareFunc(a, b, func(a, b string) int {
+		x, _, errX := big.ParseFloat(a, 10, 256, big.ToZero)
+		y, _, errY := big.ParseFloat(b, 10, 256, big.ToZero)
+		if errX != nil || errY != nil {
+			return strings.Compare(a, b)
+		}
+		return x.Cmp(y)
+	})
+}
+
+// tenure is what follows from one key's events.
+type tenure struct {
+	// theirs are the records that name nobody, and came while a forgotten subject had the key.
+	// inherited are the same, where only an earlier claim says so.
+	theirs, inherited []keyEvent
+	// takeovers are the records by which a forgotten subject took the key from someone else.
+	takeovers []keyEvent
+	// claims are what later events need to know. They have a subject's sequence only where it ended another's version.
+	claims []claim
+}
+
+// tenureOf takes events in their order of arrival, and sorts them. Those before the first that names someone are that one's.
+func tenureOf(events []keyEvent) (t tenure) {
+	slices.SortStableFunc(events, func(a, b keyEvent) int { return compareSequences(a.At, b.At) })
+	first := slices.IndexFunc(events, func(e keyEvent) bool { return e.isNamed })
+	if first < 0 {
+		return t
+	}
+	holder := events[first]
+	var takenAt []string // of a takeover whose record may come again
+	for _, e := range events {
+		switch {
+		case e.isNamed:
+			isTakeover := e.isForgotten() && !holder.isForgotten()
+			if e.row > 0 && e.isForgotten() && (isTakeover || len(takenAt) > 0 && compareSequences(e.At, takenAt) == 0) {
+				t.takeovers, takenAt = append(t.takeovers, e), nil
+			} else if isTakeover {
+				takenAt = e.At
+			}
+			t.note(e.claim)
+			holder = e
+		case e.row == 0 || !holder.isForgotten():
+		case holder.row == 0:
+			t.inherited = append(t.inherited, e)
+		default:
+			t.theirs = append(t.theirs, e)
+		}
+	}
+	if last := len(t.claims) - 1; last > 1 && len(t.claims[last].At) == 0 {
+		t.claims = []claim{t.claims[0], t.claims[last]}
+	}
+	return t
+}
+
+// note keeps the first claim of each forgotten subject's turn, and the first and last of the others'.
+func (t *tenure) note(c claim) {
+	last := len(t.claims) - 1
+	switch {
+	case last < 0 && c.isForgotten():
+		c.At = nil
+	case last < 0:
+	case c.isForgotten() && t.claims[last].Owner == c.Owner:
+		return
+	case c.isForgotten() && t.claims[last].isForgotten():
+		c.At = t.claims[last].At
+	case !c.isForgotten() && last > 0 && !t.claims[last].isForgotten() && !t.claims[last-1].isForgotten():
+		t.claims = t.claims[:last]
+	}
+	t.claims = append(t.claims, c)
+}
