@@ -2,7 +2,6 @@ package ops
 
 import (
 	"context"
-	"errors"
 	"os"
 	"slices"
 
@@ -13,7 +12,7 @@ import (
 	"ingest/internal/lake/delta"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
-	"ingest/internal/workspace"
+	"ingest/templates"
 )
 
 // Effect is what a retraction and the sync after it do to one table. A row that changes is both removed and added.
@@ -37,13 +36,10 @@ func (r Retraction) try(ctx context.Context, w *generic.Workspace, env *flow.Env
 	trial := env.Fresh()
 	trial.Lake = env.Lake.Overlay(dir)
 	defer trial.Lake.Close()
-	run, err := w.StartRun(trial, "retract --dry-run "+r.Name, r.Actor, true) // a quiet run without events leaves no record
-	if err != nil {
-		return Retracted{}, err
-	}
 	var nodes []*pipeline.Node
 	before := map[*pipeline.Node]*lake.Head{}
-	for _, f := range env.Graph.WithDownstream([]*pipeline.Flow{load}) {
+	downstream := env.Graph.WithDownstream([]*pipeline.Flow{load})
+	for _, f := range downstream {
 		if before[f.Node] == nil && f.Node.View() == nil {
 			nodes = append(nodes, f.Node)
 			if before[f.Node], err = trial.Head(ctx, f.Node); err != nil {
@@ -51,76 +47,45 @@ func (r Retraction) try(ctx context.Context, w *generic.Workspace, env *flow.Env
 			}
 		}
 	}
-	done, err := r.commit(ctx, run, trial, load)
+	done, err := r.commit(ctx, w.Unrecorded(trial), trial, load)
 	if err != nil {
 		return done, err
 	}
 	done.DryRun = true
+	notes := follow(ctx, w, trial, downstream)
+	if ctx.Err() != nil {
+		return done, ctx.Err()
+	}
 	for _, node := range nodes {
 		if !node.IsStored() {
 			done.Tables = append(done.Tables, Effect{Table: node.String(), Note: "gets the changes to " + node.Flows[0].From.String()})
 			continue
 		}
-		note, err := follow(ctx, run, trial, node)
-		if ctx.Err() != nil {
-			return done, ctx.Err()
-		} else if err != nil {
-			note = "cannot follow: " + env.Secrets.Scrub(err.Error())
-		}
 		effects, err := effectsOn(ctx, trial, node, before[node])
 		if err != nil {
 			return done, err
 		}
-		effects[0].Note = note
+		effects[0].Note = notes[node]
 		done.Tables = append(done.Tables, effects...)
 	}
 	return done, nil
 }
 
-// follow brings a table that is made from others up to date. It says why, if that takes a rebuild.
-func follow(ctx context.Context, run *workspace.Run, env *flow.Env, node *pipeline.Node) (note string, err error) {
-	if node.Load() != nil {
-		return "", nil
+// follow brings the tables that are made from others up to date, as a sync does. It says why one is rebuilt, or cannot follow.
+func follow(ctx context.Context, w *generic.Workspace, env *flow.Env, downstream []*pipeline.Flow) map[*pipeline.Node]string {
+	flows := env.Graph.Flows(func(f *pipeline.Flow) bool {
+		return f.IsEnabled() && f.Kind != templates.Load && f.Kind != templates.Deliver && hasAny(downstream, f.Node.Flows...)
+	})
+	notes := map[*pipeline.Node]string{}
+	for i, outcome := range w.Rehearse(ctx, env, flows, nil) {
+		switch f := flows[i]; {
+		case outcome.Status == generic.Failed || outcome.Status == generic.Skipped:
+			notes[f.Node] = "cannot follow: " + outcome.Error
+		case outcome.Technique == flow.Full && f.Refine != nil && notes[f.Node] == "":
+			notes[f.Node] = "is rebuilt, since " + outcome.Reason
+		}
 	}
-	drain := func(rebuilds bool) error {
-		return run.Transact(ctx, node, func(tx *lake.Tx) error {
-			if rebuilds {
-				if err := tx.Reset(ctx); err != nil {
-					return err
-				}
-			}
-			for _, f := range node.Flows {
-				if _, hasRun := tx.Base().Flows[f.ID()]; f.IsEnabled() || rebuilds && hasRun {
-					if err := stepAll(ctx, env, f, tx); err != nil {
-						return err
-					}
-				}
-			}
-			_, _, err := run.Commit(ctx, tx, "SYNC")
-			return err
-		})
-	}
-	err = drain(false)
-	if rebuild, ok := errors.AsType[flow.Rebuild](err); ok {
-		return "is rebuilt, since " + rebuild.Reason, drain(true)
-	}
-	return "", err
-}
-
-func stepAll(ctx context.Context, env *flow.Env, f *pipeline.Flow, tx *lake.Tx) error {
-	if len(f.Problems) > 0 {
-		return f.Problems[0]
-	}
-	stepper, err := flow.New(env, f)
-	for more := true; more && err == nil; {
-		batch := &flow.Batch{Tx: tx, Session: env.Session(f)}
-		err = errors.Join(flow.Step(ctx, env, f, stepper, batch), batch.Session.Close())
-		more = batch.More
-	}
-	if _, isWaiting := errors.AsType[flow.Waiting](err); isWaiting {
-		return nil
-	}
-	return err
+	return notes
 }
 
 // effectsOn compares a node's target, and its quarantine if that has ever had rows, with what they were.
