@@ -12,7 +12,7 @@ import (
 )
 
 // IsRemoved reports whether the row is only what is left of one that the YAML no longer declares.
-func (s Stream) IsRemoved() bool { return s.origin.removed && s.Enabled != nil && !*s.Enabled }
+func (s Stream) IsRemoved() bool { return s.origin.removed && !s.IsEnabled() }
 
 // PassOn deletes what is left of a row, and puts its history before that of the row which took its place.
 func (t *Table) PassOn(ctx context.Context, from, to string) error {

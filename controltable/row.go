@@ -69,6 +69,9 @@ type Row struct {
 	MaxDuration    string            `json:"max_duration,omitempty"`
 }
 
+// IsEnabled reports whether the stream is switched on, which it is unless it says otherwise.
+func (r Row) IsEnabled() bool { return r.Enabled == nil || *r.Enabled }
+
 // Expectation is a rule. A row passes only if Expr is TRUE.
 type Expectation struct {
 	Name string `json:"name"`

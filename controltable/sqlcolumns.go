@@ -13,17 +13,13 @@ import (
 
 // This file turns a statement's column list, and the columns that AUTO CDC names, into a row's select list.
 
-func hasFold(names []string, name string) bool {
-	return slices.ContainsFunc(names, func(each string) bool { return strings.EqualFold(each, name) })
-}
-
 // listed returns the columns that the query must give. The bounds of a version come from SEQUENCE BY.
 func (b *rowBuilder) listed() []sqlparse.ColumnDefinition {
 	return slices.DeleteFunc(slices.Clone(b.table.Columns), func(c sqlparse.ColumnDefinition) bool { return b.isBound(c) })
 }
 
 func (b *rowBuilder) isBound(c sqlparse.ColumnDefinition) bool {
-	return b.Changes != nil && hasFold([]string{"__START_AT", "__END_AT"}, c.Name.Text)
+	return b.Changes != nil && schema.HasName([]string{"__START_AT", "__END_AT"}, c.Name.Text)
 }
 
 // inOrder returns a query whose columns have the listed names. They go by name if the query shows them all, and else by position.
@@ -35,8 +31,8 @@ func (b *rowBuilder) inOrder(sql metadata.Value) metadata.Value {
 		}
 	}
 	given := b.Query.Names
-	missing := slices.IndexFunc(names, func(name string) bool { return !hasFold(given, name) })
-	extra := slices.IndexFunc(given, func(name string) bool { return !hasFold(names, name) })
+	missing := slices.IndexFunc(names, func(name string) bool { return !schema.HasName(given, name) })
+	extra := slices.IndexFunc(given, func(name string) bool { return !schema.HasName(names, name) })
 	switch {
 	case given == nil, extra < 0 && (missing < 0 || b.Kind == sqlparse.NamedFlow):
 	case len(given) == len(names) && b.Kind != sqlparse.NamedFlow:
@@ -76,7 +72,7 @@ func (b *rowBuilder) typed(isAbsent func(name string) bool) (items []metadata.Va
 			value = sqlb.Null(*c.Type).In(b.script.Dialect())
 		case isAbsent(name):
 			value = "NULL"
-		case c.Type != nil && b.loadsItself() && b.Query.IsCopy() && b.row.Index("sql") < 0 && !hasFold(b.row.Get("schema").Keys(), name):
+		case c.Type != nil && b.loadsItself() && b.Query.IsCopy() && b.row.Index("sql") < 0 && !schema.HasName(b.row.Get("schema").Keys(), name):
 			// As a hint, the type has a value that does not fit rescued.
 			b.put("schema", name, textAt(at, c.Type.String()))
 			value = b.ident(name)
@@ -139,17 +135,17 @@ func (b *rowBuilder) project() {
 			b.row = b.row.With("sql", b.inOrder(b.row.Get("sql")))
 		}
 		b.add("columns", b.typed(func(name string) bool {
-			return stored != nil && !hasFold(stored, name) ||
-				b.Kind == sqlparse.NamedFlow && b.Query.Names != nil && !hasFold(b.Query.Names, name)
+			return stored != nil && !schema.HasName(stored, name) ||
+				b.Kind == sqlparse.NamedFlow && b.Query.Names != nil && !schema.HasName(b.Query.Names, name)
 		})...)
 		var names []string
 		for _, c := range b.listed() {
 			names = append(names, c.Name.Text)
 		}
-		if i := slices.IndexFunc(stored, func(name string) bool { return !hasFold(names, name) }); i >= 0 {
+		if i := slices.IndexFunc(stored, func(name string) bool { return !schema.HasName(names, name) }); i >= 0 {
 			b.fail(b.Changes.Stored.Items[i].At, "%s is not in the column list of %s", stored[i], b.table.Name)
 		}
-		if i := slices.IndexFunc(excepted, func(name string) bool { return hasFold(names, name) }); i >= 0 {
+		if i := slices.IndexFunc(excepted, func(name string) bool { return schema.HasName(names, name) }); i >= 0 {
 			b.fail(b.row.Get("except_columns").Items[i].At, "%s is in the column list of %s, and COLUMNS leaves it out; remove one of the two",
 				excepted[i], b.table.Name)
 		}
@@ -187,7 +183,7 @@ func (b *rowBuilder) events(stored []string) {
 			term.SQL.Text = b.cast("("+term.SQL.Text+")", b.table.Columns[bound])
 		}
 		switch {
-		case term.Column != "" && !isConverted && (stored == nil || hasFold(stored, term.Column)):
+		case term.Column != "" && !isConverted && (stored == nil || schema.HasName(stored, term.Column)):
 			b.add("sequence_by", textAt(term.SQL.At, term.Column))
 		case term.Column != "" && !isConverted:
 			b.add("columns", term.SQL)
@@ -201,7 +197,7 @@ func (b *rowBuilder) events(stored []string) {
 		return
 	}
 	for _, key := range b.row.Get("cdc_keys").Items {
-		if !hasFold(stored, key.Text) {
+		if !schema.HasName(stored, key.Text) {
 			b.fail(key.At, "%s is one of KEYS, and a key must be stored; list it among the columns", key.Text)
 		}
 	}

@@ -65,7 +65,7 @@ func joinProblems(problems []controltable.Problem) error {
 func (r *run) reportInvalid() []Flow {
 	failed := []Flow{}
 	for _, stream := range r.streams {
-		if !isEnabled(stream) {
+		if !stream.IsEnabled() {
 			r.warn(nil, stream.Name+" is disabled, so it does not run")
 			continue
 		}

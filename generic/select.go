@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"ingest/controltable"
+	"ingest/internal/engine/schema"
 	"ingest/internal/fault"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
@@ -22,7 +23,7 @@ type selection struct {
 	accepted flow.Acceptance
 }
 
-func isEnabled(stream *controltable.Stream) bool { return stream.Enabled == nil || *stream.Enabled }
+func isEnabled(stream *controltable.Stream) bool { return stream.IsEnabled() }
 
 // choose selects a run's flows. If due is set, it says which of the streams that have a schedule may run.
 func choose(g *pipeline.Graph, options SyncOptions, due func(*controltable.Stream) bool) (selection, error) {
@@ -39,7 +40,7 @@ func choose(g *pipeline.Graph, options SyncOptions, due func(*controltable.Strea
 	}
 	named := map[*controltable.Stream]bool{}
 	for _, stream := range s.streams {
-		named[stream] = isEnabled(stream)
+		named[stream] = stream.IsEnabled()
 	}
 	asked := g.Flows(func(f *pipeline.Flow) bool { return named[f.Stream] })
 	if options.Resync && !slices.ContainsFunc(asked, func(f *pipeline.Flow) bool { return f.Load != nil }) {
@@ -108,9 +109,9 @@ func chooseStreams(metadata *controltable.Metadata, options SyncOptions) ([]*con
 	for i := range metadata.Streams {
 		stream := &metadata.Streams[i]
 		names, pipelines = append(names, stream.Name), append(pipelines, stream.Pipeline)
-		isNamed := slices.ContainsFunc(options.Streams, func(name string) bool { return strings.EqualFold(name, stream.Name) })
+		isNamed := schema.HasName(options.Streams, stream.Name)
 		inPipeline := options.Pipeline == "" || strings.EqualFold(options.Pipeline, stream.Pipeline)
-		if inPipeline && (isNamed || len(options.Streams) == 0 && isEnabled(stream)) {
+		if inPipeline && (isNamed || len(options.Streams) == 0 && stream.IsEnabled()) {
 			chosen = append(chosen, stream)
 		} else if isNamed {
 			return nil, fmt.Errorf("%w: %s is in the pipeline %s, not %s", ErrOptions, stream.Name, stream.Pipeline, options.Pipeline)
@@ -121,7 +122,7 @@ func chooseStreams(metadata *controltable.Metadata, options SyncOptions) ([]*con
 			return nil, fmt.Errorf("%w: there is no stream %q%s", ErrOptions, name, fault.DidYouMean(name, names))
 		}
 	}
-	if options.Pipeline != "" && !slices.ContainsFunc(pipelines, func(p string) bool { return strings.EqualFold(p, options.Pipeline) }) {
+	if options.Pipeline != "" && !schema.HasName(pipelines, options.Pipeline) {
 		slices.Sort(pipelines)
 		hint := fault.DidYouMean(options.Pipeline, slices.Compact(pipelines))
 		return nil, fmt.Errorf("%w: there is no pipeline %q%s", ErrOptions, options.Pipeline, hint)

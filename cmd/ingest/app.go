@@ -142,7 +142,11 @@ func (a *app) close() {
 	}
 }
 
-func (a *app) warn(message string) { fmt.Fprintln(a.stderr, "warning:", oneLine(message)) }
+func (a *app) warn(messages ...string) {
+	for _, message := range messages {
+		fmt.Fprintln(a.stderr, "warning:", oneLine(message))
+	}
+}
 
 // refusals prints the mistakes and conflicts in the YAML, and reports whether there were any.
 func (a *app) refusals(report controltable.Report) bool {

@@ -42,9 +42,7 @@ this lake. ingest diff shows what it changes. Deleting the folder ends it.`,
 			} else if err != nil {
 				return err
 			}
-			for _, warning := range warnings {
-				a.warn(warning)
-			}
+			a.warn(warnings...)
 			if asJSON {
 				return printJSON(a.stdout, map[string]any{"branch": dir, "parent": w.Config().Dir, "sample": sample})
 			}

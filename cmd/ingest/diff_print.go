@@ -11,9 +11,7 @@ import (
 )
 
 func (a *app) diffProblems(d *ops.Diff) {
-	for _, message := range d.Untried {
-		a.warn(message)
-	}
+	a.warn(d.Untried...)
 	for _, message := range d.Failures {
 		fmt.Fprintln(a.stderr, "error:", printable(message))
 	}

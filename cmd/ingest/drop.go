@@ -49,9 +49,7 @@ func (a *app) drop(ctx context.Context, name string, yes, wait bool) error {
 	if err != nil {
 		return err
 	}
-	for _, warning := range drop.Warnings {
-		a.warn(warning)
-	}
+	a.warn(drop.Warnings...)
 	var tables []string
 	for _, group := range drop.Groups {
 		tables = append(tables, group.String())
@@ -62,9 +60,7 @@ func (a *app) drop(ctx context.Context, name string, yes, wait bool) error {
 		}
 	}
 	err = drop.Run(ctx, w, env, workspace.Actor(), wait)
-	for _, warning := range drop.Warnings {
-		a.warn(warning)
-	}
+	a.warn(drop.Warnings...)
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 var _ = register(func(a *app) *cobra.Command {
-	var m ops.Maintenance
+	var m workspace.Upkeep
 	var retain string
 	var asJSON bool
 	command := &cobra.Command{
@@ -54,9 +54,9 @@ by themselves when it is due; maintain does it now.`,
 	return command
 })
 
-func (a *app) printMaintained(results []ops.Maintained, asJSON bool) error {
+func (a *app) printMaintained(results []workspace.Maintained, asJSON bool) error {
 	var status error
-	var total ops.Maintained
+	var total workspace.Maintained
 	for _, result := range results {
 		total.Merged += result.Merged
 		total.Deleted += result.Deleted

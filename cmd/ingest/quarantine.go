@@ -163,9 +163,7 @@ func (a *app) quarantineAction(command *cobra.Command, request *quarantine.Reque
 			return err
 		}
 		outcome, err := act(command.Context(), w, *request)
-		for _, warning := range outcome.Warnings {
-			a.warn(warning)
-		}
+		a.warn(outcome.Warnings...)
 		switch {
 		case err != nil:
 		case *asJSON:

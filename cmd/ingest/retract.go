@@ -70,9 +70,7 @@ func (a *app) retract(ctx context.Context, r ops.Retraction, asJSON bool) error 
 	if err != nil {
 		return err
 	}
-	for _, warning := range done.Warnings {
-		a.warn(warning)
-	}
+	a.warn(done.Warnings...)
 	if asJSON {
 		return printJSON(a.stdout, done)
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"ingest/internal/engine/schema"
 	"ingest/internal/ops"
 	"ingest/internal/pipeline"
 	"ingest/internal/workspace/health"
@@ -74,9 +75,7 @@ func streamFilter(g *pipeline.Graph, names []string) (func(string) bool, error) 
 			return nil, ops.UnknownStream(g, name)
 		}
 	}
-	return func(stream string) bool {
-		return len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, stream) })
-	}, nil
+	return func(stream string) bool { return len(names) == 0 || schema.HasName(names, stream) }, nil
 }
 
 func (a *app) printStatus(flows []health.Flow) error {

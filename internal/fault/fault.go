@@ -29,6 +29,18 @@ func mark(err error, transient bool) error {
 	return marked{err, transient}
 }
 
+// Parts returns the errors that one joins, at any depth, or else that one alone. Nil has none.
+func Parts(err error) (parts []error) {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, part := range joined.Unwrap() {
+			parts = append(parts, Parts(part)...)
+		}
+	} else if err != nil {
+		parts = []error{err}
+	}
+	return parts
+}
+
 var transientErrnos = []error{
 	syscall.EAGAIN, syscall.EINTR, syscall.EBUSY, syscall.ESTALE, syscall.EMFILE, syscall.ENFILE,
 	syscall.ETIMEDOUT, syscall.ECONNRESET, syscall.ECONNREFUSED, syscall.ECONNABORTED, syscall.EPIPE,

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"ingest/generic"
+	"ingest/internal/engine/schema"
 	"ingest/internal/fault"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
@@ -57,7 +58,7 @@ func (d *differ) result() (*Diff, error) {
 		return nil, d.lackedKey
 	}
 	for _, name := range d.Ignore {
-		if !isAmong(d.columns, name) && len(d.columns) > 0 {
+		if !schema.HasName(d.columns, name) && len(d.columns) > 0 {
 			known := slices.Compact(slices.Sorted(slices.Values(d.columns)))
 			return nil, fmt.Errorf("%w: there is no column %q to ignore%s", generic.ErrOptions, name, fault.DidYouMean(name, known))
 		}
@@ -107,7 +108,7 @@ func storedTable(ctx context.Context, env *flow.Env, name string) (pipeline.Tabl
 	if i := slices.IndexFunc(groups, func(group lake.Name) bool { return strings.EqualFold(group.String(), name) }); i >= 0 {
 		return (&pipeline.Node{Name: groups[i]}).Target(), nil
 	}
-	hint := fault.DidYouMean(name, env.Graph.TableNames())
+	hint := env.Graph.DidYouMean(name, env.Graph.TableNames())
 	if hint == "" && !strings.Contains(name, ".") {
 		hint = "; name one as layer.table" + fault.DidYouMean("silver."+name, env.Graph.TableNames())
 	}

@@ -105,7 +105,7 @@ func (d *branchDiffer) choose(ctx context.Context) (func(pipeline.Table) bool, e
 	for _, name := range d.Names {
 		flows := d.env.Graph.FlowsOf(name)
 		for _, f := range flows {
-			tables = append(tables, tablesOf(f.Node)...)
+			tables = append(tables, f.Node.Tables()...)
 		}
 		if len(flows) == 0 {
 			table, err := storedTable(ctx, d.env, name)
@@ -116,13 +116,6 @@ func (d *branchDiffer) choose(ctx context.Context) (func(pipeline.Table) bool, e
 		}
 	}
 	return func(table pipeline.Table) bool { return len(d.Names) == 0 || slices.Contains(tables, table) }, nil
-}
-
-func tablesOf(node *pipeline.Node) []pipeline.Table {
-	if rejected, ok := node.Rejected(); ok {
-		return []pipeline.Table{node.Target(), rejected}
-	}
-	return []pipeline.Table{node.Target()}
 }
 
 // startBaseline builds, on a branch's sample, the parent's form of each table that follows from it.
@@ -150,13 +143,13 @@ func (d *branchDiffer) compareNode(ctx context.Context, node *pipeline.Node, cho
 	}
 	failure, err := d.whyNotBuilt(ctx, node, own)
 	if d.unbuilt[node] = failure != ""; err != nil || failure != "" {
-		if slices.ContainsFunc(tablesOf(node), chosen) {
+		if slices.ContainsFunc(node.Tables(), chosen) {
 			d.Failures = append(d.Failures, node.String()+": "+failure)
 		}
 		return err
 	}
 	if own.Batch == 0 {
-		if parents.Has(lake.Target) && slices.ContainsFunc(tablesOf(node), chosen) {
+		if parents.Has(lake.Target) && slices.ContainsFunc(node.Tables(), chosen) {
 			d.Untried = append(d.Untried, node.String()+" now waits for a table that has no data, so its edit is not tried")
 		}
 		return nil
@@ -170,7 +163,7 @@ func (d *branchDiffer) compareNode(ctx context.Context, node *pipeline.Node, cho
 			return err
 		}
 	}
-	for _, table := range slices.DeleteFunc(tablesOf(node), func(table pipeline.Table) bool { return !chosen(table) }) {
+	for _, table := range slices.DeleteFunc(node.Tables(), func(table pipeline.Table) bool { return !chosen(table) }) {
 		before, errBefore := parents.Table(ctx, table.Role)
 		after, errAfter := own.Table(ctx, table.Role)
 		if err := errors.Join(errBefore, errAfter); err != nil {

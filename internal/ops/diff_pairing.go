@@ -3,7 +3,6 @@ package ops
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"ingest/internal/engine/schema"
 	"ingest/internal/lake"
@@ -22,10 +21,6 @@ type pairing struct {
 	hasSums bool
 	// isRenumbered is set if SCD 2 versions start at numbers of arrival, which the two forms may have counted differently.
 	isRenumbered bool
-}
-
-func isAmong(names []string, name string) bool {
-	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
 }
 
 // pairingOf finds a table's keys in its definition, and the columns that differ whenever it is built again.

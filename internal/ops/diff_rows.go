@@ -156,7 +156,7 @@ func (c *rowComparison) chooseColumns(d *TableDiff) {
 			listed.After = is.Type.String()
 		}
 		d.Columns = append(d.Columns, listed)
-		if isAmong(c.ignored, is.Name) && !isAmong(c.keys, is.Name) {
+		if schema.HasName(c.ignored, is.Name) && !schema.HasName(c.keys, is.Name) {
 			d.Ignored = append(d.Ignored, is.Name)
 		} else {
 			c.columns = append(c.columns, c.compared(was, is))
@@ -173,7 +173,7 @@ func (c *rowComparison) compared(was, is schema.Field) comparedColumn {
 	name := "c" + strconv.Itoa(len(c.columns))
 	column := comparedColumn{
 		name: is.Name, before: sqlb.Ident(was.Name), after: sqlb.Ident(is.Name), value: sqlb.Ident(name), shown: sqlb.Ident(name),
-		isKey: isAmong(c.keys, is.Name),
+		isKey: schema.HasName(c.keys, is.Name),
 	}
 	wider, widens := schema.Widen(was.Type, is.Type)
 	both := func(form func(value sqlb.SQL, t schema.Type) sqlb.SQL) {

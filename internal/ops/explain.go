@@ -95,7 +95,7 @@ func (u unknown) Is(target error) bool { return target == controltable.ErrNotFou
 func invalidStream(g *pipeline.Graph, name string) (Explanation, bool) {
 	for _, row := range g.Metadata.Streams {
 		if strings.EqualFold(row.Name, name) {
-			stream := Explanation{Name: row.Name, Template: row.Template, Pipeline: row.Pipeline, Enabled: row.Enabled == nil || *row.Enabled}
+			stream := Explanation{Name: row.Name, Template: row.Template, Pipeline: row.Pipeline, Enabled: row.IsEnabled()}
 			for _, problem := range g.Invalid[row.Name] {
 				stream.note(problem)
 			}

@@ -61,20 +61,14 @@ func isWrittenBy(ctx context.Context, env *flow.Env, group lake.Name, stream str
 	return wrote
 }
 
-// Maintenance says what to maintain, and Maintained what was done to one table.
-type (
-	Maintenance = workspace.Upkeep
-	Maintained  = workspace.Maintained
-)
-
 // Maintain expires, compacts and vacuums groups in a run of its own.
-func Maintain(ctx context.Context, w *generic.Workspace, env *flow.Env, options Maintenance) ([]Maintained, error) {
+func Maintain(ctx context.Context, w *generic.Workspace, env *flow.Env, options workspace.Upkeep) ([]workspace.Maintained, error) {
 	run, err := w.StartRun(env, "maintain", workspace.Actor(), true)
 	if err != nil {
 		return nil, err
 	}
 	results, status := w.Maintain(ctx, run, options), eventlog.OK
-	if slices.ContainsFunc(results, func(result Maintained) bool { return result.Err != nil }) {
+	if slices.ContainsFunc(results, func(result workspace.Maintained) bool { return result.Err != nil }) {
 		status = eventlog.Failed
 	}
 	return results, run.Finish(status)

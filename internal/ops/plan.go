@@ -230,7 +230,7 @@ func (p *planner) table(ctx context.Context, f *pipeline.Flow, action string, cl
 	for inputs := slices.Clone(f.Reads); len(inputs) > 0 && err == nil; inputs = inputs[1:] {
 		switch node := inputs[0]; {
 		case seen[node]:
-		case isStored(node.Flows[0]):
+		case node.IsStored():
 			var input lake.Pin
 			input, err = p.size(ctx, node)
 			t.InputRows += input.Rows
@@ -243,7 +243,7 @@ func (p *planner) table(ctx context.Context, f *pipeline.Flow, action string, cl
 }
 
 func (p *planner) size(ctx context.Context, node *pipeline.Node) (lake.Pin, error) {
-	if !isStored(node.Flows[0]) {
+	if !node.IsStored() {
 		return lake.Pin{}, nil
 	}
 	head, err := p.env.Head(ctx, node)

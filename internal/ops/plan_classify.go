@@ -19,8 +19,6 @@ type step struct {
 	fields    []controltable.Difference
 }
 
-func isStored(f *pipeline.Flow) bool { return f.Kind != templates.View && f.Kind != templates.Deliver }
-
 func isView(f *pipeline.Flow) bool {
 	return f.Kind == templates.View || f.Kind == templates.Materialize
 }

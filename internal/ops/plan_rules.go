@@ -130,7 +130,7 @@ func noteOnErrors(ctx context.Context, session *lake.Session, verdict *rules.Ver
 	if verdict.Cause == "" || verdict.Quarantined == 0 {
 		return "", nil
 	}
-	n, err := engine.Count(ctx, session, rejectedFor(verdict, rules.ExpressionError))
+	n, err := engine.Count(ctx, session, sqlb.Where(verdict.Rejected, rules.Broke(rules.ExpressionError)))
 	if err != nil || n == 0 {
 		return "", err
 	}
@@ -138,18 +138,11 @@ func noteOnErrors(ctx context.Context, session *lake.Session, verdict *rules.Ver
 		n, verdict.Read, rules.ExpressionError, verdict.Cause), nil
 }
 
-func rejectedFor(verdict *rules.Verdict, reason string) sqlb.SQL {
-	return sqlb.F("SELECT * FROM ($1) AS judged WHERE $2", verdict.Rejected,
-		sqlb.Contains(sqlb.Ident(schema.FailedRules), sqlb.String(reason)))
-}
-
 // input returns all the rows that the flow would take if it started again.
 func (p *planner) input(ctx context.Context, session *lake.Session, f *pipeline.Flow) (in rules.Input, err error) {
 	in = rules.Input{Name: f.Node.Name.Table, Resolve: p.env.Resolver(ctx, session)}
 	if f.Query != nil {
-		if in.Rows, err = f.Query.Bind(in.Resolve); err == nil {
-			in.Columns, err = session.Describe(ctx, in.Rows)
-		}
+		in.Rows, in.Columns, err = p.env.Query(ctx, session, f)
 		return in, err
 	}
 	table, err := p.env.Table(ctx, f.From)
@@ -169,8 +162,8 @@ func examples(ctx context.Context, session *lake.Session, verdict *rules.Verdict
 		return !f.Meta || slices.Contains([]string{schema.SourceFile, schema.Topic, schema.Partition, schema.Offset}, f.Name)
 	}).Names()
 	rows, err := session.Rows(ctx, sqlb.F("SELECT substring($1, 1, $2) FROM ($3) AS rejected LIMIT $4",
-		sqlb.JSON(sqlb.Struct(shown, sqlb.Each(shown, sqlb.Ident))), sqlb.Int(longestExample), rejectedFor(verdict, rule),
-		sqlb.Int(mostExamples)))
+		sqlb.JSON(sqlb.Struct(shown, sqlb.Each(shown, sqlb.Ident))), sqlb.Int(longestExample),
+		sqlb.Where(verdict.Rejected, rules.Broke(rule)), sqlb.Int(mostExamples)))
 	texts := make([]string, len(rows))
 	for i, row := range rows {
 		texts[i] = row[0].String

@@ -25,7 +25,7 @@ type testMistake struct{ error }
 func (r *rehearsal) compare(ctx context.Context, expected *testRows, outcomes []generic.Flow) error {
 	s := r.env.LocalSession()
 	defer s.Close()
-	query, columns, err := r.query(ctx, s, expected.table)
+	query, columns, err := r.env.Rows(ctx, s, expected.table)
 	_, isUnbuilt := errors.AsType[flow.Waiting](err)
 	if isUnbuilt && !hadItsTurn(expected.table.Node, outcomes) {
 		return errors.New("it was never built, so there is nothing to compare; give rows, or a `schema`, for each table that it reads")
@@ -63,23 +63,6 @@ func hadItsTurn(node *pipeline.Node, outcomes []generic.Flow) bool {
 		isStopped := outcome.Status == generic.Failed || outcome.Status == generic.Skipped
 		return outcome.Target == node.String() && (isStopped || outcome.Status == generic.OK && node.IsStored())
 	})
-}
-
-func (r *rehearsal) query(ctx context.Context, s *lake.Session, of pipeline.Table) (sqlb.SQL, schema.Schema, error) {
-	if view := of.Node.View(); view != nil {
-		query, err := view.Query.Bind(r.env.Resolver(ctx, s))
-		if err != nil {
-			return query, nil, err
-		}
-		columns, err := s.Describe(ctx, query)
-		return query, columns, err
-	}
-	table, err := r.env.Table(ctx, of)
-	if err != nil {
-		return sqlb.SQL{}, nil, err
-	}
-	query, err := table.Query(ctx, s)
-	return query, table.Schema, err
 }
 
 // namedColumns returns the table's columns that the rows name, or all if they name none.

@@ -12,7 +12,6 @@ import (
 
 	"ingest/internal/engine/schema"
 	"ingest/internal/fault"
-	"ingest/internal/lake"
 	"ingest/internal/metadata"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/rules"
@@ -134,10 +133,8 @@ func findTable(g *pipeline.Graph, name string, orStream bool) (pipeline.Table, e
 		return table, nil
 	}
 	_, bare, _ := strings.Cut(name, ".")
-	for stream, problems := range g.Invalid {
-		if len(problems) > 0 && (strings.EqualFold(stream, name) || strings.EqualFold(stream, bare)) {
-			return pipeline.Table{}, fmt.Errorf("its stream is invalid: %w", problems[0])
-		}
+	if err := cmp.Or(g.WhyInvalid(name), g.WhyInvalid(bare)); err != nil {
+		return pipeline.Table{}, fmt.Errorf("its stream is invalid: %w", err)
 	}
 	known, what := g.TableNames(), "table"
 	if orStream {
@@ -146,12 +143,7 @@ func findTable(g *pipeline.Graph, name string, orStream bool) (pipeline.Table, e
 			known = append(known, f.Step)
 		}
 	}
-	hint := fault.DidYouMean(name, known)
-	for _, layer := range []string{lake.Bronze, lake.Gold, lake.Silver} {
-		if other, found := g.Find(layer + "." + name); found {
-			hint = fmt.Sprintf("; did you mean %q?", other.String())
-		}
-	}
+	hint := g.DidYouMean(name, known)
 	if strings.HasPrefix(name, "sink.") {
 		hint = "; a test delivers to no sink, so name the table that it reads"
 	}
@@ -229,7 +221,7 @@ func (r route) expectStop(g *pipeline.Graph, name string) error {
 	owners := g.Flows(func(f *pipeline.Flow) bool {
 		stoppers := stoppersOf(f)
 		known = append(known, stoppers...)
-		return hasName(stoppers, name)
+		return schema.HasName(stoppers, name)
 	})
 	slices.Sort(known)
 	problem := fmt.Errorf("no rule or check with the action fail is named %q%s", name, fault.DidYouMean(name, slices.Compact(known)))

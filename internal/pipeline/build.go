@@ -11,7 +11,6 @@ import (
 
 	"ingest/controltable"
 	"ingest/internal/engine/sqlparse"
-	"ingest/internal/fault"
 	"ingest/internal/lake"
 	"ingest/internal/metadata/secret"
 	"ingest/templates"
@@ -215,12 +214,7 @@ func (g *Graph) readAll(flow *Flow, field string, refs []sqlparse.TableRef) {
 func (g *Graph) findFor(flow *Flow, field, name string) Table {
 	table, ok := g.Find(name)
 	if !ok || table.Node.Kind == templates.Deliver {
-		hint := fault.DidYouMean(name, g.TableNames())
-		for _, layer := range []string{lake.Bronze, lake.Gold, lake.Silver} {
-			if other, ok := g.Find(layer + "." + name); ok {
-				hint = fmt.Sprintf("; did you mean %q?", other.String())
-			}
-		}
+		hint := g.DidYouMean(name, g.TableNames())
 		if heir := successorOf(g.Metadata, name[strings.IndexByte(name, '.')+1:], nil); heir != nil {
 			hint = fmt.Sprintf("; %s was renamed to %s", heir.RenamedFrom, heir.Name)
 		}

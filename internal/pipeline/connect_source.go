@@ -7,6 +7,7 @@ import (
 
 	"ingest/controltable"
 	"ingest/internal/decode"
+	"ingest/internal/fault"
 	"ingest/internal/metadata"
 	"ingest/internal/metadata/secret"
 	"ingest/sources"
@@ -177,21 +178,15 @@ func decodeOptions(values metadata.Options, vault *secret.Vault, structs ...any)
 }
 
 // fieldErrors splits an error into its parts, placing each at its option, or else at a field.
-func fieldErrors(field string, err error) []FieldError {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok {
-		var problems []FieldError
-		for _, part := range joined.Unwrap() {
-			problems = append(problems, fieldErrors(field, part)...)
+func fieldErrors(field string, err error) (problems []FieldError) {
+	for _, part := range fault.Parts(err) {
+		if problem, ok := errors.AsType[metadata.OptionError](part); ok {
+			problems = append(problems, FieldError{"options." + problem.Name, errors.New(problem.Message)})
+		} else {
+			problems = append(problems, FieldError{field, part})
 		}
-		return problems
 	}
-	if problem, ok := errors.AsType[metadata.OptionError](err); ok {
-		return []FieldError{{"options." + problem.Name, errors.New(problem.Message)}}
-	}
-	if err != nil {
-		return []FieldError{{field, err}}
-	}
-	return nil
+	return problems
 }
 
 // JoinFieldErrors makes one error of problems, or nil of none.

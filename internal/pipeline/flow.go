@@ -82,7 +82,7 @@ func (f *Flow) IsEnabled() bool {
 }
 
 // IsSwitchedOn reports whether the flow's stream is enabled.
-func (f *Flow) IsSwitchedOn() bool { return f.Definition.Enabled == nil || *f.Definition.Enabled }
+func (f *Flow) IsSwitchedOn() bool { return f.Definition.IsEnabled() }
 
 // IsRemote reports whether the flow's source may be a server.
 func (f *Flow) IsRemote() bool {

@@ -1,10 +1,13 @@
 package pipeline
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
 	"ingest/controltable"
+	"ingest/internal/fault"
+	"ingest/internal/lake"
 	"ingest/templates"
 )
 
@@ -41,6 +44,24 @@ func (g *Graph) TableNames() []string {
 	}
 	slices.Sort(names)
 	return names
+}
+
+// DidYouMean is the end of a message about a name that no table has: that name with a layer, else the nearest known one.
+func (g *Graph) DidYouMean(name string, known []string) string {
+	for _, layer := range []string{lake.Silver, lake.Gold, lake.Bronze} {
+		if table, ok := g.Find(layer + "." + name); ok {
+			return fmt.Sprintf("; did you mean %q?", table.String())
+		}
+	}
+	return fault.DidYouMean(name, known)
+}
+
+// WhyInvalid returns the first problem of a stream that could not be expanded, or nil for any other name.
+func (g *Graph) WhyInvalid(name string) error {
+	if stream := g.Metadata.Find(name); stream != nil && len(g.Invalid[stream.Name]) > 0 {
+		return g.Invalid[stream.Name][0]
+	}
+	return nil
 }
 
 // Flows returns the flows that keep accepts, in the graph's order.
@@ -88,7 +109,7 @@ func (g *Graph) Following(flows []*Flow, follows func(*Flow) bool) []*Flow {
 func (g *Graph) Problems() []controltable.Problem {
 	problems := slices.Clone(g.Metadata.Problems)
 	for _, stream := range g.Metadata.Streams {
-		if stream.Enabled == nil || *stream.Enabled {
+		if stream.IsEnabled() {
 			problems = append(problems, g.Invalid[stream.Name]...)
 		}
 	}

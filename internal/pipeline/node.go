@@ -50,6 +50,14 @@ func (t Table) String() string {
 // Target is the table that the node's flows write.
 func (n *Node) Target() Table { return Table{n, lake.Target} }
 
+// Tables returns the node's target, and its quarantine if it can have one.
+func (n *Node) Tables() []Table {
+	if rejected, ok := n.Rejected(); ok {
+		return []Table{n.Target(), rejected}
+	}
+	return []Table{n.Target()}
+}
+
 // Rejected is the node's table in the quarantine layer, if it can have one.
 func (n *Node) Rejected() (Table, bool) {
 	if n.Kind == templates.Load {

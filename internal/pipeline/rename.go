@@ -41,7 +41,7 @@ func isSucceeded(metadata *controltable.Metadata, stream *controltable.Stream) b
 // successorOf returns an enabled stream, other than one, that says it was renamed from a name.
 func successorOf(metadata *controltable.Metadata, name string, except *controltable.Stream) *controltable.Stream {
 	for i := range metadata.Streams {
-		if s := &metadata.Streams[i]; s != except && strings.EqualFold(s.RenamedFrom, name) && (s.Enabled == nil || *s.Enabled) {
+		if s := &metadata.Streams[i]; s != except && strings.EqualFold(s.RenamedFrom, name) && s.IsEnabled() {
 			return s
 		}
 	}

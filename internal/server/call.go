@@ -96,7 +96,7 @@ func (c *call) enter(principal access.Principal, least access.Role) error {
 	if c.r.Method != http.MethodGet { // a change is judged by the streams as they are
 		env = exact
 	}
-	c.env, c.scope = env.Over(env.Graph), access.NewScope(env.Graph, principal)
+	c.env, c.scope = env.Fresh(), access.NewScope(env.Graph, principal)
 	if role := c.scope.Highest(); role < least {
 		return refuse(http.StatusForbidden, "this takes the role %s, and %s is a %s", least, principal.Name, role)
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"ingest/controltable"
+	"ingest/internal/fault"
 	"ingest/internal/ops/access"
 	"ingest/internal/pipeline/flow"
 )
@@ -128,12 +129,10 @@ func (c *call) checkUnclaimed(p *proposal) error {
 }
 
 func problemsIn(err error) (problems []controltable.Problem) {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok {
-		for _, part := range joined.Unwrap() {
-			problems = append(problems, problemsIn(part)...)
+	for _, part := range fault.Parts(err) {
+		if problem, ok := errors.AsType[controltable.Problem](part); ok {
+			problems = append(problems, problem)
 		}
-	} else if problem, ok := errors.AsType[controltable.Problem](err); ok {
-		problems = append(problems, problem)
 	}
 	return problems
 }

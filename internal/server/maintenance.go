@@ -7,6 +7,7 @@ import (
 
 	"ingest/internal/fault"
 	"ingest/internal/ops"
+	"ingest/internal/workspace"
 )
 
 const upkeepPace = time.Hour
@@ -30,7 +31,7 @@ func (s *service) maintain(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	due := ops.Maintenance{Groups: groups, Retain: s.Retain, ByStream: true, OnlyDue: true, Wait: true}
+	due := workspace.Upkeep{Groups: groups, Retain: s.Retain, ByStream: true, OnlyDue: true, Wait: true}
 	results, err := ops.Maintain(ctx, s.Workspace, env, due)
 	for _, result := range results {
 		if result.Err != nil {

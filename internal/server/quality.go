@@ -125,8 +125,6 @@ func historiesOf(runs []eventlog.FlowRun) map[string][]pastRun {
 // ruleKey is a table, a stream and a rule's name.
 type ruleKey [3]string
 
-var builtInReasons = []string{rules.Malformed, rules.ExpressionError, rules.NullKey, rules.NullSequence, rules.TooLate}
-
 // rulePoints returns each rule's runs, and its last action.
 func (c *call) rulePoints(runs []eventlog.RuleRun, histories map[string][]pastRun) (map[ruleKey][]point, map[ruleKey]string) {
 	points, actions, reasons := map[ruleKey][]point{}, map[ruleKey]string{}, map[ruleKey]map[string]int64{}
@@ -137,7 +135,7 @@ func (c *call) rulePoints(runs []eventlog.RuleRun, histories map[string][]pastRu
 		reasons[key][runID] = rows
 	}
 	for _, run := range runs {
-		if key := (ruleKey{run.Target, run.Stream, run.Name}); slices.Contains(builtInReasons, run.Name) {
+		if key := (ruleKey{run.Target, run.Stream, run.Name}); slices.Contains(rules.BuiltInReasons, run.Name) {
 			noteReason(key, run.RunID, run.Failed)
 		} else if checked := run.Passed + run.Failed; checked > 0 {
 			points[key] = append(points[key], point{Time: run.Started, Runs: 1, Checked: checked, Failed: run.Failed, replaced: run.Replaced})
@@ -170,7 +168,7 @@ func isRefined(bronze *pipeline.Node) bool {
 func (c *call) ruleQuality(since time.Time, histories map[string][]pastRun) ([]ruleQuality, error) {
 	runs, err := c.events.RuleRuns(c.ctx, since)
 	points, actions := c.rulePoints(runs, histories)
-	rules := []ruleQuality{}
+	found := []ruleQuality{}
 	for key, history := range points {
 		table, granted := c.scope.Find(key[0])
 		if !granted {
@@ -180,7 +178,7 @@ func (c *call) ruleQuality(since time.Time, histories map[string][]pastRun) ([]r
 		if rule.Total.Checked == 0 { // the table was rebuilt without it
 			continue
 		}
-		rule.BuiltIn = slices.Contains(builtInReasons, rule.Name)
+		rule.BuiltIn = slices.Contains(rules.BuiltInReasons, rule.Name)
 		if f := catalog.Flow(c.env.Graph, rule.Stream, rule.Table); f != nil {
 			for _, declared := range f.Definition.Expectations {
 				if declared.Name == rule.Name {
@@ -191,13 +189,13 @@ func (c *call) ruleQuality(since time.Time, histories map[string][]pastRun) ([]r
 		if rejected, ok := table.Node.Rejected(); ok && c.scope.Sees(rejected) {
 			rule.Quarantine = rejected.String()
 		}
-		rules = append(rules, rule)
+		found = append(found, rule)
 	}
 	rate := func(r ruleQuality) float64 { return float64(r.Total.Failed) / float64(r.Total.Checked) }
-	slices.SortFunc(rules, func(a, b ruleQuality) int {
+	slices.SortFunc(found, func(a, b ruleQuality) int {
 		return cmp.Or(cmp.Compare(rate(b), rate(a)), cmp.Compare(a.Table, b.Table), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Stream, b.Stream))
 	})
-	return rules, err
+	return found, err
 }
 
 func (c *call) tableQuality(histories map[string][]pastRun) ([]tableQuality, error) {

@@ -40,7 +40,7 @@ func perform(ctx context.Context, w *generic.Workspace, step Step) error {
 		if err != nil {
 			return err
 		}
-		results, err := ops.Maintain(ctx, w, env, ops.Maintenance{Groups: groups})
+		results, err := ops.Maintain(ctx, w, env, workspace.Upkeep{Groups: groups})
 		for _, result := range results {
 			err = errors.Join(err, result.Err)
 		}

@@ -114,6 +114,11 @@ func (s Schema) Find(name string) (Field, bool) {
 // Has reports whether a field exists, ignoring case.
 func (s Schema) Has(name string) bool { return s.Index(name) >= 0 }
 
+// HasName reports whether a name is among some, ignoring case.
+func HasName(names []string, name string) bool {
+	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
+}
+
 // Names lists the fields' names.
 func (s Schema) Names() []string {
 	names := make([]string, len(s))

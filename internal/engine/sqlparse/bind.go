@@ -80,7 +80,7 @@ func (c *checked) addReference(start int, aliased bool) error {
 	switch {
 	case c.referenceAt(start) != nil: // DuckDB copies some parts of the tree, such as a named window
 		return nil
-	case len(parts) == 2 && strings.EqualFold(parts[0], Live) && c.lenient:
+	case len(parts) == 2 && strings.EqualFold(parts[0], liveSchema) && c.lenient:
 		return c.errorAt(start, liveHint)
 	case len(parts) <= 2 && !looksLikeFile(parts):
 	case c.lenient:

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"ingest/internal/engine/schema"
 )
 
 const declaredOnly = "a stream's SQL reads declared tables only; to bring in a file, add a stream with it as the source"
@@ -133,7 +135,7 @@ func (c *checked) noteVolatile(reason string) {
 }
 
 func (c *checked) noteColumn(name string) {
-	if name != "" && !slices.ContainsFunc(c.columns, func(seen string) bool { return strings.EqualFold(seen, name) }) {
+	if name != "" && !schema.HasName(c.columns, name) {
 		c.columns = append(c.columns, name)
 	}
 }

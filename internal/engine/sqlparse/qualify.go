@@ -7,8 +7,8 @@ import (
 	"ingest/internal/engine/sqlb"
 )
 
-// Live is the schema of Lakeflow's older pipelines. LIVE.x means what x alone does, but no WITH query hides it.
-const Live = "live"
+// liveSchema is the schema of Lakeflow's older pipelines. LIVE.x means what x alone does, but no WITH query hides it.
+const liveSchema = "live"
 
 // WithFullNames returns the text with the full name in place of each bare or LIVE one.
 // tableOf gives layer.table, or a named view's own name, or "" for a name that means nothing.
@@ -19,7 +19,7 @@ func (c *checked) WithFullNames(tableOf func(name string) string) string {
 	}
 	var changes []change
 	for _, ref := range c.refs {
-		if ref.Layer != "" && ref.Layer != Live {
+		if ref.Layer != "" && ref.Layer != liveSchema {
 			continue
 		}
 		layer, table, isStored := strings.Cut(tableOf(ref.Name), ".")
@@ -36,7 +36,7 @@ func (c *checked) WithFullNames(tableOf func(name string) string) string {
 			text = layer + "." + sqlb.Ident(table).In(c.dialect) + " AS " + text
 		}
 		changes = append(changes, change{ref.name, text})
-		for _, start := range c.qualifiers(Live, ref.Name) {
+		for _, start := range c.qualifiers(liveSchema, ref.Name) {
 			changes = append(changes, change{span{start, start + 2}, ""})
 		}
 	}

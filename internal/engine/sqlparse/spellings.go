@@ -110,7 +110,7 @@ func (f *fragment) nestedStar(star int) {
 	for f.tokens.at(start-1).is(".") && f.tokens.at(start-2).isName() {
 		start -= 2
 	}
-	if start == star-4 && (f.tokens[start].is(layers...) || f.tokens[start].is(Live)) {
+	if start == star-4 && (f.tokens[start].is(layers...) || f.tokens[start].is(liveSchema)) {
 		f.replace(span{start, star - 1}, f.out[star-2])
 	} else {
 		f.replace(span{start, star + 1}, "unnest("+f.of(span{start, star - 1})+")")

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"ingest/controltable"
+	"ingest/internal/engine/schema"
 	"ingest/internal/pipeline"
 	"ingest/templates"
 )
@@ -65,7 +66,7 @@ func (s *Scope) roleIn(grant controltable.Grant) Role {
 
 func coversRow(grant controltable.Grant, row *controltable.Stream) bool {
 	return grant.Pipeline != "" && strings.EqualFold(grant.Pipeline, row.Pipeline) ||
-		grant.Tag != "" && slices.ContainsFunc(row.Tags, func(tag string) bool { return strings.EqualFold(tag, grant.Tag) })
+		grant.Tag != "" && schema.HasName(row.Tags, grant.Tag)
 }
 
 // Highest is the principal's role in the best case.
@@ -120,14 +121,9 @@ func (s *Scope) Find(name string) (pipeline.Table, bool) {
 // Tables returns all that the principal may see, each quarantine after its table.
 func (s *Scope) Tables() (tables []pipeline.Table) {
 	for _, node := range s.Graph.Nodes {
-		if s.Sees(node.Target()) {
-			tables = append(tables, node.Target())
-		}
-		if rejected, ok := node.Rejected(); ok && s.Sees(rejected) {
-			tables = append(tables, rejected)
-		}
+		tables = append(tables, node.Tables()...)
 	}
-	return tables
+	return slices.DeleteFunc(tables, func(table pipeline.Table) bool { return !s.Sees(table) })
 }
 
 // Hidden stands for the name of a table outside the scope.

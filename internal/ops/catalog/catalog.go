@@ -50,8 +50,8 @@ func (c *Catalog) Resolve(ctx context.Context, name string) (Subject, error) {
 	if tables := c.tablesNamed(name); len(tables) > 0 {
 		return Subject{Name: name, Tables: tables}, nil
 	}
-	if row := c.env.Graph.Metadata.Find(name); row != nil && c.scope.IsAdmin() && len(c.env.Graph.Invalid[row.Name]) > 0 {
-		return Subject{}, c.env.Graph.Invalid[row.Name][0]
+	if err := c.env.Graph.WhyInvalid(name); err != nil && c.scope.IsAdmin() {
+		return Subject{}, err
 	}
 	// A column's name may have dots of its own, so the table is the first one or two parts.
 	parts := strings.SplitN(name, ".", 3)

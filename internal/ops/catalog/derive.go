@@ -185,9 +185,7 @@ func copies(item *sqlparse.Item, name string) bool {
 
 // keyed leaves out the columns that CDC does not store, and adds the bounds of SCD 2's versions.
 func keyed(f *pipeline.Flow, d derivation) []made {
-	columns := slices.DeleteFunc(slices.Clone(d.written), func(m made) bool {
-		return slices.ContainsFunc(f.Definition.ExceptColumns, func(name string) bool { return strings.EqualFold(name, m.Name) })
-	})
+	columns := slices.DeleteFunc(slices.Clone(d.written), func(m made) bool { return schema.HasName(f.Definition.ExceptColumns, m.Name) })
 	if f.Definition.SCDType != 2 {
 		return columns
 	}

@@ -17,11 +17,10 @@ import (
 // checkColumns returns the list of the columns that a flow now stores. Its error is Outdated if the flow's rows have others:
 // each column would then be NULL in a part of the table. The warning is about columns that an edit added.
 func checkColumns(ctx context.Context, f *pipeline.Flow, tx *lake.Tx, verdict *rules.Verdict) (list, warning string, err error) {
-	among := func(names []string, column schema.Field) bool {
-		return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, column.Name) })
-	}
 	merge := f.Refine.Merge
-	isStored := func(c schema.Field) bool { return !among(merge.ExceptColumns, c) || among(merge.Keys, c) }
+	isStored := func(c schema.Field) bool {
+		return !schema.HasName(merge.ExceptColumns, c.Name) || schema.HasName(merge.Keys, c.Name)
+	}
 	list = pipeline.ListColumns(verdict.Columns.Where(isStored))
 	progress := tx.Flows[f.ID()]
 	was, isKnown := progress.Shape[pipeline.ColumnsKey]
@@ -34,7 +33,8 @@ func checkColumns(ctx context.Context, f *pipeline.Flow, tx *lake.Tx, verdict *r
 			return "", "", err
 		}
 		added := slices.Concat(merge.Keys, []string{cdc.StartAt, cdc.EndAt})
-		was = pipeline.ListColumns(target.Schema.Where(func(c schema.Field) bool { return !among(added, c) || verdict.Columns.Has(c.Name) }))
+		isOwn := func(c schema.Field) bool { return !schema.HasName(added, c.Name) || verdict.Columns.Has(c.Name) }
+		was = pipeline.ListColumns(target.Schema.Where(isOwn))
 	}
 	if outdated := pipeline.Classify(f, pipeline.Shape{pipeline.ColumnsKey: was}, pipeline.Shape{pipeline.ColumnsKey: list}); outdated != nil {
 		return "", "", cmp.Or(checkRemoved(f, pipeline.ColumnsMissing(was, list)), error(outdated))

@@ -73,7 +73,7 @@ func keeps(t, promised schema.Type) bool {
 func checkRemoved(f *pipeline.Flow, removed []string) error {
 	var faults []string
 	for _, name := range slices.Sorted(maps.Keys(f.Definition.Contract)) {
-		if len(f.Node.Flows) == 1 && slices.ContainsFunc(removed, func(gone string) bool { return strings.EqualFold(gone, name) }) {
+		if len(f.Node.Flows) == 1 && schema.HasName(removed, name) {
 			faults = append(faults, "it would have no column "+name)
 		}
 	}

@@ -14,8 +14,8 @@ import (
 	"ingest/internal/pipeline/rules"
 )
 
-// CheckFailure is the error of a batch that a check holds back. Its first line quotes no data.
-type CheckFailure struct {
+// checkFailure is the error of a batch that a check holds back. Its first line quotes no data.
+type checkFailure struct {
 	Check *pipeline.Check
 	// Flow is the one whose batch is held.
 	Flow *pipeline.Flow
@@ -24,7 +24,7 @@ type CheckFailure struct {
 	isReplay, isRefresh bool
 }
 
-func (f CheckFailure) Error() string {
+func (f checkFailure) Error() string {
 	remedy := "Later data or a retraction may cure it; to let it through once, run: ingest sync " + f.Flow.Name
 	if f.isRefresh {
 		remedy += " --full-refresh"
@@ -158,7 +158,7 @@ func (g *Gate) judge(ctx context.Context, node *pipeline.Node) (isComplete bool,
 	return isComplete, errors.Join(failures...)
 }
 
-// decide adds a finding to a flow's report, and returns the CheckFailure if it holds the batch back.
+// decide adds a finding to a flow's report, and returns the checkFailure if it holds the batch back.
 func (g *Gate) decide(check *pipeline.Check, writer *pipeline.Flow, finding Finding) (failure error) {
 	report := g.Reports[writer]
 	result := rules.CheckResult{
@@ -180,7 +180,7 @@ func (g *Gate) decide(check *pipeline.Check, writer *pipeline.Flow, finding Find
 		result.Status, result.AcceptedBy = rules.CheckAccepted, g.Accepted.By
 		report.warn(fmt.Sprintf("the check %s failed: %s; %s accepted that for %s", check.Name, finding.Summary, g.Accepted.By, writer.Node))
 	default:
-		failure = CheckFailure{check, writer, finding, report.Technique == replayed, g.Tx.IsReset()}
+		failure = checkFailure{check, writer, finding, report.Technique == replayed, g.Tx.IsReset()}
 	}
 	report.Checks = append(report.Checks, result)
 	return failure

@@ -9,6 +9,7 @@ import (
 
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
+	"ingest/internal/fault"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/rules"
@@ -79,16 +80,12 @@ type probe struct {
 	tried    map[*pipeline.Flow]bool
 }
 
-func problemsOf(f *pipeline.Flow, err error) []pipeline.Problem {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok {
-		var problems []pipeline.Problem
-		for _, part := range joined.Unwrap() {
-			problems = append(problems, problemsOf(f, part)...)
-		}
-		return problems
+func problemsOf(f *pipeline.Flow, err error) (problems []pipeline.Problem) {
+	for _, part := range fault.Parts(err) {
+		cause, _ := errors.AsType[rules.Error](part)
+		problems = append(problems, pipeline.Problem{Place: f.Problem(cause.Field, part.Error()).Place, Stream: f.Name, Message: part.Error()})
 	}
-	cause, _ := errors.AsType[rules.Error](err)
-	return []pipeline.Problem{{Place: f.Problem(cause.Field, err.Error()).Place, Stream: f.Name, Message: err.Error()}}
+	return problems
 }
 
 func (p *probe) warn(f *pipeline.Flow, field string, err error) {

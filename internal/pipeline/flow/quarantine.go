@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,10 +51,7 @@ func Quarantined(g *pipeline.Graph, name string) ([]*pipeline.Flow, error) {
 	for _, f := range g.Flows(canReject) {
 		names = append(names, f.Name)
 	}
-	if stream := g.Metadata.Find(name); stream != nil && len(g.Invalid[stream.Name]) > 0 {
-		return nil, g.Invalid[stream.Name][0]
-	}
-	return nil, fmt.Errorf("%w: %q%s", ErrNoQuarantine, name, fault.DidYouMean(name, slices.Compact(names)))
+	return nil, cmp.Or(g.WhyInvalid(name), fmt.Errorf("%w: %q%s", ErrNoQuarantine, name, fault.DidYouMean(name, slices.Compact(names))))
 }
 
 // DoubtOfRule says that a choice's rule is none of some flows', or is empty. Rows may still have failed one that is gone.
@@ -64,16 +62,11 @@ func (c Choice) DoubtOfRule(flows []*pipeline.Flow) string {
 			known = append(known, rule.Name)
 		}
 	}
-	known = append(known, rules.Malformed, rules.ExpressionError, rules.NullKey, rules.NullSequence, rules.TooLate)
+	known = append(known, rules.BuiltInReasons...)
 	if c.Rule == "" || slices.Contains(known, c.Rule) {
 		return ""
 	}
 	return fmt.Sprintf("%s has no rule %q%s", flows[0].Node, c.Rule, fault.DidYouMean(c.Rule, known))
-}
-
-// failed is the condition for a quarantined row that broke a rule.
-func failed(rule string) sqlb.SQL {
-	return sqlb.Contains(sqlb.Ident(schema.FailedRules), sqlb.String(rule))
 }
 
 // condition returns the SQL that picks a flow's chosen rows.
@@ -87,7 +80,7 @@ func (c Choice) condition(ctx context.Context, env *Env, s *lake.Session, flows 
 		conditions = append(conditions, sqlb.Or(sqlb.Each(flows, func(f *pipeline.Flow) sqlb.SQL { return isFrom(head.Origins, f) })...))
 	}
 	if c.Rule != "" {
-		conditions = append(conditions, failed(c.Rule))
+		conditions = append(conditions, rules.Broke(c.Rule))
 	}
 	if len(c.IDs) > 0 {
 		conditions = append(conditions, sqlb.F("$1 IN ($2)", sqlb.Ident(Arrival.Name), sqlb.List(sqlb.Each(c.IDs, sqlb.Int)...)))
@@ -205,7 +198,7 @@ func Replay(ctx context.Context, env *Env, f *pipeline.Flow, b *Batch, choice Ch
 	if err != nil {
 		return err
 	}
-	condition = sqlb.And(condition, sqlb.F("NOT $1", failed(rules.Malformed)))
+	condition = sqlb.And(condition, sqlb.F("NOT $1", rules.Broke(rules.Malformed)))
 	in, err := r.replayInput(ctx, table, condition)
 	if err != nil {
 		return err

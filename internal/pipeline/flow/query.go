@@ -30,6 +30,23 @@ func (e *Env) rowsOf(ctx context.Context, s *lake.Session, of pipeline.Table) (s
 	return rows, table.Schema, err
 }
 
+// Rows returns all the rows of a table or a named view, and their columns.
+func (e *Env) Rows(ctx context.Context, s *lake.Session, of pipeline.Table) (sqlb.SQL, schema.Schema, error) {
+	view := of.Node.View()
+	if view == nil {
+		return e.rowsOf(ctx, s, of)
+	}
+	if len(view.Problems) > 0 {
+		return sqlb.SQL{}, nil, invalidView(view)
+	}
+	return e.Query(ctx, s, view)
+}
+
+// Query returns a flow's sql over whole tables, and its columns.
+func (e *Env) Query(ctx context.Context, s *lake.Session, f *pipeline.Flow) (sqlb.SQL, schema.Schema, error) {
+	return e.bindQuery(ctx, s, f, func(of pipeline.Table) (sqlb.SQL, schema.Schema, error) { return e.rowsOf(ctx, s, of) })
+}
+
 // ResolverOf binds the names in users' SQL: a named view to its query, and a stored table to what stored gives.
 func (e *Env) ResolverOf(stored func(pipeline.Table) (sqlb.SQL, error)) sqlparse.Resolver {
 	var resolve sqlparse.Resolver

@@ -88,7 +88,7 @@ func (r *refine) checkDeletesOrdered(ctx context.Context, verdict *rules.Verdict
 		return nil
 	}
 	isDelete := sqlb.OneOf(schema.ChangeOp, schema.OpDelete, schema.OpTruncate)
-	lost, err := engine.Count(ctx, r.Session, sqlb.Where(verdict.Rejected, sqlb.And(isDelete, failed(rules.NullSequence))))
+	lost, err := engine.Count(ctx, r.Session, sqlb.Where(verdict.Rejected, sqlb.And(isDelete, rules.Broke(rules.NullSequence))))
 	if lost > 0 {
 		return rules.Error{Field: "sequence_by", Err: fmt.Errorf("%d deletes have no value for sequence_by, so their rows would stay in %s; "+
 			"nothing was written. To go by the source's own order, remove sequence_by and run: ingest sync --full-refresh %s",

@@ -97,7 +97,3 @@ func (j *judge) leavesOut(columns []string) sqlb.SQL {
 	}
 	return sqlb.ContainsAnyName(j.asArrived(schema.ChangeUnchanged), inputs)
 }
-
-func hasName(names []string, name string) bool {
-	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(name, other) })
-}

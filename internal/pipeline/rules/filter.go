@@ -86,7 +86,7 @@ func (j *judge) testsRow(t sqlparse.Test) sqlb.SQL {
 
 // testsNull doubts each test of a value that the row lacks.
 func (j *judge) testsNull(t sqlparse.Test) sqlb.SQL {
-	read := j.in.Columns.Data().Where(func(f schema.Field) bool { return hasName(t.Reads, f.Name) })
+	read := j.in.Columns.Data().Where(func(f schema.Field) bool { return schema.HasName(t.Reads, f.Name) })
 	return sqlb.Or(sqlb.Each(read.Names(), func(name string) sqlb.SQL { return sqlb.F("$1 IS NULL", sqlb.Ident(name)) })...)
 }
 
@@ -146,7 +146,7 @@ func (p *plan) leaving() sqlb.SQL {
 func (p *plan) left() sqlb.SQL {
 	needed := slices.Concat(p.set.merge.Keys, p.sequence(), []string{schema.SourceFile, schema.IngestedAt})
 	columns := sqlb.Each(p.scope(), func(f schema.Field) sqlb.SQL {
-		if f.Meta || hasName(needed, f.Name) {
+		if f.Meta || schema.HasName(needed, f.Name) {
 			return sqlb.Ident(f.Name)
 		}
 		return sqlb.As(sqlb.Null(f.Type), f.Name)

@@ -38,7 +38,7 @@ func (o output) reads() []string {
 
 // uses reports whether an output reads an earlier one. A name that the input has too means the input's column.
 func (j *judge) uses(later, earlier output) bool {
-	return later.input == nil && !earlier.several && !j.in.Columns.Has(earlier.name) && hasName(later.from.Columns(), earlier.name)
+	return later.input == nil && !earlier.several && !j.in.Columns.Has(earlier.name) && schema.HasName(later.from.Columns(), earlier.name)
 }
 
 // inSteps has each output that a later one uses computed in a step of its own, so that it is computed once
@@ -57,7 +57,7 @@ func (j *judge) inSteps(outputs []output, step func(output)) []output {
 // behind returns some outputs, and the earlier ones from which they are computed.
 func (j *judge) behind(names ...string) (found []output) {
 	for _, o := range slices.Backward(j.outputs) {
-		if hasName(names, o.name) || slices.ContainsFunc(found, func(later output) bool { return j.uses(later, o) }) {
+		if schema.HasName(names, o.name) || slices.ContainsFunc(found, func(later output) bool { return j.uses(later, o) }) {
 			found = append(found, o)
 		}
 	}
@@ -151,7 +151,7 @@ func (j *judge) expandPattern(ctx context.Context, c column) ([]output, error) {
 		return j.computed(ctx, c.expression, names...)
 	}
 	var outputs []output
-	for _, f := range j.in.Columns.Where(func(f schema.Field) bool { return hasName(names, f.Name) }) {
+	for _, f := range j.in.Columns.Where(func(f schema.Field) bool { return schema.HasName(names, f.Name) }) {
 		outputs = append(outputs, passOn(f, f.Name))
 	}
 	return outputs, nil

@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"ingest/internal/engine"
+	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/engine/sqlparse"
 	"ingest/internal/lake"
@@ -32,6 +33,14 @@ const (
 	NullSequence    = "null_sequence"
 	TooLate         = "too_late"
 )
+
+// BuiltInReasons lists those reasons.
+var BuiltInReasons = []string{Malformed, ExpressionError, NullKey, NullSequence, TooLate}
+
+// Broke is the condition for a rejected row that broke a rule.
+func Broke(rule string) sqlb.SQL {
+	return sqlb.Contains(sqlb.Ident(schema.FailedRules), sqlb.String(rule))
+}
 
 // Spec is what a flow does to each row, in this order. The texts are SQL.
 type Spec struct {

@@ -39,7 +39,7 @@ func (s *Set) Judge(ctx context.Context, session engine.Session, in Input) (*Ver
 // uses reports whether an expression in a field of the stream names a column.
 func (s *Set) uses(field, column string) bool {
 	return slices.ContainsFunc(s.expressions(), func(e expression) bool {
-		return e.field == field && e.Expr != nil && hasName(e.Columns(), column)
+		return e.field == field && e.Expr != nil && schema.HasName(e.Columns(), column)
 	})
 }
 

@@ -26,11 +26,12 @@ type Untyped struct {
 func (u *Untyped) Table(rows sqlb.SQL, columns schema.Schema) sqlb.SQL {
 	untyped := columns.Where(func(f schema.Field) bool { return f.Type.Kind == schema.Null })
 	for _, f := range untyped {
-		if !hasName(u.seen, f.Name) && slices.ContainsFunc(u.Queries, func(q *sqlparse.Query) bool { return hasName(q.Columns(), f.Name) }) {
+		reads := func(q *sqlparse.Query) bool { return schema.HasName(q.Columns(), f.Name) }
+		if !schema.HasName(u.seen, f.Name) && slices.ContainsFunc(u.Queries, reads) {
 			u.seen = append(u.seen, f.Name)
 		}
 	}
-	untyped = untyped.Where(func(f schema.Field) bool { return hasName(u.Times, f.Name) })
+	untyped = untyped.Where(func(f schema.Field) bool { return schema.HasName(u.Times, f.Name) })
 	if len(untyped) == 0 {
 		return rows
 	}

@@ -131,7 +131,7 @@ func (n *Notifier) Health(ctx context.Context, env *flow.Env, flows []Flow, seen
 // whyOver says why a trouble that Check did not find has ended, or "" if it may stand.
 func whyOver(g *pipeline.Graph, checked []Flow, t eventlog.Trouble) string {
 	stream := g.Metadata.Find(t.Stream)
-	if stream == nil || stream.Enabled != nil && !*stream.Enabled {
+	if stream == nil || !stream.IsEnabled() {
 		return "the stream is disabled or gone"
 	}
 	flows := g.FlowsOf(t.Stream)

@@ -40,7 +40,7 @@ func (c *commit) change(ctx context.Context, scratch string) error {
 	keyed := c.batch.Changes && len(c.batch.Keys) > 0
 	if keyed {
 		by = sent.Where(func(f schema.Field) bool {
-			return slices.ContainsFunc(c.batch.Keys, func(key string) bool { return strings.EqualFold(key, f.Name) })
+			return schema.HasName(c.batch.Keys, f.Name)
 		})
 		gone = incoming(sqlb.F("TRUE"), by)
 	}

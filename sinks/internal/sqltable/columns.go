@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"hash/crc32"
-	"slices"
 	"strings"
 
 	"ingest/internal/connector/delivery"
@@ -96,7 +95,7 @@ func (d *attempt) keyed() bool { return d.batch.Changes && len(d.batch.Keys) > 0
 
 func (d *attempt) split() (keys, values []Column) {
 	for _, column := range d.columns {
-		if slices.ContainsFunc(d.batch.Keys, func(key string) bool { return strings.EqualFold(column.Name, key) }) {
+		if schema.HasName(d.batch.Keys, column.Name) {
 			keys = append(keys, column)
 		} else {
 			values = append(values, column)

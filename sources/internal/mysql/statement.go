@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"ingest/internal/engine/schema"
 	"ingest/sources/internal/database"
 )
 
@@ -29,7 +30,7 @@ type token struct {
 }
 
 func (t token) is(words ...string) bool {
-	return !t.quoted && slices.ContainsFunc(words, func(word string) bool { return strings.EqualFold(word, t.text) })
+	return !t.quoted && schema.HasName(words, t.text)
 }
 
 // A comment that starts /*! is code, so only its opening is skipped.
