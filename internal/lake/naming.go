@@ -1,10 +1,12 @@
 package lake
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 
 	"ingest/internal/lake/delta"
 )
@@ -12,10 +14,34 @@ import (
 // appPrefix and a group's name make the id under which it commits to Delta logs.
 const appPrefix = "ingest:"
 
+// Listing keeps the names in each layer from when they were first needed, so that a thousand new groups list it once.
+// It may serve only groups that were locked by then: a lock ignores case, so no other spelling of theirs can appear later.
+type Listing struct {
+	mu      sync.Mutex
+	byLayer map[string][]Name
+}
+
+func (li *Listing) names(ctx context.Context, l *Lake, layer string) ([]Name, error) {
+	li.mu.Lock()
+	defer li.mu.Unlock()
+	if names, listed := li.byLayer[layer]; listed {
+		return names, nil
+	}
+	names, err := l.Names(ctx, layer)
+	if err != nil {
+		return nil, err
+	}
+	if li.byLayer == nil {
+		li.byLayer = map[string][]Name{}
+	}
+	li.byLayer[layer] = names
+	return names, nil
+}
+
 // checkSpelling refuses a new group whose name differs from another's only in case.
 // SQL could not tell the two apart, and the new one would read its source again.
-func (l *Lake) checkSpelling(ctx context.Context, name Name) error {
-	names, err := l.Names(ctx, name.Layer)
+func (l *Lake) checkSpelling(ctx context.Context, name Name, listing *Listing) error {
+	names, err := cmp.Or(listing, &Listing{}).names(ctx, l, name.Layer)
 	for _, other := range names {
 		if other == name || !strings.EqualFold(other.Table, name.Table) {
 			continue

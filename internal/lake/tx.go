@@ -27,6 +27,8 @@ type Tx struct {
 	// Quarantine is the name of the table in the role Rejected, if that does not exist yet.
 	// The default is the target's.
 	Quarantine string
+	// Listing, if set, spares a group's first commit a listing of its layer.
+	Listing *Listing
 	Notes
 
 	base        *Head
@@ -201,7 +203,7 @@ func (tx *Tx) Commit(ctx context.Context, operation string) (*Head, error) {
 		return tx.base, nil
 	}
 	if head.Batch == 1 {
-		if err := head.lake.checkSpelling(ctx, head.name); err != nil {
+		if err := head.lake.checkSpelling(ctx, head.name, tx.Listing); err != nil {
 			return nil, err
 		}
 	}

@@ -33,9 +33,10 @@ type Run struct {
 	// Accepted are the checks that do not hold this run's batches back.
 	Accepted flow.Acceptance
 
-	env    *flow.Env
-	actor  string
-	memory *sync.RWMutex
+	env     *flow.Env
+	actor   string
+	memory  *sync.RWMutex
+	listing lake.Listing
 }
 
 // StartRun begins a run. A quiet one leaves no record unless something happens.
@@ -125,6 +126,9 @@ func (r *Run) Publish(
 
 // Commit makes a transaction durable, and shows it to the rest of the run. What fails after that is only a warning.
 func (r *Run) Commit(ctx context.Context, tx *lake.Tx, operation string) (head *lake.Head, warnings []string, err error) {
+	if tx.Base().Name().Layer != lake.Sinks { // a sink is locked only when its turn comes
+		tx.Listing = &r.listing
+	}
 	head, err = tx.Commit(ctx, operation)
 	if head == nil {
 		return nil, nil, err
