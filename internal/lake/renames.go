@@ -30,7 +30,9 @@ func (l *Lake) NoteRename(ctx context.Context, from, to string) error {
 }
 
 // CheckSpelling returns an error if the lake has a group whose name differs from this one only in case.
-func (l *Lake) CheckSpelling(ctx context.Context, name Name) error { return l.checkSpelling(ctx, name, nil) }
+func (l *Lake) CheckSpelling(ctx context.Context, name Name) error {
+	return l.checkSpelling(ctx, name, nil)
+}
 
 // renames copies the record of the names that streams gave up.
 func (c *copier) renames(ctx context.Context) error {
