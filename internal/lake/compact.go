@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	targetFileSize = 128 << 20
+	targetFileSize = 64 << 20
 	// smallFileSize is for a table in which changing a row rewrites its file.
 	smallFileSize  = 4 << 20
 	mostFilesInRun = 2000
@@ -83,7 +83,7 @@ func (d *Draft) CompactUntil(ctx context.Context, s *Session, until time.Time, r
 // portion returns how many runs to merge before looking at the clock. Each portion is a Delta commit.
 func portion(runs [][]delta.File) (n int) {
 	const mostRuns = 50
-	for size := int64(0); n < min(len(runs), mostRuns) && size < targetFileSize/4; n++ {
+	for size := int64(0); n < min(len(runs), mostRuns) && size < targetFileSize/2; n++ {
 		size += sizeOf(runs[n])
 	}
 	return n

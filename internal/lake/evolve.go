@@ -52,7 +52,8 @@ func (d *Draft) Evolve(ctx context.Context, s *Session, in Incoming) ([]string, 
 	}
 	old := *d.Table
 	old.Schema, old.Hidden = evolution.readable(old.Schema), evolution.readable(old.Hidden)
-	return visibleChanges, d.rewrite(ctx, s, &old, d.runs(targetFileSize, false), columns, hidden)
+	// Files keep their size, which was chosen for how the table changes. Only tiny ones are merged.
+	return visibleChanges, d.rewrite(ctx, s, &old, d.runs(smallFileSize, false), columns, hidden)
 }
 
 // typeConflict is a change of type that the stored values cannot follow.

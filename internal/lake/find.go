@@ -14,9 +14,7 @@ import (
 	"ingest/internal/lake/delta"
 )
 
-const placeName, fileName = schema.HelperPrefix + "found_place", schema.HelperPrefix + "found_file"
-
-var foundPlace, foundFile = sqlb.Ident(placeName), sqlb.Ident(fileName)
+var foundPlace = sqlb.Ident(Address.Name)
 
 // Found are some of a table's rows, by where they lie. It holds until the table changes.
 type Found struct {
@@ -26,12 +24,13 @@ type Found struct {
 	HasTwins bool
 
 	table Table
-	// places selects the foundPlace of each row.
+	// places selects the Address of each row among the files.
+	files  []delta.File
 	places sqlb.SQL
 	hits   []hit
 }
 
-// hit is a file with found rows. Its rows have the places from first on, and the found ones lie from low to high.
+// hit is a file with found rows. Its rows have the addresses from first on, and the found ones lie from low to high.
 type hit struct {
 	file                    delta.File
 	first, count, low, high int64
@@ -40,7 +39,7 @@ type hit struct {
 // Find returns the rows for which a condition is TRUE. It is evaluated once for each row.
 func (t *Table) Find(ctx context.Context, s *Session, condition sqlb.SQL) (*Found, error) {
 	return t.find(ctx, s, t.Files(), func(stored sqlb.SQL) sqlb.SQL {
-		return sqlb.Select(sqlb.Where(stored, condition), foundFile, foundPlace, sqlb.F("0 AS __ingest_twins"))
+		return sqlb.Select(sqlb.Where(stored, condition), foundPlace, sqlb.F("0 AS __ingest_twins"))
 	})
 }
 
@@ -62,18 +61,18 @@ func (t *Table) FindCopies(ctx context.Context, s *Session, of Copies) (*Found, 
 	if err != nil {
 		return nil, err
 	}
-	wanted, bounds, err := boundsOf(ctx, s, kinds, of.Columns)
+	wanted, bounds, err := boundsOf(ctx, s, kinds, of.Columns, t.Rows())
 	if err != nil || wanted == 0 {
 		return &Found{}, err
 	}
 	pick := func(stored sqlb.SQL) sqlb.SQL {
 		candidates := sqlb.Where(sqlb.Extend(stored, of.Computed), sqlb.And(of.Among, bounds))
 		kind := sqlb.F("PARTITION BY $1", sqlb.List(sqlb.Each(names, func(name string) sqlb.SQL { return sqlb.F("a.$1", sqlb.Ident(name)) })...))
-		copies := sqlb.F("SELECT $1, $2, __ingest_copies, row_number() OVER ($3 ORDER BY $2 DESC) AS __ingest_copy, "+
-			"count(*) OVER ($3 ORDER BY $2 DESC ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) AS __ingest_left "+
-			"FROM ($4) AS a JOIN ($5) AS b ON $6", foundFile, foundPlace, kind, candidates, kinds, sqlb.Agree(names))
+		copies := sqlb.F("SELECT $1, __ingest_copies, row_number() OVER ($2 ORDER BY $1 DESC) AS __ingest_copy, "+
+			"count(*) OVER ($2 ORDER BY $1 DESC ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) AS __ingest_left "+
+			"FROM ($3) AS a JOIN ($4) AS b ON $5", foundPlace, kind, candidates, kinds, sqlb.Agree(names))
 		twins := sqlb.F("CASE WHEN __ingest_copy + __ingest_left - 1 > __ingest_copies THEN 1 ELSE 0 END AS __ingest_twins")
-		return sqlb.Select(sqlb.Where(copies, sqlb.F("__ingest_copy <= __ingest_copies")), foundFile, foundPlace, twins)
+		return sqlb.Select(sqlb.Where(copies, sqlb.F("__ingest_copy <= __ingest_copies")), foundPlace, twins)
 	}
 	// A few rows are nearly always records that were cut, and so among the last to have come.
 	const few, recent = 100, 2
@@ -92,7 +91,7 @@ func (t *Table) FindCopies(ctx context.Context, s *Session, of Copies) (*Found, 
 }
 
 // boundsOf counts the rows that some kinds stand for. Its condition has their ranges as literals, by which an engine skips the rest.
-func boundsOf(ctx context.Context, s *Session, kinds sqlb.SQL, columns schema.Schema) (int64, sqlb.SQL, error) {
+func boundsOf(ctx context.Context, s *Session, kinds sqlb.SQL, columns schema.Schema, among int64) (int64, sqlb.SQL, error) {
 	ranged := columns.Where(func(f schema.Field) bool {
 		return f.Type.IsInteger() || f.Type.Kind == schema.Date || f.Type.Kind == schema.Timestamp || f.Type.Kind == schema.String
 	})
@@ -104,7 +103,8 @@ func boundsOf(ctx context.Context, s *Session, kinds sqlb.SQL, columns schema.Sc
 		return 0, sqlb.SQL{}, err
 	}
 	var bounds []sqlb.SQL
-	canList := row.Int(0) <= mostListed && s.Dialect() == sqlb.DuckDB
+	const rowsPerListed = 200 // planning for one listed value takes as long as reading so many rows
+	canList := row.Int(0) <= min(mostListed, among/rowsPerListed) && s.Dialect() == sqlb.DuckDB
 	for i, f := range ranged {
 		low, high, nulls := row[1+3*i], row[2+3*i], row.Int(3+3*i)
 		if low.Valid && nulls == 0 && canList && f.Type.IsInteger() && low != high {
@@ -122,13 +122,13 @@ func boundsOf(ctx context.Context, s *Session, kinds sqlb.SQL, columns schema.Sc
 	return row.Int(0), sqlb.And(bounds...), nil
 }
 
-// find has pick select foundFile, foundPlace and __ingest_twins from the rows of some files.
+// find has pick select foundPlace and __ingest_twins from the rows of some files.
 func (t *Table) find(ctx context.Context, s *Session, files []delta.File, pick func(stored sqlb.SQL) sqlb.SQL) (*Found, error) {
-	found := &Found{table: *t}
+	found := &Found{table: *t, files: files}
 	if len(files) == 0 {
 		return found, nil
 	}
-	stored, err := t.QueryFiles(ctx, s, files, Read{Hidden: true, Ordinal: placeName, FileIndex: fileName, AnyOrder: true})
+	stored, err := t.scanAddressed(ctx, s, files, slices.Concat(t.Schema, t.Hidden), "")
 	if err != nil {
 		return nil, err
 	}
@@ -136,13 +136,9 @@ func (t *Table) find(ctx context.Context, s *Session, files []delta.File, pick f
 		return nil, err
 	}
 	rows, err := s.Rows(ctx, sqlb.F("SELECT $1, count(*), min($2), max($2), max(__ingest_twins) FROM ($3) AS q GROUP BY $1",
-		foundFile, foundPlace, found.places))
-	firsts := make([]int64, len(files)+1)
-	for i, file := range files {
-		firsts[i+1] = firsts[i] + file.Rows()
-	}
+		FileOf(foundPlace), foundPlace, found.places))
 	for _, row := range rows {
-		found.hits = append(found.hits, hit{files[row.Int(0)], firsts[row.Int(0)], row.Int(1), row.Int(2), row.Int(3)})
+		found.hits = append(found.hits, hit{files[row.Int(0)], row.Int(0) * fileSpan, row.Int(1), row.Int(2), row.Int(3)})
 		found.Count, found.HasTwins = found.Count+row.Int(1), found.HasTwins || row.Int(4) > 0
 	}
 	slices.SortFunc(found.hits, func(a, b hit) int { return cmp.Compare(a.first, b.first) })
@@ -170,31 +166,46 @@ func (f *Found) Query(ctx context.Context, s *Session) (sqlb.SQL, error) {
 
 // part selects a file's found rows, or in their order the others that meet a condition.
 func (f *Found) part(ctx context.Context, s *Session, h hit, isFound bool, among sqlb.SQL) (sqlb.SQL, error) {
-	rows, err := f.table.QueryFiles(ctx, s, []delta.File{h.file}, Read{Hidden: true, Ordinal: placeName, First: h.first})
+	rows, err := f.rowsOf(ctx, s, h)
 	columns := sqlb.Idents(slices.Concat(f.table.Schema, f.table.Hidden).Names()...)
 	inRange := placedFrom(h.low, h.high)
 	places, hasGaps := sqlb.Where(f.places, inRange), h.count <= h.high-h.low
 	switch {
 	case isFound && hasGaps:
-		return sqlb.Select(sqlb.Matching(sqlb.Where(rows, inRange), places, []string{placeName}), columns), err
+		return sqlb.Select(sqlb.Matching(sqlb.Where(rows, inRange), places, []string{Address.Name}), columns), err
 	case isFound:
 		return sqlb.Select(sqlb.Where(rows, inRange), columns), err
-	case hasGaps && h.count <= mostListed && s.Dialect() == sqlb.DuckDB && err == nil:
+	case hasGaps && !isMarked(h.file) && h.count <= mostListed && s.Dialect() == sqlb.DuckDB && err == nil:
 		isGone, err := isListed(ctx, s, foundPlace, places)
 		return sqlb.Select(sqlb.Where(rows, sqlb.And(among, sqlb.F("NOT ($1)", isGone))), columns), err
-	case hasGaps: // a join keeps no order
-		others := sqlb.Lacking(sqlb.Where(rows, sqlb.And(among)), places, []string{placeName})
+	case hasGaps || isMarked(h.file): // a join keeps no order
+		others := sqlb.Lacking(sqlb.Where(rows, sqlb.And(among)), places, []string{Address.Name})
 		return sqlb.F("$1 ORDER BY $2", sqlb.Select(others, columns), foundPlace), err
 	}
 	return sqlb.Select(sqlb.Where(rows, sqlb.And(among, sqlb.F("NOT $1", inRange))), columns), err
+}
+
+// rowsOf selects a file's rows with their addresses. They are in order unless some are marked.
+func (f *Found) rowsOf(ctx context.Context, s *Session, h hit) (sqlb.SQL, error) {
+	if !isMarked(h.file) {
+		return f.table.QueryFiles(ctx, s, []delta.File{h.file}, Read{Hidden: true, Ordinal: Address.Name, First: h.first})
+	}
+	columns := slices.Concat(f.table.Schema, f.table.Hidden)
+	rows, err := f.table.scanAddressed(ctx, s, []delta.File{h.file}, columns, "")
+	return sqlb.Select(rows, sqlb.Idents(columns.Names()...), sqlb.F("$1 + $2 AS $1", foundPlace, sqlb.Int(h.first))), err
 }
 
 func placedFrom(low, high int64) sqlb.SQL {
 	return sqlb.F("$1 BETWEEN $2 AND $3", foundPlace, sqlb.Int(low), sqlb.Int(high))
 }
 
-// Delete removes the rows that were found. It rewrites only the files that hold one, each in its place in the order.
+// Delete removes the rows that were found. With DeletionVectors it marks them, so that they stay in their files until
+// RewriteMarked. Otherwise it rewrites the files that hold one, each in its place in the order.
 func (d *Draft) Delete(ctx context.Context, s *Session, found *Found) error {
+	if d.DeletionVectors && found.Count > 0 {
+		_, err := d.Mark(ctx, s, found.files, found.places)
+		return err
+	}
 	for _, h := range found.hits {
 		if h.count == h.file.Rows() {
 			d.Remove(h.file)
@@ -261,9 +272,6 @@ func (d *Draft) patched(ctx context.Context, s *Session, found *Found, h hit) ([
 
 // DeleteWhere removes the rows for which a condition is TRUE, and returns how many that was.
 func (d *Draft) DeleteWhere(ctx context.Context, s *Session, condition sqlb.SQL) (int64, error) {
-	if d.DeletionVectors {
-		return d.MarkRows(ctx, s, d.Files(), func(rows sqlb.SQL) sqlb.SQL { return sqlb.Where(rows, condition) })
-	}
 	found, err := d.Find(ctx, s, condition)
 	if err != nil {
 		return 0, err
