@@ -102,6 +102,8 @@ func (g *Graph) checkRetention(f *Flow) {
 		}
 	}
 	if f.Retention()[cdc.Events] > 0 && len(f.Merge().DedupeKeys) > 0 {
-		f.refuse("retain.events", "contradicts dedupe_keys, which looks for duplicates among all the events there were; remove one of the two")
+		f.refuse("retain.events", "cannot be combined with dedupe_keys: a duplicate of an expired event could not be recognized, "+
+			"and if it had a later sequence it would overwrite newer values. Remove retain.events, or remove dedupe_keys "+
+			"if duplicates repeat their key and sequence, since CDC ignores those anyway")
 	}
 }
