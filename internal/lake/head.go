@@ -85,6 +85,8 @@ type Progress struct {
 	Volumes []int64 `json:"volumes,omitempty"`
 	// Retractions has, for each group that the flow reads, how many of its Head.Retractions the flow has followed.
 	Retractions map[string]int64 `json:"retractions,omitempty"`
+	// Joined has, by Head.InputKey, where the tables that the flow looks values up in stood at its last batch.
+	Joined map[string]Bookmark `json:"joined,omitempty"`
 	// Missed counts the rows that had expired from each input when the flow began, by the input's epoch and role.
 	Missed map[string]int64 `json:"missed,omitempty"`
 	// Subjects are the kinds of people that a load's records name, for an erasure to know once its stream is gone.

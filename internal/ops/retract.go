@@ -179,7 +179,7 @@ func sideEffects(g *pipeline.Graph, load *pipeline.Flow) (warnings []string) {
 			warnings = append(warnings, fmt.Sprintf("%s is a record of the changes to %s, so it keeps its rows and gets this as one more",
 				f.Node, f.From))
 		case f.Refine != nil && joined >= 0:
-			warnings = append(warnings, fmt.Sprintf("%s may have copied values from %s, so it is rebuilt, and all its rows get today's values",
+			warnings = append(warnings, fmt.Sprintf("%s may have copied values from %s, and the rows that did are made again with today's",
 				f.Node, f.Reads[joined]))
 		case f.Deliver != nil:
 			if sink, err := f.Sink(); err == nil && !sink.SendsChanges {

@@ -37,6 +37,14 @@ type Retraction struct {
 	Withdrawn sqlb.SQL
 }
 
+// EmptiesTable is the condition for a stored event that deletes every key.
+func EmptiesTable() sqlb.SQL { return opIs(Truncate, wipe) }
+
+// EventsAreRows reports whether each upsert in a store with some columns shows the whole row that it gave its key.
+func (s Spec) EventsAreRows(store schema.Schema) bool {
+	return !s.IgnoreNullUpdates && !store.Has(unchanged) && len(s.TrackHistoryColumns)+len(s.TrackHistoryExceptColumns) == 0
+}
+
 // FirstsOf selects the first of some rows for each of the batch's dedupe_keys.
 func (b Batch) FirstsOf(rows sqlb.SQL) sqlb.SQL {
 	keys := pick(b.scope(), b.DedupeKeys)

@@ -96,6 +96,12 @@ func (r Rebuilding) doubt(ctx context.Context, before *lake.Head) (string, error
 			return "", err
 		}
 		r.isRetracting = r.isRetracting || len(owed) > 0
+		if len(owed) == 0 || !Joins(f) {
+			continue
+		}
+		if cause, err := r.joinDoubt(ctx, f, before); cause != "" || err != nil {
+			return cause, err
+		}
 	}
 	return r.HistoryDoubt(before), nil
 }

@@ -35,6 +35,9 @@ type refine struct {
 	progress                   lake.Progress
 	changes, malformed, listed *lake.Changes
 
+	// joined are the tables that the flow looks values up in, and whose retractions it has yet to follow.
+	joined []pipeline.Table
+
 	// columns lists those of the rows that were judged.
 	columns string
 	// turns is set while a shared table is rebuilt.
@@ -62,10 +65,7 @@ func (r *refine) step(ctx context.Context) (err error) {
 	r.progress, r.columns = stored, stored.Shape[pipeline.ColumnsKey]
 	r.progress.Inputs = map[string]lake.Bookmark{}
 	maps.Copy(r.progress.Inputs, stored.Inputs)
-	if done, err := r.followErasure(ctx); done || err != nil {
-		return err
-	}
-	if err := r.checkJoined(ctx); err != nil {
+	if r.joined, err = r.owedJoins(ctx); err != nil {
 		return err
 	}
 	if done, err := r.upToDate(shape); done || err != nil {
@@ -151,7 +151,7 @@ func (r *refine) upToDate(shape pipeline.Shape) (bool, error) {
 		return false, Rebuild{r.flow.From.String() + " was rebuilt"}
 	}
 	hasChanged := slices.ContainsFunc(r.inputs(), func(role lake.Role) bool { return r.source.Changed(role, r.bookmark(role)) })
-	return !hasChanged && r.progress.Shape[pipeline.DefinitionKey] == shape[pipeline.DefinitionKey], nil
+	return !hasChanged && len(r.joined) == 0 && r.progress.Shape[pipeline.DefinitionKey] == shape[pipeline.DefinitionKey], nil
 }
 
 func (r *refine) bookmark(role lake.Role) lake.Bookmark {
@@ -196,7 +196,7 @@ func hasWritten(tx *lake.Tx) bool {
 // take reads the next batch of the source, and judges and stores it.
 func (r *refine) take(ctx context.Context) error {
 	limit := int64(batchRows)
-	if r.Merge.FromSnapshots || len(r.flow.Node.Checks) > 0 || owes(r.progress, r.source) {
+	if r.Merge.FromSnapshots || len(r.flow.Node.Checks) > 0 || owes(r.progress, r.source) || len(r.joined) > 0 {
 		limit = 0 // a snapshot is judged whole, and so is a backlog whose later rows may cure a check or be a retraction
 	} else if r.Merge.IsCDC() {
 		limit *= 8 // each batch may rewrite every open version, which costs more than spilling one sort

@@ -1,9 +1,10 @@
 package flow
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"maps"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -19,57 +20,100 @@ import (
 )
 
 // A table that looks values up in others holds them as they were at the time, which a rebuild would change for everyone.
-// So during an erasure the flow is run twice, with and without the rows that its inputs have lost since that began.
-// The rows that differ are found in the table by the columns that come from the source alone, and only they are made again.
+// So the flow is run with and without the rows that its inputs have lost, and only some of the rows that differ are made again:
+// all of them in an erasure, and in a retraction those that it is to blame for. They are found by the source's own columns.
 
 // errUnsure means that the rows cannot be found for certain, so the table must be rebuilt.
 var errUnsure = errors.New("the rows cannot be found again")
 
+// errAlike is errUnsure for rows that a search by value would mistake for one another.
+const errAlike = cdc.Inexact("it is not certain which of the rows that look alike were made of them")
+
 // rejoin is one such correction.
 type rejoin struct {
 	*refine
-	// lost selects what each input has lost.
+	// lost selects what each input has lost, and went counts the source's share of that.
 	lost map[pipeline.Table]sqlb.SQL
-	// went counts the source's share of that.
-	went      int64
+	went int64
+	// unread selects the source's rows that the flow has yet to read, or is zero.
+	unread    sqlb.SQL
 	withdrawn lake.Counts
 	added     lake.Counts
 }
 
-// followErasure corrects a table that joins others, if an erasure is under way. It reports whether it did.
-func (r *refine) followErasure(ctx context.Context) (bool, error) {
-	f := r.flow
-	isSimple := len(f.Node.Flows) == 1 && !r.Merge.IsKeyed() && r.OnChange == pipeline.FailOnChange && !isTraced(f)
-	if !isSimple || len(storedInputs(f)) < 2 || r.progress.Done || r.progress.Shape[pipeline.DefinitionKey] != f.Digest() {
-		return false, nil
+// fromJoin follows a retraction or an erasure in a table that joins others.
+func (w *withdrawal) fromJoin(ctx context.Context, unread *lake.Changes) error {
+	f, err := w.flow, errUnsure
+	isSimple := len(f.Node.Flows) == 1 && !w.Merge.IsKeyed() && w.OnChange == pipeline.FailOnChange && !isTraced(f) &&
+		w.progress.Shape[pipeline.DefinitionKey] == f.Digest() && unread.AppendOnly()
+	if isSimple && (len(w.joined) > 0 || !w.rows.Empty()) {
+		undo := w.Tx.Savepoint()
+		err = w.rejoin(ctx, unread)
+		_, outOfMemory := errors.AsType[engine.MemoryError](err)
+		if err == nil || ctx.Err() != nil || fault.IsTransient(err) || outOfMemory {
+			return err
+		}
+		undo() // old and new rows together may also break the flow's SQL
 	}
-	owed, err := r.env.owedBy(ctx, f, r.progress)
-	if err != nil || len(owed) == 0 {
-		return false, err
-	}
-	forgotten, err := r.env.Lake.Forgotten(ctx)
-	if err != nil || len(forgotten.Unfinished) == 0 {
-		return false, err
-	}
-	undo, j := r.Tx.Savepoint(), &rejoin{refine: r, lost: map[pipeline.Table]sqlb.SQL{}}
-	err = j.run(ctx, forgotten, owed)
-	_, outOfMemory := errors.AsType[engine.MemoryError](err)
-	if err == nil || ctx.Err() != nil || fault.IsTransient(err) || outOfMemory {
-		return err == nil, err
-	}
-	undo() // old and new rows together may also break the flow's SQL
-	return false, nil
-}
-
-func (j *rejoin) run(ctx context.Context, forgotten *lake.Suppressed, owed []pipeline.Table) (err error) {
-	if j.set, err = j.env.parseRules(ctx, j.flow); err != nil {
+	switch {
+	case len(w.joined) > 0:
+		return Rebuild{fmt.Sprintf("records were retracted from %s, and it is not certain which rows copied their values", w.joined[0])}
+	case errors.Is(err, errAlike):
 		return err
 	}
-	next, err := j.findLostInSource(ctx)
+	return w.byValue(ctx)
+}
+
+func (w *withdrawal) rejoin(ctx context.Context, unread *lake.Changes) error {
+	forgotten, err := w.env.Lake.Forgotten(ctx)
 	if err != nil {
 		return err
 	}
-	for _, table := range slices.DeleteFunc(owed, func(table pipeline.Table) bool { return table == j.flow.From }) {
+	j := &rejoin{refine: w.refine, lost: map[pipeline.Table]sqlb.SQL{}, went: w.rows.Rows()}
+	if j.went > 0 {
+		j.lost[j.flow.From], err = w.rows.Unordered(ctx, j.Session)
+	}
+	if err == nil && !unread.Empty() {
+		j.unread, err = unread.Unordered(ctx, j.Session)
+	}
+	if err != nil {
+		return err
+	}
+	if len(forgotten.Unfinished) > 0 {
+		err = j.followErasure(ctx, forgotten)
+	} else {
+		err = j.followRetraction(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	j.added.Read = j.added.Written + j.added.Quarantined
+	j.withdrawn.Read = j.went + j.added.Read
+	w.counts.Add(j.withdrawn)
+	j.progress.Totals.Add(j.added)
+	j.record(j.progress, lake.Counts{}) // the batch's new rows are numbered after these
+	j.Report.Reason = fmt.Sprintf("records were taken back; joined rows removed: %d, made again: %d",
+		j.withdrawn.Written+j.withdrawn.Quarantined, j.added.Read)
+	return nil
+}
+
+func (j *rejoin) followRetraction(ctx context.Context) error {
+	blame, err := j.newBlame(ctx, j.joined)
+	if err != nil {
+		return err
+	}
+	was := blame.was
+	if blame.gone != nil {
+		was = append(slices.Clip(was), blame.gone)
+	}
+	if err := j.correct(ctx, was, blame.touched); err != nil {
+		return err
+	}
+	return blame.check()
+}
+
+func (j *rejoin) followErasure(ctx context.Context, forgotten *lake.Suppressed) (err error) {
+	for _, table := range j.joined {
 		if j.lost[table], err = j.lostIn(ctx, table, forgotten); err != nil {
 			return err
 		}
@@ -83,42 +127,14 @@ func (j *rejoin) run(ctx context.Context, forgotten *lake.Suppressed, owed []pip
 	if err != nil {
 		return err
 	}
-	in, after, err := j.judgeWith(ctx, func(_ pipeline.Table, rows sqlb.SQL) sqlb.SQL { return rows })
-	if err != nil {
-		return err
-	}
-	if err := j.correct(ctx, in, before, after); err != nil {
-		return err
-	}
-	j.withdrawn.Read, j.added.Read = j.went, j.added.Written+j.added.Quarantined
-	j.withdrawn.Read += j.added.Read
-	j.progress.Inputs[j.source.InputKey(j.flow.From.Role)] = next
-	j.progress.Withdrawn.Add(j.withdrawn)
-	j.Report.Counts, j.Report.Reason = j.added, "the rows that joined forgotten subjects were made again"
-	j.record(j.progress, j.added)
-	return nil
-}
-
-// findLostInSource returns the bookmark after the source's changes, which must only take rows away.
-func (j *rejoin) findLostInSource(ctx context.Context) (lake.Bookmark, error) {
-	from := j.flow.From
-	if slices.ContainsFunc(j.inputs()[1:], func(role lake.Role) bool { return j.source.Changed(role, j.bookmark(role)) }) {
-		return lake.Bookmark{}, errUnsure
-	}
-	changes, err := j.source.Since(ctx, from.Role, j.bookmark(from.Role), 0)
-	if err != nil {
-		return lake.Bookmark{}, err
-	}
-	went, came, err := changes.Net(ctx, j.Session, false)
-	switch {
-	case err != nil || went.Empty() && came.Empty():
-		return changes.Next, err
-	case !came.Empty() || !isRetraction(j.flow, j.progress, j.source, changes.Steps):
-		return lake.Bookmark{}, errUnsure
-	}
-	j.went = went.Rows()
-	j.lost[from], err = went.Unordered(ctx, j.Session)
-	return changes.Next, err
+	return j.correct(ctx, before, func(ctx context.Context, o outcome, after *rules.Verdict) (sqlb.SQL, error) {
+		compared := sqlb.Idents(o.compared(after).Names()...)
+		differences := sqlb.Each(before, func(v *rules.Verdict) sqlb.SQL {
+			was, is := sqlb.Select(o.rows(v), compared), sqlb.Select(o.rows(after), compared)
+			return sqlb.UnionAll(exceptAll(was, is), exceptAll(is, was))
+		})
+		return j.Session.Stage(ctx, sqlb.Select(sqlb.UnionAll(differences...), sqlb.F("DISTINCT $1", sqlb.Idents(o.own...))))
+	})
 }
 
 // checkPartners makes sure that each row which the source lost still gives a row, as one does not whose partner has gone since.
@@ -155,35 +171,62 @@ func (j *rejoin) judgeBefore(ctx context.Context) (verdicts []*rules.Verdict, er
 	if err == nil {
 		return []*rules.Verdict{verdict}, nil
 	}
-	const mostTurns = 20
-	all, turn := maps.Clone(j.lost), sqlb.Ident(schema.HelperPrefix+"turn")
-	for n := 1; n <= mostTurns; n++ {
-		var left int64
-		for of, rows := range all {
-			keys := of.Node.Flows[0].Merge().Keys
-			if of == j.flow.From || len(keys) == 0 {
-				continue
-			}
-			table, err := j.env.Table(ctx, of)
-			if err != nil {
+	turns, most := map[pipeline.Table][]sqlb.SQL{}, 1
+	for _, of := range j.joined {
+		table, err := j.env.Table(ctx, of)
+		if err != nil {
+			return nil, err
+		}
+		if keys := keysOf(of, table.Schema); len(keys) > 0 {
+			if turns[of], err = j.turnsOf(ctx, j.lost[of], keys, table.Schema); err != nil {
 				return nil, err
 			}
-			columns := sqlb.Idents(table.Schema.Names()...)
-			rows = sqlb.Extend(rows, sqlb.F("row_number() OVER (PARTITION BY $1 ORDER BY $2) AS $3", sqlb.Idents(keys...), columns, turn))
-			later, err := engine.Count(ctx, j.Session, sqlb.Where(rows, sqlb.F("$1 > $2", turn, sqlb.Int(n))))
-			if err != nil {
-				return nil, err
+			most = max(most, len(turns[of]))
+		}
+	}
+	for n := range most {
+		for of, rows := range turns {
+			if delete(j.lost, of); n < len(rows) {
+				j.lost[of] = rows[n]
 			}
-			j.lost[of], left = sqlb.Select(sqlb.Where(rows, sqlb.F("$1 = $2", turn, sqlb.Int(n))), columns), left+later
 		}
 		if _, verdict, err = j.judgeWith(ctx, j.withLost); err != nil {
 			return nil, err
 		}
-		if verdicts = append(verdicts, verdict); left == 0 {
-			return verdicts, nil
-		}
+		verdicts = append(verdicts, verdict)
 	}
-	return nil, errUnsure
+	return verdicts, nil
+}
+
+// keysOf returns the columns that tell a table's rows apart, if it has such among some.
+func keysOf(of pipeline.Table, columns schema.Schema) []string {
+	merge := of.Node.Flows[0].Merge()
+	keys := merge.Keys
+	if len(keys) == 0 {
+		keys = merge.DedupeKeys
+	}
+	if of.Role != lake.Target || slices.ContainsFunc(keys, func(key string) bool { return !columns.Has(key) }) {
+		return nil
+	}
+	return keys
+}
+
+// turnsOf splits some rows so that no part is empty, or has a key twice.
+func (j *rejoin) turnsOf(ctx context.Context, rows sqlb.SQL, keys []string, columns schema.Schema) (turns []sqlb.SQL, err error) {
+	const mostTurns = 20
+	turn, number, all := sqlb.Ident(schema.HelperPrefix+"turn"), sqlb.Int(1), sqlb.Idents(columns.Names()...)
+	if len(keys) > 0 {
+		number = sqlb.F("row_number() OVER (PARTITION BY $1 ORDER BY $2)", sqlb.Idents(keys...), all)
+	}
+	rows = sqlb.Extend(rows, sqlb.F("$1 AS $2", number, turn))
+	last, err := engine.One(ctx, j.Session, sqlb.Select(rows, sqlb.F("max($1)", turn)))
+	if err != nil || last.Int(0) > mostTurns {
+		return nil, cmp.Or(err, errUnsure)
+	}
+	for n := range last.Int(0) {
+		turns = append(turns, sqlb.Select(sqlb.Where(rows, sqlb.F("$1 = $2", turn, sqlb.Int(n+1))), all))
+	}
+	return turns, nil
 }
 
 func (j *rejoin) withLost(of pipeline.Table, rows sqlb.SQL) sqlb.SQL {
@@ -249,6 +292,9 @@ func exceptAll(rows, others sqlb.SQL) sqlb.SQL {
 func (j *rejoin) judgeWith(ctx context.Context, given func(pipeline.Table, sqlb.SQL) sqlb.SQL) (rules.Input, *rules.Verdict, error) {
 	stored := func(of pipeline.Table) (sqlb.SQL, schema.Schema, error) {
 		rows, columns, err := j.env.rowsOf(ctx, j.Session, of)
+		if of == j.flow.From && !j.unread.IsZero() {
+			rows = exceptAll(rows, j.unread)
+		}
 		return given(of, rows), columns, err
 	}
 	in := j.inputOf(ctx)
@@ -331,19 +377,46 @@ func (j *rejoin) lookups(ctx context.Context, verdict *rules.Verdict) (names []s
 	return names
 }
 
-// correct swaps the rows that differ between two verdicts, in the target and in its quarantine.
-func (j *rejoin) correct(ctx context.Context, in rules.Input, before []*rules.Verdict, after *rules.Verdict) (err error) {
-	wasPassed := sqlb.Each(before, func(v *rules.Verdict) sqlb.SQL { return v.Passed })
-	wasRejected := sqlb.Each(before, func(v *rules.Verdict) sqlb.SQL { return v.Rejected })
+// outcome is the target or its quarantine, with the origins of its columns.
+type outcome struct {
+	role lake.Role
+	columnOrigins
+}
+
+func (o outcome) rows(v *rules.Verdict) sqlb.SQL {
+	if o.role == lake.Rejected {
+		return v.Rejected
+	}
+	return v.Passed
+}
+
+// compared returns the columns that come from tables.
+func (o outcome) compared(v *rules.Verdict) schema.Schema {
+	columns := v.Columns
+	if o.role == lake.Rejected {
+		columns = v.RejectedColumns
+	}
+	return columns.Where(func(f schema.Field) bool { return hasName(o.own, f.Name) || hasName(o.joined, f.Name) })
+}
+
+// picker selects the own columns of the rows that are to be made again, given the flow's outcome today.
+type picker func(context.Context, outcome, *rules.Verdict) (sqlb.SQL, error)
+
+// correct makes the picked rows again, in the target and in its quarantine. before are the flow's outcomes with the lost rows.
+func (j *rejoin) correct(ctx context.Context, before []*rules.Verdict, pick picker) error {
+	in, after, err := j.judgeWith(ctx, func(_ pipeline.Table, rows sqlb.SQL) sqlb.SQL { return rows })
+	if err != nil || len(before) == 0 {
+		return err
+	}
 	arrived, passed := j.sortColumns(ctx, in, after)
 	isKept := func(name string) bool { return !after.RejectedColumns.Has(name) || rules.Explanation.Has(name) }
 	arrived = columnOrigins{slices.DeleteFunc(arrived.own, isKept), slices.DeleteFunc(arrived.joined, isKept)}
 	again, first := *after, nextArrival(j.Tx)
-	again.Passed, again.Written, j.withdrawn.Written, err = j.swapRows(ctx, lake.Target, wasPassed, after.Passed, passed)
+	again.Passed, again.Written, j.withdrawn.Written, err = j.swapRows(ctx, outcome{lake.Target, passed}, before, after, pick)
 	if err != nil {
 		return err
 	}
-	again.Rejected, again.Quarantined, j.withdrawn.Quarantined, err = j.swapRows(ctx, lake.Rejected, wasRejected, after.Rejected, arrived)
+	again.Rejected, again.Quarantined, j.withdrawn.Quarantined, err = j.swapRows(ctx, outcome{lake.Rejected, arrived}, before, after, pick)
 	if err != nil {
 		return err
 	}
@@ -353,37 +426,32 @@ func (j *rejoin) correct(ctx context.Context, in rules.Input, before []*rules.Ve
 	return j.store(ctx, &again)
 }
 
-// swapRows retracts from a table the rows that agree in their own columns with one that differs, and selects those to take their place.
-func (j *rejoin) swapRows(ctx context.Context, role lake.Role, before []sqlb.SQL, after sqlb.SQL, columns columnOrigins,
+// swapRows retracts from a table the rows that agree in their own columns with a picked one, and selects those to take their place.
+func (j *rejoin) swapRows(ctx context.Context, o outcome, before []*rules.Verdict, after *rules.Verdict, pick picker,
 ) (rows sqlb.SQL, added, retracted int64, err error) {
-	if len(columns.own) == 0 {
+	if len(o.own) == 0 {
 		return rows, 0, 0, errUnsure
 	}
-	compared, own := sqlb.Idents(slices.Concat(columns.own, columns.joined)...), sqlb.Idents(columns.own...)
-	differences := sqlb.Each(before, func(rows sqlb.SQL) sqlb.SQL {
-		was, is := sqlb.Select(rows, compared), sqlb.Select(after, compared)
-		return sqlb.UnionAll(exceptAll(was, is), exceptAll(is, was))
-	})
-	touched, err := j.Session.Stage(ctx, sqlb.Select(sqlb.UnionAll(differences...), sqlb.F("DISTINCT $1", own)))
+	touched, err := pick(ctx, o, after)
 	if err != nil {
 		return rows, 0, 0, err
 	}
-	if rows, err = j.Session.Stage(ctx, sqlb.Matching(after, touched, columns.own)); err != nil {
+	if rows, err = j.Session.Stage(ctx, sqlb.Matching(o.rows(after), touched, o.own)); err != nil {
 		return rows, 0, 0, err
 	}
-	if added, err = engine.Count(ctx, j.Session, rows); err != nil || !j.Tx.Base().Has(role) {
+	if added, err = engine.Count(ctx, j.Session, rows); err != nil || !j.Tx.Base().Has(o.role) {
 		return rows, added, 0, err
 	}
-	table, err := j.Tx.Table(ctx, role)
+	table, err := j.Tx.Table(ctx, o.role)
 	if err != nil {
 		return rows, 0, 0, err
 	}
-	if err := j.checkFindable(ctx, table, sqlb.Matching(touched, sqlb.UnionAll(before...), columns.own), columns.own); err != nil {
+	if err := j.checkFindable(ctx, table, sqlb.Matching(touched, sqlb.UnionAll(sqlb.Each(before, o.rows)...), o.own), o.own); err != nil {
 		return rows, 0, 0, err
 	}
-	isTouched, err := oneOfRows(ctx, j.Session, touched, columns.own)
+	isTouched, err := oneOfRows(ctx, j.Session, touched, o.own)
 	if err == nil {
-		err = j.checkDistinct(ctx, table, touched, columns.own)
+		err = j.checkDistinct(ctx, table, touched, o.own)
 	}
 	if err == nil {
 		retracted, err = table.RetractWhere(ctx, j.Session, isTouched)

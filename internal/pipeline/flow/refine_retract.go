@@ -50,12 +50,13 @@ func (r *refine) followRetractions(ctx context.Context, changes, malformed *lake
 	if r.OnChange == pipeline.ReadChanges { // to a log of changes, a retraction is one more
 		changes = &lake.Changes{}
 	}
-	if !isRetraction(r.flow, r.progress, r.source, slices.Concat(changes.Steps, malformed.Steps, r.listed.Steps)) {
+	retracts := isRetraction(r.flow, r.progress, r.source, slices.Concat(changes.Steps, malformed.Steps, r.listed.Steps))
+	if !retracts && len(r.joined) == 0 {
 		return nil
 	}
 	var went [3]*lake.Changes
 	for i, all := range []*lake.Changes{changes, malformed, r.listed} {
-		if went[i] = (&lake.Changes{}); all.Empty() {
+		if went[i] = (&lake.Changes{}); all.Empty() || !retracts {
 			continue
 		}
 		gone, came, err := all.Net(ctx, r.Session, r.OnChange == pipeline.SkipChanges)
@@ -65,12 +66,12 @@ func (r *refine) followRetractions(ctx context.Context, changes, malformed *lake
 		went[i], *all = gone, *came
 	}
 	w := &withdrawal{refine: r, rows: went[0], malformed: went[1], snapshots: went[2], table: table}
-	err := w.run(ctx)
+	err := w.run(ctx, changes)
 	if cause, isInexact := errors.AsType[cdc.Inexact](err); isInexact {
 		return Rebuild{fmt.Sprintf("records of %s were taken back, and %s", r.flow.From, cause)}
 	}
 	r.progress.Withdrawn.Add(w.counts)
-	if w.counts.Read > 0 && owes(r.progress, r.source) {
+	if w.counts.Read > 0 && owes(r.progress, r.source) && r.Report.Reason == "" {
 		r.Report.Reason = fmt.Sprintf("retracted records removed: %d", w.counts.Read)
 	}
 	return err
@@ -88,7 +89,8 @@ type withdrawal struct {
 	isSplit      bool
 }
 
-func (w *withdrawal) run(ctx context.Context) error {
+// run is given the source's rows that the flow has yet to read.
+func (w *withdrawal) run(ctx context.Context, unread *lake.Changes) error {
 	w.counts.Read = w.malformed.Rows()
 	if !w.malformed.Empty() {
 		records, err := w.malformed.Unordered(ctx, w.Session)
@@ -100,6 +102,14 @@ func (w *withdrawal) run(ctx context.Context) error {
 		}
 		w.inQuarantine, w.isSplit = 0, false
 	}
+	if Joins(w.flow) {
+		return w.fromJoin(ctx, unread)
+	}
+	return w.byValue(ctx)
+}
+
+// byValue judges the rows again, and takes out what comes of them.
+func (w *withdrawal) byValue(ctx context.Context) error {
 	if w.rows.Empty() && (!w.Merge.FromSnapshots || w.malformed.Empty() && w.snapshots.Empty()) {
 		return nil
 	}

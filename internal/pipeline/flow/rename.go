@@ -193,9 +193,10 @@ func (r *Renaming) carryNames(tx *lake.Tx) (declared []*pipeline.Flow) {
 		if !ran {
 			continue
 		}
-		for _, key := range []string{pipeline.DefinitionKey, soleDefinitionKey} {
-			if f.DiffersInNames(progress.Shape[key], names) {
-				progress.Shape[key] = f.Digest()
+		if f.DiffersInNames(progress.Shape[pipeline.DefinitionKey], names) {
+			progress.Shape[pipeline.DefinitionKey] = f.Digest()
+			if progress.Shape[soleDefinitionKey] != "" {
+				progress.Shape[soleDefinitionKey] = judgement(f)
 			}
 		}
 		declared = append(declared, f)
@@ -207,6 +208,7 @@ func (r *Renaming) carryInputs(tx *lake.Tx, id string) {
 	progress := tx.Flows[id]
 	progress.Shape, progress.Stamps = maps.Clone(progress.Shape), slices.Clone(progress.Stamps)
 	progress.Inputs, progress.Retractions = rekeyed(r, progress.Inputs), rekeyed(r, progress.Retractions)
+	progress.Joined = rekeyed(r, progress.Joined)
 	for _, rename := range r.Pending {
 		for i, stamp := range progress.Stamps {
 			if strings.EqualFold(stamp.Row, rename.Stream.RenamedFrom) {

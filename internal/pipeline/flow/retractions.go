@@ -4,9 +4,14 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
+	"ingest/internal/engine"
+	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
+	"ingest/internal/pipeline/cdc"
 )
 
 // A retraction need not change a table's rows to matter downstream: a join may have copied a value that has been overwritten since.
@@ -66,6 +71,7 @@ func (e *Env) noteRetractions(ctx context.Context, f *pipeline.Flow, b *Batch) e
 		return nil
 	}
 	followed, isNews := map[string]int64{}, b.Report.Read > 0 || b.Tx.IsReset()
+	joined := map[string]lake.Bookmark{}
 	for _, table := range storedInputs(f) {
 		head, err := e.Head(ctx, table.Node)
 		if err != nil {
@@ -76,25 +82,74 @@ func (e *Env) noteRetractions(ctx context.Context, f *pipeline.Flow, b *Batch) e
 		if owes(b.Tx.Base().Flows[f.ID()], head) {
 			b.Tx.Retractions = b.Tx.Base().Retractions + 1
 		}
+		for _, role := range []lake.Role{table.Role, cdc.Events} {
+			if f.Refine != nil && table != f.From && head.Has(role) {
+				joined[head.InputKey(role)] = head.Bookmark(role)
+			}
+		}
 	}
 	if isNews {
-		progress.Retractions = followed
+		progress.Retractions, progress.Joined = followed, nil
+		if len(joined) > 0 {
+			progress.Joined = joined
+		}
 		b.Tx.Flows[f.ID()] = progress
 	}
 	return nil
 }
 
-// checkJoined asks for a rebuild when a retraction has reached a table that the flow looks values up in.
-// Which of its rows took a retracted value is not recorded.
-func (r *refine) checkJoined(ctx context.Context) error {
-	if len(storedInputs(r.flow)) < 2 || r.progress.Done {
-		return nil
+// owedJoins returns the tables that the flow looks values up in, and that a retraction has reached since.
+func (r *refine) owedJoins(ctx context.Context) ([]pipeline.Table, error) {
+	if !Joins(r.flow) || r.progress.Done {
+		return nil, nil
 	}
 	owed, err := r.env.owedBy(ctx, r.flow, r.progress)
-	for _, table := range owed {
-		if table != r.flow.From {
-			return Rebuild{fmt.Sprintf("records were retracted from %s, whose values it may have copied", table)}
+	return slices.DeleteFunc(owed, func(table pipeline.Table) bool { return table == r.flow.From }), err
+}
+
+// joinDoubt says why a rebuild that follows a retraction may give a table's other rows values that they did not have, or is empty.
+// An erasure accepts that.
+func (r Rebuilding) joinDoubt(ctx context.Context, f *pipeline.Flow, before *lake.Head) (string, error) {
+	forgotten, err := r.Env.Lake.Forgotten(ctx)
+	if err != nil || len(forgotten.Unfinished) > 0 {
+		return "", err
+	}
+	session, versionAt := r.Env.LocalSession(), before.Clock(ctx, lake.Target)
+	defer session.Close()
+	for _, joined := range slices.DeleteFunc(storedInputs(f), func(table pipeline.Table) bool { return table == f.From }) {
+		last, err := r.Env.lastArrival(ctx, session, joined.Node)
+		if err != nil {
+			return "", err
+		}
+		version, err := versionAt(last)
+		if err != nil || version != -1 {
+			return fmt.Sprintf("%s has had new records since some were made, and all would get its values of today", joined), err
 		}
 	}
-	return err
+	return "", nil
+}
+
+// lastArrival returns when the latest of the records came that a node is made of.
+func (e *Env) lastArrival(ctx context.Context, s *lake.Session, node *pipeline.Node) (last time.Time, err error) {
+	if node.Load() != nil {
+		rows, columns, err := e.rowsOf(ctx, s, node.Target())
+		if err != nil || !columns.Has(schema.IngestedAt) {
+			return last, err
+		}
+		row, err := engine.One(ctx, s, sqlb.Select(rows, sqlb.F("epoch_us(max($1))", sqlb.Ident(schema.IngestedAt))))
+		if err != nil {
+			return last, err
+		}
+		return time.UnixMicro(row.Int(0)), nil
+	}
+	for _, f := range node.Flows {
+		for _, input := range storedInputs(f) {
+			at, err := e.lastArrival(ctx, s, input.Node)
+			if err != nil {
+				return last, err
+			}
+			last = slices.MaxFunc([]time.Time{last, at}, time.Time.Compare)
+		}
+	}
+	return last, nil
 }

@@ -22,3 +22,14 @@ func (s *Set) VolatileColumns() (names []string, isSameFate bool) {
 	})
 	return names, !decides && !slices.ContainsFunc(slices.Concat(s.merge.Keys, s.merge.DedupeKeys), isVolatile)
 }
+
+// Lookups counts the places where the expressions read a table. isRowWise reports whether all of those take its rows one by one.
+func (s *Set) Lookups() (reads int, isRowWise bool) {
+	isRowWise = true
+	for _, e := range s.expressions() {
+		if e.Expr != nil && len(e.Refs()) > 0 {
+			reads, isRowWise = reads+len(e.Refs()), isRowWise && e.IsRowWise() && e.Volatile() == ""
+		}
+	}
+	return reads, isRowWise
+}
