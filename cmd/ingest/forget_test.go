@@ -2,12 +2,17 @@ package main
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/generic"
 	"ingest/internal/lake/storage"
@@ -53,6 +58,87 @@ os._exit(0)`
 	sync(52, 102)
 	r.wantNoTraces(r.path("lake"), "zq(@|%)")
 	r.want("SELECT count(*) FROM bronze.people", "101")
+	r.run(0, "verify")
+}
+
+// Keys pass among three people at random. The stream "twin" has the same records, and forgets nobody.
+func TestForgetLeavesOthersHistories(t *testing.T) {
+	t.Parallel()
+	for name, order := range map[string]string{"by sequence": "[seq]", "by arrival": "[]"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, fmt.Sprintf(`streams:
+  - {name: seats, subjects: {customer: who}, <<: &all {source: in, cdc_keys: [n], sequence_by: %s, scd_type: 2, apply_as_deletes: gone}}
+  - {name: twin, <<: *all}`, order))
+			random, holders, seq := rand.New(rand.NewPCG(1, 6)), map[int]int{}, 0
+			land := func(file string) {
+				var lines []string
+				for range 200 {
+					n, who := random.IntN(60), ""
+					if holders[n] == 0 || random.IntN(3) == 0 {
+						holders[n] = 7 + random.IntN(3)
+						who = strconv.Itoa(holders[n])
+					}
+					seq++
+					note := map[bool]string{true: "zq@", false: "m@"}[holders[n] == 7]
+					lines = append(lines, fmt.Sprintf("%d,%d,%s,%s%[2]d,%[5]t\n", n, seq, who, note, random.IntN(6) == 0))
+				}
+				if order != "[]" {
+					random.Shuffle(len(lines), func(i, j int) { lines[i], lines[j] = lines[j], lines[i] })
+				}
+				r.write("in/"+file, "n,seq,who,note,gone\n"+strings.Join(lines, ""))
+				r.run(0, "sync")
+			}
+			check := func() {
+				t.Helper()
+				bounds := map[bool]string{true: "__END_AT IS NULL", false: "__START_AT, __END_AT"}[order == "[]"]
+				query := "SELECT n, who, note, " + bounds + " FROM silver."
+				r.equal("the others' versions", r.rows(query+"seats"), r.rows(query+"twin WHERE note LIKE 'm%'"))
+				r.want("SELECT count(*) FROM bronze.seats WHERE note LIKE 'zq%'", "0")
+			}
+			land("1.csv")
+			r.run(0, "forget", "customer", "7")
+			check()
+			land("2.csv")
+			land("3.csv")
+			check()
+			r.run(0, "sync", "--full-refresh", "--reread", "seats")
+			check()
+			r.run(0, "verify")
+		})
+	}
+}
+
+func TestForgetBesideServeWithKafkaAndAnAPI(t *testing.T) {
+	t.Parallel()
+	broker, api := testkit.StartFakeKafka(t, kfake.SeedTopics(1, "t")), newWebHost(t)
+	send := func(key, value string) {
+		broker.Send(&kgo.Record{Topic: "t", Key: []byte(key), Value: []byte(value), Headers: []kgo.RecordHeader{{Key: "h", Value: []byte(value)}}})
+	}
+	send("zq1@", `{"id":"zq1@","who":7}`)
+	send("a", `{"id":"a","who":8}`)
+	send("zq1@", `{"id":"zq1@","note":"zq2@"}`)
+	send("x", `{"who":7,"note":"zq3@`)
+	api.bodies.Store("/users", `[{"who":8,"at":"2026-01-01T10:00:00Z"},{"who":7,"note":"zq4@","at":"2026-01-01T10:01:00Z"}]`)
+	r := newRig(t, fmt.Sprintf(`streams:
+  - {name: t, source: '%s', cdc_keys: [id], subjects: {customer: who}, schedule: continuous}
+  - {name: users, source: '%s/users', format: json, options: {cursor: at}, subjects: {customer: who}}`, broker.URL("t"), api.URL))
+	r.run(0, "sync")
+	s := serveIn(t, r.dir)
+	send("b", `{"id":"b","who":8}`)
+	ids := answer(r.dir, "SELECT string_agg(id, ' ' ORDER BY id) FROM silver.t")
+	await(t, ids, "a b zq1@")
+	if stdout, _ := r.run(0, "forget", "customer", "7"); !strings.Contains(stdout, "the position of users") {
+		t.Error(stdout)
+	}
+	send("zq1@", `{"id":"zq1@","note":"zq5@"}`)
+	broker.Send(&kgo.Record{Topic: "t", Key: []byte("zq1@")}, &kgo.Record{Topic: "t", Key: []byte("a")})
+	await(t, ids, "\nb\n")
+	s.stop(t)
+	api.bodies.Store("/users", `[{"who":7,"note":"zq6@","at":"2026-01-01T10:02:00Z"},{"who":9,"at":"2026-01-01T10:03:00Z"}]`)
+	r.run(0, "sync")
+	r.want("SELECT who FROM silver.users", "8", "9")
+	r.wantNoTraces(r.dir, `zq\d@`)
 	r.run(0, "verify")
 }
 

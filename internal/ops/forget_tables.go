@@ -309,6 +309,9 @@ func (e *erasure) listOutOfReach(ctx context.Context) {
 		switch {
 		case f.Load != nil:
 			places = append(places, fmt.Sprintf("the source of %s: %s", f.Name, describeSource(f)))
+			if f.Definition.Options["cursor"] != nil {
+				places = append(places, fmt.Sprintf("the position of %s, which has the cursors and hashes of the last records that it read", f.Name))
+			}
 			places = append(places, e.remnantsIn(ctx, node)...)
 		case f.Deliver != nil && e.isReached(ctx, node):
 			places = append(places, fmt.Sprintf("what %s has already delivered to %s, unless that applies deletes", f.Name, f.Definition.Target))

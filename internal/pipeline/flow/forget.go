@@ -62,7 +62,7 @@ func (e Erasure) InBronze(ctx context.Context, s *lake.Session, load *pipeline.F
 		if err != nil {
 			return h, err
 		}
-		if table.Rows() == 0 {
+		if table.Rows() == 0 && (role != lake.Target || head.Expired[role].Rows == 0) {
 			continue
 		}
 		rows, err := table.Query(ctx, s)
@@ -99,7 +99,7 @@ func (h *Holding) pickRecords(ctx context.Context, head *lake.Head, bronze *lake
 		err = h.owners.read(ctx, known)
 	}
 	if err == nil {
-		h.Records, h.takeovers, err = h.owners.judgeStored(ctx, bronze, rows, isTheirs)
+		h.Records, h.takeovers, err = h.owners.judgeStored(ctx, head, bronze, rows, isTheirs)
 	}
 	return err
 }
@@ -118,7 +118,7 @@ func (h Holding) TakeOut(ctx context.Context, load *pipeline.Flow, b *Batch) err
 		return err
 	}
 	deletes := h.owners.asDeletes(sqlb.F("$1 ORDER BY $2", h.takeovers, arrivalColumn), bronze.Schema)
-	if err := makeRoomForDeletes(ctx, b.Session, bronze); err != nil {
+	if err := makeRoomForDeletes(ctx, b.Session, b.Tx); err != nil {
 		return err
 	}
 	files, err := bronze.Append(ctx, b.Session, deletes, bronze.Schema, lake.Layout{Ordered: true, ClusterBy: load.ClusterBy})
@@ -134,7 +134,7 @@ func (h *Holding) count(ctx context.Context, s *lake.Session, rows, isTheirs sql
 	}
 	earliest := sqlb.Either("epoch_us(min($1))", "unix_micros(min($1))", sqlb.Ident(schema.IngestedAt))
 	row, err := engine.One(ctx, s, sqlb.Select(sqlb.Where(rows, isTheirs), sqlb.F("count(*)"), earliest))
-	if err != nil {
+	if err != nil || row.Int(0) == 0 {
 		return err
 	}
 	if at := time.UnixMicro(row.Int(1)).UTC(); h.Count == 0 || at.Before(h.Earliest) {

@@ -62,13 +62,13 @@ func (s *sieve) sift(ctx context.Context, role lake.Role, rows sqlb.SQL, columns
 		}
 	}
 	// DuckDB makes a join of a long list, which keeps no order.
-	numbered := sqlb.Extend(rows, sqlb.F("row_number() OVER () AS $1", arrivalColumn))
+	inOrder := sqlb.Extend(rows, sqlb.F("row_number() OVER () AS $1", arrivalColumn))
 	if len(keys) > 0 {
-		return s.siftByKey(ctx, numbered, columns, sqlb.Or(isTheirs), keys)
+		return s.siftByKey(ctx, inOrder, columns, sqlb.Or(isTheirs), keys)
 	}
 	if !isTheirs.IsZero() {
 		out.rows = sqlb.Either("SELECT * EXCLUDE ($4) FROM ($3) WHERE NOT $2 ORDER BY $4", "SELECT * FROM ($1) AS sifted WHERE NOT $2",
-			rows, isTheirs, numbered, arrivalColumn)
+			rows, isTheirs, inOrder, arrivalColumn)
 		out.caught, err = engine.Count(ctx, s.session, sqlb.Where(rows, isTheirs))
 	}
 	return out, err
@@ -105,14 +105,10 @@ func (s *sieve) watchedKeys(ctx context.Context, rows sqlb.SQL, columns schema.S
 
 func (s *sieve) siftByKey(ctx context.Context, rows sqlb.SQL, columns schema.Schema, isTheirs sqlb.SQL, keys []string,
 ) (out sifted, err error) {
-	bronze, err := s.tx.Table(ctx, lake.Target)
-	if err != nil {
-		return out, err
-	}
 	if rows, err = s.session.Stage(ctx, rows); err != nil {
 		return out, err
 	}
-	judged, err := s.judgeNew(ctx, bronze.Table, sqlb.Where(rows, isAmong(s.key(columns), keys)), columns)
+	judged, err := s.judgeNew(ctx, s.tx, sqlb.Where(rows, isAmong(s.key(columns), keys)), columns)
 	if err != nil {
 		return out, err
 	}
@@ -122,7 +118,7 @@ func (s *sieve) siftByKey(ctx context.Context, rows sqlb.SQL, columns schema.Sch
 		from, isTakeover := append(slices.Clone(columns), Arrival), isRowOf(judged.takeovers)
 		out.rows = sqlb.UnionAll(sqlb.Conform(out.rows, from, withChangeOp(from)), s.asDeletes(sqlb.Where(rows, isTakeover), from))
 		out.columns, isTheirs = withChangeOp(columns), sqlb.F("$1 AND NOT $2", isTheirs, isTakeover)
-		if err := makeRoomForDeletes(ctx, s.session, bronze); err != nil {
+		if err := makeRoomForDeletes(ctx, s.session, s.tx); err != nil {
 			return out, err
 		}
 	}
@@ -133,8 +129,11 @@ func (s *sieve) siftByKey(ctx context.Context, rows sqlb.SQL, columns schema.Sch
 	return out, s.store(ctx, s.tx)
 }
 
-func makeRoomForDeletes(ctx context.Context, s *lake.Session, bronze *lake.Draft) error {
-	_, err := bronze.Evolve(ctx, s, lake.Incoming{Columns: withChangeOp(bronze.Schema), Exact: true})
+func makeRoomForDeletes(ctx context.Context, s *lake.Session, tx *lake.Tx) error {
+	bronze, err := tx.Table(ctx, lake.Target)
+	if err == nil {
+		_, err = bronze.Evolve(ctx, s, lake.Incoming{Columns: withChangeOp(bronze.Schema), Exact: true})
+	}
 	return err
 }
 

@@ -78,7 +78,7 @@ func tenureOf(events []keyEvent) (t tenure) {
 			}
 			t.note(e.claim)
 			holder = e
-		case e.row == 0 || !holder.isForgotten():
+		case e.row <= 0 || !holder.isForgotten():
 		case holder.row == 0:
 			t.inherited = append(t.inherited, e)
 		default:

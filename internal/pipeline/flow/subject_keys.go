@@ -12,6 +12,8 @@ import (
 
 // keying says how the CDC table after a bronze table tells its records apart, by paths in bronze.
 type keying struct {
+	env    *Env
+	reader *pipeline.Flow
 	// keys are empty if that is not known. Without a sequence, records go by arrival.
 	keys, sequence []string
 	// kept is all that a delete needs. It is empty if the table would not take a record's place in bronze for one.
@@ -27,10 +29,14 @@ func (e *Env) keyingOf(ctx context.Context, load *pipeline.Flow, columns schema.
 	}
 	reader := readers[max(0, slices.IndexFunc(readers, func(f *pipeline.Flow) bool { return f.Step == load.Step }))]
 	behind := func(f *pipeline.Flow, outputs ...string) []string { return e.valuesBehind(ctx, f, columns, outputs) }
-	if k.keys = behind(reader, reader.Merge().Keys...); len(k.keys) > 0 && columns.Has(schema.ChangeTable) {
-		k.keys = append(k.keys, schema.ChangeTable)
+	k.env, k.reader, k.keys = e, reader, behind(reader, reader.Merge().Keys...)
+	for _, name := range []string{schema.ChangeTable, schema.Topic} { // bronze may hold several tables, each with its own keys
+		isPicked := func(f *pipeline.Flow) bool { return strings.Contains(strings.ToLower(f.Rules().Filter), name) }
+		if len(k.keys) > 0 && columns.Has(name) && slices.ContainsFunc(readers, isPicked) {
+			k.keys = append(k.keys, name)
+		}
 	}
-	k.kept = slices.Concat(k.keys, provenance, []string{schema.IngestedAt, schema.ChangeSequence, schema.ChangeTime})
+	k.kept = slices.Concat(k.keys, provenance, []string{schema.IngestedAt, schema.ChangeSequence, schema.ChangeTime, schema.ChangeTable})
 	canDelete := true
 	for _, f := range readers {
 		k.kept = slices.Concat(k.kept, behind(f, f.Merge().SequenceBy...), behind(f, "__START_TIME"))

@@ -179,7 +179,11 @@ func isRowOf(events []keyEvent) sqlb.SQL {
 }
 
 // judgeNew finds, among a batch's records of some keys, the subjects' that name nobody, and their takeovers.
-func (o *owners) judgeNew(ctx context.Context, bronze *lake.Table, records sqlb.SQL, columns schema.Schema) (all tenure, err error) {
+func (o *owners) judgeNew(ctx context.Context, tx *lake.Tx, records sqlb.SQL, columns schema.Schema) (all tenure, err error) {
+	bronze, err := tx.Table(ctx, lake.Target)
+	if err != nil {
+		return all, err
+	}
 	for _, subject := range o.watched() {
 		hash := o.hasher(subject)
 		events, err := o.events(ctx, subject, records, columns, sqlb.String(""))
@@ -190,12 +194,16 @@ func (o *owners) judgeNew(ctx context.Context, bronze *lake.Table, records sqlb.
 			return o.claims[hash(key)] == nil && !slices.ContainsFunc(of, keyEvent.isForgotten)
 		})
 		unknown := slices.DeleteFunc(slices.Sorted(maps.Keys(events)), func(key string) bool { return o.claims[hash(key)] != nil })
-		earlier, err := o.storedEvents(ctx, subject, bronze, unknown)
+		earlier, err := o.storedEvents(ctx, subject, bronze.Table, unknown)
+		if err != nil {
+			return all, err
+		}
+		expired, err := o.expiredEvents(ctx, tx.Expired, subject, unknown, false)
 		if err != nil {
 			return all, err
 		}
 		for key, arrived := range events {
-			t := tenureOf(slices.Concat(eventsOf(o.claims[hash(key)]...), earlier[key], arrived))
+			t := tenureOf(slices.Concat(eventsOf(o.claims[hash(key)]...), expired[key], earlier[key], arrived))
 			all.theirs, all.takeovers = slices.Concat(all.theirs, t.theirs, t.inherited), append(all.takeovers, t.takeovers...)
 			o.set(hash(key), t.claims)
 		}
@@ -213,58 +221,79 @@ func (o *owners) storedEvents(ctx context.Context, s pipeline.Subject, bronze *l
 		return nil, err
 	}
 	events, err := o.events(ctx, s, records, bronze.Schema, sqlb.String(""))
-	for _, of := range events {
-		for i := range of {
-			of[i].row = 0
-		}
-	}
-	return events, err
+	return withRow(events, 0), err
 }
 
 // judgeStored widens the condition for the subjects' records in bronze to those that name nobody, and selects their takeovers.
-func (o *owners) judgeStored(ctx context.Context, bronze *lake.Table, rows, isTheirs sqlb.SQL) (_, takeovers sqlb.SQL, err error) {
-	columns := bronze.Schema
-	keys, err := o.keysIn(ctx, rows, columns, isTheirs)
-	if err != nil || len(keys) == 0 {
+func (o *owners) judgeStored(ctx context.Context, head *lake.Head, bronze *lake.Table, rows, isTheirs sqlb.SQL,
+) (_, takeovers sqlb.SQL, err error) {
+	keys, err := o.keysIn(ctx, rows, bronze.Schema, isTheirs)
+	if err != nil {
 		return isTheirs, takeovers, err
+	}
+	var picked []sqlb.SQL
+	for _, subject := range o.watched() {
+		expired, err := o.expiredEvents(ctx, head.Expired, subject, keys, true)
+		if err != nil {
+			return isTheirs, takeovers, err
+		}
+		isHeld, taken, err := o.judgeKeys(ctx, bronze, subject, slices.AppendSeq(slices.Clone(keys), maps.Keys(expired)), expired)
+		if err != nil {
+			return isTheirs, takeovers, err
+		}
+		if !isHeld.IsZero() {
+			isTheirs = sqlb.Or(isTheirs, isHeld)
+		}
+		if !taken.IsZero() {
+			picked = append(picked, taken)
+		}
+	}
+	if len(picked) > 0 && len(o.kept) > 0 {
+		takeovers = sqlb.Select(sqlb.UnionAll(picked...), sqlb.F("*"))
+	}
+	return isTheirs, takeovers, nil
+}
+
+// judgeKeys is judgeStored for one of the subject's columns, and some keys.
+func (o *owners) judgeKeys(ctx context.Context, bronze *lake.Table, s pipeline.Subject, keys []string, expired map[string][]keyEvent,
+) (isHeld, takeovers sqlb.SQL, err error) {
+	if len(keys) == 0 {
+		return isHeld, takeovers, nil
 	}
 	records, err := o.recordsOf(ctx, bronze, keys)
 	if err == nil {
 		records, err = o.session.Stage(ctx, records)
 	}
 	if err != nil {
-		return isTheirs, takeovers, err
+		return isHeld, takeovers, err
 	}
-	digest := sqlb.F("md5($1)", sqlb.Object(columns.Names()...))
+	digest, hash := sqlb.F("md5($1)", sqlb.Object(bronze.Schema.Names()...)), o.hasher(s)
+	events, err := o.events(ctx, s, records, bronze.Schema, digest)
+	if err != nil {
+		return isHeld, takeovers, err
+	}
 	var whole, shared, digests []string
 	var taken []keyEvent
-	for _, subject := range o.watched() {
-		hash := o.hasher(subject)
-		events, err := o.events(ctx, subject, records, columns, digest)
-		if err != nil {
-			return isTheirs, takeovers, err
+	for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
+		t, isWhole := o.settle(hash(key), slices.Concat(expired[key], events[key]))
+		if isWhole {
+			whole = append(whole, key)
+		} else if len(t.theirs) > 0 {
+			shared, digests = append(shared, key), append(digests, digestsOnlyOf(t.theirs, events[key])...)
 		}
-		for key, stored := range events {
-			t, isWhole := o.settle(hash(key), stored)
-			if isWhole {
-				whole = append(whole, key)
-			} else if len(t.theirs) > 0 {
-				shared, digests = append(shared, key), append(digests, digestsOnlyOf(t.theirs, stored)...)
-			}
-			taken = append(taken, t.takeovers...)
-		}
+		taken = append(taken, t.takeovers...)
 	}
-	key := o.key(columns)
-	if isTheirs = sqlb.Or(isTheirs, isAmong(key, whole)); len(shared) > 0 {
-		isTheirs = sqlb.Or(isTheirs, isAmong(sqlb.F("CASE WHEN $1 THEN $2 END", isAmong(key, shared), digest), digests))
+	key := o.key(bronze.Schema)
+	if isHeld = isAmong(key, whole); len(shared) > 0 {
+		isHeld = sqlb.Or(isHeld, isAmong(sqlb.F("CASE WHEN $1 THEN $2 END", isAmong(key, shared), digest), digests))
 	}
-	if len(taken) > 0 && len(o.kept) > 0 {
+	if len(taken) > 0 {
 		takeovers = sqlb.Where(records, isRowOf(taken))
 	}
-	return isTheirs, takeovers, nil
+	return isHeld, takeovers, nil
 }
 
-// settle judges all of bronze's records of a key. It reports whether nobody but forgotten subjects has had it.
+// settle judges all the records that bronze has had of a key. It reports whether nobody but forgotten subjects has had it.
 func (o *owners) settle(hash string, records []keyEvent) (t tenure, isWhole bool) {
 	known := eventsOf(o.claims[hash]...)
 	if !slices.ContainsFunc(records, keyEvent.isForgotten) {
