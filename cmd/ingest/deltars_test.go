@@ -31,6 +31,7 @@ streams:
     gold: [{name: totals, sql: "SELECT region, sum(id) AS total, count(*) FROM silver.things GROUP BY region"}]
   - {name: parts, source: bronze.things, columns: [id, region, ts::DATE AS day, id % 2 = 0 AS even], partition_by: [region, day, even]}
   - {name: latest, source: bronze.things, columns: [id % 5 AS k, id, text], cdc_keys: [k], sequence_by: [id], scd_type: 2}
+  - {name: copied, source: bronze.things, columns: [tags, price, later, id, never, text, ts]}
 `
 
 func landAwkward(t *testing.T, dir string, batch int) {

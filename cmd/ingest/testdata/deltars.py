@@ -49,7 +49,7 @@ def check_filters(name, table, rows):
 
 def compare():
     logs = sorted(Path("lake").glob("*/*/_delta_log"))
-    assert len(logs) == 8, logs
+    assert len(logs) == 10, logs
     for log in logs:
         name, table = ".".join(log.parts[1:3]), DeltaTable(str(log.parent))
         rows = table.to_pyarrow_table()

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"reflect"
+	"strings"
 
 	"github.com/apache/thrift/lib/go/thrift"
 	"github.com/xitongsys/parquet-go/parquet"
@@ -46,10 +47,6 @@ var ErrOtherColumns = errors.New("the files store their columns differently")
 
 // Apply writes the file anew, with the row groups of some others in the place of the patch.
 func (p Patch) Apply(ctx context.Context, path string, inserted ...string) error {
-	type run struct {
-		path   string
-		groups []*parquet.RowGroup
-	}
 	runs := []run{{p.path, p.footer.RowGroups[:p.from]}}
 	for _, other := range inserted {
 		footer, _, err := readFooter(other)
@@ -61,7 +58,79 @@ func (p Patch) Apply(ctx context.Context, path string, inserted ...string) error
 		}
 		runs = append(runs, run{other, footer.RowGroups})
 	}
-	runs = append(runs, run{p.path, p.footer.RowGroups[p.to:]})
+	return splice(ctx, path, *p.footer, append(runs, run{p.path, p.footer.RowGroups[p.to:]})...)
+}
+
+// CopyColumns writes some columns of a file that DuckDB wrote as a file of their own.
+func CopyColumns(ctx context.Context, from, to string, names []string) error {
+	footer, _, err := readFooter(from)
+	if err != nil {
+		return err
+	}
+	if !strings.HasPrefix(footer.GetCreatedBy(), "DuckDB") { // another writer's footer may describe the columns a second time
+		return ErrOtherColumns
+	}
+	columns := columnsIn(footer.Schema)
+	footer.Schema, footer.Schema[0].NumChildren = footer.Schema[:1:1], new(int32(len(names)))
+	var leaves []int
+	for _, name := range names {
+		column, ok := columns[name]
+		if !ok {
+			return ErrOtherColumns
+		}
+		footer.Schema, leaves = append(footer.Schema, column.elements...), append(leaves, column.leaves...)
+	}
+	footer.ColumnOrders = pick(footer.ColumnOrders, leaves)
+	for _, group := range footer.RowGroups {
+		group.Columns, group.TotalByteSize, group.TotalCompressedSize = pick(group.Columns, leaves), 0, nil
+		for _, chunk := range group.Columns {
+			group.TotalByteSize += chunk.MetaData.TotalUncompressedSize
+		}
+	}
+	return splice(ctx, to, *footer, run{from, footer.RowGroups})
+}
+
+// storedColumn is a column at the top of a file: its part of the schema, and the positions of its chunks in a row group.
+type storedColumn struct {
+	elements []*parquet.SchemaElement
+	leaves   []int
+}
+
+func columnsIn(elements []*parquet.SchemaElement) map[string]*storedColumn {
+	columns := map[string]*storedColumn{}
+	var column *storedColumn
+	leaf, below := 0, int32(0)
+	for _, element := range elements[1:] {
+		if below == 0 {
+			column, below = &storedColumn{}, 1
+			columns[element.Name] = column
+		}
+		column.elements, below = append(column.elements, element), below+element.GetNumChildren()-1
+		if element.GetNumChildren() == 0 {
+			column.leaves, leaf = append(column.leaves, leaf), leaf+1
+		}
+	}
+	return columns
+}
+
+// pick returns the items at some positions, if there are any items.
+func pick[T any](items []T, positions []int) (picked []T) {
+	for _, i := range positions {
+		if i < len(items) {
+			picked = append(picked, items[i])
+		}
+	}
+	return picked
+}
+
+// run is some row groups of a file.
+type run struct {
+	path   string
+	groups []*parquet.RowGroup
+}
+
+// splice writes a file of row groups that have a footer's schema.
+func splice(ctx context.Context, path string, footer parquet.FileMetaData, runs ...run) error {
 	out, err := os.Create(path)
 	if err != nil {
 		return err
@@ -70,7 +139,6 @@ func (p Patch) Apply(ctx context.Context, path string, inserted ...string) error
 	if _, err := out.WriteString(magic); err != nil {
 		return err
 	}
-	footer := *p.footer
 	footer.RowGroups, footer.NumRows = nil, 0
 	for _, r := range runs {
 		if err := copyGroups(out, r.path, r.groups); err != nil {

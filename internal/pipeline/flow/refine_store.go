@@ -61,6 +61,12 @@ func (r *refine) storePassed(ctx context.Context, verdict *rules.Verdict) error 
 	if err != nil || verdict.Written == 0 {
 		return err
 	}
+	if r.passesOn(verdict) {
+		copied, err := target.AppendCopies(ctx, r.Session, r.changes, verdict.Columns)
+		if err != nil || copied != nil {
+			return checkWritten(lake.RowsIn(copied), verdict.Written, err)
+		}
+	}
 	layout := r.appendLayout(target, verdict.Written)
 	if layout.Places != "" {
 		selected = sqlb.List(selected, sqlb.Ident(layout.Places))
@@ -73,6 +79,12 @@ func (r *refine) storePassed(ctx context.Context, verdict *rules.Verdict) error 
 	}
 	files, err := target.Append(ctx, r.Session, rows, slices.Concat(in.Columns, in.Hidden), layout)
 	return checkWritten(lake.RowsIn(files), verdict.Written, err)
+}
+
+// passesOn reports whether the batch's rows go into the target just as the source has them.
+func (r *refine) passesOn(verdict *rules.Verdict) bool {
+	isPlain := r.flow.SQL == "" && r.OnChange != pipeline.ReadChanges && r.turns == nil && len(r.flow.ClusterBy) == 0
+	return isPlain && verdict.Unchanged && r.changes != nil && r.changes.Rows() == verdict.Written
 }
 
 func checkWritten(written, want int64, err error) error {

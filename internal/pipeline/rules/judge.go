@@ -50,6 +50,8 @@ type Verdict struct {
 	Columns, Meta schema.Schema
 	// Passed selects the rows that go on: Columns, Meta, the input's Carry, and Op if the flow has cdc_keys.
 	Passed sqlb.SQL
+	// Unchanged is set if every row passed, and each of Columns is the input's column of that name.
+	Unchanged bool
 	// Withheld selects, as Passed does, the rows that were dropped or quarantined.
 	Withheld sqlb.SQL
 	// Left selects, as Passed does, the key and sequence of each filtered row that takes its key out of the target.
@@ -225,6 +227,8 @@ func (p *plan) route(v *Verdict) {
 	if v.Written < v.Read {
 		v.Passed = sqlb.F("$1 WHERE $2", v.Passed, fateIs(fatePassed))
 	}
+	isChanged := func(o output) bool { return o.input == nil || o.input.Name != o.name }
+	v.Unchanged = v.Written == v.Read && !slices.ContainsFunc(p.outputs, isChanged)
 	ignored := fateIs(fateFiltered)
 	if v.left > 0 {
 		v.Left, ignored = p.left(), sqlb.And(ignored, sqlb.F("NOT $1", p.leaving()))
