@@ -123,9 +123,9 @@ func (p Part) Like(other Part) bool {
 		})
 }
 
-// Runs splits parts into writes that each give some cores about SliceBytes of Parquet, or twice that of text.
-// That bounds the memory which an ordered write holds, and the size of the file that a deletion must copy.
-func Runs(parts []Part, cores int) (runs [][]Part) {
+// Runs splits parts into writes, because the memory that an ordered write holds grows with its input. With bySize, each gives
+// some cores about SliceBytes of Parquet, or twice that of text, which also bounds the file that a deletion must copy.
+func Runs(parts []Part, cores int, bySize bool) (runs [][]Part) {
 	const mostParts = 1024 // DuckDB holds buffers for every file of a statement until it ends
 	var bytes int64
 	isFull := true
@@ -140,7 +140,7 @@ func Runs(parts []Part, cores int) (runs [][]Part) {
 			if part.Format != Parquet { // a core that has no file of its own may stand idle
 				isLarge = bytes >= int64(2*cores)*SliceBytes && len(run)%cores == 0
 			}
-			isFull = isLarge || part.Sliced || len(run) == mostParts
+			isFull = bySize && isLarge || part.Sliced || len(run) == mostParts
 		}
 	}
 	return runs

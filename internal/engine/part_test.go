@@ -21,7 +21,7 @@ func TestRunsKeepEveryPartInOrder(t *testing.T) {
 		{slices.Concat(parts(Parquet, 1, 10), large, parts(Parquet, 3, 10)), []int64{1, 2, 2, 3}},
 	} {
 		var rows []int64
-		for i, run := range Runs(c.parts, 2) {
+		for i, run := range Runs(c.parts, 2, true) {
 			rows = append(rows, 0)
 			for _, part := range run {
 				rows[i] += part.Rows

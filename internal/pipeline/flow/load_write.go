@@ -206,7 +206,8 @@ func (l landing) write(ctx context.Context, role lake.Role, parts []engine.Part,
 		return nil
 	}
 	var written int64
-	for _, run := range l.runs(parts) {
+	isRegrouped := len(table.PartitionBy)+len(layout.ClusterBy) > 0 // more writes would scatter what belongs together
+	for _, run := range l.runs(parts, isRegrouped) {
 		query, err := session.Read(ctx, run, columns)
 		if err != nil {
 			return err
@@ -272,10 +273,8 @@ func (l landing) retractCut(ctx context.Context, role lake.Role, table *lake.Dra
 	return nil
 }
 
-// runs splits a batch into writes, because the memory that an ordered write holds grows with its input.
-// One that has no bound, such as a database's first copy, goes two parts for each core at a time, and a large Parquet file in slices.
-func (l landing) runs(parts []engine.Part) (runs [][]engine.Part) {
-	const mostParts = 1024 // DuckDB holds buffers for every file of a statement until it ends
+// runs splits a batch into writes. One that has no bound, such as a database's first copy, goes two parts for each core at a time.
+func (l landing) runs(parts []engine.Part, isRegrouped bool) [][]engine.Part {
 	cores := runtime.GOMAXPROCS(0)
 	if l.unbounded {
 		return slices.Collect(slices.Chunk(parts, 2*cores))
@@ -283,14 +282,5 @@ func (l landing) runs(parts []engine.Part) (runs [][]engine.Part) {
 	if _, isLocal := l.batch.Session.Session.(engine.Bounded); !isLocal {
 		return [][]engine.Part{parts}
 	}
-	for _, whole := range parts {
-		for _, part := range whole.Slices(cores) {
-			if last := len(runs) - 1; last >= 0 && !part.Sliced && !runs[last][0].Sliced && len(runs[last]) < mostParts {
-				runs[last] = append(runs[last], part)
-			} else {
-				runs = append(runs, []engine.Part{part})
-			}
-		}
-	}
-	return runs
+	return engine.Runs(parts, cores, !isRegrouped)
 }
