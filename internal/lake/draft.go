@@ -68,18 +68,28 @@ func (d *Draft) Annotate(comment string, columns map[string]string) {
 	}
 }
 
+// Rearrange commits what move does to the files apart from the rest, as changing no data.
+func (d *Draft) Rearrange(move func() error) error {
+	d.seal(true)
+	if err := move(); err != nil {
+		return err
+	}
+	d.seal(false)
+	return nil
+}
+
 // seal cuts what has changed so far into a Delta commit.
 func (d *Draft) seal(dataChange bool) {
 	actions, reshaped := d.describe()
 	now := time.Now().UnixMilli()
 	var removed, added []delta.File
 	for key, file := range d.last.Files {
-		if now, kept := d.files[key]; !kept || now.DeletionVector.ID() != file.DeletionVector.ID() {
+		if kept, ok := d.files[key]; !ok || !kept.Is(file) {
 			removed = append(removed, file)
 		}
 	}
 	for key, file := range d.files {
-		if before, known := d.last.Files[key]; !known || before.DeletionVector.ID() != file.DeletionVector.ID() {
+		if before, known := d.last.Files[key]; !known || !before.Is(file) {
 			added = append(added, file)
 		}
 	}

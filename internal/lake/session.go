@@ -20,6 +20,8 @@ type Session struct {
 	lake     *Lake
 	mu       sync.Mutex
 	cleanups []func()
+	// marks has the queries that readMarks has made, by their table and vectors.
+	marks sync.Map
 	// Warn reports something that the user should know. It may be nil.
 	Warn func(message string)
 }
@@ -90,5 +92,6 @@ func (s *Session) Close() error {
 		cleanup()
 	}
 	s.cleanups = nil
+	s.marks.Clear()
 	return err
 }

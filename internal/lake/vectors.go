@@ -68,12 +68,31 @@ func (t *Table) scanAddressed(
 	if err != nil || !slices.ContainsFunc(files, isMarked) {
 		return rows, err
 	}
+	marked, err := t.readMarks(ctx, s, files)
+	return sqlb.F("SELECT a.* FROM ($1) AS a ANTI JOIN ($2) AS b ON a.$3 = b.$3", rows, marked, sqlb.Ident(Address.Name)), err
+}
+
+// readMarks selects the addresses of some files' marked rows. A session reads the same vectors once.
+func (t *Table) readMarks(ctx context.Context, s *Session, files []delta.File) (sqlb.SQL, error) {
+	vectors := []string{t.lake.store.Locate(t.root)}
+	for i, file := range files {
+		if isMarked(file) {
+			vectors = append(vectors, strconv.Itoa(i), file.DeletionVector.ID())
+		}
+	}
+	key := strings.Join(vectors, "\n")
+	if known, ok := s.marks.Load(key); ok {
+		return known.(sqlb.SQL), nil
+	}
 	deleted, err := t.lake.log(t.root).DeletedRows(ctx, files...)
 	if err != nil {
-		return rows, err
+		return sqlb.SQL{}, err
 	}
 	marked, err := s.readAddresses(ctx, deleted)
-	return sqlb.F("SELECT a.* FROM ($1) AS a ANTI JOIN ($2) AS b ON a.$3 = b.$3", rows, marked, sqlb.Ident(Address.Name)), err
+	if err == nil {
+		s.marks.Store(key, marked)
+	}
+	return marked, err
 }
 
 // readAddresses hands the engine the positions of each file's marked rows, as addresses.

@@ -3,9 +3,11 @@ package cdc
 import (
 	"math/big"
 	"slices"
-	"strings"
+	"time"
 
 	"ingest/internal/engine/schema"
+	"ingest/internal/engine/sqlb"
+	"ingest/internal/lake"
 	"ingest/internal/lake/delta"
 )
 
@@ -46,29 +48,53 @@ type span struct {
 func spanOf(files []delta.File, column schema.Field) span {
 	s := span{column: column}
 	for _, file := range files {
-		low, high, known := file.Statistics().Bounds(column)
-		if !known {
+		r := lake.RangeOf(file, column)
+		if !r.IsBounded {
 			return span{}
 		}
-		if !s.known || s.less(low, s.low) {
-			s.low = low
+		if !s.known || s.less(r.Low, s.low) {
+			s.low = r.Low
 		}
-		if !s.known || s.less(s.high, high) {
-			s.high = high
+		if !s.known || s.less(s.high, r.High) {
+			s.high = r.High
 		}
 		s.known = true
 	}
 	return s
 }
 
-// less compares two bounds. Those of text, dates and timestamps sort as they are written.
+// less reports whether one bound is surely below another.
 func (s span) less(a, b string) bool {
-	if !s.column.Type.IsNumber() {
-		return strings.Compare(a, b) < 0
+	switch {
+	case s.column.Type.IsNumber():
+		x, okX := new(big.Rat).SetString(a)
+		y, okY := new(big.Rat).SetString(b)
+		return okX && okY && x.Cmp(y) < 0
+	case s.column.Type.Kind == schema.Date || s.column.Type.Kind == schema.Timestamp:
+		x, okX := parseTime(a)
+		y, okY := parseTime(b)
+		return okX && okY && x.Before(y)
 	}
-	x, okX := new(big.Rat).SetString(a)
-	y, okY := new(big.Rat).SetString(b)
-	return okX && okY && x.Cmp(y) < 0
+	return a < b
+}
+
+// parseTime reads a time as statistics or partition values write it.
+func parseTime(text string) (time.Time, bool) {
+	for _, layout := range []string{time.RFC3339, time.DateTime, time.DateOnly} {
+		if at, err := time.Parse(layout, text); err == nil {
+			return at, true
+		}
+	}
+	return time.Time{}, false
+}
+
+// holds is the condition that a row is inside the span. It compares with literals, by which an engine skips parts of a file.
+func (s span) holds() sqlb.SQL {
+	if !s.known {
+		return sqlb.F("TRUE")
+	}
+	literal := func(text string) sqlb.SQL { return sqlb.Cast(sqlb.String(text), s.column.Type) }
+	return sqlb.F("$1 BETWEEN $2 AND $3", sqlb.Ident(s.column.Name), literal(s.low), literal(s.high))
 }
 
 // reaching keeps the files in which a column may have a value that is not below the span.
@@ -86,7 +112,7 @@ func (s span) keep(files []delta.File, name string, may func(low, high string) b
 		return files
 	}
 	return filesWhere(files, func(file delta.File) bool {
-		low, high, known := file.Statistics().Bounds(schema.Field{Name: name, Type: s.column.Type})
-		return !known || may(low, high)
+		r := lake.RangeOf(file, schema.Field{Name: name, Type: s.column.Type})
+		return !r.IsBounded || may(r.Low, r.High)
 	})
 }

@@ -27,6 +27,7 @@ type fixture struct {
 
 	t    testing.TB
 	dir  string
+	lake *lake.Lake
 	s    *lake.Session
 	head *lake.Head
 	tx   *lake.Tx
@@ -37,7 +38,8 @@ type fixture struct {
 func newFixture(t testing.TB) *fixture {
 	dir := t.TempDir()
 	l := lake.New(storage.NewFolder(dir))
-	f := &fixture{t: t, dir: dir, s: l.Session(db.Session()), head: must(l.Open(t.Context(), lake.Name{Layer: lake.Silver, Table: "t"}))}
+	f := &fixture{t: t, dir: dir, lake: l, s: l.Session(db.Session())}
+	f.head = must(l.Open(t.Context(), lake.Name{Layer: lake.Silver, Table: "t"}))
 	t.Cleanup(func() {
 		if err := errors.Join(f.s.Close(), l.Close()); err != nil {
 			t.Error(err)

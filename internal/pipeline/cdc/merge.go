@@ -29,6 +29,9 @@ func (r *run) merge(ctx context.Context) error {
 	if len(r.added) == 0 && !r.rederive {
 		return nil
 	}
+	if err := r.sortOutForeign(ctx); err != nil {
+		return err
+	}
 	bars, err := r.readAllBarriers(ctx)
 	if err != nil {
 		return err
@@ -107,6 +110,14 @@ func hasBarriers(files []delta.File) bool { return len(tagged(files, barrierFile
 
 func (r *run) readStore(ctx context.Context, files []delta.File) (sqlb.SQL, error) {
 	return r.store.QueryFiles(ctx, r.s, files, lake.Read{AnyOrder: true})
+}
+
+// readMoments reads only the keys and sequences of events. Planning a statement takes time for each column that it names.
+func (r *run) readMoments(ctx context.Context, files []delta.File) (sqlb.SQL, error) {
+	narrow := *r.store.Table
+	narrow.Schema = slices.Concat(narrow.Schema.Where(isSequence), r.shape.keys)
+	stored, err := narrow.QueryFiles(ctx, r.s, files, lake.Read{AnyOrder: true})
+	return sqlb.Extend(stored, sqlb.As(r.shape.wholeSequence(), sequenceName)), err
 }
 
 func (r *run) readBarriers(ctx context.Context, files []delta.File) (sqlb.SQL, error) {
@@ -198,7 +209,11 @@ func (r *run) reachTouched(ctx context.Context, fresh sqlb.SQL, bars barriers) (
 	if err != nil {
 		return reach{}, err
 	}
-	late, err := r.findLateKeys(ctx, sequences.reaching(past, s.leading().Name), notEarlier, fresh, bars)
+	freshKeys, err := r.readMoments(ctx, notTagged(r.added, barrierFile))
+	if err != nil {
+		return reach{}, err
+	}
+	late, err := r.findLateKeys(ctx, sequences.reaching(past, s.leading().Name), notEarlier, freshKeys, bars)
 	if err != nil {
 		return reach{}, err
 	}
@@ -208,7 +223,7 @@ func (r *run) reachTouched(ctx context.Context, fresh sqlb.SQL, bars barriers) (
 			return reach{}, err
 		}
 		if !hasBarriers(r.added) {
-			if touched.old, err = r.s.Stage(ctx, within(touched.old, fresh, s.keys)); err != nil {
+			if touched.old, err = r.stageKeys(ctx, touched.old, touched.files, freshKeys, keys); err != nil {
 				return reach{}, err
 			}
 		}
@@ -225,7 +240,7 @@ func (r *run) reachTouched(ctx context.Context, fresh sqlb.SQL, bars barriers) (
 	if err != nil {
 		return reach{}, err
 	}
-	if history, err = r.s.Stage(ctx, within(history, late, s.keys)); err != nil {
+	if history, err = r.stageKeys(ctx, history, past, late, keys); err != nil {
 		return reach{}, err
 	}
 	touched.events = union(touched.events, history)
@@ -233,20 +248,17 @@ func (r *run) reachTouched(ctx context.Context, fresh sqlb.SQL, bars barriers) (
 		return touched, nil
 	}
 	// What ended before the batch's first event stays as it is.
-	touched.mayDiffer = sqlb.Or(s.isOpen(), notEarlier(s.leadingPart(sqlb.Ident(EndAt))))
-	files = tagged(files, closedFile)
+	endsLater := notEarlier(s.leadingPart(sqlb.Ident(EndAt)))
+	touched.mayDiffer, files = sqlb.Or(s.isOpen(), endsLater), tagged(files, closedFile)
 	if len(s.order) == 1 {
 		files = sequences.reaching(files, EndAt)
 	}
-	if len(files) > 0 {
-		closed, err := r.readVersions(ctx, files, len(touched.files))
-		if err != nil {
-			return reach{}, err
-		}
-		closed = within(sqlb.Where(closed, notEarlier(s.leadingPart(sqlb.Ident(EndAt)))), late, s.keys)
-		touched.old, touched.files = union(touched.old, closed), append(touched.files, files...)
+	if len(files) == 0 {
+		return touched, nil
 	}
-	return touched, nil
+	closed, err := r.readVersions(ctx, files, len(touched.files))
+	touched.old, touched.files = union(touched.old, within(sqlb.Where(closed, endsLater), late, s.keys)), append(touched.files, files...)
+	return touched, err
 }
 
 // notEarlier returns a test that the first part of a sequence is not before all of the batch's.
@@ -256,7 +268,7 @@ func (r *run) notEarlier(ctx context.Context) (func(sqlb.SQL) sqlb.SQL, error) {
 	if leading.Type.IsNested() || leading.Type.Kind == schema.Binary {
 		return func(sqlb.SQL) sqlb.SQL { return sqlb.F("TRUE") }, nil
 	}
-	stored, err := r.readStore(ctx, r.added)
+	stored, err := r.readMoments(ctx, r.added)
 	if err != nil {
 		return nil, err
 	}
@@ -273,11 +285,11 @@ func (r *run) findLateKeys(ctx context.Context, recent []delta.File, notEarlier 
 	keys := names(r.shape.keys)
 	var late []sqlb.SQL
 	if len(recent) > 0 {
-		stored, err := r.readStore(ctx, recent)
+		stored, err := r.readMoments(ctx, recent)
 		if err != nil {
 			return sqlb.SQL{}, err
 		}
-		past := r.shape.events(sqlb.Where(stored, notEarlier(sqlb.Ident(r.shape.leading().Name))), false)
+		past := sqlb.Where(stored, notEarlier(sqlb.Ident(r.shape.leading().Name)))
 		earliest := sqlb.F("SELECT $1, min($2) AS $2 FROM ($3) AS q GROUP BY $1", keys, sequence, fresh)
 		late = append(late, sqlb.F("SELECT $1 FROM ($2) AS a JOIN ($3) AS b ON $4 AND a.$5 >= b.$5",
 			lefts(r.shape.keys), past, earliest, matching(r.shape.keys), sequence))

@@ -112,3 +112,19 @@ func (r *run) place(ctx context.Context, versions sqlb.SQL, stale []delta.File, 
 	r.target.Remove(stale...)
 	return nil
 }
+
+// sortOutForeign parts the open from the closed versions in files that another tool has rewritten, which have no tag.
+func (r *run) sortOutForeign(ctx context.Context) error {
+	mixed := tagged(r.target.Files(), "")
+	if !r.shape.history || len(mixed) == 0 {
+		return nil
+	}
+	versions, err := r.readVersions(ctx, mixed, 0)
+	if err != nil {
+		return err
+	}
+	return r.target.Rearrange(func() error {
+		r.target.Remove(mixed...)
+		return r.place(ctx, sqlb.Select(versions, names(r.shape.version)), nil, sqlb.SQL{})
+	})
+}

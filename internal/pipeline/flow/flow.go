@@ -93,7 +93,7 @@ func step(ctx context.Context, env *Env, f *pipeline.Flow, stepper Stepper, b *B
 	if err == nil && !b.Tx.IsReset() {
 		err = b.Tx.Base().Whole()
 	}
-	if err == nil {
+	if err == nil && f.Materialize == nil { // a view may replace the transaction
 		err = b.Tx.UseVectors(ctx, b.Session, f.Node.HasVectors())
 	}
 	if err == nil {

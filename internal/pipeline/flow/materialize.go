@@ -21,7 +21,7 @@ type materialize struct {
 
 func (m *materialize) step(ctx context.Context, b *Batch) error {
 	if m.flow.Once && b.Tx.Flows[m.flow.ID()].Done {
-		return nil
+		return b.Tx.UseVectors(ctx, b.Session, m.flow.Node.HasVectors())
 	}
 	if m.flow.Aggregates() {
 		if err := m.checkAggregate(ctx, b); err != nil {
@@ -47,6 +47,8 @@ func (m *materialize) step(ctx context.Context, b *Batch) error {
 	}
 	if result.Tx != nil { // a technique that gives way to another leaves its transaction behind
 		*b.Tx = *result.Tx
+	} else if err := b.Tx.UseVectors(ctx, b.Session, view.Vectors); err != nil {
+		return err
 	}
 	progress := b.Tx.Flows[m.flow.ID()]
 	if maps.Equal(progress.Shape, shape) && len(result.SchemaChanges) == 0 && result.Technique != Full {

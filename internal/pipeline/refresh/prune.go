@@ -143,7 +143,7 @@ func (w *work) prune(table *lake.Table, files []delta.File, f filter) ([]delta.F
 	}
 	f.nulls = f.nulls && span.Int(2) > 0
 	if hasBounds(column.Type) {
-		files = w.overlapping(table, files, column, f)
+		files = w.overlapping(files, column, f)
 	}
 	if f.nulls || !span[0].Valid {
 		return files, nil
@@ -174,7 +174,7 @@ func (w *work) widened(values sqlb.SQL, column schema.Type) sqlb.SQL {
 	return union(end(-1), end(1))
 }
 
-// hasBounds leaves out floats, whose statistics say nothing of NaN.
+// hasBounds reports whether rows are worth searching for, and clustering, by a column of some type.
 func hasBounds(t schema.Type) bool {
 	return isExact(t) || isTime(t) || t.Kind == schema.String
 }
@@ -191,23 +191,17 @@ func (f filter) ordersAlike(column schema.Type, values typed) bool {
 }
 
 // overlapping keeps the files whose range of a column holds one of a filter's values.
-func (w *work) overlapping(table *lake.Table, files []delta.File, column schema.Field, f filter) []delta.File {
+func (w *work) overlapping(files []delta.File, column schema.Field, f filter) []delta.File {
 	keep := make([]bool, len(files))
 	var ranges []sqlb.SQL
 	for i, file := range files {
-		stats := file.Statistics()
-		low, high, known := stats.Bounds(column)
-		nulls, counted := stats.Nulls(column.Name)
-		if value := file.PartitionValues[column.Name]; value != nil && slices.Contains(table.PartitionBy, column.Name) {
-			low, high, known, nulls, counted = *value, *value, true, 0, true
-		}
-		switch {
-		case f.nulls && (!counted || nulls > 0):
+		switch r := lake.RangeOf(file, column); {
+		case f.nulls && !r.HasNoNulls:
 			keep[i] = true
-		case known:
-			ranges = append(ranges, sqlb.F("($1, $2, $3)", sqlb.Int(i), sqlb.String(low), sqlb.String(high)))
+		case r.IsBounded:
+			ranges = append(ranges, sqlb.F("($1, $2, $3)", sqlb.Int(i), sqlb.String(r.Low), sqlb.String(r.High)))
 		default:
-			keep[i] = !counted || nulls < file.Rows()
+			keep[i] = !r.HasOnlyNulls
 		}
 	}
 	if len(ranges) > 0 {
