@@ -97,6 +97,10 @@ type Output struct {
 	Ordered bool
 	// Small asks for files of a few megabytes, where the engine can: changing a row rewrites its file.
 	Small bool
+	// Searched asks for a compression that is quick to undo, where the engine can: each batch reads the files to find a few rows.
+	Searched bool
+	// Rows is about how many rows there are, or 0 if that is not known. It only decides how they are written.
+	Rows int64
 	// From has the parts that an ordered query reads, if any, so that an engine can size its row groups to them.
 	From []Part
 }

@@ -44,7 +44,7 @@ func (d *Draft) RetractFound(ctx context.Context, s *Session, found *Found) erro
 			return err
 		}
 		gone = sqlb.Extend(gone, sqlb.As(sqlb.String(delta.Delete), delta.ChangeType))
-		if err := d.RecordChanges(ctx, s, gone, slices.Concat(d.Schema, d.Hidden)); err != nil {
+		if err := d.RecordChanges(ctx, s, gone, slices.Concat(d.Schema, d.Hidden), found.Count); err != nil {
 			return err
 		}
 		return d.Delete(ctx, s, found)

@@ -172,9 +172,13 @@ func (d *Draft) Mark(ctx context.Context, s *Session, files []delta.File, addres
 
 // RewriteMarked rewrites each file that has marked rows without them. That changes no data.
 func (d *Draft) RewriteMarked(ctx context.Context, s *Session) error {
+	return d.rewriteEach(ctx, s, isMarked)
+}
+
+func (d *Draft) rewriteEach(ctx context.Context, s *Session, isDue func(delta.File) bool) error {
 	var runs [][]delta.File
 	for _, file := range d.Files() {
-		if isMarked(file) {
+		if isDue(file) {
 			runs = append(runs, []delta.File{file})
 		}
 	}
@@ -210,8 +214,9 @@ func (tx *Tx) UseVectors(ctx context.Context, s *Session, use bool) error {
 		return err
 	}
 	draft.DeletionVectors = use
-	if use {
+	if use || !draft.last.Protocol.HasVectors() {
 		return nil
 	}
-	return draft.RewriteMarked(ctx, s)
+	// Not only the marked files: a reader that refuses vectors may not know the others' compression either.
+	return draft.rewriteEach(ctx, s, func(delta.File) bool { return true })
 }

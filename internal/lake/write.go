@@ -29,6 +29,8 @@ type Layout struct {
 	ClusterBy []string
 	// Small is for a table whose rows will change: see engine.Output.
 	Small bool
+	// Rows is about how many there are, if that is known: see engine.Output.
+	Rows int64
 	// From has the parts that the query reads: see engine.Output.
 	From []engine.Part
 	// Tags label the files. Compaction merges only files with equal tags.
@@ -55,7 +57,9 @@ func (d *Draft) Append(ctx context.Context, s *Session, query sqlb.SQL, columns 
 	if len(layout.ClusterBy) > 0 {
 		query, layout.Ordered = sqlb.F("SELECT * FROM ($1) AS clustered ORDER BY $2", query, sqlb.Idents(layout.ClusterBy...)), true
 	}
-	output := engine.Output{Columns: stored, Ordered: layout.Ordered, Small: layout.Small, From: layout.From}
+	output := engine.Output{
+		Columns: stored, Ordered: layout.Ordered, Small: layout.Small, Searched: d.DeletionVectors, Rows: layout.Rows, From: layout.From,
+	}
 	files, err := d.write(ctx, s, query, output, "", d.tx.nextName)
 	var order string
 	if tagOf != nil {
@@ -73,15 +77,15 @@ func (d *Draft) Append(ctx context.Context, s *Session, query sqlb.SQL, columns 
 
 // RecordChanges writes the batch's change data feed. The query has the given columns, and
 // delta.ChangeType. A batch that records any of its changes must record all of them.
-// It does nothing in a batch that creates or rebuilds the table, whose files say it all.
-func (d *Draft) RecordChanges(ctx context.Context, s *Session, query sqlb.SQL, columns schema.Schema) error {
+// It does nothing in a batch that creates or rebuilds the table, whose files say it all. rows is as in Layout.
+func (d *Draft) RecordChanges(ctx context.Context, s *Session, query sqlb.SQL, columns schema.Schema, rows int64) error {
 	if d.tx.reset || d.last.Version < 0 || d.Schema.Has(delta.ChangeType) {
 		return nil
 	}
 	change := FeedColumns[:1]
 	stored := slices.Concat(d.Schema, d.Hidden, change)
 	query = sqlb.Conform(query, slices.Concat(columns, change), stored)
-	files, err := d.write(ctx, s, query, engine.Output{Columns: stored}, "_change_data/", d.tx.nextName)
+	files, err := d.write(ctx, s, query, engine.Output{Columns: stored, Rows: rows}, "_change_data/", d.tx.nextName)
 	d.feed = append(d.feed, files...)
 	return err
 }
@@ -100,7 +104,8 @@ func (d *Draft) writeInOrder(ctx context.Context, s *Session, query sqlb.SQL) ([
 	if err != nil {
 		return nil, err
 	}
-	return s.Write(ctx, query, engine.Output{Dir: dir, Columns: slices.Concat(d.Schema, d.Hidden), Ordered: true})
+	stored := slices.Concat(d.Schema, d.Hidden)
+	return s.Write(ctx, query, engine.Output{Dir: dir, Columns: stored, Ordered: true, Searched: d.DeletionVectors})
 }
 
 // swap is replace for rows that have been written.

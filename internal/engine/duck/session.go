@@ -1,6 +1,7 @@
 package duck
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"strconv"
@@ -97,7 +98,7 @@ func (s *Session) Stage(ctx context.Context, query sqlb.SQL) (sqlb.SQL, error) {
 		return sqlb.SQL{}, err
 	}
 	// The table is quicker to describe than the query, but keeps untyped NULLs as INTEGER.
-	columns, err := s.Describe(ctx, sqlb.F("FROM $1", table))
+	columns, err := s.columnsOf(ctx, table)
 	if err == nil && strings.Contains(schema.StructOf(columns...).String(), "INTEGER") {
 		columns, err = s.Describe(ctx, query)
 	}
@@ -107,6 +108,18 @@ func (s *Session) Stage(ctx context.Context, query sqlb.SQL) (sqlb.SQL, error) {
 	return sqlb.F("SELECT $1 FROM $2", sqlb.List(sqlb.Each(columns, func(f schema.Field) sqlb.SQL {
 		return sqlb.As(sqlb.Untype(sqlb.Ident(f.Name), f.Type), f.Name)
 	})...), table), nil
+}
+
+func (s *Session) columnsOf(ctx context.Context, table sqlb.SQL) (schema.Schema, error) {
+	var names, types []string
+	_, err := s.Stream(ctx, sqlb.F("SELECT column_name, column_type FROM (DESCRIBE $1)", table), func(row engine.Row) error {
+		names, types = append(names, row[0].String), append(types, row[1].String)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return engine.ColumnsOf(names, types)
 }
 
 // MemoryLimit implements engine.Bounded.
@@ -128,6 +141,18 @@ func stagedTable(n int) sqlb.SQL { return sqlb.Ident("__staged" + strconv.Itoa(n
 // this, columns of distinct values waste a quarter of the time that writing takes.
 const dictionaryEntries = 8192
 
+// dictionaryFor sizes the dictionaries, which DuckDB allocates in full for each column: for a few wide rows that is most of the work.
+func dictionaryFor(to engine.Output) int64 {
+	const least = 128
+	rows := to.Rows
+	if rows == 0 {
+		for _, part := range to.From {
+			rows += part.Rows
+		}
+	}
+	return min(max(cmp.Or(rows, dictionaryEntries), least), dictionaryEntries)
+}
+
 // withOneZero turns -0.0 into 0.0. DuckDB's dictionary takes them for one value, so one -0.0 would give every later 0.0 its sign.
 func withOneZero(query sqlb.SQL, columns schema.Schema) sqlb.SQL {
 	floats := columns.Where(func(f schema.Field) bool { return f.Type.Kind == schema.Float32 || f.Type.Kind == schema.Float64 })
@@ -142,7 +167,12 @@ func withOneZero(query sqlb.SQL, columns schema.Schema) sqlb.SQL {
 
 // Write implements engine.Session. It writes no Bloom filters: probing one with a BLOB, DuckDB 1.5 skips rows that match.
 func (s *Session) Write(ctx context.Context, query sqlb.SQL, to engine.Output) ([]engine.File, error) {
-	target, layout := to.Dir, sqlb.F("PRESERVE_ORDER false, FILE_SIZE_BYTES '256MB'")
+	// Threads that share a file wait for each other whenever it is full. A few rows should not be spread over many files.
+	unordered := sqlb.F("PRESERVE_ORDER false")
+	if to.Rows > 4*usualGroupRows {
+		unordered = sqlb.F("$1, PER_THREAD_OUTPUT true", unordered)
+	}
+	target, layout := to.Dir, sqlb.F("$1, FILE_SIZE_BYTES '256MB'", unordered)
 	switch {
 	case len(to.PartitionBy) > 0:
 		layout = sqlb.F("PARTITION_BY ($1)", sqlb.Idents(to.PartitionKeys()...))
@@ -150,10 +180,13 @@ func (s *Session) Write(ctx context.Context, query sqlb.SQL, to engine.Output) (
 		target = filepath.Join(to.Dir, "data.parquet")
 		layout = sqlb.F("PRESERVE_ORDER true, USE_TMP_FILE false, ROW_GROUP_SIZE $1", sqlb.Int(groupRows(to.From)))
 	case to.Small:
-		layout = sqlb.F("PRESERVE_ORDER false, FILE_SIZE_BYTES '2MB'")
+		layout = sqlb.F("$1, FILE_SIZE_BYTES '2MB'", unordered)
+	}
+	if to.Searched {
+		layout = sqlb.F("$1, COMPRESSION lz4_raw", layout)
 	}
 	rows, err := s.Exec(ctx, sqlb.F("COPY ($1) TO $2 (FORMAT parquet, WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT $4, $3)",
-		to.Storable(withOneZero(query, to.Columns)), sqlb.String(target), layout, sqlb.Int(dictionaryEntries)))
+		to.Storable(withOneZero(query, to.Columns)), sqlb.String(target), layout, sqlb.Int(dictionaryFor(to))))
 	if err != nil || rows == 0 {
 		return nil, err
 	}

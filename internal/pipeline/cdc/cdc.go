@@ -89,6 +89,8 @@ type Batch struct {
 	Exact bool
 	// Rows selects Columns, Meta, Arrival and Op. Keys and sequences are not NULL.
 	Rows sqlb.SQL
+	// Count is about how many they are, or 0 if that is not known.
+	Count int64
 	// Left selects, as Rows does, a table's rows that fail the filter, with Leave. It may be zero.
 	Left sqlb.SQL
 	Order

@@ -129,7 +129,7 @@ func (r *run) add(ctx context.Context, events sqlb.SQL, columns schema.Schema, k
 	if kind == "" && r.Backfill {
 		kind = backfillFile
 	}
-	var layout lake.Layout
+	layout := lake.Layout{Rows: r.Count}
 	if kind != "" {
 		layout.Tags = tag(kind)
 	}

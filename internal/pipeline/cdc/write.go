@@ -13,10 +13,11 @@ import (
 func (r *run) write(ctx context.Context, touched reach, versions sqlb.SQL) error {
 	s := r.shape
 	if touched.old.IsZero() {
-		if err := r.place(ctx, versions, nil, sqlb.SQL{}); err != nil {
+		count := lake.RowsIn(r.added)
+		if err := r.place(ctx, versions, count, nil, sqlb.SQL{}); err != nil {
 			return err
 		}
-		return r.target.RecordChanges(ctx, r.s, sqlb.Extend(versions, sqlb.As(sqlb.String(delta.Insert), delta.ChangeType)), s.version)
+		return r.target.RecordChanges(ctx, r.s, sqlb.Extend(versions, sqlb.As(sqlb.String(delta.Insert), delta.ChangeType)), s.version, count)
 	}
 	address := sqlb.Ident(lake.Address.Name)
 	changes, err := r.s.Stage(ctx, s.compare(touched.old, versions))
@@ -52,7 +53,7 @@ func (r *run) write(ctx context.Context, touched reach, versions sqlb.SQL) error
 		}
 		stale = nil
 	}
-	if err := r.place(ctx, side(after, has), stale, side(before, had)); err != nil {
+	if err := r.place(ctx, side(after, has), changed, stale, side(before, had)); err != nil {
 		return err
 	}
 	change := func(isUpdate sqlb.SQL, update, other string) sqlb.SQL {
@@ -60,7 +61,7 @@ func (r *run) write(ctx context.Context, touched reach, versions sqlb.SQL) error
 	}
 	return r.target.RecordChanges(ctx, r.s, union(
 		side(before, had, change(has, delta.UpdatePreimage, delta.Delete)),
-		side(after, has, change(had, delta.UpdatePostimage, delta.Insert))), s.version)
+		side(after, has, change(had, delta.UpdatePostimage, delta.Insert))), s.version, 2*changed)
 }
 
 // Columns of a comparison: the address is NULL for a new version, and present for one that is gone.
@@ -83,9 +84,9 @@ func (s shape) compare(old, versions sqlb.SQL) sqlb.SQL {
 		old, sqlb.Extend(versions, sqlb.As(sqlb.F("TRUE"), present)), matching(s.identity), sqlb.And(same...))
 }
 
-// place writes new versions, with what the stale files hold but for the versions that are gone.
+// place writes about count new versions, with what the stale files hold but for the versions that are gone.
 // Open and closed versions go to separate files, so that closing one does not rewrite history.
-func (r *run) place(ctx context.Context, versions sqlb.SQL, stale []delta.File, gone sqlb.SQL) error {
+func (r *run) place(ctx context.Context, versions sqlb.SQL, count int64, stale []delta.File, gone sqlb.SQL) error {
 	s := r.shape
 	type part struct {
 		kind  string
@@ -104,7 +105,7 @@ func (r *run) place(ctx context.Context, versions sqlb.SQL, stale []delta.File, 
 			}
 			p.rows = union(sqlb.Select(without(kept, gone, s.identity), names(s.version)), p.rows)
 		}
-		layout := lake.Layout{ClusterBy: r.ClusterBy, Small: !r.target.DeletionVectors, Tags: tag(p.kind)}
+		layout := lake.Layout{ClusterBy: r.ClusterBy, Small: !r.target.DeletionVectors, Rows: count + lake.RowsIn(p.files), Tags: tag(p.kind)}
 		if _, err := r.target.Append(ctx, r.s, p.rows, s.version, layout); err != nil {
 			return err
 		}
@@ -125,6 +126,6 @@ func (r *run) sortOutForeign(ctx context.Context) error {
 	}
 	return r.target.Rearrange(func() error {
 		r.target.Remove(mixed...)
-		return r.place(ctx, sqlb.Select(versions, names(r.shape.version)), nil, sqlb.SQL{})
+		return r.place(ctx, sqlb.Select(versions, names(r.shape.version)), lake.RowsIn(mixed), nil, sqlb.SQL{})
 	})
 }

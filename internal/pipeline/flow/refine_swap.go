@@ -168,5 +168,5 @@ func (r *refine) withdrawPassed(ctx context.Context, parsed readings) (int64, er
 		return sqlb.Extend(sqlb.Where(rows, mine(direction)), sqlb.As(sqlb.String(change), delta.ChangeType))
 	}
 	target.ChangeFeed = true
-	return deleted, target.RecordChanges(ctx, r.Session, sqlb.UnionAll(as(delta.Delete, went), as(delta.Insert, came)), target.Schema)
+	return deleted, target.RecordChanges(ctx, r.Session, sqlb.UnionAll(as(delta.Delete, went), as(delta.Insert, came)), target.Schema, 0)
 }

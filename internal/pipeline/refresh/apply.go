@@ -90,7 +90,7 @@ func (w *work) record(table *lake.Draft, d difference, want shape) {
 	table.ChangeFeed = true
 	write := func(rows sqlb.SQL) {
 		if w.err == nil && !rows.IsZero() {
-			w.err = table.RecordChanges(w.ctx, w.session, rows, table.Schema)
+			w.err = table.RecordChanges(w.ctx, w.session, rows, table.Schema, d.Added+d.Removed)
 		}
 	}
 	as := func(rows sqlb.SQL, kind string) sqlb.SQL {
