@@ -65,7 +65,7 @@ func connectorGroups(kind, field string, schemes []string, optionsOf func(scheme
 	}
 	titles := strings.NewReplacer("`file://`", "files and folders", "`delta://`", "`format: delta`")
 	for i, g := range groups {
-		groups[i].title = kind + ": " + titles.Replace(code(strings.Join(g.schemes, "://`, `")+"://"))
+		groups[i].title = kind + ": " + titles.Replace("`"+strings.Join(g.schemes, "://`, `")+"://`")
 	}
 	return groups
 }

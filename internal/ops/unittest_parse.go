@@ -231,3 +231,7 @@ func (t *unitTest) checkRow(row metadata.Value) {
 		}
 	}
 }
+
+func membersOf(fields []controltable.Field, name string) []controltable.Field {
+	return fields[slices.IndexFunc(fields, func(f controltable.Field) bool { return f.Name == name })].Members
+}

@@ -82,10 +82,6 @@ func (p *page) classes(fields []controltable.Field) {
 	}
 }
 
-func membersOf(fields []controltable.Field, name string) []controltable.Field {
-	return fields[slices.IndexFunc(fields, func(f controltable.Field) bool { return f.Name == name })].Members
-}
-
 // fieldsPage returns docs/reference/fields.md.
 func fieldsPage() string {
 	var p page
