@@ -43,7 +43,7 @@ func saveWithoutSecrets(ctx context.Context, tx *sql.Tx, actor string, old, next
 		o.cells = m.replaceSecrets(o.cells, digest)
 		next.origins[key] = o
 	}
-	if err := save(ctx, tx, actor, old, next); err != nil {
+	if err := save(tx, actor, old, next); err != nil {
 		return err
 	}
 	erase, err := m.maskHistory(ctx, tx, learned)
@@ -60,17 +60,17 @@ func (m masker) maskHistory(ctx context.Context, tx *sql.Tx, all bool) (found bo
 		where = ""
 	}
 	records, err := readHistory(ctx, tx, where)
-	w := &writer{ctx: ctx, tx: tx, prepared: map[string]*sql.Stmt{}, err: err}
+	w := &controldb.Writer{Tx: tx, Err: err}
 	masked := func(f *Field, cell string) string { return cellOf(m.shownCell(f, cell)) }
 	for _, r := range records {
 		old, next := m.replaceSecrets(r.old, masked), m.replaceSecrets(r.next, masked)
 		if strings.Contains(old+next, hidden) {
 			found = true
-			w.exec("UPDATE streams_history SET old = nullif(?, ''), new = nullif(?, '') WHERE id = ?", old, next, r.id)
+			w.Exec("UPDATE streams_history SET old = nullif(?, ''), new = nullif(?, '') WHERE id = ?", old, next, r.id)
 		}
 	}
-	w.exec("UPDATE streams_history SET masked = 1 WHERE masked = 0")
-	return found, w.err
+	w.Exec("UPDATE streams_history SET masked = 1 WHERE masked = 0")
+	return found, w.Err
 }
 
 // replaceSecrets replaces the cells that have a secret, in a row that is stored as JSON.

@@ -21,24 +21,24 @@ func (t *Table) PassOn(ctx context.Context, from, to string) error {
 		if err != nil || s.rows[keyOf(to)] == nil || s.rows[keyOf(from)] != nil && !s.origins[keyOf(from)].removed {
 			return err // the table has changed again since
 		}
-		w := &writer{ctx: ctx, tx: tx, prepared: map[string]*sql.Stmt{}}
-		w.exec("DELETE FROM streams WHERE name = ?", from)
-		w.exec("DELETE FROM yaml_rows WHERE name = ?", from)
+		w := &controldb.Writer{Tx: tx}
+		w.Exec("DELETE FROM streams WHERE name = ?", from)
+		w.Exec("DELETE FROM yaml_rows WHERE name = ?", from)
 		// The row's departure is no part of its history: it lives on.
-		w.exec("DELETE FROM streams_history WHERE name = ?1 AND id > (SELECT ifnull(max(id), 0) FROM streams_history WHERE name = ?1 "+
+		w.Exec("DELETE FROM streams_history WHERE name = ?1 AND id > (SELECT ifnull(max(id), 0) FROM streams_history WHERE name = ?1 "+
 			"AND new IS NOT NULL)", from)
 		if s.origins[keyOf(from)].removed {
-			w.exec(`DELETE FROM streams_history WHERE id = (SELECT max(id) FROM streams_history WHERE name = ?)
+			w.Exec(`DELETE FROM streams_history WHERE id = (SELECT max(id) FROM streams_history WHERE name = ?)
 				AND old = json_set(new, '$.enabled', '1')`, from)
 		}
 		// The trigger takes a row's last state from its highest version, so those of the new name must stay the last.
-		w.exec(`UPDATE streams_history SET version = version + (SELECT ifnull(max(version), 0) FROM streams_history WHERE name = ?1)
+		w.Exec(`UPDATE streams_history SET version = version + (SELECT ifnull(max(version), 0) FROM streams_history WHERE name = ?1)
 			WHERE name = ?2`, from, to)
-		w.exec(`UPDATE streams_history SET action = 'update', old = last.new, masked = 0
+		w.Exec(`UPDATE streams_history SET action = 'update', old = last.new, masked = 0
 			FROM (SELECT version, new FROM streams_history WHERE name = ?1 ORDER BY version DESC LIMIT 1) AS last
 			WHERE name = ?2 AND streams_history.version = last.version + 1`, from, to)
-		w.exec("UPDATE streams_history SET name = ? WHERE name = ?", to, from)
-		return w.err
+		w.Exec("UPDATE streams_history SET name = ? WHERE name = ?", to, from)
+		return w.Err
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"ingest/internal/metadata"
+	"ingest/internal/metadata/controldb"
 )
 
 // state is all that the control table holds. Applying YAML is a function from one state to the next,
@@ -142,58 +143,41 @@ func (s *state) addRow(columns []string) {
 	}
 }
 
-// writer runs statements in a transaction until one fails, and prepares each only once.
-type writer struct {
-	ctx      context.Context
-	tx       *sql.Tx
-	prepared map[string]*sql.Stmt
-	err      error
-}
-
-func (w *writer) exec(statement string, args ...any) {
-	if w.err == nil && w.prepared[statement] == nil {
-		w.prepared[statement], w.err = w.tx.PrepareContext(w.ctx, statement)
-	}
-	if w.err == nil {
-		_, w.err = w.prepared[statement].Exec(args...)
-	}
-}
-
 // save writes the difference between two states, and nothing if there is none.
-func save(ctx context.Context, tx *sql.Tx, actor string, old, next *state) error {
-	w := &writer{ctx: ctx, tx: tx, prepared: map[string]*sql.Stmt{}}
+func save(tx *sql.Tx, actor string, old, next *state) error {
+	w := &controldb.Writer{Tx: tx}
 	if !maps.EqualFunc(old.rows, next.rows, maps.Equal) {
-		w.exec("INSERT INTO streams_actor VALUES (?)", actor)
-		w.saveRows(old.rows, next.rows)
-		w.exec("DELETE FROM streams_actor")
+		w.Exec("INSERT INTO streams_actor VALUES (?)", actor)
+		saveRows(w, old.rows, next.rows)
+		w.Exec("DELETE FROM streams_actor")
 	}
 	for key, was := range old.origins {
 		if next.origins[key].name != was.name {
-			w.exec("DELETE FROM yaml_rows WHERE name = ?", was.name)
+			w.Exec("DELETE FROM yaml_rows WHERE name = ?", was.name)
 		}
 	}
 	for key, o := range next.origins {
 		if o != old.origins[key] {
-			w.exec("INSERT OR REPLACE INTO yaml_rows VALUES (?, ?, ?, ?, ?)", o.name, o.file, o.cells, o.places, o.removed)
+			w.Exec("INSERT OR REPLACE INTO yaml_rows VALUES (?, ?, ?, ?, ?)", o.name, o.file, o.cells, o.places, o.removed)
 		}
 	}
 	if !maps.Equal(old.shared, next.shared) {
-		w.exec("DELETE FROM yaml_files")
+		w.Exec("DELETE FROM yaml_files")
 		for file, shared := range next.shared {
-			w.exec("INSERT INTO yaml_files VALUES (?, ?)", file, shared)
+			w.Exec("INSERT INTO yaml_files VALUES (?, ?)", file, shared)
 		}
 	}
 	if old.fingerprint != next.fingerprint {
-		w.exec("DELETE FROM yaml_applied")
-		w.exec("INSERT INTO yaml_applied VALUES (?)", next.fingerprint)
+		w.Exec("DELETE FROM yaml_applied")
+		w.Exec("INSERT INTO yaml_applied VALUES (?)", next.fingerprint)
 	}
-	return w.err
+	return w.Err
 }
 
-func (w *writer) saveRows(old, next map[string]cells) {
+func saveRows(w *controldb.Writer, old, next map[string]cells) {
 	for key, row := range old {
 		if next[key] == nil {
-			w.exec("DELETE FROM streams WHERE name = ?", row["name"])
+			w.Exec("DELETE FROM streams WHERE name = ?", row["name"])
 		}
 	}
 	columns := `("` + strings.Join(fieldNames(rowFields), `", "`) + `")`
@@ -211,9 +195,9 @@ func (w *writer) saveRows(old, next map[string]cells) {
 			}
 		}
 		if old[key] == nil {
-			w.exec("INSERT INTO streams "+columns+" VALUES "+marks, values...)
+			w.Exec("INSERT INTO streams "+columns+" VALUES "+marks, values...)
 		} else {
-			w.exec("UPDATE streams SET "+columns+" = "+marks+" WHERE name = ?", append(values, old[key]["name"])...)
+			w.Exec("UPDATE streams SET "+columns+" = "+marks+" WHERE name = ?", append(values, old[key]["name"])...)
 		}
 	}
 }

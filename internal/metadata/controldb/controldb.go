@@ -111,6 +111,27 @@ func Write(ctx context.Context, db *sql.DB, change func(*sql.Tx) error) error {
 	return Explain(tx.Commit())
 }
 
+// Writer runs statements in a transaction until one fails, and prepares each only once.
+type Writer struct {
+	Tx *sql.Tx
+	// Err is the first failure.
+	Err      error
+	prepared map[string]*sql.Stmt
+}
+
+// Exec runs a statement, unless an earlier one has failed.
+func (w *Writer) Exec(statement string, args ...any) {
+	if w.prepared == nil {
+		w.prepared = map[string]*sql.Stmt{}
+	}
+	if w.Err == nil && w.prepared[statement] == nil {
+		w.prepared[statement], w.Err = w.Tx.Prepare(statement)
+	}
+	if w.Err == nil {
+		_, w.Err = w.prepared[statement].Exec(args...)
+	}
+}
+
 func codeOf(err error) sqlite3.ErrNo {
 	failure, _ := errors.AsType[sqlite3.Error](err)
 	return failure.Code

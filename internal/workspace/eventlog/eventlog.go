@@ -87,49 +87,35 @@ func orNull(text string) sql.NullString { return sql.NullString{String: text, Va
 // Add records events that belong to no run.
 func (l *Log) Add(ctx context.Context, events ...Event) error {
 	return controldb.Write(ctx, l.db, func(tx *sql.Tx) error {
-		w := &writer{tx: tx}
+		w := writerOn(tx)
 		for _, event := range events {
 			w.event(event)
 		}
-		return w.err
+		return w.Err
 	})
 }
 
-// writer runs statements in one transaction, preparing each once, and keeps the first error.
-type writer struct {
-	tx         *sql.Tx
-	statements map[string]*sql.Stmt
-	err        error
-}
+// writer adds to the log in one transaction.
+type writer struct{ controldb.Writer }
 
-func (w *writer) exec(query string, args ...any) {
-	if w.statements == nil {
-		w.statements = map[string]*sql.Stmt{}
-	}
-	if w.err == nil && w.statements[query] == nil {
-		w.statements[query], w.err = w.tx.Prepare(query)
-	}
-	if w.err == nil {
-		_, w.err = w.statements[query].Exec(args...)
-	}
-}
+func writerOn(tx *sql.Tx) *writer { return &writer{controldb.Writer{Tx: tx}} }
 
 func (w *writer) insert(table string, values ...any) {
-	w.exec("INSERT INTO "+table+" VALUES (?"+strings.Repeat(", ?", len(values)-1)+")", values...)
+	w.Exec("INSERT INTO "+table+" VALUES (?"+strings.Repeat(", ?", len(values)-1)+")", values...)
 }
 
 func (w *writer) event(e Event) {
 	if e.Time.IsZero() {
 		e.Time = time.Now()
 	}
-	w.exec(`INSERT INTO events (time, run_id, stream, target, level, kind, message) VALUES (?, ?, ?, ?, ?, ?, ?)`,
+	w.Exec(`INSERT INTO events (time, run_id, stream, target, level, kind, message) VALUES (?, ?, ?, ?, ?, ?, ?)`,
 		stamp(e.Time), orNull(e.RunID), orNull(e.Stream), orNull(e.Target), e.Level, e.Kind, e.Message)
 }
 
 func (w *writer) flow(runID string, f Flow) {
 	started := stamp(f.Started)
 	if f.Status != Busy {
-		w.exec(`INSERT OR REPLACE INTO flow_status VALUES (?, ?, ?, ?, ?, ?)`, f.Stream, f.Target, runID, started, f.Status, orNull(f.Error))
+		w.Exec(`INSERT OR REPLACE INTO flow_status VALUES (?, ?, ?, ?, ?, ?)`, f.Stream, f.Target, runID, started, f.Status, orNull(f.Error))
 	}
 	if f.Idle || f.Status == Running {
 		return
@@ -171,9 +157,9 @@ func (f Flow) summary() string {
 
 // closeKilled ends the record of each run on this host whose process is gone.
 func (w *writer) closeKilled(host string) {
-	rows, err := w.tx.Query(`SELECT run_id, pid FROM runs WHERE finished_at IS NULL AND host = ? AND pid <> ?`, host, os.Getpid())
+	rows, err := w.Tx.Query(`SELECT run_id, pid FROM runs WHERE finished_at IS NULL AND host = ? AND pid <> ?`, host, os.Getpid())
 	if err != nil {
-		w.err = err
+		w.Err = err
 		return
 	}
 	defer rows.Close()
@@ -185,10 +171,10 @@ func (w *writer) closeKilled(host string) {
 			killed = append(killed, id)
 		}
 	}
-	w.err = errors.Join(w.err, rows.Err())
+	w.Err = errors.Join(w.Err, rows.Err())
 	for _, id := range killed {
-		w.exec(`UPDATE runs SET status = ?, finished_at = started_at WHERE run_id = ?`, Killed, id)
-		w.exec(`UPDATE flow_status SET status = ? WHERE run_id = ? AND status = ?`, Killed, id, Running)
+		w.Exec(`UPDATE runs SET status = ?, finished_at = started_at WHERE run_id = ?`, Killed, id)
+		w.Exec(`UPDATE flow_status SET status = ? WHERE run_id = ? AND status = ?`, Killed, id, Running)
 		w.event(Event{RunID: id, Level: Warning, Kind: "run", Message: "the run was killed; the next one carries on from its last commit"})
 	}
 }
@@ -198,6 +184,6 @@ func isAlive(pid int) bool { return !errors.Is(syscall.Kill(pid, 0), syscall.ESR
 
 func (w *writer) trim() {
 	for _, table := range []string{"runs", "flow_runs", "expectation_runs", "expectation_runs_replaced", "check_runs", "events"} {
-		w.exec(`DELETE FROM `+table+` WHERE rowid <= (SELECT max(rowid) FROM `+table+`) - ?`, keptRows)
+		w.Exec(`DELETE FROM `+table+` WHERE rowid <= (SELECT max(rowid) FROM `+table+`) - ?`, keptRows)
 	}
 }

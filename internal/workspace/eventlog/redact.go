@@ -20,8 +20,8 @@ const plainKinds = `('expectation', 'schema_change', 'maintain', 'drop', 'retrac
 // Then it rewrites control.db, so that no free page holds the old text.
 func (l *Log) Redact(ctx context.Context, spared []string) error {
 	err := controldb.Write(ctx, l.db, func(tx *sql.Tx) error {
-		w := &writer{tx: tx}
-		w.exec(`CREATE TEMP TABLE spared (name TEXT)`)
+		w := writerOn(tx)
+		w.Exec(`CREATE TEMP TABLE spared (name TEXT)`)
 		for _, stream := range spared {
 			w.insert("spared", stream)
 		}
@@ -29,16 +29,16 @@ func (l *Log) Redact(ctx context.Context, spared []string) error {
 		// A flow's reason quotes nothing unless it has a quotation mark, a brace, an address or an engine's error in it.
 		const quotes, reason = `'*[''"{:@=]*'`, `replace(substr(message, instr(message, ': ') + 2), '''s ', '')`
 		const isSummary = `(kind = 'flow' AND message GLOB '*: read [0-9]*, filtered [0-9]*' AND ` + reason + ` NOT GLOB ` + quotes + `)`
-		w.exec(`UPDATE events SET message = substr(message, 1, instr(message, ', where ') + 7) || ?1
+		w.Exec(`UPDATE events SET message = substr(message, 1, instr(message, ', where ') + 7) || ?1
 			WHERE `+chosen+` AND kind = 'retract' AND instr(message, ', where ')`, Redacted)
-		w.exec(`UPDATE events SET message = ?1 WHERE `+chosen+` AND (level = 'error' OR kind NOT IN `+plainKinds+`)
+		w.Exec(`UPDATE events SET message = ?1 WHERE `+chosen+` AND (level = 'error' OR kind NOT IN `+plainKinds+`)
 			AND kind NOT IN ('forget', 'metadata') AND (kind <> 'warning' OR stream IS NOT NULL) AND NOT `+isSummary, Redacted)
-		w.exec(`UPDATE flow_runs SET error = ?1 WHERE `+chosen+` AND error IS NOT NULL`, Redacted)
-		w.exec(`UPDATE flow_runs SET reason = ?1 WHERE `+chosen+` AND replace(reason, '''s ', '') GLOB `+quotes, Redacted)
-		w.exec(`UPDATE flow_status SET error = ?1 WHERE `+chosen+` AND error IS NOT NULL`, Redacted)
-		w.exec(`DROP TABLE spared`)
-		w.exec(controldb.RequestErasure)
-		return w.err
+		w.Exec(`UPDATE flow_runs SET error = ?1 WHERE `+chosen+` AND error IS NOT NULL`, Redacted)
+		w.Exec(`UPDATE flow_runs SET reason = ?1 WHERE `+chosen+` AND replace(reason, '''s ', '') GLOB `+quotes, Redacted)
+		w.Exec(`UPDATE flow_status SET error = ?1 WHERE `+chosen+` AND error IS NOT NULL`, Redacted)
+		w.Exec(`DROP TABLE spared`)
+		w.Exec(controldb.RequestErasure)
+		return w.Err
 	})
 	if err != nil {
 		return err

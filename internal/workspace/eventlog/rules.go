@@ -16,11 +16,11 @@ import (
 func (w *writer) rules(runID string, f Flow) {
 	const ofFlow = ` FROM expectation_runs WHERE target = ? AND stream = ?`
 	if f.Status == OK || len(f.Rules)+len(f.Tried) > 0 {
-		w.exec(`DELETE`+ofFlow+` AND committed = 0`, f.Target, f.Stream)
+		w.Exec(`DELETE`+ofFlow+` AND committed = 0`, f.Target, f.Stream)
 	}
 	if f.Rebuilt {
-		w.exec(`INSERT INTO expectation_runs_replaced SELECT *`+ofFlow, f.Target, f.Stream)
-		w.exec(`DELETE`+ofFlow, f.Target, f.Stream)
+		w.Exec(`INSERT INTO expectation_runs_replaced SELECT *`+ofFlow, f.Target, f.Stream)
+		w.Exec(`DELETE`+ofFlow, f.Target, f.Stream)
 	}
 	insert := func(rule rules.Count, isCommitted bool) {
 		w.insert("expectation_runs", runID, f.Stream, f.Target, stamp(f.Started), rule.Name, rule.Action, rule.Passed, rule.Failed, isCommitted)

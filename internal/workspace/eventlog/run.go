@@ -38,7 +38,7 @@ func (l *Log) Start(command, actor string, quiet bool) *Run {
 	host, _ := os.Hostname()
 	r.queue(false, func(w *writer) {
 		w.closeKilled(host)
-		w.exec(`INSERT INTO runs VALUES (?, ?, NULL, ?, ?, ?, ?, ?)`, r.ID, stamp(now), Running, command, actor, host, os.Getpid())
+		w.Exec(`INSERT INTO runs VALUES (?, ?, NULL, ?, ?, ?, ?, ?)`, r.ID, stamp(now), Running, command, actor, host, os.Getpid())
 	})
 	return r
 }
@@ -73,11 +73,11 @@ func (r *Run) flush() {
 		return
 	}
 	r.err = controldb.Write(context.Background(), r.log.db, func(tx *sql.Tx) error {
-		w := &writer{tx: tx}
+		w := writerOn(tx)
 		for _, entry := range entries {
 			entry(w)
 		}
-		return w.err
+		return w.Err
 	})
 }
 
@@ -102,7 +102,7 @@ func (r *Run) Show() {
 func (r *Run) Finish(status string) error {
 	now := time.Now()
 	r.queue(false, func(w *writer) {
-		w.exec(`UPDATE runs SET status = ?, finished_at = ? WHERE run_id = ?`, status, stamp(now), r.ID)
+		w.Exec(`UPDATE runs SET status = ?, finished_at = ? WHERE run_id = ?`, status, stamp(now), r.ID)
 		w.trim()
 	})
 	r.flush()

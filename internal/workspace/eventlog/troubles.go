@@ -60,7 +60,7 @@ func (l *Log) Troubles(ctx context.Context) (map[Trouble]TroubleState, error) {
 // Turn records that troubles began or ended, each with its alert. It leaves out those that another run has turned meanwhile.
 func (l *Log) Turn(ctx context.Context, turns []Turn) error {
 	return controldb.Write(ctx, l.db, func(tx *sql.Tx) error {
-		w, now := &writer{tx: tx}, time.Now()
+		w, now := writerOn(tx), time.Now()
 		for _, t := range turns {
 			var isOurs bool
 			err := tx.QueryRow(`INSERT INTO troubles VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
@@ -76,11 +76,11 @@ func (l *Log) Turn(ctx context.Context, turns []Turn) error {
 				event.Level = Info
 			}
 			w.event(event)
-			w.exec(`INSERT OR REPLACE INTO alerts_due (event_id, kind) VALUES (last_insert_rowid(), ?)`, t.Event)
+			w.Exec(`INSERT OR REPLACE INTO alerts_due (event_id, kind) VALUES (last_insert_rowid(), ?)`, t.Event)
 		}
-		w.exec(`DELETE FROM troubles WHERE NOT stands AND changed_at < ?`, now.Add(-alertLife).UnixMicro())
-		w.exec(`DELETE FROM alerts_due WHERE NOT EXISTS (SELECT 1 FROM events WHERE id = event_id AND time >= ?)`, stamp(now.Add(-alertLife)))
-		return w.err
+		w.Exec(`DELETE FROM troubles WHERE NOT stands AND changed_at < ?`, now.Add(-alertLife).UnixMicro())
+		w.Exec(`DELETE FROM alerts_due WHERE NOT EXISTS (SELECT 1 FROM events WHERE id = event_id AND time >= ?)`, stamp(now.Add(-alertLife)))
+		return w.Err
 	})
 }
 
