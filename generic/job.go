@@ -142,7 +142,7 @@ func planJobs(g *pipeline.Graph) map[string]jobSpec {
 	}
 	// A stream too wrong to have flows gets a job that reports it.
 	for name := range g.Invalid {
-		if stream := g.Metadata.Find(name); isEnabled(stream) && specs[strings.ToLower(name)].stream == nil {
+		if stream := g.Metadata.Find(name); stream.IsEnabled() && specs[strings.ToLower(name)].stream == nil {
 			definition, _ := json.Marshal(stream.Row)
 			specs[strings.ToLower(name)] = jobSpec{stream: stream, definition: string(definition)}
 		}

@@ -23,8 +23,6 @@ type selection struct {
 	accepted flow.Acceptance
 }
 
-func isEnabled(stream *controltable.Stream) bool { return stream.IsEnabled() }
-
 // choose selects a run's flows. If due is set, it says which of the streams that have a schedule may run.
 func choose(g *pipeline.Graph, options SyncOptions, due func(*controltable.Stream) bool) (selection, error) {
 	options.Streams = withWriters(g, options.Streams)

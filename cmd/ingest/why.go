@@ -34,11 +34,7 @@ held, malformed, filtered, dropped, quarantined, a duplicate, superseded, delete
 			if question.Table = args[0]; question.Limit < 1 {
 				return usage("--limit must be at least 1")
 			}
-			w, err := a.openReadOnly()
-			if err != nil {
-				return err
-			}
-			env, _, err := w.Preview(command.Context())
+			env, err := a.look(command.Context())
 			if err != nil {
 				return err
 			}

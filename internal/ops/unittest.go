@@ -16,6 +16,7 @@ import (
 
 	"ingest/controltable"
 	"ingest/generic"
+	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
 	"ingest/internal/fault"
 	"ingest/internal/lake"
@@ -251,12 +252,12 @@ func (r *rehearsal) judge(step testStep, outcomes []generic.Flow) {
 		names := stoppedBy(outcome)
 		hasError := step.errorText != "" && strings.Contains(outcome.Error, step.errorText)
 		stoppers, errorSeen = append(stoppers, names...), errorSeen || hasError
-		if !hasError && !slices.ContainsFunc(names, func(name string) bool { return hasName(step.fails, name) }) {
+		if !hasError && !slices.ContainsFunc(names, func(name string) bool { return schema.HasName(step.fails, name) }) {
 			r.fail(TestFailure{Place: step.place, Table: outcome.Target, Message: "its flow stopped: " + outcome.Error})
 		}
 	}
 	for _, name := range step.fails {
-		if !hasName(stoppers, name) {
+		if !schema.HasName(stoppers, name) {
 			r.fail(TestFailure{Place: step.place, Message: name + " was expected to stop its flow, and did not"})
 		}
 	}
@@ -278,8 +279,4 @@ func stoppedBy(outcome generic.Flow) (names []string) {
 		}
 	}
 	return names
-}
-
-func hasName(names []string, name string) bool {
-	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(name, other) })
 }

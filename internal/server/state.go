@@ -82,7 +82,7 @@ func (s *state) survey(ctx context.Context, env *flow.Env) (*survey, error) {
 	defer s.surveying.Unlock()
 	last := s.last
 	if last == nil || last.env.Graph != env.Graph || time.Since(last.headsAt) > headLife {
-		last = &survey{env: env.Over(env.Graph), headsAt: time.Now()}
+		last = &survey{env: env.Fresh(), headsAt: time.Now()}
 	}
 	recent, err := s.events.Events(ctx, eventlog.Filter{After: last.lastEvent, Limit: mostEvents})
 	if err != nil || len(recent) == 0 && time.Since(last.at) < surveyLife {
@@ -93,7 +93,7 @@ func (s *state) survey(ctx context.Context, env *flow.Env) (*survey, error) {
 		next.unapplied, next.filesAt = s.unapplied(ctx), time.Now()
 	}
 	if len(recent) == mostEvents {
-		next.env = env.Over(env.Graph)
+		next.env = env.Fresh()
 	}
 	for _, event := range recent {
 		next.forget(event.Target)

@@ -3,6 +3,8 @@ package sqlparse
 import (
 	"slices"
 	"strings"
+
+	"ingest/internal/engine/schema"
 )
 
 // copied returns the parts of the name whose value an expression passes on, if need be under another type.
@@ -24,7 +26,7 @@ func (e *Expr) Copies() string { return strings.Join(e.tree.copied(), ".") }
 // OnlyCopies reports whether an output that is made from one column alone is sure to be that column's value.
 func (q *Query) OnlyCopies(column, output string) bool {
 	column = column[strings.LastIndexByte(column, '.')+1:]
-	mentions := func(n node) bool { return n.class() == "COLUMN_REF" && containsFold(n.texts("column_names"), column) }
+	mentions := func(n node) bool { return n.class() == "COLUMN_REF" && schema.HasName(n.texts("column_names"), column) }
 	outermost, isCopy := true, true
 	q.tree.walk(func(n node) bool {
 		items := n.children("select_list")

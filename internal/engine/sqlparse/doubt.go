@@ -51,27 +51,6 @@ func (e *Expr) BindInDoubt(resolve Resolver, unknown func(Test) sqlb.SQL) (sqlb.
 	return build(e.all(), false), nil
 }
 
-// operands splits a span at an AND or an OR, but not within brackets or a CASE, nor at the AND of a BETWEEN.
-func (ts tokens) operands(s span, operator string) (parts []span) {
-	start, cases, betweens := s.from, 0, 0
-	for i := s.from; i < s.to; i = ts.next(i) {
-		switch {
-		case ts.keyword(i, "case"):
-			cases++
-		case cases > 0 && ts.keyword(i, "end"):
-			cases--
-		case cases > 0:
-		case ts.keyword(i, "between"):
-			betweens++
-		case betweens > 0 && ts.keyword(i, "and"):
-			betweens--
-		case ts.keyword(i, operator):
-			parts, start = append(parts, span{start, i}), i+1
-		}
-	}
-	return append(parts, span{start, s.to})
-}
-
 // namesIn returns those of the expression's columns that a part of it names, as written or as edited.
 func (e *Expr) namesIn(part span) []string {
 	edited := e.render(part, e.fixed).In(sqlb.DuckDB)

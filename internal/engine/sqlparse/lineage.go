@@ -74,12 +74,8 @@ func position(columns []Output, name string) int {
 	return slices.IndexFunc(columns, func(o Output) bool { return strings.EqualFold(o.Name, name) })
 }
 
-func containsFold(names []string, name string) bool {
-	return slices.ContainsFunc(names, func(each string) bool { return strings.EqualFold(each, name) })
-}
-
 func named(columns []Output, names []string) []Output {
-	return slices.DeleteFunc(slices.Clone(columns), func(o Output) bool { return !containsFold(names, o.Name) })
+	return slices.DeleteFunc(slices.Clone(columns), func(o Output) bool { return !schema.HasName(names, o.Name) })
 }
 
 func origins(columns []Output) (all []Origin) {
@@ -197,7 +193,7 @@ func (t *tracer) join(n node) []Output {
 	for _, column := range right {
 		i := position(left, column.Name)
 		switch {
-		case i < 0 || n.text("ref_type") != "NATURAL" && !containsFold(n.texts("using_columns"), column.Name):
+		case i < 0 || n.text("ref_type") != "NATURAL" && !schema.HasName(n.texts("using_columns"), column.Name):
 			left = append(left, column)
 		case kind == "RIGHT":
 			left[i] = column
@@ -284,7 +280,7 @@ func (t tracer) item(n node) []Output {
 	case n.function() == "unnest" && len(n.list("children")) > 0:
 		return t.unnested(n)
 	default:
-		return []Output{t.value(n).as(nameOfItem(n))}
+		return []Output{t.value(n).as(nameOf(n))}
 	}
 	outputs := t.star(star)
 	if n.class() == "STAR" {
@@ -324,7 +320,7 @@ func (t tracer) star(n node) (outputs []Output) {
 		}
 	}
 	for _, column := range columns {
-		if !containsFold(excluded, column.Name) && chosen(n.child("expr"), column.Name) {
+		if !schema.HasName(excluded, column.Name) && chosen(n.child("expr"), column.Name) {
 			outputs = append(outputs, column)
 		}
 	}

@@ -95,7 +95,7 @@ func (t tracer) passedOn(n node) (Output, bool) {
 	case kind == "struct_pack":
 		packed := Output{isTyped: true}
 		for _, arg := range args {
-			packed.Members = append(packed.Members, t.value(arg).as(nameOfItem(arg)))
+			packed.Members = append(packed.Members, t.value(arg).as(nameOf(arg)))
 		}
 		packed.From = origins(packed.Members)
 		return packed, true
@@ -117,13 +117,6 @@ func (t tracer) passedOn(n node) (Output, bool) {
 		return found, true
 	}
 	return Output{}, false
-}
-
-func nameOfItem(n node) string {
-	if parts := n.texts("column_names"); n.text("alias") == "" && len(parts) > 0 {
-		return parts[len(parts)-1]
-	}
-	return n.text("alias")
 }
 
 func isOption(arg node) bool {

@@ -135,7 +135,7 @@ func isAgainstConstants(column node, values ...node) bool {
 
 func isClock(n node) bool {
 	names := n.texts("column_names")
-	return len(names) == 1 && clockWords.has(strings.ToLower(names[0]))
+	return len(names) == 1 && isClockWord(names[0])
 }
 
 func reaches(value node) node  { return compareBound("high", "COMPARE_GREATERTHANOREQUALTO", value) }

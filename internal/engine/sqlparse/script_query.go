@@ -65,8 +65,7 @@ type Reader struct {
 type inputs struct {
 	*fragment
 	*Selection
-	// streamed counts the STREAMs of Source. last is the tokens of the latest input.
-	streamed int
+	// last is the tokens of the latest input.
 	last     span
 	readerAt int
 }
@@ -176,7 +175,6 @@ func (in *inputs) stream(whole, written span, table TableName) {
 		in.fail(whole.from, oneStream)
 	}
 	in.Source, in.Streams = table, true
-	in.streamed++
 }
 
 // isCTE reports whether a name is that of a WITH query that ends before it, in the same brackets or around them.

@@ -75,22 +75,14 @@ func (h *shaper) conjuncts(part span) (conjuncts []Conjunct) {
 	if ts[part.from].is("(") && ts.next(part.from) == part.to && !h.startsQuery(part.from) {
 		return h.conjuncts(ts.inside(part.from))
 	}
-	start, between := part.from, false
-	var parts []span
-	for _, i := range h.outermost(part) {
-		switch {
-		case ts.keyword(i, "or"):
-			return []Conjunct{{Value: h.value(part)}}
-		case ts.keyword(i, "and") && !between:
-			parts, start = append(parts, span{start, i}), i+1
-		case ts.keyword(i, "and", "between"):
-			between = !between
-		}
+	if len(ts.operands(part, "or")) > 1 {
+		return []Conjunct{{Value: h.value(part)}}
 	}
-	if parts == nil {
+	parts := ts.operands(part, "and")
+	if len(parts) == 1 {
 		return []Conjunct{h.comparison(part)}
 	}
-	for _, conjunct := range append(parts, span{start, part.to}) {
+	for _, conjunct := range parts {
 		conjuncts = append(conjuncts, h.conjuncts(conjunct)...)
 	}
 	return conjuncts

@@ -330,3 +330,24 @@ func (e placedError) Error() string {
 	}
 	return fmt.Sprintf("%s (line %d, column %d of the SQL: %s)", message, line, column, strings.TrimSpace(near))
 }
+
+// operands splits a span at an AND or an OR, but not within brackets or a CASE, nor at the AND of a BETWEEN.
+func (ts tokens) operands(s span, operator string) (parts []span) {
+	start, cases, betweens := s.from, 0, 0
+	for i := s.from; i < s.to; i = ts.next(i) {
+		switch {
+		case ts.keyword(i, "case"):
+			cases++
+		case cases > 0 && ts.keyword(i, "end"):
+			cases--
+		case cases > 0:
+		case ts.keyword(i, "between"):
+			betweens++
+		case betweens > 0 && ts.keyword(i, "and"):
+			betweens--
+		case ts.keyword(i, operator):
+			parts, start = append(parts, span{start, i}), i+1
+		}
+	}
+	return append(parts, span{start, s.to})
+}

@@ -178,7 +178,7 @@ func (q *Inquest) add(f *pipeline.Flow, fate Fate) {
 // Stored lists the rows of a table, a quarantine or a named view that meet the condition.
 func (q *Inquest) Stored(ctx context.Context, of pipeline.Table) error {
 	f := of.Node.Flows[0]
-	rows, columns, err := q.rowsOf(ctx, of)
+	rows, columns, err := q.env.Rows(ctx, q.s, of)
 	if _, isEmpty := errors.AsType[Waiting](err); isEmpty && of.Role != lake.Target {
 		return nil
 	}
@@ -204,21 +204,6 @@ func (q *Inquest) Stored(ctx context.Context, of pipeline.Table) error {
 		q.add(f, fate)
 	}
 	return err
-}
-
-func (q *Inquest) rowsOf(ctx context.Context, of pipeline.Table) (sqlb.SQL, schema.Schema, error) {
-	view := of.Node.View()
-	if view == nil {
-		return q.env.rowsOf(ctx, q.s, of)
-	}
-	if len(view.Problems) > 0 {
-		return sqlb.SQL{}, nil, invalidView(view)
-	}
-	return q.query(ctx, view)
-}
-
-func (q *Inquest) query(ctx context.Context, f *pipeline.Flow) (sqlb.SQL, schema.Schema, error) {
-	return q.env.bindQuery(ctx, q.s, f, func(of pipeline.Table) (sqlb.SQL, schema.Schema, error) { return q.env.rowsOf(ctx, q.s, of) })
 }
 
 // explanation selects the rules that a rejected row broke, for ruleNames, and their texts.

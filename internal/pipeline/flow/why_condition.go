@@ -85,7 +85,7 @@ type Passage struct {
 func (q *Inquest) Passages(ctx context.Context, f *pipeline.Flow) (passages []Passage, err error) {
 	columnsOf := func(name string) (columns schema.Schema) {
 		if table, ok := q.env.Graph.Find(name); ok {
-			_, columns, _ = q.rowsOf(ctx, table) // without any, the SQL's own words count
+			_, columns, _ = q.env.Rows(ctx, q.s, table) // without any, the SQL's own words count
 		}
 		return columns
 	}

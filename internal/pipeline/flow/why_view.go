@@ -82,7 +82,7 @@ func (q *Inquest) runSQL(ctx context.Context, f *pipeline.Flow) (t *trail, in ru
 	if f.Materialize != nil && f.Materialize.Alias != "" {
 		in.Name = f.Materialize.Alias
 	}
-	if in.Rows, in.Columns, err = q.query(ctx, f); err == nil {
+	if in.Rows, in.Columns, err = q.env.Query(ctx, q.s, f); err == nil {
 		in.Rows, err = q.s.Stage(ctx, sqlb.Extend(in.Rows, sqlb.F("row_number() OVER () AS $1", arrivalColumn)))
 	}
 	return t, in, err
@@ -120,7 +120,7 @@ func absent(rows sqlb.SQL, mine Condition, others []sqlb.SQL, theirs Condition) 
 
 // addUnselected lists the records of an input whose values are in none of the rows that the SQL gives, or once gave.
 func (q *Inquest) addUnselected(ctx context.Context, f *pipeline.Flow, passage Passage, given []sqlb.SQL) error {
-	rows, columns, err := q.rowsOf(ctx, passage.From)
+	rows, columns, err := q.env.Rows(ctx, q.s, passage.From)
 	if err != nil {
 		return err
 	}

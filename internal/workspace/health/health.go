@@ -91,7 +91,7 @@ func Check(ctx context.Context, env *flow.Env, keep func(stream string) bool, as
 	for _, stream := range env.Graph.Metadata.Streams {
 		if problems := env.Graph.Invalid[stream.Name]; len(problems) > 0 && keep(stream.Name) {
 			entry := Flow{Stream: stream.Name, Pipeline: stream.Pipeline, Status: Invalid, Detail: problems[0].Error()}
-			if stream.Enabled != nil && !*stream.Enabled {
+			if !stream.IsEnabled() {
 				entry.Status, entry.Healthy = Disabled, true
 			} else {
 				entry.find(failure, "", Invalid, true, entry.Detail)
