@@ -174,6 +174,27 @@ func (f *Suppressed) Lift(kind string, values []string) {
 	}
 }
 
+// RecordKey returns the key for the hashes of a group's retracted records. Whoever stores such hashes must have it kept.
+func (h *Head) RecordKey(ctx context.Context, keep bool) (string, error) {
+	l := h.lake.holder(ctx, h.name).Alone()
+	for {
+		f, err := l.Forgotten(ctx)
+		switch {
+		case errors.Is(err, ErrConflict):
+			continue
+		case err != nil:
+			return "", err
+		case f.number > 0 || !keep:
+			return f.Hasher("")("records"), nil
+		}
+		f.Format = formatVersion
+		data, _ := json.Marshal(f)
+		if err := l.store.Create(ctx, forgottenKey(1), data); err != nil && !errors.Is(err, fs.ErrExist) {
+			return "", err
+		}
+	}
+}
+
 // forgotten copies the subjects that were erased, so that a restored lake keeps them out too.
 func (c *copier) forgotten(ctx context.Context) error {
 	f, err := c.from.Forgotten(ctx)

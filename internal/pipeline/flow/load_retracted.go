@@ -44,8 +44,8 @@ var (
 	}, readingColumns)
 )
 
-// Fingerprint is a hash of a record of bronze that is the same whenever it is read. It runs on DuckDB.
-func Fingerprint(columns schema.Schema) sqlb.SQL {
+// Fingerprint is a keyed hash of a record of bronze that is the same whenever it is read. It runs on DuckDB.
+func Fingerprint(key string, columns schema.Schema) sqlb.SQL {
 	telling := columns.Where(func(f schema.Field) bool {
 		if columns.Meta().Has(schema.Offset) {
 			return f.Meta && slices.Contains(provenance, f.Name)
@@ -60,10 +60,10 @@ func Fingerprint(columns schema.Schema) sqlb.SQL {
 		}
 		return sqlb.F("$1 || $2", sqlb.String("\x1f"+f.Name+"="), text)
 	})
-	return sqlb.F("md5(concat('', $1))", sqlb.List(values...))
+	return sqlb.F("left(sha256(concat($1, $2)), 32)", sqlb.String(key), sqlb.List(values...))
 }
 
-// Retract is TakeOut that also keeps a receipt, and keeps the records from being loaded again. It runs on DuckDB.
+// Retract is takeOut that also keeps a receipt, and keeps the records from being loaded again. It runs on DuckDB.
 func Retract(ctx context.Context, load *pipeline.Flow, b *Batch, removal Removal, receipt Receipt) (lake.Counts, error) {
 	counts, taken, err := takeOut(ctx, load, b, removal)
 	if err != nil || len(taken) == 0 {
@@ -73,15 +73,19 @@ func Retract(ctx context.Context, load *pipeline.Flow, b *Batch, removal Removal
 	if err != nil {
 		return counts, err
 	}
+	key, err := b.Tx.Base().RecordKey(ctx, true)
+	if err != nil {
+		return counts, err
+	}
 	isWhole := sqlb.F("FALSE")
 	if len(whole) > 0 {
 		isWhole = sqlb.OneOf(schema.SourceFile, whole...)
 	}
 	var entries []sqlb.SQL
 	for _, part := range taken {
-		record := sqlb.F("CASE WHEN $1 THEN NULL ELSE $2 END", isWhole, Fingerprint(part.columns))
+		record := sqlb.F("CASE WHEN $1 THEN NULL ELSE $2 END", isWhole, Fingerprint(key, part.columns))
 		if !part.columns.Has(schema.SourceFile) {
-			record = Fingerprint(part.columns)
+			record = Fingerprint(key, part.columns)
 		}
 		entry := schema.Schema{{Name: schema.HelperPrefix + ReceiptRecord, Type: recordColumn.Type}}
 		rows := sqlb.Extend(part.records, sqlb.As(record, entry[0].Name))
@@ -166,6 +170,10 @@ func (l *load) leaveOutRetracted(ctx context.Context, b *Batch, landed landing) 
 	if err != nil {
 		return err
 	}
+	key, err := b.Tx.Base().RecordKey(ctx, false)
+	if err != nil {
+		return err
+	}
 	record := schema.Field{Name: schema.HelperPrefix + ReceiptRecord, Type: recordColumn.Type}
 	rows = sqlb.Where(rows, sqlb.F("$1 IS NOT NULL", sqlb.Ident(ReceiptRecord)))
 	rows = sqlb.Repeat(rows, []string{ReceiptRecord}, sqlb.Ident(ReceiptCount))
@@ -180,7 +188,7 @@ func (l *load) leaveOutRetracted(ctx context.Context, b *Batch, landed landing) 
 		found, err := table.FindCopies(ctx, session, lake.Copies{
 			Rows: sqlb.Select(rows, sqlb.As(sqlb.Ident(ReceiptRecord), record.Name)), Columns: schema.Schema{record},
 			Among:    sqlb.F("$1 = $2", sqlb.Ident(schema.IngestedAt), sqlb.Time(landed.now)),
-			Computed: sqlb.As(Fingerprint(table.Schema), record.Name),
+			Computed: sqlb.As(Fingerprint(key, table.Schema), record.Name),
 		})
 		if err == nil {
 			err = table.Delete(ctx, session, found)

@@ -96,17 +96,21 @@ func (q *Inquest) losses(ctx context.Context, f *pipeline.Flow, bronze *lake.Hea
 	if err != nil {
 		return sqlb.SQL{}, err
 	}
+	key, err := bronze.RecordKey(ctx, false)
+	if err != nil {
+		return sqlb.SQL{}, err
+	}
 	known, err := receipts(ctx, q.s, bronze)
 	for _, lost := range commits {
 		if err == nil {
-			err = q.lost(ctx, f, lost, role, picks, known)
+			err = q.lost(ctx, f, lost, role, key, picks, known)
 		}
 	}
 	return known, err
 }
 
 // lost is losses for one commit. What the records held is not shown: it was taken back.
-func (q *Inquest) lost(ctx context.Context, f *pipeline.Flow, lost *lake.Changes, role lake.Role, picks, known sqlb.SQL) error {
+func (q *Inquest) lost(ctx context.Context, f *pipeline.Flow, lost *lake.Changes, role lake.Role, key string, picks, known sqlb.SQL) error {
 	rows, err := lost.Inserts(ctx, q.s, lake.Read{Ordinal: Arrival.Name, First: 1})
 	if err != nil {
 		return err
@@ -132,7 +136,7 @@ func (q *Inquest) lost(ctx context.Context, f *pipeline.Flow, lost *lake.Changes
 	}
 	same := sqlb.Agree(slices.DeleteFunc(slices.Clone(reading), func(name string) bool { return !columns.Has(name) }))
 	isIts := sqlb.F("b.$1 IS NULL OR b.$1 = a.__ingest_record", sqlb.Ident(ReceiptRecord))
-	picked = sqlb.Extend(picked, sqlb.F("$1 AS __ingest_record", Fingerprint(columns)))
+	picked = sqlb.Extend(picked, sqlb.F("$1 AS __ingest_record", Fingerprint(key, columns)))
 	receipt := sqlb.F("(SELECT max($1) FROM ($2) AS b WHERE $3)", receiptText, known, sqlb.And(same, isIts))
 	found, err := q.newest(ctx, sqlb.F("SELECT $1, $2 FROM ($3) AS a", recordOf(columns, sqlb.F("NULL")), receipt, picked), arrivalColumn)
 	for _, row := range found {
