@@ -47,7 +47,7 @@ func TestActionsTakeOnlyTheQuarantinedMessagesThatWereShown(t *testing.T) {
 	b.sees("Discarded 2 rows.", "1–50 of 128")
 
 	// A search's action covers every page of it, and nothing that arrives later.
-	b.open("quarantine/quarantine.pay?column=kind&value=k1", "1–50 of 65")
+	b.open("quarantine/quarantine.pay?column=kind&value=k1&offset=50", "51–65 of 65")
 	produce(131, 140)
 	s.sync()
 	b.click("Discard 65 rows")

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chromedp/chromedp"
+
 	"ingest/internal/testkit"
 )
 
@@ -88,7 +90,12 @@ streams:
 	b.until("!document.querySelector('main table').innerText.includes('500')")
 
 	b.open("table/silver.orders?tab=rows&where=customer_id%3D8", "held back by the check one_per_order")
-	b.open("quality", "holds a batch")
+	b.do(chromedp.EmulateViewport(375, 800))
+	for _, page := range []string{"table/silver.orders?tab=rows&where=customer_id%3D8", "events", "table/silver.orders?tab=loads", "quality"} {
+		b.open(page)
+		b.until("document.querySelector('td:is(.prose, .message)').offsetWidth > 280")
+	}
+	b.sees("holds a batch")
 	b.shoot("checks")
 	s.expect("starter", "POST /tables/silver.orders/accept", `{"checks":{"one_per_order":7}}`, 409)
 	b.click("Accept…")
@@ -131,13 +138,15 @@ func TestRetractALoadAndCompareRowsInTheBrowser(t *testing.T) {
 func TestExplainAndRetractMessagesInTheBrowser(t *testing.T) {
 	broker := testkit.StartFakeKafka(t)
 	topic := broker.Topic("clicks", 1)
-	broker.Produce(topic, 0, `{"id": 1, "page": "a"}`, `{"id": 2, "page": oops`, `{"id": 1, "page": "b"}`, `{"id": 1, "page": "a"}`)
+	const first, second = `{"site": "x", "id": 1, "page": "a"}`, `{"site": "x", "id": 1, "page": "b"}`
+	broker.Produce(topic, 0, first, `{"site": "x", "id": 2, "page": oops`, second, first)
 	s := newWorkspace(t, t.TempDir(), map[string]string{
-		"metadata.yaml": fmt.Sprintf("streams: [{name: clicks, source: %q, format: json, cdc_keys: [id]}]", broker.URL(topic)),
+		"metadata.yaml": fmt.Sprintf("streams: [{name: clicks, source: %q, format: json, cdc_keys: [site, id]}]", broker.URL(topic)),
 	})
 	s.sync()
 	b := newBrowser(t, s.serve().signInAddress())
 	b.open("table/silver.clicks?tab=rows&value=2", "Malformed", "partition 0, offset 1")
+	b.until(`document.querySelector('[name=where]').value === "trim(\"site\") = '2' OR id = 2"`)
 	b.open("table/silver.clicks?tab=rows&where=_offset%3D0", "Superseded", "partition 0, offset 2")
 	b.open("table/silver.clicks?tab=rows&where=_offset%3D3", "It is in silver.clicks")
 	b.open("table/silver.clicks?tab=loads")

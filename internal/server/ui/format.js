@@ -5,7 +5,8 @@ export const count = (n) => whole.format(n ?? 0);
 export const brief = (n) => (n < 100_000 ? count(n) : short.format(n));
 export const plural = (n, thing, spell = count) => `${spell(n)} ${thing}${n === 1 ? '' : 's'}`;
 export const sum = (items, value) => items.reduce((total, item) => total + (value(item) ?? 0), 0);
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+// sentence leaves a name such as gold.orders or order_id as it is.
+export const sentence = (text) => (/^[\w/-]+[._]\w/.test(text) ? text : text.charAt(0).toUpperCase() + text.slice(1));
 export const instant = (time) => `${new Date(time).toISOString().slice(0, 19).replace('T', ' ')} UTC`;
 
 // percent never rounds a few failures to none, or nearly all to all.

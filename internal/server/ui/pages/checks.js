@@ -1,7 +1,7 @@
 import { fill, h } from '../dom.js';
 import { every, path, send, watcher } from '../api.js';
 import { count } from '../format.js';
-import { action, actionTag, card, confirm, listing, none, tableLink, tag, toast, when } from '../widgets.js';
+import { action, actionTag, card, confirm, listing, none, outOfDate, tableLink, tag, toast, when } from '../widgets.js';
 
 const tones = { passed: 'good', failed: 'bad', accepted: 'warn' };
 
@@ -17,7 +17,7 @@ async function accept(holding) {
 function checkList(checks) {
   const holdingWith = (check) => checks.filter((other) => other.holds && other.table === check.table && other.stream === check.stream);
   return listing([
-    ['Check', (check) => [h('div.name', check.name), check.detail && h('pre', check.detail)]],
+    ['Check', (check) => [h('div.name', check.name), check.detail && h('pre', check.detail)], 'prose'],
     ['Table', (check) => tableLink(check.table)], ['Action', (check) => actionTag(check.action)],
     ['Latest', (check) => [
       check.status ? tag(check.holds ? 'holds a batch' : check.status, tones[check.status]) : none('Not judged yet'),
@@ -30,9 +30,9 @@ function checkList(checks) {
 
 // checksCard follows the checks while the page is open. It is empty if there are none.
 export async function checksCard(signal) {
-  const [poll, element] = [watcher('/checks'), h('div', { style: { display: 'contents' } })];
+  const [poll, connection, element] = [watcher('/checks'), h('.contents'), h('.contents')];
   const show = (answer) => answer && fill(element, answer.checks.length > 0 && card(['Checks', h('span.muted', 'Each judges a whole table, before a batch is published.')], checkList(answer.checks)));
   show(await poll());
-  every(() => 2000, signal, async () => show(await poll().catch(() => null)));
-  return element;
+  every(() => 2000, signal, () => poll().then(show).then(() => fill(connection), (failure) => fill(connection, outOfDate(failure))));
+  return [connection, element];
 }

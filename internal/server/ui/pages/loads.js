@@ -39,7 +39,7 @@ export async function loadsTab(table, query) {
     go(link('table', table.name, { tab: 'loads', file: file.value.trim() }));
   };
   const list = listing([
-    ['Loaded', (load) => instant(load.time), 'tight'], ['File', (load) => load.file || none('A batch')],
+    ['Loaded', (load) => instant(load.time), 'tight'], ['File', (load) => load.file || none('A batch'), 'prose'],
     ['Records', (load) => count(load.records), 'number'], ['Malformed', (load) => (load.malformed ? count(load.malformed) : none('0')), 'number'],
     session.me.role === 'admin' && ['', (load) => action('button.quiet', 'Retract…', () => retract(load)), 'tight'],
   ].filter(Boolean), loads);

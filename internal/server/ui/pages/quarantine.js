@@ -107,6 +107,7 @@ async function rowsPage({ name, query, reload }) {
   const filter = { rule: query.rule, column: query.column, value: query.value };
   const offset = Number(query.offset) || 0;
   const held = await get(path`/quarantine/${name}`, { ...filter, offset, limit: pageSize });
+  if (offset > 0 && held.page.rows.length === 0) return rowsPage({ name, query: { ...query, offset: 0 }, reload }); // the list has shrunk
   const here = (changes) => link('quarantine', held.name, { ...filter, ...changes });
   const picked = ticksOf(held, filter);
   const { buttons, save, relabel } = controls(held, filter, picked, reload);

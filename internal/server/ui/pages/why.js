@@ -7,15 +7,22 @@ const fates = {
   present: ['Present', 'good'], pending: ['Not yet processed', 'busy'], held: ['Held', 'bad'], malformed: ['Malformed', 'bad'], quarantined: ['Quarantined', 'warn'],
 };
 
-// conditionFor turns a search into a condition. One in any column is taken to be for the key, since another record may have that value elsewhere.
+const isNumeric = (column) => /^(\w*INT\w*|DECIMAL|DOUBLE|FLOAT)\b/.test(column.type);
+const isNumber = (text) => /^-?\d+(\.\d+)?$/.test(text);
+
+function equals(column, text) {
+  const name = /^(id|[a-z]\w*_\w+)$/i.test(column.name) ? column.name : `"${column.name.replaceAll('"', '""')}"`;
+  return `${column.type === 'VARCHAR' ? `trim(${name})` : name} = ${isNumeric(column) && isNumber(text) ? text : `'${text.replaceAll("'", "''")}'`}`;
+}
+
+// conditionFor turns a search into a condition. One in any column is taken to be for a part of the key, or else for the first column
+// that can hold it, since another record may have that value elsewhere.
 export function conditionFor(table, { column, value = '' }) {
-  const own = table.columns.filter((one) => !one.meta);
-  const sought = table.columns.find((one) => one.name === column) ?? own.find((one) => one.key) ?? own[0];
   const text = value.trim();
-  if (!sought || !text) return '';
-  const name = /^(id|[a-z]\w*_\w+)$/i.test(sought.name) ? sought.name : `"${sought.name.replaceAll('"', '""')}"`;
-  const isNumber = /^(\w*INT\w*|DECIMAL|DOUBLE|FLOAT)\b/.test(sought.type) && /^-?\d+(\.\d+)?$/.test(text);
-  return `${sought.type === 'VARCHAR' ? `trim(${name})` : name} = ${isNumber ? text : `'${text.replaceAll("'", "''")}'`}`;
+  const canHold = (one) => one.type === 'VARCHAR' || (isNumeric(one) ? isNumber(text) : /^(DATE|TIMESTAMP)/.test(one.type) && /^\d{4}-\d/.test(text));
+  const able = table.columns.filter((one) => !one.meta && canHold(one));
+  const choices = [table.columns.filter((one) => one.name === column), able.filter((one) => one.key), able.slice(0, 1)];
+  return text ? choices.find((columns) => columns.length > 0)?.map((one) => equals(one, text)).join(' OR ') ?? '' : '';
 }
 
 const place = (record) => (record.offset ? `${record.topic}, partition ${record.partition}, offset ${record.offset}` : record.file);
@@ -29,7 +36,7 @@ function fateList(answer) {
       h('div', sentence(one.detail)),
       one.other && [h('div.muted', 'The other record:'), recordView(one.other)],
       one.quarantine_id && h('a', { href: link('quarantine', one.quarantine, { column: '_id', value: one.quarantine_id }) }, 'Look in the quarantine'),
-    ]],
+    ], 'prose'],
     ['Record', (one) => (place(one) || one.text ? recordView(one) : none())],
   ].filter(Boolean), answer.records);
 }
