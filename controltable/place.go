@@ -21,8 +21,15 @@ var topicPattern = regexp.MustCompile(`^[\w.*-]+$`)
 // ParsePlace reads one of a grant's sources.
 func ParsePlace(text string) (Place, error) {
 	p, err := parseAddress(text)
-	if err == nil && p.scheme != "kafka" && strings.Contains(text, "*") {
+	_, _, isTable := SplitTable(text)
+	switch {
+	case err != nil:
+	case p.scheme != "kafka" && strings.Contains(text, "*"):
 		err = fmt.Errorf("%q has a pattern; name the folder, which covers all that is beneath it", text)
+	case p.IsLocal() && len(p.parts) == 0:
+		err = fmt.Errorf("%q holds the whole workspace, and so every table; name the folder that the files land in", text)
+	case isTable:
+		err = fmt.Errorf("%q is a table; a steward reads one that is granted with a view. For a folder of this name, write ./%s", text, text)
 	}
 	return p, err
 }

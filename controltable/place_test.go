@@ -27,6 +27,11 @@ func TestAPlaceHoldsOnlyWhatIsInIt(t *testing.T) {
 			}
 		}
 	}
+	for _, text := range []string{".", "./", "/", "silver.pay", "sqlite://a.db", "https://host/a", "in/../a"} {
+		if _, err := controltable.ParsePlace(text); err == nil {
+			t.Errorf("%s is taken for a place", text)
+		}
+	}
 	w := newWorkspace(t)
 	w.contains(w.yaml(`grants: [{principal: a, layer: gold, sources: [in]}, {principal: a, pipeline: p, sources: [in/*, "sqlite://a.db"]}]`),
 		"sources goes with pipeline", "has a pattern")
