@@ -174,7 +174,7 @@ func (a *asking) visit(ctx context.Context, node *pipeline.Node) error {
 	return nil
 }
 
-// followable leaves out the passages to quarantines, and says so if the trail ends at a flow.
+// followable leaves out the passages to quarantines, and says so if the trail ends.
 func (a *asking) followable(f *pipeline.Flow, passages []flow.Passage) []flow.Passage {
 	var inputs []string
 	for _, input := range f.Inputs {
@@ -183,6 +183,11 @@ func (a *asking) followable(f *pipeline.Flow, passages []flow.Passage) []flow.Pa
 	if len(passages) == 0 && len(inputs) > 0 {
 		a.Note("The trail ends at %s. It goes on only where the condition's columns all come unchanged from one table. "+
 			"Ask about %s by the columns there.", f.Node, strings.Join(inputs, " or "))
+	}
+	for _, passage := range passages {
+		if passage.From.Role != lake.Target {
+			a.Note("The trail ends at %s. Ask about the table that it guards.", passage.From)
+		}
 	}
 	return slices.DeleteFunc(passages, func(passage flow.Passage) bool { return passage.From.Role != lake.Target })
 }

@@ -98,3 +98,27 @@ func TestLineageOfMembers(t *testing.T) {
 		}
 	}
 }
+
+func TestLineageTellsCopiesFromWhatIsComputed(t *testing.T) {
+	for text, want := range map[string]string{
+		"SELECT id AS k, n + 0 AS n, CAST(who AS INT) AS who, coalesce(id, n) AS c, first(n) AS f FROM silver.o": "k",
+		"WITH c(a, b) AS (SELECT id, -n FROM silver.o) SELECT * RENAME (a AS z) FROM c":                          "z",
+		"SELECT id, n FROM silver.o UNION ALL SELECT x, 1 FROM v":                                                "id",
+		"SELECT a.b.c, unnest(items).sku AS sku, items[1] AS head, {k: j} AS packed, items FROM silver.d":        "c items",
+		"SELECT who, max(n) AS n FROM silver.o JOIN silver.p USING (who) GROUP BY ALL":                           "who",
+	} {
+		query, err := New(db()).Query(t.Context(), text, sqlb.DuckDB)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var copies []string
+		for _, output := range query.Lineage(known) {
+			if output.IsCopy {
+				copies = append(copies, output.Name)
+			}
+		}
+		if got := strings.Join(copies, " "); got != want {
+			t.Errorf("%s copies %q, want %q", text, got, want)
+		}
+	}
+}
