@@ -101,11 +101,7 @@ func (d *Draft) rewrite(ctx context.Context, s *Session, old *Table, runs [][]de
 	}
 	d.Schema, d.Hidden = columns, hidden
 	for _, run := range runs {
-		rows, err := old.QueryFiles(ctx, s, run, Read{Hidden: true})
-		if err != nil {
-			return err
-		}
-		written, err := d.replace(ctx, s, run, sqlb.Conform(rows, slices.Concat(old.Schema, old.Hidden), slices.Concat(columns, hidden)))
+		written, err := d.merge(ctx, s, old, run)
 		if err != nil {
 			return err
 		}
@@ -117,4 +113,23 @@ func (d *Draft) rewrite(ctx context.Context, s *Session, old *Table, runs [][]de
 		d.seal(false)
 	}
 	return nil
+}
+
+// merge replaces a run of files, which have the columns of old, and returns how many rows it wrote.
+func (d *Draft) merge(ctx context.Context, s *Session, old *Table, run []delta.File) (int64, error) {
+	from, to := slices.Concat(old.Schema, old.Hidden), slices.Concat(d.Schema, d.Hidden)
+	if from.Equal(to) {
+		whole, err := d.joined(ctx, s, run)
+		if err != nil {
+			return 0, err
+		}
+		if whole != nil {
+			return d.swap(ctx, s, run, whole)
+		}
+	}
+	rows, err := old.QueryFiles(ctx, s, run, Read{Hidden: true})
+	if err != nil {
+		return 0, err
+	}
+	return d.replace(ctx, s, run, sqlb.Conform(rows, from, to))
 }
