@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,7 +51,7 @@ var ErrNoMatch = errors.New("nothing was retracted")
 
 // Retract takes records out of bronze in one commit. Each flow downstream follows in its next batch.
 func Retract(ctx context.Context, w *generic.Workspace, env *flow.Env, r Retraction) (Retracted, error) {
-	load, err := LoadOf(env.Graph, r.Name)
+	load, err := loadOf(env.Graph, r.Name)
 	if err != nil {
 		return Retracted{}, err
 	}
@@ -87,16 +88,14 @@ func Retract(ctx context.Context, w *generic.Workspace, env *flow.Env, r Retract
 	return done, err
 }
 
-// LoadOf finds the flow that loads a stream's bronze table, by either's name.
-func LoadOf(g *pipeline.Graph, name string) (*pipeline.Flow, error) {
+// loadOf finds the flow that loads a stream's bronze table, by either's name.
+func loadOf(g *pipeline.Graph, name string) (*pipeline.Flow, error) {
 	flows := g.FlowsOf(name)
 	if table, ok := g.Find(name); ok && len(flows) == 0 {
 		flows = table.Node.Flows
 	}
-	if stream := g.Metadata.Find(name); len(flows) == 0 && stream != nil && len(g.Invalid[stream.Name]) > 0 {
-		return nil, g.Invalid[stream.Name][0]
-	} else if len(flows) == 0 {
-		return nil, UnknownStream(g, name)
+	if len(flows) == 0 {
+		return nil, cmp.Or(g.WhyInvalid(name), UnknownStream(g, name))
 	}
 	var own, upstream []string
 	var found *pipeline.Flow

@@ -149,8 +149,8 @@ func (t *Tests) Run(ctx context.Context, names []string) ([]TestResult, error) {
 	return results, group.Wait()
 }
 
-// rehearsal is one run of a test, in a folder and a lake of its own.
-type rehearsal struct {
+// testRun is one run of a test, in a folder and a lake of its own.
+type testRun struct {
 	*unitTest
 	workspace *generic.Workspace
 	env       *flow.Env
@@ -172,7 +172,7 @@ func (t *Tests) run(ctx context.Context, test *unitTest) (TestResult, error) {
 		return result, fmt.Errorf("a test needs a scratch folder, which TMPDIR can name: %w", err)
 	}
 	defer remove()
-	r := &rehearsal{unitTest: test, workspace: t.workspace, env: t.env.Fresh(), dir: dir, result: result}
+	r := &testRun{unitTest: test, workspace: t.workspace, env: t.env.Fresh(), dir: dir, result: result}
 	r.env.Lake = lake.New(storage.NewScratchFolder(filepath.Join(dir, "lake")))
 	defer r.env.Lake.Close()
 	for i := 0; i < len(test.steps) && r.result.Status == TestPassed; i++ {
@@ -186,7 +186,7 @@ func (t *Tests) run(ctx context.Context, test *unitTest) (TestResult, error) {
 	return r.result, ctx.Err()
 }
 
-func (r *rehearsal) fail(failure TestFailure) {
+func (r *testRun) fail(failure TestFailure) {
 	failure.Batch = r.batch
 	r.result.Failures = append(r.result.Failures, failure)
 	if r.result.Status == TestPassed {
@@ -195,19 +195,19 @@ func (r *rehearsal) fail(failure TestFailure) {
 }
 
 // refuse reports rows of the test that cannot be used.
-func (r *rehearsal) refuse(rows *testRows, err error) {
+func (r *testRun) refuse(rows *testRows, err error) {
 	r.fail(TestFailure{Place: rows.place, Table: rows.name, Message: err.Error()})
 	r.result.Status = TestInvalid
 }
 
-func (r *rehearsal) note(message string) {
+func (r *testRun) note(message string) {
 	if !slices.Contains(r.result.Notes, message) {
 		r.result.Notes = append(r.result.Notes, message)
 	}
 }
 
 // perform gives one batch, runs the flows, and compares.
-func (r *rehearsal) perform(ctx context.Context, step testStep) {
+func (r *testRun) perform(ctx context.Context, step testStep) {
 	standIns := map[*pipeline.Flow]*pipeline.Source{}
 	for _, given := range step.given {
 		var err error
@@ -239,7 +239,7 @@ func (r *rehearsal) perform(ctx context.Context, step testStep) {
 }
 
 // judge holds the flows that stopped against those that the step expects to.
-func (r *rehearsal) judge(step testStep, outcomes []generic.Flow) {
+func (r *testRun) judge(step testStep, outcomes []generic.Flow) {
 	var stoppers []string
 	errorSeen := false
 	for _, outcome := range outcomes {

@@ -22,7 +22,7 @@ import (
 type testMistake struct{ error }
 
 // compare holds a table against the rows that a test expects, and reports those that differ.
-func (r *rehearsal) compare(ctx context.Context, expected *testRows, outcomes []generic.Flow) error {
+func (r *testRun) compare(ctx context.Context, expected *testRows, outcomes []generic.Flow) error {
 	s := r.env.LocalSession()
 	defer s.Close()
 	query, columns, err := r.env.Rows(ctx, s, expected.table)

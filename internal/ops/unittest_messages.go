@@ -23,7 +23,7 @@ var messageMembers = []string{
 }
 
 // asMessages makes each row, or each line of a text, a message.
-func (r *rehearsal) asMessages(ctx context.Context, load *pipeline.Flow, source *pipeline.Source, given *testRows) (reader, error) {
+func (r *testRun) asMessages(ctx context.Context, load *pipeline.Flow, source *pipeline.Source, given *testRows) (reader, error) {
 	var rows []metadata.Value
 	var err error
 	if slices.Contains([]string{"csv", "tsv", "text"}, source.Config.Format) && given.rows == nil {

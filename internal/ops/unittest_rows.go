@@ -39,7 +39,7 @@ func (r *testRows) lines() (lines []metadata.Value, err error) {
 
 // rowsOf returns the rows as values, wherever they are written. JSON stays as it is, and a line that is not JSON stays text.
 // Any other file is decoded, with some types.
-func (r *rehearsal) rowsOf(ctx context.Context, written *testRows, hints map[string]string) ([]metadata.Value, error) {
+func (r *testRun) rowsOf(ctx context.Context, written *testRows, hints map[string]string) ([]metadata.Value, error) {
 	if written.text == "" && written.files == nil {
 		return written.rows, nil
 	}
@@ -86,7 +86,7 @@ var takenNames = slices.Concat(messageMembers, []string{
 })
 
 // decode types rows as a load would. It refuses those that a load would set aside or rescue.
-func (r *rehearsal) decode(ctx context.Context, s *lake.Session, written *testRows,
+func (r *testRun) decode(ctx context.Context, s *lake.Session, written *testRows,
 	hints map[string]string,
 ) (sqlb.SQL, schema.Schema, error) {
 	fixtures := written.files
@@ -140,7 +140,7 @@ func (r *rehearsal) decode(ctx context.Context, s *lake.Session, written *testRo
 }
 
 // plant adds a test's rows to a table in mid-graph, whose own flows do not run.
-func (r *rehearsal) plant(ctx context.Context, given *testRows) error {
+func (r *testRun) plant(ctx context.Context, given *testRows) error {
 	s := r.env.LocalSession()
 	defer s.Close()
 	hints, promised, keys := describeGiven(given)
@@ -219,7 +219,7 @@ func appendGiven(ctx context.Context, s *lake.Session, tx *lake.Tx, given *testR
 }
 
 // merge lets each row take the place of the one with its key, or delete that.
-func (r *rehearsal) merge(ctx context.Context, s *lake.Session, tx *lake.Tx, rows sqlb.SQL, columns schema.Schema, keys []string) error {
+func (r *testRun) merge(ctx context.Context, s *lake.Session, tx *lake.Tx, rows sqlb.SQL, columns schema.Schema, keys []string) error {
 	op := sqlb.String(cdc.Upsert)
 	if columns.Has(schema.ChangeOp) {
 		op = sqlb.F("CASE WHEN $1 THEN $2 ELSE $3 END", sqlb.OneOf(schema.ChangeOp, schema.OpDelete), sqlb.String(cdc.Delete), op)

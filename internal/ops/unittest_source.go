@@ -26,7 +26,7 @@ import (
 // as files in a folder, as messages, as the changes in a log, or as the answer to a query or a request.
 
 // standIn returns a load's source, with the given records in place of the real ones.
-func (r *rehearsal) standIn(ctx context.Context, load *pipeline.Flow, given *testRows) (*pipeline.Source, error) {
+func (r *testRun) standIn(ctx context.Context, load *pipeline.Flow, given *testRows) (*pipeline.Source, error) {
 	source, err := load.Source()
 	if err != nil {
 		return nil, err
@@ -80,7 +80,7 @@ func deliver(ctx context.Context, out sources.Writer, files []sources.File) erro
 }
 
 // asFiles returns the given records as files. Rows are records as decoded, so the source reads them as JSON whatever its format.
-func (r *rehearsal) asFiles(ctx context.Context, load *pipeline.Flow, source *pipeline.Source, given *testRows) ([]fixture, error) {
+func (r *testRun) asFiles(ctx context.Context, load *pipeline.Flow, source *pipeline.Source, given *testRows) ([]fixture, error) {
 	isForeign := slices.ContainsFunc(given.files, func(file fixture) bool { return holdsRowsFor(source.Config.Format, file) })
 	if len(given.files) == 1 && !isForeign {
 		return []fixture{{given.files[0].path, cmp.Or(given.fileName, given.files[0].name)}}, nil
@@ -124,7 +124,7 @@ func jsonFor(load *pipeline.Flow) string {
 }
 
 // writeText saves text as a file of a format. Without one, it is CSV unless it starts as JSON or XML does.
-func (r *rehearsal) writeText(text, format string) (fixture, error) {
+func (r *testRun) writeText(text, format string) (fixture, error) {
 	opener := (strings.TrimSpace(text) + " ")[:1]
 	format = cmp.Or(format, map[string]string{"{": "json", "[": "json", "<": "xml"}[opener], "csv")
 	name := fmt.Sprintf("batch-%03d.%s", r.batch, cmp.Or(map[string]string{"text": "txt", "debezium": "json"}[format], format))
@@ -195,7 +195,7 @@ func asRecords(load *pipeline.Flow, rows []metadata.Value) ([]metadata.Value, er
 }
 
 // asFolder lands the files in a folder that the real connector reads, wherever the stream's own files are.
-func (r *rehearsal) asFolder(ctx context.Context, load *pipeline.Flow, source *pipeline.Source, given *testRows) error {
+func (r *testRun) asFolder(ctx context.Context, load *pipeline.Flow, source *pipeline.Source, given *testRows) error {
 	files, err := r.asFiles(ctx, load, source, given)
 	if err != nil {
 		return err
@@ -235,7 +235,7 @@ func folderOf(load *pipeline.Flow) string {
 }
 
 // asAnswer hands the records over as a database or an API does that is asked for all of them, or for the new ones.
-func (r *rehearsal) asAnswer(ctx context.Context, load *pipeline.Flow, source *pipeline.Source, given *testRows) (reader, error) {
+func (r *testRun) asAnswer(ctx context.Context, load *pipeline.Flow, source *pipeline.Source, given *testRows) (reader, error) {
 	isWhole := source.Connector.Snapshots != nil && source.Connector.Snapshots(source.Config)
 	if source.Config.Format == "delta" {
 		source.Config.Format = ""
@@ -269,7 +269,7 @@ var eventColumns = []sources.Column{
 }
 
 // asLog makes each row a change: an insert that follows those before it, unless it says otherwise.
-func (r *rehearsal) asLog(ctx context.Context, load *pipeline.Flow, given *testRows) (reader, error) {
+func (r *testRun) asLog(ctx context.Context, load *pipeline.Flow, given *testRows) (reader, error) {
 	rows, err := r.rowsOf(ctx, given, load.Load.Hints)
 	for _, row := range rows {
 		if _, badOp := opOf(row); badOp != nil {

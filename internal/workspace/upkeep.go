@@ -50,8 +50,8 @@ type Maintained struct {
 	Error        string   `json:"error,omitempty"`
 }
 
-// keeper is the state of one call of Maintain.
-type keeper struct {
+// maintainer is the state of one call of Maintain.
+type maintainer struct {
 	Upkeep
 	*Run
 	resources *Resources
@@ -67,9 +67,9 @@ type chores struct{ expire, compact, vacuum bool }
 
 // Maintain expires, compacts and vacuums groups, one at a time, as part of a run. One that fails stops no other.
 func (r *Resources) Maintain(ctx context.Context, run *Run, options Upkeep) []Maintained {
-	k := &keeper{Upkeep: options, Run: run, resources: r, expirer: flow.NewExpirer(run.env)}
+	m := &maintainer{Upkeep: options, Run: run, resources: r, expirer: flow.NewExpirer(run.env)}
 	results := []Maintained{}
-	for _, name := range k.Groups {
+	for _, name := range m.Groups {
 		if name.Layer == lake.Sinks || !run.env.Lake.Owns(name) || ctx.Err() != nil {
 			continue
 		}
@@ -77,92 +77,92 @@ func (r *Resources) Maintain(ctx context.Context, run *Run, options Upkeep) []Ma
 		if table, ok := run.env.Graph.Find(name.String()); ok && table.Node.Name == name {
 			node = table.Node
 		}
-		if k.chores(ctx, node) == (chores{}) {
+		if m.chores(ctx, node) == (chores{}) {
 			continue
 		}
-		if k.isSpent() {
+		if m.isSpent() {
 			break
 		}
-		if k.until.IsZero() && k.Budget > 0 {
-			k.until = time.Now().Add(k.Budget)
+		if m.until.IsZero() && m.Budget > 0 {
+			m.until = time.Now().Add(m.Budget)
 		}
 		result := Maintained{Table: name.String()}
-		result.Err = k.maintain(ctx, node, &result)
-		if !k.OnlyDue || !errors.Is(result.Err, ErrBusy) && ctx.Err() == nil {
-			results = append(results, k.record(node, result))
+		result.Err = m.maintain(ctx, node, &result)
+		if !m.OnlyDue || !errors.Is(result.Err, ErrBusy) && ctx.Err() == nil {
+			results = append(results, m.record(node, result))
 		}
 	}
 	return results
 }
 
-func (k *keeper) isSpent() bool { return !k.until.IsZero() && time.Now().After(k.until) }
+func (m *maintainer) isSpent() bool { return !m.until.IsZero() && time.Now().After(m.until) }
 
-func (k *keeper) retention(node *pipeline.Node) time.Duration {
-	if k.ByStream && k.Retain >= 0 && len(node.Flows) > 0 {
-		return node.KeepsVersions(k.Retain)
+func (m *maintainer) retention(node *pipeline.Node) time.Duration {
+	if m.ByStream && m.Retain >= 0 && len(node.Flows) > 0 {
+		return node.KeepsVersions(m.Retain)
 	}
-	return k.Retain
+	return m.Retain
 }
 
 // chores goes by the head that the run has seen, and reads nothing else.
-func (k *keeper) chores(ctx context.Context, node *pipeline.Node) chores {
-	retain, now := k.retention(node), time.Now()
-	if !k.OnlyDue {
+func (m *maintainer) chores(ctx context.Context, node *pipeline.Node) chores {
+	retain, now := m.retention(node), time.Now()
+	if !m.OnlyDue {
 		return chores{expire: len(node.Retention()) > 0, compact: true, vacuum: retain >= 0}
 	}
-	head, err := k.env.Head(ctx, node)
+	head, err := m.env.Head(ctx, node)
 	if err != nil || head.Whole() != nil { // its flows say so
 		return chores{}
 	}
 	return chores{flow.NeedsExpiry(node, head, now), head.NeedsCompaction(), retain >= 0 && head.NeedsVacuum(retain, now)}
 }
 
-func (k *keeper) record(node *pipeline.Node, result Maintained) Maintained {
+func (m *maintainer) record(node *pipeline.Node, result Maintained) Maintained {
 	event := eventlog.Event{Target: result.Table, Kind: "maintain"}
 	if len(node.Flows) > 0 {
 		event.Stream = node.Flows[0].Name
 	}
 	for _, warning := range result.Warnings {
 		event.Level, event.Message = eventlog.Warning, warning
-		k.Event(event)
+		m.Event(event)
 	}
 	if result.Merged+result.Deleted > 0 {
 		event.Level, event.Message = eventlog.Info, fmt.Sprintf("%d files fewer after compaction; vacuum deleted %d (%s)",
 			result.Merged, result.Deleted, metadata.Size(result.DeletedBytes))
-		k.Event(event)
+		m.Event(event)
 	}
 	if result.Err != nil {
-		result.Error = k.resources.Scrub(result.Err.Error())
+		result.Error = m.resources.Scrub(result.Err.Error())
 		event.Level, event.Message = eventlog.Error, result.Error
-		k.Event(event)
+		m.Event(event)
 	}
 	return result
 }
 
-func (k *keeper) maintain(ctx context.Context, node *pipeline.Node, result *Maintained) error {
-	locks, retain := []lake.Name{node.Name}, k.retention(node)
-	mayVacuum := k.chores(ctx, node).vacuum
+func (m *maintainer) maintain(ctx context.Context, node *pipeline.Node, result *Maintained) error {
+	locks, retain := []lake.Name{node.Name}, m.retention(node)
+	mayVacuum := m.chores(ctx, node).vacuum
 	if mayVacuum && retain < safeRetention {
 		// A flow that is reading the table now has no bookmark yet, and so short a retention does not cover it.
-		for _, reader := range k.env.Graph.WithDownstream(node.Readers) {
+		for _, reader := range m.env.Graph.WithDownstream(node.Readers) {
 			if !slices.Contains(locks, reader.Node.Name) {
 				locks = append(locks, reader.Node.Name)
 			}
 		}
 	}
-	unlock, err := k.resources.LockAll(ctx, locks, k.Wait)
+	unlock, err := m.resources.LockAll(ctx, locks, m.Wait)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	k.env.Forget(node) // a run may have committed, or done all this, before the lock was had
-	due := k.chores(ctx, node)
+	m.env.Forget(node) // a run may have committed, or done all this, before the lock was had
+	due := m.chores(ctx, node)
 	var failures []error
 	if due.expire {
-		failures = append(failures, k.expire(ctx, node, result))
+		failures = append(failures, m.expire(ctx, node, result))
 	}
 	if due.compact {
-		failures = append(failures, k.compact(ctx, node, result))
+		failures = append(failures, m.compact(ctx, node, result))
 	}
 	// Where that failed, an old version may be what mends the table.
 	if err := errors.Join(failures...); err != nil || !due.vacuum || !mayVacuum {
@@ -171,25 +171,25 @@ func (k *keeper) maintain(ctx context.Context, node *pipeline.Node, result *Main
 	if retain >= safeRetention {
 		unlock()
 	}
-	return k.vacuum(ctx, node, len(locks) > 1, result)
+	return m.vacuum(ctx, node, len(locks) > 1, result)
 }
 
 // change commits what a function does to a group, and leaves no file behind if that fails.
-func (k *keeper) change(ctx context.Context, node *pipeline.Node, operation string, do func(*lake.Tx, *lake.Session) error) error {
-	return k.Transact(ctx, node, func(tx *lake.Tx) error {
+func (m *maintainer) change(ctx context.Context, node *pipeline.Node, operation string, do func(*lake.Tx, *lake.Session) error) error {
+	return m.Transact(ctx, node, func(tx *lake.Tx) error {
 		if len(tx.Base().Tables) == 0 {
 			return nil
 		}
-		session := k.env.LocalSession()
+		session := m.env.LocalSession()
 		defer session.Close()
 		if err := do(tx, session); err != nil {
 			tx.Discard(ctx)
 			return err
 		}
-		if k.OnlyDue { // or it would stay due
+		if m.OnlyDue { // or it would stay due
 			tx.Force()
 		}
-		_, warnings, err := k.Commit(ctx, tx, operation)
+		_, warnings, err := m.Commit(ctx, tx, operation)
 		if len(warnings) > 0 { // vacuum must not go on without the checkpoint
 			return errors.New(warnings[0])
 		}
@@ -197,10 +197,10 @@ func (k *keeper) change(ctx context.Context, node *pipeline.Node, operation stri
 	})
 }
 
-func (k *keeper) expire(ctx context.Context, node *pipeline.Node, result *Maintained) error {
+func (m *maintainer) expire(ctx context.Context, node *pipeline.Node, result *Maintained) error {
 	var outcome flow.Expired
-	err := k.change(ctx, node, "EXPIRE", func(tx *lake.Tx, session *lake.Session) (err error) {
-		outcome, err = k.expirer.Expire(ctx, node, tx, session)
+	err := m.change(ctx, node, "EXPIRE", func(tx *lake.Tx, session *lake.Session) (err error) {
+		outcome, err = m.expirer.Expire(ctx, node, tx, session)
 		return err
 	})
 	if err != nil {
@@ -208,16 +208,16 @@ func (k *keeper) expire(ctx context.Context, node *pipeline.Node, result *Mainta
 	}
 	result.Expired, result.Warnings = outcome.Rows, outcome.Warnings
 	for _, message := range outcome.Messages {
-		k.Event(eventlog.Event{
-			Stream: node.Flows[0].Name, Target: result.Table, Level: eventlog.Info, Kind: "expire", Message: message + ", by " + k.actor,
+		m.Event(eventlog.Event{
+			Stream: node.Flows[0].Name, Target: result.Table, Level: eventlog.Info, Kind: "expire", Message: message + ", by " + m.actor,
 		})
 	}
 	return nil
 }
 
-func (k *keeper) compact(ctx context.Context, node *pipeline.Node, result *Maintained) error {
+func (m *maintainer) compact(ctx context.Context, node *pipeline.Node, result *Maintained) error {
 	merged := 0
-	err := k.change(ctx, node, "OPTIMIZE", func(tx *lake.Tx, session *lake.Session) error {
+	err := m.change(ctx, node, "OPTIMIZE", func(tx *lake.Tx, session *lake.Session) error {
 		tables := tx.Base().Tables
 		merged = 0
 		for _, role := range slices.Sorted(maps.Keys(tables)) {
@@ -229,7 +229,7 @@ func (k *keeper) compact(ctx context.Context, node *pipeline.Node, result *Maint
 			if err != nil {
 				return err
 			}
-			fewer, isDone, err := table.CompactUntil(ctx, session, k.until, node.RowsChange(role))
+			fewer, isDone, err := table.CompactUntil(ctx, session, m.until, node.RowsChange(role))
 			merged += fewer
 			if err != nil || !isDone {
 				return err
@@ -245,24 +245,24 @@ func (k *keeper) compact(ctx context.Context, node *pipeline.Node, result *Maint
 	return err
 }
 
-func (k *keeper) vacuum(ctx context.Context, node *pipeline.Node, holdsReaders bool, result *Maintained) error {
-	head, err := k.env.Head(ctx, node)
+func (m *maintainer) vacuum(ctx context.Context, node *pipeline.Node, holdsReaders bool, result *Maintained) error {
+	head, err := m.env.Head(ctx, node)
 	if err != nil {
 		return err
 	}
 	// Bookmarks only move forward, so ones read earlier are safe; but a new reader's must be seen.
-	if k.readers == nil || holdsReaders && hasNewReader(node, head, k.readers) {
-		if k.readers, err = k.env.Lake.Readers(ctx); err != nil {
+	if m.readers == nil || holdsReaders && hasNewReader(node, head, m.readers) {
+		if m.readers, err = m.env.Lake.Readers(ctx); err != nil {
 			return fmt.Errorf("nothing was vacuumed, since it is not known what flows have yet to read: %w", err)
 		}
 	}
 	began := time.Now().UTC().Truncate(time.Millisecond)
-	vacuumed, err := head.VacuumUntil(ctx, k.retention(node), k.readers, k.until)
+	vacuumed, err := head.VacuumUntil(ctx, m.retention(node), m.readers, m.until)
 	result.Deleted, result.DeletedBytes, result.LogEntries = vacuumed.Files, vacuumed.Bytes, vacuumed.LogEntries
-	if err != nil || vacuumed.Unfinished || !k.OnlyDue {
+	if err != nil || vacuumed.Unfinished || !m.OnlyDue {
 		return err
 	}
-	return k.change(ctx, node, "VACUUM", func(tx *lake.Tx, _ *lake.Session) error {
+	return m.change(ctx, node, "VACUUM", func(tx *lake.Tx, _ *lake.Session) error {
 		tx.Upkeep.Vacuumed = began
 		if !vacuumed.Spared && tx.Base().Batch == head.Batch {
 			tx.Upkeep.Clean = head.Batch + 1

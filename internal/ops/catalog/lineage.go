@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"ingest/controltable"
 	"ingest/internal/engine/schema"
 	"ingest/internal/lake"
 	"ingest/internal/ops/access"
@@ -207,12 +208,7 @@ func (t *tracer) outputs(ctx context.Context, f *pipeline.Flow, byColumn bool) (
 }
 
 func quarantines(f *pipeline.Flow) bool {
-	for _, rule := range f.Definition.Expectations {
-		if rule.Action == rules.Quarantine {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(f.Definition.Expectations, func(rule controltable.Expectation) bool { return rule.Action == rules.Quarantine })
 }
 
 // inputs lists what a flow makes one of its tables or columns from.

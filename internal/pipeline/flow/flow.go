@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 
+	"ingest/internal/fault"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/rules"
@@ -140,20 +141,15 @@ func sourceGone(f *pipeline.Flow) error {
 
 // Place gives an error about one of a flow's expressions its file and line.
 func Place(f *pipeline.Flow, err error) error {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok {
-		var placed []error
-		for _, part := range joined.Unwrap() {
-			if _, aboutAField := errors.AsType[rules.Error](part); !aboutAField {
-				return err
-			}
-			placed = append(placed, Place(f, part))
+	var placed []error
+	for _, part := range fault.Parts(err) {
+		cause, isAboutAField := errors.AsType[rules.Error](part)
+		if !isAboutAField {
+			return err
 		}
-		return errors.Join(placed...)
+		placed = append(placed, fmt.Errorf("%s: %w", f.Stream.Locate(f.Origin(cause.Field)), cause.Err))
 	}
-	if cause, ok := errors.AsType[rules.Error](err); ok {
-		return fmt.Errorf("%s: %w", f.Stream.Locate(f.Origin(cause.Field)), cause.Err)
-	}
-	return err
+	return errors.Join(placed...)
 }
 
 // Consent is what the user has allowed a run to do.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlparse"
 	"ingest/internal/pipeline"
 )
@@ -156,9 +157,9 @@ func (e Erasure) doubtIn(ctx context.Context, f *pipeline.Flow, input pipeline.T
 			if name := column[len(column)-1:]; c.Star { // of several such columns, a bare star gives the first this name
 				isIts := len(column) == 1 || strings.EqualFold(c.Qualifier, column[0]) ||
 					c.Qualifier == "" && strings.EqualFold(query.From[0].Name, column[0])
-				return isIts && hasName(kept, name[0])
+				return isIts && schema.HasName(kept, name[0])
 			}
-			return isSameColumn(c.Value.Column(), column) && hasName(kept, c.Name())
+			return isSameColumn(c.Value.Column(), column) && schema.HasName(kept, c.Name())
 		})
 	}
 	worst := inNone

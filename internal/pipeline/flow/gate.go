@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"ingest/internal/engine/schema"
 	"ingest/internal/fault"
 	"ingest/internal/lake"
 	"ingest/internal/pipeline"
@@ -60,15 +61,11 @@ func (a Acceptance) Validate() error {
 		}
 	}
 	for _, name := range a.Checks {
-		if !hasName(known, name) {
+		if !schema.HasName(known, name) {
 			return fmt.Errorf("the streams that are named have no check %q%s", name, fault.DidYouMean(name, known))
 		}
 	}
 	return nil
-}
-
-func hasName(names []string, name string) bool {
-	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
 }
 
 // Gate stands between a transaction and its commit, whatever kind of flow filled it.
@@ -176,7 +173,7 @@ func (g *Gate) decide(check *pipeline.Check, writer *pipeline.Flow, finding Find
 			warning += ". Such as: " + strings.Join(finding.Examples, "; ")
 		}
 		report.warn(warning)
-	case isNamed && hasName(g.Accepted.Checks, check.Name):
+	case isNamed && schema.HasName(g.Accepted.Checks, check.Name):
 		result.Status, result.AcceptedBy = rules.CheckAccepted, g.Accepted.By
 		report.warn(fmt.Sprintf("the check %s failed: %s; %s accepted that for %s", check.Name, finding.Summary, g.Accepted.By, writer.Node))
 	default:

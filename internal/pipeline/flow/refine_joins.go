@@ -352,9 +352,10 @@ func (j *rejoin) sortColumns(ctx context.Context, in rules.Input, verdict *rules
 		if !isComputed {
 			origins = []string{name}
 		}
-		if !hasName(volatile, name) {
-			joins := hasName(lookups, name) || slices.ContainsFunc(origins, func(origin string) bool { return hasName(arrived.joined, origin) })
-			passed.add(name, joins, len(origins) > 0 && !slices.ContainsFunc(origins, func(o string) bool { return !hasName(arrived.own, o) }))
+		if !schema.HasName(volatile, name) {
+			isJoined := slices.ContainsFunc(origins, func(origin string) bool { return schema.HasName(arrived.joined, origin) })
+			isForeign := slices.ContainsFunc(origins, func(origin string) bool { return !schema.HasName(arrived.own, origin) })
+			passed.add(name, isJoined || schema.HasName(lookups, name), len(origins) > 0 && !isForeign)
 		}
 	}
 	return arrived, passed
@@ -365,7 +366,7 @@ func (j *rejoin) lookups(ctx context.Context, verdict *rules.Verdict) (names []s
 	for _, text := range j.Rules.Columns {
 		item, err := j.env.Parser.Item(ctx, text, j.flow.Dialect())
 		switch {
-		case err != nil || len(item.Refs()) == 0 && (len(names) == 0 || item.Column != "" && !hasName(names, item.Column)):
+		case err != nil || len(item.Refs()) == 0 && (len(names) == 0 || item.Column != "" && !schema.HasName(names, item.Column)):
 		case item.Name != "":
 			names = append(names, item.Name)
 		default:
@@ -396,7 +397,7 @@ func (o outcome) compared(v *rules.Verdict) schema.Schema {
 	if o.role == lake.Rejected {
 		columns = v.RejectedColumns
 	}
-	return columns.Where(func(f schema.Field) bool { return hasName(o.own, f.Name) || hasName(o.joined, f.Name) })
+	return columns.Where(func(f schema.Field) bool { return schema.HasName(o.own, f.Name) || schema.HasName(o.joined, f.Name) })
 }
 
 // picker selects the own columns of the rows that are to be made again, given the flow's outcome today.

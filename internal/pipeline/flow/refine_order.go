@@ -52,7 +52,12 @@ func isKeyed(f *pipeline.Flow) bool {
 
 // arrivalMatters reports whether a table's order of arrival can decide between rows, in it or downstream.
 func arrivalMatters(node *pipeline.Node) bool {
-	return slices.ContainsFunc(node.Flows, isKeyed) || slices.ContainsFunc(node.Readers, func(reader *pipeline.Flow) bool {
+	return slices.ContainsFunc(node.Flows, isKeyed) || isOrderRead(node)
+}
+
+// isOrderRead is arrivalMatters for the tables downstream alone.
+func isOrderRead(node *pipeline.Node) bool {
+	return slices.ContainsFunc(node.Readers, func(reader *pipeline.Flow) bool {
 		return reader.Refine != nil && reader.From.Node == node && len(reader.Problems) == 0 && arrivalMatters(reader.Node)
 	})
 }

@@ -302,7 +302,7 @@ func (w *withdrawal) fromRows(ctx context.Context, batch cdc.Batch, verdict *rul
 		return err
 	}
 	volatile, _ := w.set.VolatileColumns()
-	columns, copies := slices.Concat(verdict.Columns, verdict.Meta), lake.Copies{NeedsTwins: w.isOrderRead()}
+	columns, copies := slices.Concat(verdict.Columns, verdict.Meta), lake.Copies{NeedsTwins: isOrderRead(w.flow.Node)}
 	if isTraced(w.flow) {
 		columns, copies.Among = slices.Concat(columns, trace), w.isMine()
 	}
@@ -356,11 +356,4 @@ func (w *withdrawal) unexpired(ctx context.Context, target *lake.Draft) (sqlb.SQ
 		err = cdc.ErrExpiredFirst
 	}
 	return sqlb.F("$1 >= $2", arrived, sqlb.Time(expired.Before)), err
-}
-
-// isOrderRead reports whether the order of the table's rows can decide between rows downstream.
-func (w *withdrawal) isOrderRead() bool {
-	return slices.ContainsFunc(w.flow.Node.Readers, func(reader *pipeline.Flow) bool {
-		return reader.Refine != nil && reader.From.Node == w.flow.Node && len(reader.Problems) == 0 && arrivalMatters(reader.Node)
-	})
 }

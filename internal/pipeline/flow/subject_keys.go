@@ -50,7 +50,7 @@ func (e *Env) keyingOf(ctx context.Context, load *pipeline.Flow, columns schema.
 	switch order := reader.Merge().SequenceBy; {
 	case len(order) == 0 && columns.Has(schema.ChangeSequence):
 		k.sequence = []string{schema.ChangeSequence}
-	case !hasName(order, schema.IngestedAt):
+	case !schema.HasName(order, schema.IngestedAt):
 		k.sequence = behind(reader, order...)
 	}
 	return k
@@ -68,7 +68,7 @@ func (e *Env) valuesBehind(ctx context.Context, f *pipeline.Flow, columns schema
 		}
 		paths = innermost(columns, paths)
 		found := slices.Concat(paths, strings.Split(strings.Join(paths, "."), "."))
-		if slices.ContainsFunc(names, func(name string) bool { return !hasName(found, name) }) {
+		if slices.ContainsFunc(names, func(name string) bool { return !schema.HasName(found, name) }) {
 			return nil
 		}
 		all = append(all, paths...)

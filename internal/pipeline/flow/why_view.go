@@ -173,7 +173,7 @@ func (t *trail) due(ctx context.Context, in rules.Input, lacking sqlb.SQL) (sqlb
 	f := t.flow
 	if f.Refine != nil {
 		// Any other column may be the clock's, and differ from one try to the next.
-		named := in.Columns.Where(func(column schema.Field) bool { return hasName(t.q.Condition.names(), column.Name) })
+		named := in.Columns.Where(func(column schema.Field) bool { return schema.HasName(t.q.Condition.names(), column.Name) })
 		if len(named) > 0 {
 			in.Columns = named
 		}

@@ -2,7 +2,8 @@ package rules
 
 import (
 	"slices"
-	"strings"
+
+	"ingest/internal/engine/schema"
 )
 
 // VolatileColumns names the columns that may get another value from the same row next time, such as one of now().
@@ -14,9 +15,7 @@ func (s *Set) VolatileColumns() (names []string, isSameFate bool) {
 			names, volatile = append(names, c.item.Name), append(volatile, c.field)
 		}
 	}
-	isVolatile := func(name string) bool {
-		return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(name, other) })
-	}
+	isVolatile := func(name string) bool { return schema.HasName(names, name) }
 	decides := slices.ContainsFunc(s.expressions(), func(e expression) bool {
 		return e.Expr != nil && !slices.Contains(volatile, e.field) && (e.Volatile() != "" || slices.ContainsFunc(e.Columns(), isVolatile))
 	})
