@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/chromedp/chromedp"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/internal/testkit"
 )
@@ -155,4 +156,38 @@ func TestExplainAndRetractMessagesInTheBrowser(t *testing.T) {
 	b.sees("Retracted ")
 	s.sync()
 	s.expect("starter", "GET /tables/silver.clicks/why?where=_offset%3D3", "", 200, `"fate":"retracted"`, `"offset":"3"`)
+}
+
+func TestWhyTellsTheFateOfEachMessage(t *testing.T) {
+	broker := testkit.StartFakeKafka(t)
+	topic := broker.Topic("pay", 1)
+	for _, message := range [][2]string{{"1", "5"}, {"1", "5"}, {"2", "0"}, {"3", "500"}, {"4", "13"}, {"5", "6"}, {"5", ""}} {
+		record := &kgo.Record{Topic: topic, Key: fmt.Appendf(nil, `{"id": %s}`, message[0])}
+		if message[1] != "" { // or else it is a tombstone
+			record.Value = fmt.Appendf(nil, `{"id": %s, "amount": %s}`, message[0], message[1])
+		}
+		broker.Send(record)
+	}
+	const rules = `format: json, filter: amount <> 13,
+    expectations: [{name: paid, expr: amount > 0, action: drop}, {name: small, expr: amount < 100, action: quarantine}]`
+	s := newWorkspace(t, t.TempDir(), map[string]string{"metadata.yaml": fmt.Sprintf(`streams:
+  - {name: first, source: %q, dedupe_keys: [id], %s}
+  - {name: latest, source: %[1]q, cdc_keys: [id], %s}`, broker.URL(topic), rules)}).listen(nil)
+	s.sync()
+	for table, want := range map[string]string{
+		"first":  "0 present, 1 duplicate, 2 dropped, 3 quarantined, 4 filtered, 5 present",
+		"latest": "0 superseded, 1 present, 2 dropped, 3 quarantined, 4 filtered, 5 deleted, 6 deleted",
+	} {
+		var answer struct {
+			Records []struct{ Offset, Fate string }
+		}
+		s.expect("starter", "GET /tables/silver."+table+"/why?where=true", "", 200).into(&answer)
+		var got []string
+		for _, record := range answer.Records {
+			got = append(got, record.Offset+" "+record.Fate)
+		}
+		if strings.Join(got, ", ") != want {
+			t.Errorf("%s: got %q, want %s", table, got, want)
+		}
+	}
 }
