@@ -82,7 +82,8 @@ func (a *app) forget(ctx context.Context, kind string, values []string, flags fo
 	if len(erased.Unmatched) > 0 && len(erased.NotCleaned) == 0 {
 		var which string
 		if len(erased.Unmatched) < len(values) { // by place, since a log must not have the values
-			which = fmt.Sprintf(" as value %s of the %d", strings.ReplaceAll(strings.Trim(fmt.Sprint(erased.Unmatched), "[]"), " ", ", "), len(values))
+			places := strings.ReplaceAll(strings.Trim(fmt.Sprint(erased.Unmatched), "[]"), " ", ", ")
+			which = fmt.Sprintf(" as value %s of the %d", places, len(values))
 		}
 		fmt.Fprintf(a.stderr, "warning: no record has such a %s%s; check the spelling, unless they were forgotten before\n", subjects.Kind, which)
 	}

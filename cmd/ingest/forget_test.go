@@ -113,7 +113,8 @@ func TestForgetBesideServeWithKafkaAndAnAPI(t *testing.T) {
 	t.Parallel()
 	broker, api := testkit.StartFakeKafka(t, kfake.SeedTopics(1, "t")), newWebHost(t)
 	send := func(key, value string) {
-		broker.Send(&kgo.Record{Topic: "t", Key: []byte(key), Value: []byte(value), Headers: []kgo.RecordHeader{{Key: "h", Value: []byte(value)}}})
+		headers := []kgo.RecordHeader{{Key: "h", Value: []byte(value)}}
+		broker.Send(&kgo.Record{Topic: "t", Key: []byte(key), Value: []byte(value), Headers: headers})
 	}
 	send("zq1@", `{"id":"zq1@","who":7}`)
 	send("a", `{"id":"a","who":8}`)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"ingest/internal/engine"
@@ -170,25 +169,6 @@ func (f subjectFinder) checkPaths(load *pipeline.Flow, columns schema.Schema, is
 	return nil
 }
 
-// withTheirKeys adds to a condition on a CDC table or its store the events that name no subject, such as a delete or a partial update,
-// of the keys that only these subjects have had.
-func (f subjectFinder) withTheirKeys(ctx context.Context, rows sqlb.SQL, columns schema.Schema, keys []string, isTheirs sqlb.SQL,
-) (sqlb.SQL, error) {
-	var unnamed []sqlb.SQL
-	for _, subject := range f.subjects {
-		for _, p := range locatorsAt(columns, subject.Path, sqlb.Ident) {
-			unnamed = append(unnamed, sqlb.F("$1 IS NULL", p.expr))
-		}
-	}
-	isSubject := len(keys) == 1 && len(f.subjects) == 1 && strings.EqualFold(keys[0], f.subjects[0].Path)
-	if isTheirs.IsZero() || len(keys) == 0 || isSubject || slices.ContainsFunc(keys, func(key string) bool { return !columns.Has(key) }) {
-		return isTheirs, nil
-	}
-	others := sqlb.Where(rows, sqlb.F("NOT $1 AND NOT $2", isTheirs, sqlb.And(unnamed...)))
-	isKey, err := oneOfRows(ctx, f.session, sqlb.Lacking(sqlb.Where(rows, isTheirs), others, keys), keys)
-	return sqlb.Or(isTheirs, sqlb.And(append(unnamed, isKey)...)), err
-}
-
 // oneOfRows is the condition that a row equals, in some columns, one of those that a query gives now.
 func oneOfRows(ctx context.Context, s *lake.Session, rows sqlb.SQL, columns []string) (sqlb.SQL, error) {
 	var renamed, same []sqlb.SQL
@@ -262,7 +242,7 @@ func (e Erasure) rowsIn(ctx context.Context, s *lake.Session, of pipeline.Table,
 	if err != nil || of.Role != lake.Target {
 		return isTheirs, err
 	}
-	return finder.withTheirKeys(ctx, rows, table.Schema, of.Node.Flows[0].Merge().Keys, isTheirs)
+	return e.withUnnamed(ctx, finder, of.Node, table, isTheirs)
 }
 
 // addWithdrawn keeps a table's totals true. Which of several flows wrote the rows is not known, and only the sum is checked.

@@ -134,8 +134,8 @@ func (e Erasure) Remnants(ctx context.Context, s *lake.Session, head *lake.Head)
 	}
 	hashes, err := engine.Count(ctx, s, sqlb.Where(rows, sqlb.F("$1 IS NOT NULL", sqlb.Ident(ReceiptRecord))))
 	if hashes > 0 {
-		remnants = append(remnants, fmt.Sprintf("%d keyed hash(es) of whole records that were retracted from %s, which do not say whose they were",
-			hashes, head.Name()))
+		remnants = append(remnants, fmt.Sprintf(
+			"%d keyed hash(es) of whole records that were retracted from %s, which do not say whose they were", hashes, head.Name()))
 	}
 	return remnants, err
 }

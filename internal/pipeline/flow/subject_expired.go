@@ -39,7 +39,7 @@ func (o *owners) expiredEvents(ctx context.Context, gone map[lake.Role]lake.Expi
 	inStore := owners{subjectFinder: o.subjectFinder, keying: keying{keys: merge.Keys}}
 	inStore.subjects = []pipeline.Subject{s}
 	if len(o.sequence) > 0 {
-		inStore.sequence = store.Schema.Where(func(f schema.Field) bool { return strings.HasPrefix(f.Name, schema.HelperPrefix+"by_") }).Names()
+		inStore.sequence = sequenceIn(store.Schema)
 	}
 	rows, err := store.Query(ctx, o.session)
 	if err != nil {
@@ -68,4 +68,53 @@ func withRow(events map[string][]keyEvent, row int64) map[string][]keyEvent {
 		}
 	}
 	return events
+}
+
+// sequenceIn returns the columns that order an event store. Any other table has none.
+func sequenceIn(columns schema.Schema) []string {
+	return columns.Where(func(f schema.Field) bool { return strings.HasPrefix(f.Name, schema.HelperPrefix+"by_") }).Names()
+}
+
+// withUnnamed adds to the condition for the subjects' rows, in a CDC table or its event store, those that are theirs by their key.
+func (e Erasure) withUnnamed(ctx context.Context, f subjectFinder, node *pipeline.Node, table *lake.Table, isTheirs sqlb.SQL,
+) (_ sqlb.SQL, err error) {
+	merge := node.Flows[0].Merge()
+	isKey := func(s pipeline.Subject) bool { return holdsPath(merge.Keys, s.Path) }
+	if !merge.IsCDC() || slices.ContainsFunc(f.subjects, isKey) {
+		return isTheirs, nil
+	}
+	isLast := len(sequenceIn(table.Schema)) == 0 && !merge.History // the row is its key's last event, and only the store has the others
+	if isLast {
+		if table, err = e.Env.Table(ctx, pipeline.Table{Node: node, Role: cdc.Events}); err != nil {
+			return isTheirs, err
+		}
+	}
+	order := []string{cdc.StartAt}
+	if sequence := sequenceIn(table.Schema); len(sequence) > 0 {
+		order = append(sequence, cdc.Arrival)
+	}
+	rows, err := table.Query(ctx, f.session)
+	if err != nil {
+		return isTheirs, err
+	}
+	namesThem, err := f.condition(ctx, rows, table.Schema)
+	if err != nil || namesThem.IsZero() {
+		return isTheirs, err
+	}
+	var unnamed []sqlb.SQL
+	for _, subject := range f.subjects {
+		for _, l := range locatorsAt(table.Schema, subject.Path, sqlb.Ident) {
+			unnamed = append(unnamed, sqlb.F("$1 IS NULL", l.expr))
+		}
+	}
+	const held = "SELECT * FROM ($1) AS q WINDOW w AS (PARTITION BY $2 ORDER BY $3) QUALIFY $4 AND coalesce(last_value($5 IGNORE NULLS) " +
+		"OVER w, first_value($5 IGNORE NULLS) OVER (w ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING))"
+	picks, identity := sqlb.And(unnamed...), slices.Concat(merge.Keys, order)
+	if isLast {
+		picks, identity = sqlb.And(picks, sqlb.F("lead(1) OVER w IS NULL")), merge.Keys
+	}
+	holder := sqlb.F("CASE WHEN $1 THEN TRUE WHEN NOT $2 THEN FALSE END", namesThem, sqlb.And(unnamed...))
+	rows = sqlb.Matching(rows, sqlb.Where(rows, namesThem), merge.Keys)
+	isHeld, err := oneOfRows(ctx, f.session, sqlb.F(held, rows, sqlb.Idents(merge.Keys...), sqlb.Idents(order...), picks, holder), identity)
+	return sqlb.Or(isTheirs, isHeld), err
 }
