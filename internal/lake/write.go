@@ -40,6 +40,18 @@ type Layout struct {
 // Append adds a query's rows, and returns the new files. The query has the given columns; they
 // are matched by name to the draft's, hidden ones too, so call Evolve first.
 func (d *Draft) Append(ctx context.Context, s *Session, query sqlb.SQL, columns schema.Schema, layout Layout) ([]delta.File, error) {
+	add, err := d.Prepare(ctx, s, query, columns, layout)
+	if err != nil {
+		return nil, err
+	}
+	return add()
+}
+
+// Addition stores files that an engine has written, and returns them.
+type Addition func() ([]delta.File, error)
+
+// Prepare is the engine's part of Append. Unless the table HasPlaces, the next Prepare may run beside this one's Addition.
+func (d *Draft) Prepare(ctx context.Context, s *Session, query sqlb.SQL, columns schema.Schema, layout Layout) (Addition, error) {
 	query, tagOf, err := d.keepOrder(ctx, s, query, layout)
 	if err != nil {
 		return nil, err
@@ -60,19 +72,22 @@ func (d *Draft) Append(ctx context.Context, s *Session, query sqlb.SQL, columns 
 	output := engine.Output{
 		Columns: stored, Ordered: layout.Ordered, Small: layout.Small, Searched: d.DeletionVectors, Rows: layout.Rows, From: layout.From,
 	}
-	files, err := d.write(ctx, s, query, output, "", d.tx.nextName)
-	var order string
-	if tagOf != nil {
-		order = tagOf(files)
-	}
-	for i := range files {
-		maps.Copy(files[i].Tags, layout.Tags)
-		if order != "" {
-			files[i].Tags[orderTag] = order
+	written, err := d.write(ctx, s, query, output)
+	return func() ([]delta.File, error) {
+		files, err := d.adopt(ctx, s, written, "", d.tx.nextName)
+		var order string
+		if tagOf != nil {
+			order = tagOf(files)
 		}
-		d.files[files[i].Key()] = files[i]
-	}
-	return files, err
+		for i := range files {
+			maps.Copy(files[i].Tags, layout.Tags)
+			if order != "" {
+				files[i].Tags[orderTag] = order
+			}
+			d.files[files[i].Key()] = files[i]
+		}
+		return files, err
+	}, err
 }
 
 // RecordChanges writes the batch's change data feed. The query has the given columns, and
@@ -85,7 +100,11 @@ func (d *Draft) RecordChanges(ctx context.Context, s *Session, query sqlb.SQL, c
 	change := FeedColumns[:1]
 	stored := slices.Concat(d.Schema, d.Hidden, change)
 	query = sqlb.Conform(query, slices.Concat(columns, change), stored)
-	files, err := d.write(ctx, s, query, engine.Output{Columns: stored, Rows: rows}, "_change_data/", d.tx.nextName)
+	written, err := d.write(ctx, s, query, engine.Output{Columns: stored, Rows: rows})
+	if err != nil {
+		return err
+	}
+	files, err := d.adopt(ctx, s, written, "_change_data/", d.tx.nextName)
 	d.feed = append(d.feed, files...)
 	return err
 }
@@ -156,10 +175,8 @@ func (t *Table) checkColumns(setting string, names []string) error {
 	return nil
 }
 
-// write has the engine write a query's rows, and moves the files into the table's folder.
-func (t *Table) write(
-	ctx context.Context, s *Session, query sqlb.SQL, out engine.Output, folder string, stem func() string,
-) ([]delta.File, error) {
+// write has the engine write a query's rows, for adopt.
+func (t *Table) write(ctx context.Context, s *Session, query sqlb.SQL, out engine.Output) ([]engine.File, error) {
 	var err error
 	if out.Dir, err = s.TempDir(); err != nil {
 		return nil, err
@@ -171,10 +188,7 @@ func (t *Table) write(
 	if err != nil {
 		return nil, err
 	}
-	if err := out.ReadLongValues(ctx, s, written); err != nil {
-		return nil, err
-	}
-	return t.adopt(ctx, s, written, folder, stem)
+	return written, out.ReadLongValues(ctx, s, written)
 }
 
 // adopt moves files that have been written into the table's folder.

@@ -168,11 +168,11 @@ func withOneZero(query sqlb.SQL, columns schema.Schema) sqlb.SQL {
 // Write implements engine.Session. It writes no Bloom filters: probing one with a BLOB, DuckDB 1.5 skips rows that match.
 func (s *Session) Write(ctx context.Context, query sqlb.SQL, to engine.Output) ([]engine.File, error) {
 	// Threads that share a file wait for each other whenever it is full. A few rows should not be spread over many files.
-	unordered := sqlb.F("PRESERVE_ORDER false")
+	unordered, size := sqlb.F("PRESERVE_ORDER false"), "256MB"
 	if to.Rows > 4*usualGroupRows {
-		unordered = sqlb.F("$1, PER_THREAD_OUTPUT true", unordered)
+		unordered, size = sqlb.F("$1, PER_THREAD_OUTPUT true", unordered), "48MB" // a deletion copies a whole file
 	}
-	target, layout := to.Dir, sqlb.F("$1, FILE_SIZE_BYTES '256MB'", unordered)
+	target, layout := to.Dir, sqlb.F("$1, FILE_SIZE_BYTES $2", unordered, sqlb.String(size))
 	switch {
 	case len(to.PartitionBy) > 0:
 		layout = sqlb.F("PARTITION_BY ($1)", sqlb.Idents(to.PartitionKeys()...))

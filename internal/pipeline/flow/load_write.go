@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -8,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"ingest/internal/decode"
 	"ingest/internal/engine"
@@ -205,31 +208,56 @@ func (l landing) write(ctx context.Context, role lake.Role, parts []engine.Part,
 	if rows == 0 {
 		return nil
 	}
-	var written int64
-	isRegrouped := len(table.PartitionBy)+len(layout.ClusterBy) > 0 // more writes would scatter what belongs together
-	for _, run := range l.runs(parts, isRegrouped) {
-		query, err := session.Read(ctx, run, columns)
-		if err != nil {
-			return err
-		}
-		others, err := l.sieve.sift(ctx, role, query, columns)
-		if err != nil {
-			return err
-		}
-		l.sieve.caught[role], written = l.sieve.caught[role]+others.caught, written+others.caught
-		query = sqlb.Extend(others.rows, sqlb.As(sqlb.Time(l.now), schema.IngestedAt))
-		layout.From = run
-		files, err := table.Append(ctx, session, query, append(slices.Clone(others.columns), ingestedAt), layout)
-		if err != nil {
-			return err
-		}
-		written += lake.RowsIn(files)
+	written, err := l.appendParts(ctx, role, table, parts, columns, layout)
+	if err != nil {
+		return err
 	}
 	if written != rows {
 		return fmt.Errorf("the source has %d records but the engine read %d, so nothing was committed; "+
 			"if no file changed meanwhile, this is a fault in ingest", rows, written)
 	}
 	return nil
+}
+
+// appendParts returns how many records the engine read. Each run's files are stored while the engine writes the next.
+func (l landing) appendParts(
+	ctx context.Context, role lake.Role, table *lake.Draft, parts []engine.Part, columns schema.Schema, layout lake.Layout,
+) (read int64, err error) {
+	session := l.batch.Session
+	var stored int64
+	var storing errgroup.Group
+	storing.SetLimit(1) // files are named in the order in which they are stored
+	defer func() { err = cmp.Or(storing.Wait(), err); read += stored }()
+	isRegrouped := len(table.PartitionBy)+len(layout.ClusterBy) > 0 // more writes would scatter what belongs together
+	runs := l.runs(parts, isRegrouped)
+	for _, run := range runs {
+		query, err := session.Read(ctx, run, columns)
+		if err != nil {
+			return 0, err
+		}
+		others, err := l.sieve.sift(ctx, role, query, columns)
+		if err != nil {
+			return 0, err
+		}
+		l.sieve.caught[role], read = l.sieve.caught[role]+others.caught, read+others.caught
+		query = sqlb.Extend(others.rows, sqlb.As(sqlb.Time(l.now), schema.IngestedAt))
+		layout.From = run
+		add, err := table.Prepare(ctx, session, query, append(slices.Clone(others.columns), ingestedAt), layout)
+		if err != nil {
+			return 0, err
+		}
+		store := func() error {
+			files, err := add()
+			stored += lake.RowsIn(files)
+			return err
+		}
+		if len(runs) > 1 && !table.HasPlaces() && len(l.sieve.subjects) == 0 { // else the next run looks at the table
+			storing.Go(store)
+		} else if err := store(); err != nil {
+			return 0, err
+		}
+	}
+	return read, nil
 }
 
 // discount takes rows that have left a table off the flow's totals.

@@ -68,6 +68,7 @@ func (r *refine) storePassed(ctx context.Context, verdict *rules.Verdict) error 
 		}
 	}
 	layout := r.appendLayout(target, verdict.Written)
+	layout.Rows = verdict.Written
 	if layout.Places != "" {
 		selected = sqlb.List(selected, sqlb.Ident(layout.Places))
 	}
