@@ -45,6 +45,9 @@ func (q *Inquest) leftOut(ctx context.Context, f *pipeline.Flow, passages []Pass
 	if err != nil {
 		return err
 	}
+	if f.Refine != nil && !t.hasSoleDefinition() {
+		t.noteDoubts()
+	}
 	kept, isComparable := q.keptBy(ctx, f.Node)
 	if q.suits(ctx, slices.Concat(projected.Columns, projected.Meta)) != nil {
 		passages, isComparable = nil, false // the condition names what arrived, which the table may not have
@@ -78,6 +81,17 @@ func (q *Inquest) runSQL(ctx context.Context, f *pipeline.Flow) (t *trail, in ru
 	// A streaming table's groups may also count records that its source no longer has.
 	t = &trail{q: q, isSure: !f.Aggregates(), records: map[int64]*followed{}}
 	t.refine = &refine{Refine: &pipeline.Refine{Rules: f.Rules()}, Batch: &Batch{Session: q.s}, env: q.env, flow: f}
+	if f.Node.IsStored() {
+		if t.head, err = q.env.Head(ctx, f.Node); err != nil {
+			return nil, in, err
+		}
+		var hasRun bool
+		t.progress, hasRun = t.head.Flows[f.ID()]
+		if hasRun && !f.RanAs(t.progress) {
+			t.isSure, q.RulesChanged = false, true
+			q.Note("The SQL or the rules of %s have changed since it last ran. A row that it lacks is explained by today's.", f.Node)
+		}
+	}
 	in = rules.Input{Name: f.Node.Name.Table, Carry: schema.Schema{Arrival}, Resolve: q.env.Resolver(ctx, q.s)}
 	if f.Materialize != nil && f.Materialize.Alias != "" {
 		in.Name = f.Materialize.Alias
@@ -179,12 +193,7 @@ func (t *trail) due(ctx context.Context, in rules.Input, lacking sqlb.SQL) (sqlb
 		}
 		return t.pending(ctx, in)
 	}
-	head, err := t.env.Head(ctx, f.Node)
-	if err != nil {
-		return sqlb.SQL{}, err
-	}
-	progress := head.Flows[f.ID()]
-	if t.env.HasBacklog(ctx, progress) || progress.Shape[pipeline.DefinitionKey] != f.Digest() || f.Query.Volatile() != "" {
+	if t.env.HasBacklog(ctx, t.progress) || !f.RanAs(t.progress) || f.Query.Volatile() != "" {
 		return lacking, nil
 	}
 	return sqlb.SQL{}, nil
