@@ -22,7 +22,7 @@ var portableScripts = map[string]string{
 		"backfill arrival_order changed_settings debezium dedupe deletion_vectors late_events replay_and_drift " +
 		"rules_and_keys snapshot_rejects snapshot_times snapshots ties_and_truncates unchanged_values",
 	"gold":  "chain late_and_deleted streaming_changes streaming_join view_rules ../prove/check_kinds",
-	"undo":  "retract_file retract_hard forget",
+	"undo":  "retract_file retract_hard forget rename retain_events",
 	"files": "changed_file csv_values cut_records drift malformed paths spreadsheet_export",
 }
 

@@ -57,7 +57,9 @@ type Copies struct {
 // FindCopies returns the rows that some others stand for. Of equal rows it picks the last.
 func (t *Table) FindCopies(ctx context.Context, s *Session, of Copies) (*Found, error) {
 	files, names := t.Files(), of.Columns.Names()
-	kinds, err := s.Stage(ctx, sqlb.F("SELECT $1, count(*) AS __ingest_copies FROM ($2) AS q GROUP BY $1", sqlb.Idents(names...), of.Rows))
+	kinds := sqlb.F("SELECT $1, count(*) AS __ingest_copies FROM ($2) AS q GROUP BY $1", sqlb.Idents(names...), of.Rows)
+	number := sqlb.Either("row_number() OVER ()", "monotonically_increasing_id()") // it sorts quicker than all the columns
+	kinds, err := s.Stage(ctx, sqlb.Extend(kinds, sqlb.As(number, "__ingest_kind")))
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +69,7 @@ func (t *Table) FindCopies(ctx context.Context, s *Session, of Copies) (*Found, 
 	}
 	pick := func(stored sqlb.SQL) sqlb.SQL {
 		candidates := sqlb.Where(sqlb.Extend(stored, of.Computed), sqlb.And(of.Among, bounds))
-		kind := sqlb.F("PARTITION BY $1", sqlb.List(sqlb.Each(names, func(name string) sqlb.SQL { return sqlb.F("a.$1", sqlb.Ident(name)) })...))
+		kind := sqlb.F("PARTITION BY __ingest_kind")
 		copies := sqlb.F("SELECT $1, __ingest_copies, row_number() OVER ($2 ORDER BY $1 DESC) AS __ingest_copy, "+
 			"count(*) OVER ($2 ORDER BY $1 DESC ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) AS __ingest_left "+
 			"FROM ($3) AS a JOIN ($4) AS b ON $5", foundPlace, kind, candidates, kinds, sqlb.Agree(names))
