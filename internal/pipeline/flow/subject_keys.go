@@ -117,11 +117,12 @@ func (k keying) key(columns schema.Schema) sqlb.SQL {
 	return sqlb.F("($1)", sqlb.Join(" || chr(31) || ", parts...))
 }
 
+// isAmong uses a subquery, since DuckDB may try each item of a list on each row.
 func isAmong(text sqlb.SQL, texts []string) sqlb.SQL {
 	if len(texts) == 0 {
 		return sqlb.F("FALSE")
 	}
-	return sqlb.F("coalesce($1 IN ($2), FALSE)", text, sqlb.List(sqlb.Each(texts, sqlb.String)...))
+	return sqlb.F("coalesce($1 IN (SELECT unnest($2)), FALSE)", text, sqlb.Array(sqlb.Each(texts, sqlb.String)...))
 }
 
 var changeOp = schema.Field{Name: schema.ChangeOp, Type: schema.Of(schema.String), Meta: true}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"ingest/internal/engine"
@@ -174,8 +175,11 @@ func (o *owners) recordsOf(ctx context.Context, bronze *lake.Table, keys []strin
 }
 
 func isRowOf(events []keyEvent) sqlb.SQL {
-	rows := sqlb.Each(events, func(e keyEvent) sqlb.SQL { return sqlb.Int(e.row) })
-	return sqlb.F("$1 IN ($2)", arrivalColumn, sqlb.List(append(rows, sqlb.Int(0))...))
+	var rows []string
+	for _, e := range events {
+		rows = append(rows, strconv.FormatInt(e.row, 10))
+	}
+	return isAmong(sqlb.Text(arrivalColumn), rows)
 }
 
 // judgeNew finds, among a batch's records of some keys, the subjects' that name nobody, and their takeovers.
