@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"ingest/controltable"
-	"ingest/internal/engine/schema"
 	"ingest/internal/fault"
 	"ingest/internal/pipeline"
 	"ingest/internal/pipeline/flow"
@@ -107,7 +106,7 @@ func chooseStreams(metadata *controltable.Metadata, options SyncOptions) ([]*con
 	for i := range metadata.Streams {
 		stream := &metadata.Streams[i]
 		names, pipelines = append(names, stream.Name), append(pipelines, stream.Pipeline)
-		isNamed := schema.HasName(options.Streams, stream.Name)
+		isNamed := slices.ContainsFunc(options.Streams, func(name string) bool { return strings.EqualFold(name, stream.Name) })
 		inPipeline := options.Pipeline == "" || strings.EqualFold(options.Pipeline, stream.Pipeline)
 		if inPipeline && (isNamed || len(options.Streams) == 0 && stream.IsEnabled()) {
 			chosen = append(chosen, stream)
@@ -120,7 +119,7 @@ func chooseStreams(metadata *controltable.Metadata, options SyncOptions) ([]*con
 			return nil, fmt.Errorf("%w: there is no stream %q%s", ErrOptions, name, fault.DidYouMean(name, names))
 		}
 	}
-	if options.Pipeline != "" && !schema.HasName(pipelines, options.Pipeline) {
+	if options.Pipeline != "" && !slices.ContainsFunc(pipelines, func(p string) bool { return strings.EqualFold(p, options.Pipeline) }) {
 		slices.Sort(pipelines)
 		hint := fault.DidYouMean(options.Pipeline, slices.Compact(pipelines))
 		return nil, fmt.Errorf("%w: there is no pipeline %q%s", ErrOptions, options.Pipeline, hint)
