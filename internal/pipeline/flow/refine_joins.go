@@ -430,6 +430,9 @@ func (j *rejoin) correct(ctx context.Context, before []*rules.Verdict, pick pick
 // swapRows retracts from a table the rows that agree in their own columns with a picked one, and selects those to take their place.
 func (j *rejoin) swapRows(ctx context.Context, o outcome, before []*rules.Verdict, after *rules.Verdict, pick picker,
 ) (rows sqlb.SQL, added, retracted int64, err error) {
+	if o.role == lake.Rejected && after.Quarantined+j.Tx.Base().Tables[o.role].Rows == 0 {
+		return after.Rejected, 0, 0, nil
+	}
 	if len(o.own) == 0 {
 		return rows, 0, 0, errUnsure
 	}

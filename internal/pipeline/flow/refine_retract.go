@@ -144,11 +144,15 @@ func (w *withdrawal) fromQuarantine(ctx context.Context, rows sqlb.SQL, columns,
 	// The quarantine's columns may have other names and wider types, so each row gets its values in those beside its own.
 	var compared schema.Schema
 	var asStored, theirs []sqlb.SQL
+	var ofReading []string
 	for i, column := range columns {
 		if stored, ok := table.Schema.Find(kept[i].Name); ok {
 			stored.Name = fmt.Sprint(schema.HelperPrefix, "rejected", i)
 			compared, theirs = append(compared, stored), append(theirs, sqlb.As(sqlb.Ident(kept[i].Name), stored.Name))
 			asStored = append(asStored, sqlb.As(sqlb.Convert(sqlb.Ident(column.Name), column.Type, stored.Type), stored.Name))
+			if column.Meta && readingColumns.Has(column.Name) {
+				ofReading = append(ofReading, stored.Name)
+			}
 		}
 	}
 	rejected, err := table.QueryFiles(ctx, w.Session, table.Files(), lake.Read{Hidden: true, AnyOrder: true})
@@ -156,6 +160,12 @@ func (w *withdrawal) fromQuarantine(ctx context.Context, rows sqlb.SQL, columns,
 		return rows, err
 	}
 	rejected, sought := sqlb.Select(sqlb.Where(rejected, w.isMine()), theirs...), sqlb.Extend(rows, asStored...)
+	if len(ofReading) > 0 { // it is read several times, and little of it came with these rows
+		readings := sqlb.Select(sought, sqlb.F("DISTINCT $1", sqlb.Idents(ofReading...)))
+		if rejected, err = w.Session.Stage(ctx, sqlb.Matching(rejected, readings, ofReading)); err != nil {
+			return rows, err
+		}
+	}
 	found, err := table.FindCopies(ctx, w.Session, lake.Copies{
 		Rows: sqlb.Matching(sought, rejected, compared.Names()), Columns: compared, Among: w.isMine(), Computed: sqlb.List(theirs...),
 	})
