@@ -116,10 +116,13 @@ func (f subjectFinder) matching(ctx context.Context, rows sqlb.SQL, locators fun
 
 func (f subjectFinder) namesOne(values []string, isForgotten func(string) bool) (names bool) {
 	for _, value := range values {
-		if value = SubjectValue(value); isForgotten(value) {
-			if names = true; f.found != nil {
-				f.found[value] = true
-			}
+		value = SubjectValue(value)
+		if !isForgotten(value) {
+			continue
+		}
+		names = true
+		if f.found != nil {
+			f.found[value] = true
 		}
 	}
 	return names
