@@ -28,6 +28,8 @@ type Changes struct {
 	// netted selects so many rows that come before those of Steps: see Net.
 	netted     sqlb.SQL
 	nettedRows int64
+	// areGone marks the rows that went. They are only looked for, so they are not sorted, and their numbers may have gaps.
+	areGone bool
 }
 
 // Step is one commit's changes: Feed if the commit has a change data feed, else Added and Removed.

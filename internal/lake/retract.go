@@ -90,7 +90,7 @@ var (
 // Net splits changes into the rows that a reader had and must give up, and those that are new to it. Both only add rows.
 // A row that came and went within them is in neither. With insertsOnly, the reader has left out updates and plain deletes.
 func (c *Changes) Net(ctx context.Context, s *Session, insertsOnly bool) (went, came *Changes, err error) {
-	went, came = &Changes{Table: c.Table}, new(*c)
+	went, came = &Changes{Table: c.Table, areGone: true}, new(*c)
 	last := len(c.Steps)
 	for last > 0 && len(c.Steps[last-1].Removed) == 0 {
 		last--
@@ -172,6 +172,9 @@ func cancelled(signed sqlb.SQL, columns schema.Schema) sqlb.SQL {
 // nettedInserts is Inserts for changes that Net has made.
 func (c *Changes) nettedInserts(ctx context.Context, s *Session, read Read) (sqlb.SQL, error) {
 	later, columns, order := *c, sqlb.Idents(c.Table.Schema.Names()...), sqlb.Ident(netOrder.Name)
+	if c.areGone && read.Ordinal != "" {
+		return sqlb.Select(c.netted, columns, sqlb.As(sqlb.F("$1 + $2", order, sqlb.Int(read.First)), read.Ordinal)), nil
+	}
 	later.nettedRows = 0
 	rest, err := later.Inserts(ctx, s, Read{Ordinal: netOrder.Name, First: read.First + c.nettedRows, AnyOrder: true})
 	number := sqlb.F("$1 + $2", sqlb.Cast(sqlb.F("row_number() OVER (ORDER BY $1)", order), netOrder.Type), sqlb.Int(read.First-1))
