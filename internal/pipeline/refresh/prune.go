@@ -150,10 +150,26 @@ func (w *work) prune(table *lake.Table, files []delta.File, f filter) ([]delta.F
 	}
 	literal := func(i int) sqlb.SQL { return described[0].cast(sqlb.String(span[i].String)) }
 	bounds := []sqlb.SQL{sqlb.F("$1 >= $2", sqlb.Ident(column.Name), literal(0))}
-	if !f.bucket.Bucket { // a bucket is named by its start
+	if !f.bucket.Bucket {
 		bounds = append(bounds, sqlb.F("$1 <= $2", sqlb.Ident(column.Name), literal(1)))
+	} else if end := w.pastBucket(f, literal(1), column.Type); !end.IsZero() {
+		bounds = append(bounds, sqlb.F("$1 < $2", sqlb.Ident(column.Name), end))
 	}
 	return files, bounds
+}
+
+// pastBucket returns a time that is in a later bucket than the one with some start, or zero. It tries a few usual lengths.
+func (w *work) pastBucket(f filter, start sqlb.SQL, column schema.Type) sqlb.SQL {
+	if w.session.Dialect() != sqlb.DuckDB {
+		return sqlb.SQL{}
+	}
+	later := sqlb.Cast(sqlb.F("$1 + to_hours(hours)", sqlb.Cast(start, column)), column)
+	times := sqlb.F("SELECT $1 AS later FROM (VALUES (1), (25), (750)) AS lengths(hours)", later)
+	end := w.one(sqlb.Select(sqlb.Where(times, sqlb.F("$1 > $2", f.of(sqlb.F("later")), start)), sqlb.F("min(later)")), 1)
+	if !end[0].Valid {
+		return sqlb.SQL{}
+	}
+	return sqlb.Cast(sqlb.String(end[0].String), column)
 }
 
 // widened gives numbers of a column's own type, which a reader can test without converting each row,
