@@ -66,6 +66,14 @@ type Scan struct {
 	FileIndex string
 	// AnyOrder lets an engine give the rows in another order than the files', where that is faster.
 	AnyOrder bool
+	// Sieve, if set, lets an engine leave out the rows that fail it.
+	Sieve *Sieve
+}
+
+// Sieve is a test of one column that few rows pass. Unlike a WHERE around the scan, DuckDB runs it before it decodes the others.
+type Sieve struct {
+	Column string
+	Passes func(value sqlb.SQL) sqlb.SQL
 }
 
 // Output returns the columns that the scan gives.

@@ -33,6 +33,7 @@ type Table struct {
 	root          string
 	files         map[string]delta.File
 	withholdsRows bool
+	sieve         *engine.Sieve // see Sifted
 }
 
 func (l *Lake) newTable(root string, snapshot *delta.Snapshot) (*Table, error) {
@@ -184,6 +185,7 @@ func (t *Table) scanFrom(ctx context.Context, s *Session, scan engine.Scan, file
 	if len(t.PartitionBy) > 0 && slices.ContainsFunc(files, isForeign) {
 		return t.scanWithPartitions(ctx, s, scan, files)
 	}
+	scan.Sieve = t.sieve
 	return s.Scan(ctx, scan)
 }
 

@@ -88,13 +88,13 @@ func parseTime(text string) (time.Time, bool) {
 	return time.Time{}, false
 }
 
-// holds is the condition that a row is inside the span. It compares with literals, by which an engine skips parts of a file.
-func (s span) holds() sqlb.SQL {
+// holds is the condition that a value is inside the span. It compares with literals, by which an engine skips parts of a file.
+func (s span) holds(value sqlb.SQL) sqlb.SQL {
 	if !s.known {
 		return sqlb.F("TRUE")
 	}
 	literal := func(text string) sqlb.SQL { return sqlb.Cast(sqlb.String(text), s.column.Type) }
-	return sqlb.F("$1 BETWEEN $2 AND $3", sqlb.Ident(s.column.Name), literal(s.low), literal(s.high))
+	return sqlb.F("$1 BETWEEN $2 AND $3", value, literal(s.low), literal(s.high))
 }
 
 // reaching keeps the files in which a column may have a value that is not below the span.

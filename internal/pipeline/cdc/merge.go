@@ -138,10 +138,14 @@ func (r *run) readEvents(ctx context.Context, files []delta.File, fresh bool) (s
 
 // readVersions reads files of the target, with the event store's types and each lake.Address. The first file has the index first.
 func (r *run) readVersions(ctx context.Context, files []delta.File, first int) (sqlb.SQL, error) {
-	rows, err := r.target.QueryAddressed(ctx, r.s, files, first)
+	return r.versionsIn(ctx, r.target.Table, files, first)
+}
+
+func (r *run) versionsIn(ctx context.Context, target *lake.Table, files []delta.File, first int) (sqlb.SQL, error) {
+	rows, err := target.QueryAddressed(ctx, r.s, files, first)
 	index := schema.Schema{lake.Address}
-	if !r.target.Schema.Equal(r.shape.version) {
-		rows = sqlb.Conform(rows, slices.Concat(r.target.Schema, index), slices.Concat(r.shape.version, index))
+	if !target.Schema.Equal(r.shape.version) {
+		rows = sqlb.Conform(rows, slices.Concat(target.Schema, index), slices.Concat(r.shape.version, index))
 	}
 	return rows, err
 }
@@ -219,13 +223,13 @@ func (r *run) reachTouched(ctx context.Context, fresh sqlb.SQL, bars barriers) (
 	}
 	touched = reach{events: fresh, late: !late.IsZero(), files: notTagged(files, closedFile)}
 	if len(touched.files) > 0 {
-		if touched.old, err = r.readVersions(ctx, touched.files, 0); err != nil {
-			return reach{}, err
+		if hasBarriers(r.added) {
+			touched.old, err = r.readVersions(ctx, touched.files, 0)
+		} else {
+			touched.old, err = r.findVersions(ctx, touched.files, freshKeys, keys)
 		}
-		if !hasBarriers(r.added) {
-			if touched.old, err = r.stageKeys(ctx, touched.old, touched.files, freshKeys, keys); err != nil {
-				return reach{}, err
-			}
+		if err != nil {
+			return reach{}, err
 		}
 		seeds := touched.old
 		if touched.late {
@@ -236,11 +240,8 @@ func (r *run) reachTouched(ctx context.Context, fresh sqlb.SQL, bars barriers) (
 	if !touched.late {
 		return touched, nil
 	}
-	history, err := r.readEvents(ctx, past, false)
+	history, err := r.findEvents(ctx, past, late, keys)
 	if err != nil {
-		return reach{}, err
-	}
-	if history, err = r.stageKeys(ctx, history, past, late, keys); err != nil {
 		return reach{}, err
 	}
 	touched.events = union(touched.events, history)

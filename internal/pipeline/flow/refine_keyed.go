@@ -43,7 +43,7 @@ func (r *refine) batchOf(verdict *rules.Verdict) cdc.Batch {
 	batch := cdc.Batch{
 		Spec: r.Merge, PartitionBy: f.PartitionBy, ClusterBy: f.ClusterBy, Backfill: f.IsBackfill(), Exact: len(f.Node.Flows) == 1,
 		Columns: verdict.Columns, Meta: verdict.Meta, Origins: verdict.Origins, Expires: f.Retention()[cdc.Events] > 0,
-		Rows: verdict.Passed, Left: verdict.Left, Order: r.describeOrder(verdict),
+		Rows: verdict.Passed, Count: verdict.Written, Left: verdict.Left, Order: r.describeOrder(verdict),
 	}
 	if load := f.FromLoad(); load != nil {
 		isSent := func(name string) bool { return r.changes != nil && r.changes.Table.Schema.Has(name) }
