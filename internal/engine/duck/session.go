@@ -105,6 +105,9 @@ func (s *Session) Stage(ctx context.Context, query sqlb.SQL) (sqlb.SQL, error) {
 	if err != nil {
 		return sqlb.SQL{}, err
 	}
+	if whole := schema.StructOf(columns...); whole.Equal(whole.Stored()) { // quicker to plan, for many columns
+		return sqlb.F("SELECT * FROM $1", table), nil
+	}
 	return sqlb.F("SELECT $1 FROM $2", sqlb.List(sqlb.Each(columns, func(f schema.Field) sqlb.SQL {
 		return sqlb.As(sqlb.Untype(sqlb.Ident(f.Name), f.Type), f.Name)
 	})...), table), nil

@@ -240,3 +240,47 @@ func TestRewritingMuchForLittleSuggestsVectors(t *testing.T) {
 		}
 	}
 }
+
+func TestManyColumnsAreComparedAsOne(t *testing.T) {
+	f := newFixture(t)
+	var padding []sqlb.SQL
+	for i := range mostWindows {
+		padding = append(padding, sqlb.As(sqlb.Int(i), "c"+strconv.Itoa(i)))
+	}
+	f.sync(history(), sqlb.F(`SELECT 1 AS id, NULL AS never, $1, * FROM (VALUES
+		(1, 'a', 0.0::DOUBLE, [1], MAP {'k': 1}), (2, 'a', -0.0::DOUBLE, [1], MAP {'k': 1}),
+		(3, 'a', 'NaN', [1], MAP {'k': 1}), (4, 'a', 'NaN', [1], MAP {'k': 1}),
+		(5, 'a', NULL, [NULL], NULL), (6, 'a', NULL, [], NULL), (7, 'a', NULL, NULL, NULL), (8, 'a', NULL, NULL, NULL),
+		(9, '', NULL, NULL, NULL), (10, NULL, NULL, NULL, NULL), (11, NULL, NULL, NULL, MAP {'k': NULL})) t(seq, v, x, l, m)`,
+		sqlb.List(padding...)))
+	got := f.lines(sqlb.F("SELECT list(__START_AT ORDER BY __START_AT) FROM ($1)", must(f.target().Query(t.Context(), f.s))))
+	if got[0] != "[1, 3, 5, 6, 7, 9, 10, 11]" {
+		t.Errorf("versions start at %s", got[0])
+	}
+}
+
+func TestTurningVectorsOffLeavesOnlySnappy(t *testing.T) {
+	f, spec := newFixture(t), Spec{Keys: []string{"id"}, SequenceBy: []string{"seq"}}
+	for id, want := range []string{"LZ4_RAW", "SNAPPY"} {
+		if err := f.tx.UseVectors(t.Context(), f.s, id == 0); err != nil {
+			t.Fatal(err)
+		}
+		f.sync(spec, sqlb.F("SELECT $1 AS id, 'a' AS v, 0 AS seq", sqlb.Int(id)))
+		files := sqlb.Each(must(f.target().Paths(t.Context(), f.s, f.target().Files())), sqlb.String)
+		got := f.lines(sqlb.F("SELECT DISTINCT compression FROM parquet_metadata($1)", sqlb.Array(files...)))
+		if !slices.Equal(got, []string{want}) {
+			t.Errorf("got %v, want %s", got, want)
+		}
+	}
+}
+
+func TestALargeBatchIsWrittenWhole(t *testing.T) {
+	f := newFixture(t)
+	batch := f.batch(history(), sqlb.F("SELECT range // 2 AS id, range AS v, range AS seq FROM range(500000)"))
+	batch.Count = 500_000
+	f.apply(batch)
+	files := f.target().Files()
+	if open, closed := lake.RowsIn(tagged(files, openFile)), lake.RowsIn(tagged(files, closedFile)); open != 250_000 || closed != 250_000 {
+		t.Errorf("%d open and %d closed versions", open, closed)
+	}
+}

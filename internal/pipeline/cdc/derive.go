@@ -100,7 +100,8 @@ func (d deriver) steps(events sqlb.SQL) sqlb.SQL {
 	if d.history {
 		tracked := sqlb.Each(d.tracked.Names(), sqlb.Ident)
 		if len(tracked) > mostWindows {
-			tracked = []sqlb.SQL{sqlb.Struct(d.tracked.Names(), tracked)}
+			// Sort keys are equal just when the values are, and are one column to DuckDB.
+			tracked = []sqlb.SQL{sqlb.Either("create_sort_key($1, 'ASC NULLS LAST')", "$1", sqlb.Struct(d.tracked.Names(), tracked))}
 		}
 		same := sqlb.Each(tracked, func(value sqlb.SQL) sqlb.SQL { return sqlb.Same(lead(value), value) })
 		wanted, inPlace = live, sqlb.And(live, lead(live), sqlb.And(same...))

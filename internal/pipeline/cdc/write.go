@@ -53,7 +53,10 @@ func (r *run) write(ctx context.Context, touched reach, versions sqlb.SQL) error
 		}
 		stale = nil
 	}
-	if err := r.place(ctx, side(after, has), changed, stale, side(before, had)); err != nil {
+	gone := sqlb.Select(sqlb.Where(changes, had), sqlb.Each(s.identity.Names(), func(name string) sqlb.SQL {
+		return sqlb.As(sqlb.Ident(before(s.version.Index(name))), name)
+	})...)
+	if err := r.place(ctx, side(after, has), changed, stale, gone); err != nil {
 		return err
 	}
 	change := func(isUpdate sqlb.SQL, update, other string) sqlb.SQL {
