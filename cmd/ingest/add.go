@@ -52,7 +52,7 @@ option is neither shown nor saved: the stream refers to an environment variable 
 	f.StringArrayVarP(&flags.options, "option", "o", nil, "an option as key=value, or headers.Name=value for a map's; may be repeated")
 	f.IntVar(&flags.rows, "rows", 5, "how many rows to show")
 	f.BoolVar(&flags.asJSON, "json", false, "print JSON")
-	f.BoolVar(&flags.write, "write", false, "insert the rows into the control table, making a workspace if there is none")
+	f.BoolVar(&flags.write, "write", false, "insert the streams into the control table, making a workspace if there is none")
 	return command
 })
 

@@ -18,7 +18,7 @@ var _ = register(func(a *app) *cobra.Command {
 		GroupID: groupChange,
 		Short:   "Write the YAML to the control table",
 		Long: `Write the YAML that changed to the control table, as sync does before it runs. No data moves.
-A field that both SQL and the YAML changed is a conflict, and its stream stays as it is without --force.`,
+A field that both SQL and the YAML changed is a conflict, and that field stays as it is without --force.`,
 		Example: "  ingest apply\n  ingest apply --force    # the YAML wins each conflict",
 		Args:    cobra.NoArgs,
 		RunE:    func(command *cobra.Command, _ []string) error { return a.apply(command.Context(), force) },

@@ -13,7 +13,7 @@ var _ = register(func(a *app) *cobra.Command {
 		Use:     "export",
 		GroupID: groupChange,
 		Short:   "Print the control table as YAML",
-		Long: `Print every row of the control table, SQL edits included, as one YAML file, with the variables,
+		Long: `Print every stream of the control table, SQL edits included, as one YAML file, with the variables,
 environments, templates, grants and settings last applied. Secrets that were written out are masked.`,
 		Example: "  ingest export > all.yaml",
 		Args:    cobra.NoArgs,

@@ -14,7 +14,7 @@ var _ = register(func(a *app) *cobra.Command {
 		Use:     "history [NAME]",
 		GroupID: groupChange,
 		Short:   "Show who changed which stream, when, and from what to what",
-		Long: `Show every change to one row of the control table, or to all, oldest first.
+		Long: `Show every change to one stream, or to all, oldest first.
 A change that did not come through ingest has the actor "sql".`,
 		Example:           "  ingest history orders\n  ingest history --json",
 		Args:              cobra.MaximumNArgs(1),
@@ -23,7 +23,7 @@ A change that did not come through ingest has the actor "sql".`,
 			return a.history(command.Context(), append(names, "")[0], asJSON)
 		},
 	}
-	command.Flags().BoolVar(&asJSON, "json", false, "print a JSON list, with each version's whole row")
+	command.Flags().BoolVar(&asJSON, "json", false, "print a JSON list, with each version's whole stream")
 	return command
 })
 

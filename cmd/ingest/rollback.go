@@ -17,7 +17,7 @@ var _ = register(func(a *app) *cobra.Command {
 		Use:     "rollback NAME --to VERSION",
 		GroupID: groupChange,
 		Short:   "Make a stream what it was at an earlier version",
-		Long: `Make a row of the control table what it was at a version that "ingest history" lists. No data changes.
+		Long: `Make a stream what it was at a version that "ingest history" lists. No data changes.
 Like a SQL edit, the rollback stands until the YAML changes the same fields.
 The history keeps no password that was written out, so the stream keeps the one that it has now.`,
 		Example:           "  ingest history orders\n  ingest rollback orders --to 3",

@@ -15,7 +15,8 @@ var _ = register(func(a *app) *cobra.Command {
 		Use:     "search WORD…",
 		GroupID: groupInspect,
 		Short:   "Find tables and columns by name, comment, tag or owner",
-		Long:    "Find the tables and columns that have every word in their name, comment, tags, owner or pipeline. The best come first.",
+		Long: `Find the tables and columns that have every word in their name, comment, tags, owner, pipeline, source or rule names.
+The best come first.`,
 		Example: "  ingest search revenue\n  ingest search pii email --json",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: func(command *cobra.Command, words []string) error {

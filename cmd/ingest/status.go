@@ -20,8 +20,8 @@ var _ = register(func(a *app) *cobra.Command {
 		GroupID: groupInspect,
 		Short:   "Show each stream's health",
 		Long: `Show each table's status, rows, quarantined rows, last new data, and how far it lags a server.
-The exit status is 1 if a flow failed, is invalid, or has had no data for longer than its freshness,
-and 2 if the YAML is refused.`,
+The exit status is 1 if a flow failed, is blocked or invalid, took longer than its max_duration, or has had no data
+for longer than its freshness. It is 2 if the YAML is refused.`,
 		Example:           "  ingest status\n  ingest status orders --json",
 		ValidArgsFunction: a.completeStreams,
 		RunE: func(command *cobra.Command, names []string) error {
