@@ -134,8 +134,9 @@ func Runs(parts []Part, cores int, bySize bool) (runs [][]Part) {
 			if isFull || part.Sliced {
 				runs, bytes = append(runs, nil), 0
 			}
-			run := append(runs[len(runs)-1], part)
-			runs[len(runs)-1], bytes = run, bytes+part.Bytes
+			last := len(runs) - 1
+			runs[last], bytes = append(runs[last], part), bytes+part.Bytes
+			run := runs[last]
 			isLarge := bytes >= int64(cores)*SliceBytes
 			if part.Format != Parquet { // a core that has no file of its own may stand idle
 				isLarge = bytes >= int64(2*cores)*SliceBytes && len(run)%cores == 0

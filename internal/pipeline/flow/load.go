@@ -83,7 +83,8 @@ func (l *load) Step(ctx context.Context, b *Batch) error {
 	}
 	undo := b.Tx.Savepoint()
 	err := l.step(ctx, b)
-	if _, onAValue := errors.AsType[engine.ValueError](err); !onAValue && !errors.Is(err, spark.ErrUnseen) && !errors.Is(err, errOwnersOnDuckDB) {
+	_, onAValue := errors.AsType[engine.ValueError](err)
+	if !onAValue && !errors.Is(err, spark.ErrUnseen) && !errors.Is(err, errOwnersOnDuckDB) {
 		return err
 	}
 	undo()

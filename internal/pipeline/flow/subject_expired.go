@@ -91,7 +91,7 @@ func (e Erasure) withUnnamed(ctx context.Context, f subjectFinder, node *pipelin
 	}
 	order := []string{cdc.StartAt}
 	if sequence := sequenceIn(table.Schema); len(sequence) > 0 {
-		order = append(sequence, cdc.Arrival)
+		order = slices.Concat(sequence, []string{cdc.Arrival})
 	}
 	rows, err := table.Query(ctx, f.session)
 	if err != nil {
