@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 
@@ -90,6 +91,9 @@ func (s *scratch) sweep() {
 			continue
 		}
 		dir := filepath.Join(parent, entry.Name())
+		if s.parent == "" && !isTempFolder(dir) {
+			continue
+		}
 		lock := flock.New(dir + ".lock")
 		if free, _ := lock.TryLock(); free {
 			_ = removeScratch(dir, lock)
@@ -97,8 +101,20 @@ func (s *scratch) sweep() {
 	}
 }
 
+var tempName = regexp.MustCompile(`^ingest-run-[A-Z2-7]{26,}$`)
+
+// isTempFolder tells ours from a user's folder of a like name. If a cleaner has taken its lock, its owner may still live.
+func isTempFolder(dir string) bool {
+	_, err := os.Stat(dir + ".lock")
+	return err == nil && tempName.MatchString(filepath.Base(dir))
+}
+
 func removeScratch(dir string, lock *flock.Flock) error {
-	return errors.Join(os.RemoveAll(dir), os.RemoveAll(lock.Path()), lock.Close())
+	err := os.RemoveAll(dir)
+	if err == nil { // else a later sweep needs the lock
+		err = os.RemoveAll(lock.Path())
+	}
+	return errors.Join(err, lock.Close())
 }
 
 func (s *scratch) close() error {
