@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -205,6 +206,9 @@ func (e *erasure) takeOut(ctx context.Context, node *pipeline.Node) error {
 		if err := e.noteSince(ctx, b.Tx.Base(), held); err != nil {
 			return err
 		}
+		if held.Unsafe != nil {
+			return held.Unsafe
+		}
 		if err := held.TakeOut(ctx, node.Load(), b); err != nil {
 			return err
 		}
@@ -267,8 +271,8 @@ func (e *erasure) noteSince(ctx context.Context, head *lake.Head, held flow.Hold
 
 func (e *erasure) report(node *pipeline.Node, held flow.Holding) {
 	e.Records += held.Count
-	if held.Unknown != nil {
-		e.fail(node.String(), held.Unknown.Error())
+	if err := cmp.Or(held.Unknown, held.Unsafe); err != nil {
+		e.fail(node.String(), err.Error())
 	}
 	if held.Doubtful+held.Unparsed > 0 {
 		e.OutOfReach = append(e.OutOfReach, fmt.Sprintf("%d malformed record(s) of %s may be theirs, and %d of those have a subject's value "+

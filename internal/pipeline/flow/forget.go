@@ -36,6 +36,8 @@ type Holding struct {
 	Doubtful, Unparsed int64
 	// Unknown is set if the table has no column where `subjects` says.
 	Unknown error
+	// Unsafe is set if the records must stay for now, since a CDC table could not follow.
+	Unsafe error
 
 	owners owners
 	// takeovers selects the records that took a key from someone else, if there are any.
@@ -76,6 +78,9 @@ func (e Erasure) InBronze(ctx context.Context, s *lake.Session, load *pipeline.F
 			h.Unknown = finder.checkPaths(load, table.Schema, isTheirs)
 			h.owners = owners{subjectFinder: finder, keying: e.Env.keyingOf(ctx, load, table.Schema)}
 			err = h.pickRecords(ctx, head, table, rows, isTheirs)
+			if err == nil && !isTheirs.IsZero() {
+				err = e.checkKeyed(ctx, &h, load, rows, table.Schema)
+			}
 			isTheirs = h.Records
 		} else {
 			h.Malformed = isTheirs
@@ -109,7 +114,7 @@ func (h Holding) TakeOut(ctx context.Context, load *pipeline.Flow, b *Batch) err
 	if _, _, err := takeOut(ctx, load, b, h.Removal); err != nil {
 		return err
 	}
-	if err := h.owners.store(ctx, b.Tx); err != nil || h.takeovers.IsZero() {
+	if err := h.owners.store(ctx, b.Tx); err != nil || h.takeovers.IsZero() || len(h.owners.kept) == 0 {
 		return err
 	}
 	bronze, err := b.Tx.Table(ctx, lake.Target)

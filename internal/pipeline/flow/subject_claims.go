@@ -1,6 +1,10 @@
 package flow
 
 import (
+	"crypto/aes"
+	"crypto/cipher"
+	"encoding/json"
+	"fmt"
 	"math/big"
 	"slices"
 	"strings"
@@ -14,9 +18,56 @@ type claim struct {
 	Owner string `json:"owner,omitempty"`
 	// At is empty for a claim that comes before every event, and where events go by arrival.
 	At []string `json:"at,omitempty"`
+	// Sealed takes the place of At while a forgotten subject's claim is stored.
+	Sealed []byte `json:"sealed,omitempty"`
 }
 
 func (c claim) isForgotten() bool { return c.Owner != "" }
+
+// seal keeps the sequences in a key's claims from anyone who does not know that key. It is a hash that is not stored.
+type seal string
+
+func (s seal) cipher() (cipher.AEAD, error) {
+	block, err := aes.NewCipher([]byte(s))
+	if err != nil {
+		return nil, err
+	}
+	return cipher.NewGCMWithRandomNonce(block)
+}
+
+func (s seal) close(claims []claim) ([]claim, error) {
+	aead, err := s.cipher()
+	claims = slices.Clone(claims)
+	for i, c := range claims {
+		if err == nil && c.isForgotten() && len(c.At) > 0 {
+			at, _ := json.Marshal(c.At)
+			claims[i] = claim{Owner: c.Owner, Sealed: aead.Seal(nil, nil, at, nil)}
+		}
+	}
+	return claims, err
+}
+
+func (s seal) open(claims []claim) ([]claim, error) {
+	aead, err := s.cipher()
+	if err != nil {
+		return nil, err
+	}
+	claims = slices.Clone(claims)
+	for i, c := range claims {
+		if c.Sealed == nil {
+			continue
+		}
+		claims[i].Sealed = nil
+		at, err := aead.Open(nil, nil, c.Sealed, nil)
+		if err == nil {
+			err = json.Unmarshal(at, &claims[i].At)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("what is remembered of a forgotten subject's key is damaged: %w", err)
+		}
+	}
+	return claims, nil
+}
 
 // keyEvent is a record of one key, or an earlier claim to it.
 type keyEvent struct {
@@ -54,7 +105,7 @@ type tenure struct {
 	theirs, inherited []keyEvent
 	// takeovers are the records by which a forgotten subject took the key from someone else.
 	takeovers []keyEvent
-	// claims are what later events need to know. They have a subject's sequence only where it ended another's version.
+	// claims are what later events need to know.
 	claims []claim
 }
 
@@ -91,18 +142,14 @@ func tenureOf(events []keyEvent) (t tenure) {
 	return t
 }
 
-// note keeps the first claim of each forgotten subject's turn, and the first and last of the others'.
+// note keeps the first and the last claim of each turn. Without the last, a late event of an earlier owner would take the key back.
 func (t *tenure) note(c claim) {
 	last := len(t.claims) - 1
 	switch {
-	case last < 0 && c.isForgotten():
-		c.At = nil
-	case last < 0:
-	case c.isForgotten() && t.claims[last].Owner == c.Owner:
+	case last < 0 || t.claims[last].Owner != c.Owner:
+	case c.isForgotten() && slices.Equal(t.claims[last].At, c.At):
 		return
-	case c.isForgotten() && t.claims[last].isForgotten():
-		c.At = t.claims[last].At
-	case !c.isForgotten() && last > 0 && !t.claims[last].isForgotten() && !t.claims[last-1].isForgotten():
+	case last > 0 && t.claims[last-1].Owner == c.Owner:
 		t.claims = t.claims[:last]
 	}
 	t.claims = append(t.claims, c)

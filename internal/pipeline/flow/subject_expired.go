@@ -101,19 +101,14 @@ func (e Erasure) withUnnamed(ctx context.Context, f subjectFinder, node *pipelin
 	if err != nil || namesThem.IsZero() {
 		return isTheirs, err
 	}
-	var unnamed []sqlb.SQL
-	for _, subject := range f.subjects {
-		for _, l := range locatorsAt(table.Schema, subject.Path, sqlb.Ident) {
-			unnamed = append(unnamed, sqlb.F("$1 IS NULL", l.expr))
-		}
-	}
+	unnamed := sqlb.And(f.namesNobody(table.Schema))
 	const held = "SELECT * FROM ($1) AS q WINDOW w AS (PARTITION BY $2 ORDER BY $3) QUALIFY $4 AND coalesce(last_value($5 IGNORE NULLS) " +
 		"OVER w, first_value($5 IGNORE NULLS) OVER (w ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING))"
-	picks, identity := sqlb.And(unnamed...), slices.Concat(merge.Keys, order)
+	picks, identity := unnamed, slices.Concat(merge.Keys, order)
 	if isLast {
 		picks, identity = sqlb.And(picks, sqlb.F("lead(1) OVER w IS NULL")), merge.Keys
 	}
-	holder := sqlb.F("CASE WHEN $1 THEN TRUE WHEN NOT $2 THEN FALSE END", namesThem, sqlb.And(unnamed...))
+	holder := sqlb.F("CASE WHEN $1 THEN TRUE WHEN NOT $2 THEN FALSE END", namesThem, unnamed)
 	rows = sqlb.Matching(rows, sqlb.Where(rows, namesThem), merge.Keys)
 	isHeld, err := oneOfRows(ctx, f.session, sqlb.F(held, rows, sqlb.Idents(merge.Keys...), sqlb.Idents(order...), picks, holder), identity)
 	return sqlb.Or(isTheirs, isHeld), err

@@ -7,6 +7,7 @@ import (
 
 	"ingest/internal/engine/schema"
 	"ingest/internal/engine/sqlb"
+	"ingest/internal/engine/sqlparse"
 	"ingest/internal/pipeline"
 )
 
@@ -14,8 +15,13 @@ import (
 type keying struct {
 	env    *Env
 	reader *pipeline.Flow
-	// keys are empty if that is not known. Without a sequence, records go by arrival.
+	// keys are empty if that is not known. Without a sequence, records go by arrival. Each part is a path, or names one of the formulas.
 	keys, sequence []string
+	formulas       map[string]sqlb.SQL
+	// keyPaths are all the paths that the keys are made from.
+	keyPaths []string
+	// covered are the readers that are sure to tell records apart, and order them, in just this way.
+	covered []*pipeline.Flow
 	// kept is all that a delete needs. It is empty if the table would not take a record's place in bronze for one.
 	kept []string
 }
@@ -29,14 +35,21 @@ func (e *Env) keyingOf(ctx context.Context, load *pipeline.Flow, columns schema.
 	}
 	reader := readers[max(0, slices.IndexFunc(readers, func(f *pipeline.Flow) bool { return f.Step == load.Step }))]
 	behind := func(f *pipeline.Flow, outputs ...string) []string { return e.valuesBehind(ctx, f, columns, outputs) }
-	k.env, k.reader, k.keys = e, reader, behind(reader, reader.Merge().Keys...)
+	k.env, k.reader, k.keyPaths, k.formulas = e, reader, behind(reader, reader.Merge().Keys...), map[string]sqlb.SQL{}
+	k.keys, k.sequence, _ = k.partsOf(ctx, reader, columns)
+	for _, f := range readers {
+		keys, sequence, isExact := k.partsOf(ctx, f, columns)
+		if isExact && slices.Equal(keys, k.keys) && slices.Equal(sequence, k.sequence) {
+			k.covered = append(k.covered, f)
+		}
+	}
 	for _, name := range []string{schema.ChangeTable, schema.Topic} { // bronze may hold several tables, each with its own keys
 		isPicked := func(f *pipeline.Flow) bool { return strings.Contains(strings.ToLower(f.Rules().Filter), name) }
 		if len(k.keys) > 0 && columns.Has(name) && slices.ContainsFunc(readers, isPicked) {
-			k.keys = append(k.keys, name)
+			k.keys, k.keyPaths = append(k.keys, name), append(k.keyPaths, name)
 		}
 	}
-	k.kept = slices.Concat(k.keys, provenance, []string{schema.IngestedAt, schema.ChangeSequence, schema.ChangeTime, schema.ChangeTable})
+	k.kept = slices.Concat(k.keyPaths, provenance, []string{schema.IngestedAt, schema.ChangeSequence, schema.ChangeTime, schema.ChangeTable})
 	canDelete := true
 	for _, f := range readers {
 		k.kept = slices.Concat(k.kept, behind(f, f.Merge().SequenceBy...), behind(f, "__START_TIME"))
@@ -47,13 +60,114 @@ func (e *Env) keyingOf(ctx context.Context, load *pipeline.Flow, columns schema.
 	if !canDelete || slices.ContainsFunc(load.Node.Subjects(), func(s pipeline.Subject) bool { return holdsPath(k.kept, s.Path) }) {
 		k.kept = nil
 	}
-	switch order := reader.Merge().SequenceBy; {
-	case len(order) == 0 && columns.Has(schema.ChangeSequence):
-		k.sequence = []string{schema.ChangeSequence}
-	case !schema.HasName(order, schema.IngestedAt):
-		k.sequence = behind(reader, order...)
-	}
 	return k
+}
+
+// partsOf returns the parts of a reader's key and sequence, and whether they are sure to give what the reader sees.
+func (k keying) partsOf(ctx context.Context, f *pipeline.Flow, columns schema.Schema) (keys, sequence []string, isExact bool) {
+	order := f.Merge().SequenceBy
+	isArrival := func(output string) bool {
+		inputs, _ := originOf(ctx, k.env.Parser, f, output)
+		return schema.HasName(inputs, schema.IngestedAt)
+	}
+	isExact = true
+	if i := slices.IndexFunc(order, isArrival); i >= 0 {
+		_, isExact = originOf(ctx, k.env.Parser, f, order[i])
+		order = order[:i]
+	}
+	parts := func(outputs []string) (all []string) {
+		for _, output := range outputs {
+			paths := k.env.valuesBehind(ctx, f, columns, []string{output})
+			isExact = isExact && len(paths) > 0 && k.env.arriveUnchanged(ctx, f, paths)
+			if len(paths) == 0 {
+				return nil
+			}
+			if expr := k.env.exprOf(ctx, f, output); expr != nil {
+				if name := k.addFormula(ctx, f, columns, expr); name != "" {
+					paths = []string{name}
+				} else if expr.Copies() == "" {
+					isExact = false
+				}
+			}
+			all = append(all, paths...)
+		}
+		return all
+	}
+	keys, sequence = parts(f.Merge().Keys), parts(order)
+	if len(f.Merge().SequenceBy) == 0 && columns.Has(schema.ChangeSequence) {
+		sequence = []string{schema.ChangeSequence}
+	}
+	return keys, sequence, isExact
+}
+
+// arriveUnchanged reports whether a flow's sql, if it has any, passes on the source's values at some paths.
+func (e *Env) arriveUnchanged(ctx context.Context, f *pipeline.Flow, paths []string) bool {
+	if f.Query == nil {
+		return true
+	}
+	var copied []string
+	for _, output := range f.Query.Lineage(e.columnsOf(ctx)) {
+		if output.IsCopy && len(output.From) == 1 && strings.EqualFold(output.From[0].Table, f.From.String()) &&
+			strings.EqualFold(output.From[0].Column, output.Name) {
+			copied = append(copied, output.Name)
+		}
+	}
+	return !slices.ContainsFunc(paths, func(path string) bool { return !holdsPath(copied, path) })
+}
+
+// exprOf returns how a flow's `columns` computes an output, or nil if that is just a column.
+func (e *Env) exprOf(ctx context.Context, f *pipeline.Flow, output string) (expr *sqlparse.Expr) {
+	for _, text := range f.Rules().Columns {
+		item, err := e.Parser.Item(ctx, text, f.Dialect())
+		switch {
+		case err != nil: // the flow fails with it
+		case item.Star != nil:
+			for _, replacement := range item.Star.Replace {
+				if strings.EqualFold(replacement.Column, output) {
+					expr = replacement.Expr
+				}
+			}
+		case strings.EqualFold(item.Name, output) && item.Column == "":
+			expr = item.Expr
+		}
+	}
+	return expr
+}
+
+// addFormula returns the name under which it notes an expression. That is empty if DuckDB cannot compute it on bronze.
+func (k keying) addFormula(ctx context.Context, f *pipeline.Flow, columns schema.Schema, expr *sqlparse.Expr) string {
+	if f.Dialect() != sqlb.DuckDB || len(expr.Refs()) > 0 || !expr.CanTry() {
+		return ""
+	}
+	value, err := expr.Bind(nil)
+	if err != nil {
+		return ""
+	}
+	name := "=" + value.In(sqlb.DuckDB)
+	if _, isKnown := k.formulas[name]; isKnown {
+		return name
+	}
+	text := sqlb.Text(sqlb.Try(value))
+	text = sqlb.F("CASE WHEN regexp_matches(typeof($1), '^(DOUBLE|FLOAT|DECIMAL)') THEN $2 ELSE $3 END", value, withoutZeros(text), text)
+	session := k.env.LocalSession()
+	defer session.Close()
+	if _, err := session.Rows(ctx, sqlb.Select(sqlb.Empty(columns), text)); err != nil {
+		return ""
+	}
+	k.formulas[name] = text
+	return name
+}
+
+// textOf is one part of a record's key or sequence.
+func (k keying) textOf(columns schema.Schema, part string) sqlb.SQL {
+	if formula, isComputed := k.formulas[part]; isComputed {
+		return formula
+	}
+	return textAt(columns, part, sqlb.Ident)
+}
+
+func withoutZeros(number sqlb.SQL) sqlb.SQL {
+	return sqlb.F("regexp_replace($1, $2, $3)", number, sqlb.String(`\.0+$|(\.\d*[1-9])0+$`), sqlb.String(`\1`))
 }
 
 // valuesBehind returns the paths among some columns from which a flow makes some outputs, or none if one is not known.
@@ -96,7 +210,7 @@ func textAt(columns schema.Schema, path string, valueOf func(name string) sqlb.S
 		switch value := valueOf(column.Name); {
 		case !leads:
 		case rest == "" && column.Type.IsNumber() && !column.Type.IsInteger():
-			return sqlb.F("regexp_replace($1, $2, $3)", sqlb.Text(value), sqlb.String(`\.0+$|(\.\d*[1-9])0+$`), sqlb.String(`\1`))
+			return withoutZeros(sqlb.Text(value))
 		case rest == "":
 			return sqlb.Text(value)
 		case column.Type.Kind == schema.Struct:
@@ -112,7 +226,7 @@ func (k keying) key(columns schema.Schema) sqlb.SQL {
 		if path == schema.ChangeTable { // a source may not say
 			return sqlb.F("coalesce($1, '')", sqlb.Ident(path))
 		}
-		return textAt(columns, path, sqlb.Ident)
+		return k.textOf(columns, path)
 	})
 	return sqlb.F("($1)", sqlb.Join(" || chr(31) || ", parts...))
 }

@@ -35,7 +35,8 @@ type owners struct {
 
 // watched returns the subjects that a record with a key may fail to name.
 func (o *owners) watched() []pipeline.Subject {
-	return slices.DeleteFunc(slices.Clone(o.subjects), func(s pipeline.Subject) bool { return len(o.keys) == 0 || holdsPath(o.keys, s.Path) })
+	isMoot := func(s pipeline.Subject) bool { return len(o.keys) == 0 || holdsPath(o.keyPaths, s.Path) }
+	return slices.DeleteFunc(slices.Clone(o.subjects), isMoot)
 }
 
 // read takes a subject who was let in again for anyone else.
@@ -57,7 +58,7 @@ func (o *owners) read(ctx context.Context, table *lake.Table) error {
 				history.Claims[i].Owner = ""
 			}
 			if history.Order != o.order() {
-				history.Claims[i].At = nil
+				history.Claims[i].At, history.Claims[i].Sealed = nil, nil
 			}
 		}
 		if slices.ContainsFunc(history.Claims, claim.isForgotten) {
@@ -70,16 +71,26 @@ func (o *owners) read(ctx context.Context, table *lake.Table) error {
 // rewind is for a reread. Where records go by arrival, each key is its first owner's again.
 func (o *owners) rewind() {
 	for hash, claims := range o.claims {
-		if len(o.sequence) == 0 {
-			o.set(hash, claims[:1])
+		if len(o.sequence) == 0 && len(claims) > 1 {
+			o.claims[hash], o.changed[hash] = claims[:1], claims[:1]
 		}
 	}
 }
 
-func (o *owners) set(hash string, claims []claim) {
-	if !slices.EqualFunc(claims, o.claims[hash], func(a, b claim) bool { return a.Owner == b.Owner && slices.Equal(a.At, b.At) }) {
-		o.claims[hash], o.changed[hash] = claims, claims
+// revise gives a key the claims that a function makes of its known ones.
+func (o *owners) revise(hash func(string) string, key string, change func(known []claim) []claim) error {
+	hashed, secret := hash(key), seal(hash("\x00seal\x00"+key))
+	known, err := secret.open(o.claims[hashed])
+	if err != nil {
+		return err
 	}
+	claims := change(known)
+	if slices.EqualFunc(claims, known, func(a, b claim) bool { return a.Owner == b.Owner && slices.Equal(a.At, b.At) }) {
+		return nil
+	}
+	claims, err = secret.close(claims)
+	o.claims[hashed], o.changed[hashed] = claims, claims
+	return err
 }
 
 func (o *owners) store(ctx context.Context, tx *lake.Tx) error {
@@ -141,8 +152,8 @@ func (o *owners) events(ctx context.Context, s pipeline.Subject, records sqlb.SQ
 	for _, l := range locators {
 		selected = append(selected, sqlb.Text(l.expr))
 	}
-	for _, path := range o.sequence {
-		selected = append(selected, sqlb.F("coalesce($1, $2)", textAt(columns, path, sqlb.Ident), sqlb.String(last)))
+	for _, part := range o.sequence {
+		selected = append(selected, sqlb.F("coalesce($1, $2)", o.textOf(columns, part), sqlb.String(last)))
 	}
 	events := map[string][]keyEvent{}
 	query := sqlb.F("SELECT $1 FROM ($2) AS q ORDER BY q.$3", sqlb.List(selected...), records, arrivalColumn)
@@ -207,9 +218,14 @@ func (o *owners) judgeNew(ctx context.Context, tx *lake.Tx, records sqlb.SQL, co
 			return all, err
 		}
 		for key, arrived := range events {
-			t := tenureOf(slices.Concat(eventsOf(o.claims[hash(key)]...), expired[key], earlier[key], arrived))
-			all.theirs, all.takeovers = slices.Concat(all.theirs, t.theirs, t.inherited), append(all.takeovers, t.takeovers...)
-			o.set(hash(key), t.claims)
+			err := o.revise(hash, key, func(known []claim) []claim {
+				t := tenureOf(slices.Concat(eventsOf(known...), expired[key], earlier[key], arrived))
+				all.theirs, all.takeovers = slices.Concat(all.theirs, t.theirs, t.inherited), append(all.takeovers, t.takeovers...)
+				return t.claims
+			})
+			if err != nil {
+				return all, err
+			}
 		}
 	}
 	return all, nil
@@ -252,7 +268,7 @@ func (o *owners) judgeStored(ctx context.Context, head *lake.Head, bronze *lake.
 			picked = append(picked, taken)
 		}
 	}
-	if len(picked) > 0 && len(o.kept) > 0 {
+	if len(picked) > 0 {
 		takeovers = sqlb.Select(sqlb.UnionAll(picked...), sqlb.F("*"))
 	}
 	return isTheirs, takeovers, nil
@@ -279,7 +295,15 @@ func (o *owners) judgeKeys(ctx context.Context, bronze *lake.Table, s pipeline.S
 	var whole, shared, digests []string
 	var taken []keyEvent
 	for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
-		t, isWhole := o.settle(hash(key), slices.Concat(expired[key], events[key]))
+		var t tenure
+		var isWhole bool
+		err := o.revise(hash, key, func(known []claim) []claim {
+			t, isWhole = o.settle(known, slices.Concat(expired[key], events[key]))
+			return t.claims
+		})
+		if err != nil {
+			return isHeld, takeovers, err
+		}
 		if isWhole {
 			whole = append(whole, key)
 		} else if len(t.theirs) > 0 {
@@ -298,10 +322,10 @@ func (o *owners) judgeKeys(ctx context.Context, bronze *lake.Table, s pipeline.S
 }
 
 // settle judges all the records that bronze has had of a key. It reports whether nobody but forgotten subjects has had it.
-func (o *owners) settle(hash string, records []keyEvent) (t tenure, isWhole bool) {
-	known := eventsOf(o.claims[hash]...)
+func (o *owners) settle(claims []claim, records []keyEvent) (t tenure, isWhole bool) {
+	known := eventsOf(claims...)
 	if !slices.ContainsFunc(records, keyEvent.isForgotten) {
-		return t, len(known) > 0 && !slices.ContainsFunc(slices.Concat(known, records), keyEvent.isAnothers)
+		return tenure{claims: claims}, len(known) > 0 && !slices.ContainsFunc(slices.Concat(known, records), keyEvent.isAnothers)
 	}
 	events := slices.Concat(known, records)
 	if len(o.sequence) == 0 && len(known) > 1 { // the first claim and the last
@@ -310,7 +334,6 @@ func (o *owners) settle(hash string, records []keyEvent) (t tenure, isWhole bool
 	// The claims of others are made again from their records, since some may be the subjects' now.
 	events = slices.DeleteFunc(events, func(e keyEvent) bool { return e.row == 0 && e.isAnothers() })
 	t = tenureOf(events)
-	o.set(hash, t.claims)
 	if len(o.sequence) == 0 { // the delete will arrive last, and must not end the version of a later owner
 		t.takeovers = slices.DeleteFunc(t.takeovers, func(taken keyEvent) bool {
 			return slices.ContainsFunc(records, func(e keyEvent) bool { return e.row > taken.row && e.isAnothers() })
