@@ -32,10 +32,11 @@ func keyedAfter(node *pipeline.Node) (flows []*pipeline.Flow) {
 func (e Erasure) checkKeyed(ctx context.Context, h *Holding, load *pipeline.Flow, rows sqlb.SQL, columns schema.Schema) (err error) {
 	for _, f := range keyedAfter(load.Node) {
 		var unnamed, takeovers int64
-		switch {
-		case !slices.Contains(h.owners.covered, f):
-			unnamed, takeovers, err = e.countByKey(ctx, h.owners.subjectFinder, f, rows, columns)
-		case !h.takeovers.IsZero() && len(h.owners.kept) == 0:
+		isCovered := slices.Contains(h.owners.covered, f)
+		if !isCovered || len(f.Node.Flows) > 1 {
+			unnamed, takeovers, err = e.countByKey(ctx, &h.owners, f, rows, columns)
+		}
+		if err == nil && isCovered && !h.takeovers.IsZero() && len(h.owners.kept) == 0 {
 			takeovers, err = engine.Count(ctx, h.owners.session, h.takeovers)
 		}
 		switch retract := fmt.Sprintf("ingest retract %s --where CONDITION", load.Name); {
@@ -43,7 +44,8 @@ func (e Erasure) checkKeyed(ctx context.Context, h *Holding, load *pipeline.Flow
 			return err
 		case unnamed > 0:
 			h.Unsafe = fmt.Errorf("nothing was taken out, since %d record(s) name nobody, but may be the subjects' by their key in %s, "+
-				"which ingest cannot work out from bronze; first take out the subjects' records, and those of these that are theirs, with: %s",
+				"which ingest cannot tell from bronze; first take out the subjects' records, and those of these that are theirs, "+
+				"in each stream that has some, as with: %s",
 				unnamed, f.Node, retract)
 			return nil
 		case takeovers > 0:
@@ -55,9 +57,9 @@ func (e Erasure) checkKeyed(ctx context.Context, h *Holding, load *pipeline.Flow
 	return nil
 }
 
-// countByKey counts, in a CDC table's store, the subjects' events that name nobody, and those that replaced someone else's row.
+// countByKey counts, in a CDC table's store, the events that name nobody and the takeovers that bronze would misjudge.
 // If the store cannot tell, it counts all of bronze's rows that name nobody.
-func (e Erasure) countByKey(ctx context.Context, inBronze subjectFinder, f *pipeline.Flow, bronze sqlb.SQL, columns schema.Schema,
+func (e Erasure) countByKey(ctx context.Context, inBronze *owners, f *pipeline.Flow, bronze sqlb.SQL, columns schema.Schema,
 ) (unnamed, takeovers int64, err error) {
 	paths, keys := e.Env.subjectPaths(ctx, f.Node.Target(), e.Kind), f.Merge().Keys
 	isKey := func(s pipeline.Subject) bool {
@@ -80,7 +82,8 @@ func (e Erasure) countByKey(ctx context.Context, inBronze subjectFinder, f *pipe
 	}
 	finder := e.finder(inBronze.session, paths)
 	isUnnamed := finder.namesNobody(store.Schema)
-	if isBehind || isUnnamed.IsZero() {
+	isCovered := slices.Contains(inBronze.covered, f)
+	if !isCovered && (isBehind || isUnnamed.IsZero()) {
 		unnamed, err = engine.Count(ctx, finder.session, sqlb.Where(bronze, sqlb.Or(inBronze.namesNobody(columns))))
 	}
 	if err != nil || unnamed > 0 || isUnnamed.IsZero() {
@@ -94,18 +97,38 @@ func (e Erasure) countByKey(ctx context.Context, inBronze subjectFinder, f *pipe
 	if err != nil || isTheirs.IsZero() {
 		return 0, 0, err
 	}
-	const counts = "SELECT count(*) FILTER (named IS NULL AND coalesce(before, after)), count(*) FILTER (named AND NOT before AND was_open) " +
-		"FROM (SELECT $4 AS named, lag($5) OVER w AS was_open, lag($4 IGNORE NULLS) OVER w AS before, lead($4 IGNORE NULLS) OVER w AS after " +
-		"FROM ($1) AS q WINDOW w AS (PARTITION BY $2 ORDER BY $3)) AS turns"
-	events = sqlb.Matching(events, sqlb.Where(events, isTheirs), keys)
-	named := sqlb.F("(CASE WHEN $1 THEN TRUE WHEN NOT $2 THEN FALSE END)", isTheirs, isUnnamed)
-	events = sqlb.Where(events, sqlb.OneOf(cdc.Op, cdc.Upsert, cdc.Delete))
-	order := sqlb.Idents(append(sequenceIn(store.Schema), cdc.Arrival)...)
-	row, err := engine.One(ctx, finder.session, sqlb.F(counts, events, sqlb.Idents(keys...), order, named, sqlb.OneOf(cdc.Op, cdc.Upsert)))
+	// Bronze judges a covered table's events by its own records alone, which it knows by their time of arrival.
+	isOwn := sqlb.F("FALSE")
+	if isCovered = isCovered && store.Schema.Has(cdc.Trace[1].Name); isCovered {
+		arrivals := sqlb.Select(bronze, sqlb.Ident(schema.IngestedAt))
+		isOwn = sqlb.F("coalesce($1 IN ($2), FALSE)", sqlb.Ident(cdc.Trace[1].Name), arrivals)
+	}
+	events = sqlb.Where(sqlb.Matching(events, sqlb.Where(events, isTheirs), keys), sqlb.OneOf(cdc.Op, cdc.Upsert, cdc.Delete))
+	events = sqlb.Extend(events, sqlb.As(isOwn, ownEvent), sqlb.F("CASE WHEN $1 THEN TRUE WHEN NOT $2 THEN FALSE END AS $3",
+		isTheirs, isUnnamed, sqlb.Ident(namesSubject)))
+	held, taken := verdictsBy(keys, store.Schema)
+	if isCovered {
+		heldThere, takenThere := verdictsBy(append(slices.Clone(keys), ownEvent), store.Schema)
+		held, taken = sqlb.F("$1 <> $2", held, heldThere), sqlb.F("$1 AND NOT $2", taken, takenThere)
+	}
+	verdicts := sqlb.Select(events, sqlb.As(held, "held"), sqlb.As(taken, "taken"))
+	row, err := engine.One(ctx, finder.session, sqlb.Select(verdicts, sqlb.F("count(*) FILTER (held), count(*) FILTER (taken)")))
 	if err != nil {
 		return 0, 0, err
 	}
 	return row.Int(0), row.Int(1), nil
+}
+
+// Columns that countByKey adds to events. namesSubject is NULL for one that names nobody.
+const ownEvent, namesSubject = schema.HelperPrefix + "own", schema.HelperPrefix + "named"
+
+// verdictsBy says, among the events that agree in some columns, whether one is a subject's by its key, and whether it is a takeover.
+func verdictsBy(columns []string, store schema.Schema) (isHeld, isTakeover sqlb.SQL) {
+	ascending := func(name string) sqlb.SQL { return sqlb.F("$1 NULLS FIRST", sqlb.Ident(name)) }
+	order := sqlb.Each(append(sequenceIn(store), cdc.Arrival), ascending)
+	over, named := sqlb.F("OVER (PARTITION BY $1 ORDER BY $2)", sqlb.Idents(columns...), sqlb.List(order...)), sqlb.Ident(namesSubject)
+	return sqlb.F("($1 IS NULL AND coalesce(lag($1 IGNORE NULLS) $2, lead($1 IGNORE NULLS) $2, FALSE))", named, over),
+		sqlb.F("coalesce($1 AND NOT lag($1 IGNORE NULLS) $2 AND lag($3) $2, FALSE)", named, over, sqlb.OneOf(cdc.Op, cdc.Upsert))
 }
 
 // isBehind reports whether a flow, or one before it, has yet to take some of its source's rows.
